@@ -1,0 +1,50 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/pip install -q -c constraints.txt
+export DIR
+
+.PHONY: run test test-long lint fleet bench model fuzz dashboards
+
+# With DIR, watch that tree. Without, show a poisoned tree, its detection and its cure.
+run: .venv/agent
+ifdef DIR
+	$(BIN)/pchwatch watch --metrics 127.0.0.1:9417 -- "$$DIR"
+else
+	scripts/install-tools demo
+	$(BIN)/python scripts/demo.py
+endif
+
+test: .venv/dev
+	scripts/install-tools test
+	$(BIN)/pytest -n 3 --dist worksteal
+
+test-long: .venv/dev
+	scripts/install-tools test
+	$(BIN)/pytest -m long --timeout 3600
+
+lint: .venv/dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+fleet: .venv/dev
+	scripts/install-tools fleet
+	$(BIN)/python -m scripts.fleet
+
+dashboards: .venv/dev
+	$(BIN)/python -m dashboards.generate
+
+bench: .venv/dev
+	scripts/install-tools bench
+	$(BIN)/python -m benchmarks $(ONLY)
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/agent: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) -e .
+	touch $@
+
+.venv/dev: pyproject.toml constraints.txt | $(BIN)/python
+	$(INSTALL) -e ".[hub,dev]"
+	touch $@

@@ -1,0 +1,3 @@
+from pchwatch.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,58 @@
+"""The `pchwatch` command. Each subcommand is a module with `configure(parser)` and `run(args)`."""
+
+import argparse
+import os
+import sys
+from collections.abc import Collection, Sequence
+from importlib import import_module
+
+from pchwatch import __version__
+from pchwatch.errors import BAD_INPUT, PchwatchError, describe
+from pchwatch.text import printable
+
+_COMMANDS = {
+    "check": "say whether each precompiled header (PCH) matches its inputs",
+    "inspect": "show what a PCH recorded",
+    "invalidate": "rebuild stale PCHs, overwrite the poisoned cache entries, and prove the cure",
+    "watch": "watch build trees, export metrics, and repair if asked",
+    "status": "show the present state and recent history",
+    "run": "run a build step that heals itself",
+    "doctor": "say whether a tree is exposed to stale PCHs, and how to fix it",
+    "triage": "say from a build log whether the change or the worker is at fault",
+    "completion": "print a shell completion script",
+}
+
+
+def make_parser(load: Collection[str] = _COMMANDS) -> argparse.ArgumentParser:
+    """Only the commands in `load` are imported, which keeps `check` quick to start."""
+    parser = argparse.ArgumentParser(
+        prog="pchwatch",
+        description="Find, prove and cure stale precompiled headers.",
+        epilog="Exit status: 0 nothing wrong, 1 stale or exposed, 2 bad input, 3 not sure.",
+    )
+    parser.add_argument("--version", action="version", version=f"pchwatch {__version__}")
+    commands = parser.add_subparsers(dest="subcommand", metavar="COMMAND", required=True)
+    for name, summary in _COMMANDS.items():
+        command = commands.add_parser(name, help=summary, description=summary)
+        if name in load:
+            module = import_module(f"pchwatch.cli.{name}")
+            module.configure(command)
+            command.set_defaults(handler=module.run)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    words = sys.argv[1:] if argv is None else list(argv)
+    args = make_parser(load=words[:1]).parse_args(words)
+    try:
+        status: int = args.handler(args)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except (PchwatchError, OSError) as error:
+        print(f"pchwatch: {printable(describe(error))}", file=sys.stderr)
+        return BAD_INPUT
+    except KeyboardInterrupt:
+        return 130
+    return status

@@ -1,0 +1,21 @@
+"""Exit statuses, and the errors that reach a user as one line."""
+
+OK = 0
+FOUND = 1
+BAD_INPUT = 2
+UNCERTAIN = 3
+
+
+class PchwatchError(Exception):
+    """Bad usage or input. The message is one line and names the cause."""
+
+
+class FormatError(PchwatchError):
+    """A file is not in the format that its reader knows."""
+
+
+def describe(error: BaseException) -> str:
+    """An error as words, without Python's `[Errno 13]`."""
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    return str(error) or type(error).__name__

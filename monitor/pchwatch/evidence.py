@@ -1,0 +1,58 @@
+"""The plain data that a verdict is made from. It is also what an agent sends to the hub.
+
+Named tuples, because importing dataclasses would cost `check` a tenth of its time.
+"""
+
+from typing import Literal, NamedTuple
+
+Strength = Literal["content", "size+mtime", "size"]
+Field = Literal["size", "mtime", "hash", "missing", "macro", "compiler"]
+DeepOutcome = Literal["same", "differs", "inconclusive"]
+
+# A toolchain upgrade changes every system header at once; the first few tell the story.
+MAX_DIFFERENCES = 50
+
+
+class Difference(NamedTuple):
+    """One way in which a file on disk is not what the PCH recorded."""
+
+    input: str | None
+    field: Field
+    recorded: int | str | None
+    actual: int | str | None
+    generated: bool = False
+    tracked: bool = True  # the build system lists the file as an input of the PCH
+    changed_later: bool = False  # by ctime, which a backdated mtime cannot hide
+    system: bool = False  # belongs to the toolchain or the operating system
+
+
+class DeepResult(NamedTuple):
+    """How a PCH compared with a fresh compile of the same inputs."""
+
+    outcome: DeepOutcome
+    reason: str | None = None
+    macros_differ: bool | None = None  # None: they could not be compared
+    differences: tuple[Difference, ...] = ()
+
+
+class Evidence(NamedTuple):
+    """All that is known of one PCH at one moment."""
+
+    path: str
+    tree: str | None = None
+    compiler: str | None = None  # clang, gcc or msvc
+    written_at: float | None = None  # by the build machine's clock
+    in_flux: bool = False  # it is being written, or it or an input changed while we looked
+    error: str | None = None  # why it cannot be read, or its inputs listed
+    rebuild: str | None = None  # why the next build will make it again
+    recorded: Strength | None = None  # what the PCH itself holds about its inputs
+    input_count: int = 0
+    unlisted_count: int = 0  # files that a GCC PCH read, but that nothing names
+    differences: tuple[Difference, ...] = ()
+    once_only_differs: bool = False  # a header that differs has `#pragma once` (GCC)
+    rejection_is_error: bool = False  # a PCH that the compiler refuses fails the build
+    cache: str | None = None  # ccache or sccache, if the compile command runs through one
+    pch_hash: str | None = None
+    inputs_hash: str | None = None  # of every input's hash, in the PCH's own order
+    seen_with_other_inputs: bool = False
+    deep: DeepResult | None = None  # for this very pair of hashes

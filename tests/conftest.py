@@ -1,0 +1,47 @@
+import os
+from pathlib import Path
+
+import pytest
+
+from tests.support.lab import Tree
+from tests.support.processes import Process
+from tests.support.tools import tool
+
+
+@pytest.fixture(autouse=True)
+def private_environment(tmp_path, monkeypatch):
+    """No test sees the developer's ledger, settings or compiler cache."""
+    for name in list(os.environ):
+        if name.startswith(("PCHWATCH_", "CCACHE_", "SCCACHE_", "MAKE", "MFLAGS")):
+            monkeypatch.delenv(name)
+    monkeypatch.setenv("PCHWATCH_STATE_DIR", str(tmp_path / "state"))
+    monkeypatch.setenv("PCHWATCH_CONFIG", os.devnull)
+    monkeypatch.setenv("CCACHE_DIR", str(tmp_path / "default-ccache"))
+
+
+@pytest.fixture
+def spawn(tmp_path):
+    """Start background processes that end with the test. A failed test shows their output."""
+    started = []
+
+    def start(*command, **options):
+        log = tmp_path / f"{len(started)}-{Path(command[0]).name}.log"
+        started.append(Process(command, log, **options))
+        return started[-1]
+
+    yield start
+    for process in reversed(started):
+        process.stop()
+        print(f"--- {' '.join(process.command)}\n{process.output[-4000:]}")
+
+
+@pytest.fixture
+def make_tree(tmp_path):
+    """An empty lab tree on the named real tools. Pass it to a scenario of tests.support.lab."""
+
+    def make(cxx="clang++", generator="Ninja", ccache="ccache", name="tree", **options):
+        tool("cmake")
+        tool("ninja" if generator.startswith("Ninja") else "make")
+        return Tree(tmp_path / name, tool(cxx), ccache and tool(ccache), generator, **options)
+
+    return make

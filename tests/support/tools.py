@@ -1,0 +1,35 @@
+"""Find the real programs that tests run. scripts/install-tools installs them."""
+
+import os
+import shutil
+from pathlib import Path
+
+import pytest
+
+CACHE = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+CONDA_TOOLS = CACHE / "pchwatch-tools"
+
+# Newer than Debian's, so they stay off PATH and go by these names.
+_CONDA = {
+    "clang++-23": "new/bin/clang++",
+    "llvm-bcanalyzer-23": "new/bin/llvm-bcanalyzer",
+    "ccache-4.14": "new/bin/ccache",
+    "sccache": "new/bin/sccache",
+    "ninja-1.13": "ninja/bin/ninja",
+    "g++-16": "gcc16/bin/g++",
+    "helm": "kube/bin/helm",
+    "kube-apiserver": "kube/bin/kube-apiserver",
+    "etcd": "kube/bin/etcd",
+}
+
+
+def tool(name):
+    """The program's path. Without it the test is skipped, or fails under CI=true."""
+    found = shutil.which(CONDA_TOOLS / _CONDA[name] if name in _CONDA else name)
+    found = found or shutil.which(name)
+    if found:
+        return str(found)
+    reason = f"{name} is not installed; scripts/install-tools installs it"
+    if os.environ.get("CI") == "true":
+        pytest.fail(reason)
+    pytest.skip(reason)

@@ -1,0 +1,1 @@
+"""The hub: one per fleet. docs/compatibility.md says which parts are public."""
