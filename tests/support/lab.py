@@ -202,7 +202,8 @@ def old_mtime(tree: Tree) -> None:
 def llvm_tree(tree: Tree, libraries: int) -> str:
     """Real LLVM headers and llvm-tblgen. Returns the text of RuntimeLibcalls.td."""
     tree.cxx = "clang++-22" if "clang" in tree.cxx else tree.cxx
-    names = "MachineFunction MachineScheduler SelectionDAG TargetInstrInfo TargetLowering".split()
+    names = ["MachineFunction", "MachineScheduler", "SelectionDAG"]
+    names += ["TargetInstrInfo", "TargetLowering"]
     records = (LLVM_INCLUDE / "llvm/IR/RuntimeLibcalls.td").read_text()
     flags = NO_TIMESTAMP if "clang" in tree.cxx else ""
     tree.write("CMakeLists.txt", LLVM_PROJECT % (libraries, flags))

@@ -12,7 +12,6 @@ CONDA_TOOLS = CACHE / "pchwatch-tools"
 # Newer than Debian's, so they stay off PATH and go by these names.
 _CONDA = {
     "clang++-23": "new/bin/clang++",
-    "llvm-bcanalyzer-23": "new/bin/llvm-bcanalyzer",
     "ccache-4.14": "new/bin/ccache",
     "sccache": "new/bin/sccache",
     "ninja-1.13": "ninja/bin/ninja",
