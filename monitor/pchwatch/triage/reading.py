@@ -1,0 +1,200 @@
+"""Read a log's lines as PCH failures, other errors, or neither."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import replace
+from itertools import chain, islice
+
+from pchwatch.triage import wordings
+from pchwatch.triage.decoding import clean_blocks
+from pchwatch.triage.report import MAX_EXAMPLES, MAX_FINDINGS, Finding, Report, merged
+from pchwatch.triage.scanning import Line, lines_with_cues
+from pchwatch.triage.unwrapping import joinings, without_prefix
+
+_ORIGIN_BYTES = 64 * 1024
+_MAX_WRAPPED_LINES = 12
+_MAX_MESSAGE = 3000  # the table's patterns backtrack, so what they see must be short
+_MAX_EXAMPLE = 300
+
+
+def triage(chunks: Iterable[bytes]) -> Report:
+    """Read one log, plain or gzip, in constant memory. Raises FormatError if empty or binary."""
+    blocks = clean_blocks(chunks)
+    head = next(blocks)
+    reader = _Reader()
+    for line in lines_with_cues(chain([head], blocks)):
+        reader.read(line)
+    origin = head[:_ORIGIN_BYTES].decode(errors="replace")
+    return reader.finish()._replace(
+        builder=_name(wordings.BUILDER, origin), worker=_name(wordings.WORKER, origin)
+    )
+
+
+class _Tally:
+    """Counts findings by wording, because one refusal often prints two errors."""
+
+    def __init__(self) -> None:
+        self._counts: dict[Finding, Counter[int]] = {}
+        self.omitted = 0
+
+    def __bool__(self) -> bool:
+        return bool(self._counts)
+
+    def add(self, finding: Finding, wording: int) -> None:
+        if finding not in self._counts and len(self._counts) >= MAX_FINDINGS:
+            # Its kind still counts towards whose fault it is.
+            self.omitted += 1
+            finding = Finding(finding.kind)
+        self._counts.setdefault(finding, Counter())[wording] += 1
+
+    def findings(self) -> tuple[Finding, ...]:
+        return merged(
+            replace(finding, count=max(counts.values())) for finding, counts in self._counts.items()
+        )
+
+
+class _Reader:
+    """A command that failed without any error that we can see is an error too.
+
+    Ninja names the failed command before its output and make after it, hence two accounts.
+    """
+
+    def __init__(self) -> None:
+        self._errors = _Tally()
+        self._warnings = _Tally()
+        self._other_errors = 0
+        self._examples: list[str] = []
+        self._unexplained_ninja_failure: str | None = None
+        self._errors_unclaimed_by_make = 0
+        self._in_lit_output = False
+
+    def read(self, line: Line) -> None:
+        text = _plain(line.text)
+        if diagnostic := wordings.DIAGNOSTIC.search(text):
+            if not _is_quoted(text[: diagnostic.start()]):
+                self._read_diagnostic(line, diagnostic)
+        elif failure := wordings.NINJA_FAILURE.search(text):
+            if not _is_quoted(text[: failure.start()]):
+                self._settle_ninja_failure()
+                self._unexplained_ninja_failure = text
+                self._in_lit_output = False
+        elif failure := wordings.MAKE_FAILURE.search(text):
+            self._read_make_failure(text, failure[1][:_MAX_MESSAGE])
+        elif failure := wordings.OTHER_FAILURE.search(text):
+            if not _is_quoted(text[: failure.start()]):
+                self._count_other(text)
+        elif wordings.LIT_OUTPUT_BEGINS.search(text):
+            self._in_lit_output = True
+        elif wordings.LIT_OUTPUT_ENDS.search(text):
+            self._in_lit_output = False
+
+    def finish(self) -> Report:
+        self._settle_ninja_failure()
+        return Report(
+            findings=self._errors.findings(),
+            warnings=self._warnings.findings(),
+            other_errors=self._other_errors,
+            other_error_examples=tuple(self._examples),
+            findings_omitted=self._errors.omitted,
+        )
+
+    def _read_diagnostic(self, line: Line, diagnostic: re.Match[str]) -> None:
+        is_error = _is_error(diagnostic)
+        recognised = None if self._in_lit_output else _recognise(line, diagnostic)
+        if recognised and not _in_gtest_output(line):
+            (self._errors if is_error else self._warnings).add(*recognised)
+        elif is_error:
+            self._count_other(diagnostic.string)
+        if is_error:
+            self._unexplained_ninja_failure = None
+            self._errors_unclaimed_by_make += 1
+
+    def _read_make_failure(self, text: str, what: str) -> None:
+        if wordings.MAKE_PASSING_IT_ON.match(what) and (self._other_errors or self._errors):
+            return
+        if what.startswith("[") and self._errors_unclaimed_by_make:
+            self._errors_unclaimed_by_make -= 1
+        else:
+            self._count_other(text)
+
+    def _settle_ninja_failure(self) -> None:
+        if self._unexplained_ninja_failure is not None:
+            self._count_other(self._unexplained_ninja_failure)
+            self._unexplained_ninja_failure = None
+
+    def _count_other(self, text: str) -> None:
+        self._other_errors += 1
+        if len(self._examples) < MAX_EXAMPLES:
+            self._examples.append(text.strip()[:_MAX_EXAMPLE])
+
+
+def _plain(text: str) -> str:
+    return wordings.COLOUR_REMAINS.sub("", text).replace("\xa0", " ")
+
+
+def _is_quoted(prefix: str) -> bool:
+    return prefix.count('"') % 2 == 1 or wordings.QUOTED.search(prefix) is not None
+
+
+def _is_error(diagnostic: re.Match[str]) -> bool:
+    if word := diagnostic["word"] or diagnostic["coded"]:
+        return word == "error"
+    return not diagnostic["code"] or bool(wordings.MSVC_ERROR_CODE.match(diagnostic["code"]))
+
+
+def _in_gtest_output(line: Line) -> bool:
+    began = line.last_before(wordings.GTEST_BEGINS)
+    return began >= 0 and all(line.last_before(end) < began for end in wordings.GTEST_ENDS)
+
+
+def _recognise(line: Line, diagnostic: re.Match[str]) -> tuple[Finding, int] | None:
+    """The PCH failure that a diagnostic reports, and the row of the table that knew it."""
+    text = diagnostic.string
+    prefix, message = text[: diagnostic.end()], text[diagnostic.end() :]
+    wrapped, note = _continuation(line, prefix)
+    for joined in joinings(prefix, message, wrapped):
+        joined = joined[:_MAX_MESSAGE]
+        if not wordings.ABOUT_A_PCH.search(joined):
+            continue
+        for row, (kind, pattern) in enumerate(wordings.WORDINGS):
+            if not (match := pattern.match(joined)):
+                continue
+            fields = match.groupdict()
+            if kind == "input-changed" and (reason := wordings.REASON_NOTE.search(note)):
+                fields |= reason.groupdict()
+            if diagnostic["code"] == "C1853" and wordings.C_SOURCE.search(prefix):
+                kind = "misuse"  # the same code reports a C++ PCH given to a C source
+            return _finding(kind, fields), row
+    return None
+
+
+def _continuation(line: Line, prefix: str) -> tuple[list[str], str]:
+    """The lines that may belong to this diagnostic, and the note that follows them."""
+    wrapped: list[str] = []
+    note: list[str] = []
+    for text in map(_plain, islice(line.following(), _MAX_WRAPPED_LINES)):
+        diagnostic = wordings.DIAGNOSTIC.search(text)
+        if diagnostic and diagnostic["word"] == "note" and not note:
+            note.append(text)
+        elif diagnostic or wordings.ENDS_A_MESSAGE.search(text):
+            break
+        elif note:
+            note.append(without_prefix(text, prefix))
+        else:
+            wrapped.append(text)
+    return wrapped, " ".join(" ".join(note).split())
+
+
+def _finding(kind: wordings.Kind, fields: dict[str, str | None]) -> Finding:
+    def value(name: str) -> int | str | None:
+        text = fields.get(name)
+        return int(text) if text and kind == "input-changed" else text
+
+    pch, header, field = fields.get("pch"), fields.get("input"), fields.get("field")
+    return Finding(kind, pch, header, field, value("recorded"), value("actual"))
+
+
+def _name(pattern: re.Pattern[str], text: str) -> str | None:
+    match = pattern.search(text)
+    return next(filter(None, match.groups())).strip() if match else None

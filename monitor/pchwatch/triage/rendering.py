@@ -1,0 +1,78 @@
+"""A report in words: for a terminal, or as a Markdown comment."""
+
+import re
+from collections.abc import Callable, Iterator
+
+from pchwatch.text import plural, printable
+from pchwatch.triage.report import MAX_FINDINGS, Fault, Finding, Report
+
+Quote = Callable[[str], str]  # applied to everything that came from the log
+
+_MAX_SHOWN = 10
+_HEADLINES: dict[Fault | None, str] = {
+    "worker": "Probably the worker's fault, not the change's: every error is a stale PCH.",
+    "mixed": "The worker has a stale PCH, but other errors stand beside it: "
+    "the change may be at fault too.",
+    "change": "Possibly the change's fault: a source does not fit the PCH that it uses.",
+    "unclear": "A PCH failed, but the log does not show whose fault that is.",
+    None: "No PCH failure in this log.",
+}
+
+
+def as_text(report: Report) -> Iterator[str]:
+    yield _HEADLINES[report.fault]
+    for heading, details in _sections(report, str):
+        yield ""
+        yield heading
+        yield from (f"  {detail}" for detail in details)
+
+
+def as_markdown(report: Report) -> Iterator[str]:
+    yield f"**{_HEADLINES[report.fault]}**"
+    for heading, details in _sections(report, _code_span):
+        yield ""
+        yield heading
+        yield from (f"- {detail}" for detail in details)
+
+
+def _code_span(text: str) -> str:
+    """Nothing in a code span is a link, a mention or HTML, and a longer fence cannot be closed."""
+    text = printable(text)
+    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    padding = " " if len(fence) > 1 or not text else ""
+    return f"{fence}{padding}{text}{padding}{fence}"
+
+
+def _sections(report: Report, quote: Quote) -> Iterator[tuple[str, list[str]]]:
+    origin = {"builder": report.builder, "worker": report.worker}
+    if names := [f"{role} {quote(name)}" for role, name in origin.items() if name]:
+        yield f"From {' on '.join(names)}.", []
+    for noun, findings in (("error", report.findings), ("warning", report.warnings)):
+        for finding in findings[:_MAX_SHOWN]:
+            title = finding.advice.title
+            heading = f"{title[0].upper()}{title[1:]} ({plural(finding.count, noun)}):"
+            yield heading, list(_details(finding, quote))
+        if len(findings) > _MAX_SHOWN:
+            yield f"And {len(findings) - _MAX_SHOWN} more, which `--json` lists.", []
+    if report.findings_omitted:
+        omitted = plural(report.findings_omitted, "error")
+        yield f"After {MAX_FINDINGS} distinct failures, {omitted} were counted by kind alone.", []
+    if report.other_errors:
+        ending = ":" if report.other_errors == len(report.other_error_examples) else ", first:"
+        noun = "other error" if report.findings else "error"
+        examples = [quote(text) for text in report.other_error_examples]
+        yield plural(report.other_errors, noun) + ending, examples
+
+
+def _details(finding: Finding, quote: Quote) -> Iterator[str]:
+    if finding.pch:
+        yield f"PCH: {quote(finding.pch)}"
+    if finding.input:
+        yield f"Input: {quote(finding.input)}"
+    if finding.recorded is not None and finding.actual is not None:
+        recorded, actual = quote(str(finding.recorded)), quote(str(finding.actual))
+        yield f"Differs: {quote(finding.field or 'version')} was {recorded}, now {actual}"
+    elif finding.field:
+        yield f"Differs: {quote(finding.field)}"
+    yield f"Likely cause: {finding.advice.cause}"
+    yield f"Cure: {finding.advice.fix}"
