@@ -29,8 +29,8 @@ _BYTE_ORDER_MARKS = {  # UTF-32's begins with UTF-16's, so it comes first
 _NOT_IN_TEXT = bytes([*range(1, 7), *range(16, 27), *range(28, 32)])
 _LONGEST_ESCAPE = 2048
 _ESCAPE = re.compile(
-    rb"\x1b(?:\[8mha:[^\x1b\n]{0,2000}"  # Jenkins hides its annotations in concealed text
-    rb"|\[[0-?]{0,64}[ -/]?[@-~]"  # colours and cursor movement
+    rb"\x1b(?:\[[0-?]{0,64}+[@-~](?!ha:/)"  # colours and cursor movement
+    rb"|\[8mha:[^\x1b\n]{0,2000}"  # Jenkins hides its annotations in concealed text
     rb"|\][^\x07\x1b\n]{0,2000}(?:\x07|\x1b\\)"  # GCC's hyperlinks
     rb"|\([0-B])"
 )

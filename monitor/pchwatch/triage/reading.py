@@ -2,9 +2,11 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from functools import lru_cache
 from itertools import chain, islice
+from typing import NamedTuple
 
 from pchwatch.triage import wordings
 from pchwatch.triage.decoding import clean_blocks
@@ -25,7 +27,8 @@ def triage(chunks: Iterable[bytes]) -> Report:
     reader = _Reader()
     for line in lines_with_cues(chain([head], blocks)):
         reader.read(line)
-    origin = head[:_ORIGIN_BYTES].decode(errors="replace")
+    lines = head[:_ORIGIN_BYTES].decode(errors="replace").split("\n")
+    origin = "\n".join(" ".join(line.split()) for line in lines if line.strip())
     return reader.finish()._replace(
         builder=_name(wordings.BUILDER, origin), worker=_name(wordings.WORKER, origin)
     )
@@ -148,24 +151,41 @@ def _in_gtest_output(line: Line) -> bool:
     return began >= 0 and all(line.last_before(end) < began for end in wordings.GTEST_ENDS)
 
 
+class _Match(NamedTuple):
+    row: int
+    fields: Mapping[str, str]
+    length: int
+
+
 def _recognise(line: Line, diagnostic: re.Match[str]) -> tuple[Finding, int] | None:
     """The PCH failure that a diagnostic reports, and the row of the table that knew it."""
     text = diagnostic.string
     prefix, message = text[: diagnostic.end()], text[diagnostic.end() :]
-    wrapped, note = _continuation(line, prefix)
-    for joined in joinings(prefix, message, wrapped):
-        joined = joined[:_MAX_MESSAGE]
-        if not wordings.ABOUT_A_PCH.search(joined):
-            continue
-        for row, (kind, pattern) in enumerate(wordings.WORDINGS):
-            if not (match := pattern.match(joined)):
-                continue
-            fields = match.groupdict()
-            if kind == "input-changed" and (reason := wordings.REASON_NOTE.search(note)):
-                fields |= reason.groupdict()
-            if diagnostic["code"] == "C1853" and wordings.C_SOURCE.search(prefix):
-                kind = "misuse"  # the same code reports a C++ PCH given to a C source
-            return _finding(kind, fields), row
+    match, note = _look_up(message[:_MAX_MESSAGE]), ""
+    if not match or "actual" not in match.fields:
+        wrapped, note = _continuation(line, prefix)
+        readings = (_look_up(each[:_MAX_MESSAGE]) for each in joinings(prefix, message, wrapped))
+        # The right joining yields the most fields, and adds no space to a path.
+        match = min(filter(None, readings), key=lambda m: (-len(m.fields), m.length), default=None)
+    if not match:
+        return None
+    kind, fields = wordings.WORDINGS[match.row].kind, match.fields
+    if kind == "input-changed" and (reason := wordings.REASON_NOTE.search(note)):
+        fields = {**reason.groupdict(), **fields}
+    if diagnostic["code"] == "C1853" and wordings.C_SOURCE.search(prefix):
+        kind = "misuse"  # the same code reports a C++ PCH given to a C source
+    return _finding(kind, fields), match.row
+
+
+@lru_cache(maxsize=64)  # one stale PCH fails every source with the same words
+def _look_up(message: str) -> _Match | None:
+    if wordings.ABOUT_A_PCH.search(message):
+        for row, wording in enumerate(wordings.WORDINGS):
+            if match := wording.pattern.match(message):
+                fields = {
+                    name: text for name, text in match.groupdict().items() if text is not None
+                }
+                return _Match(row, fields, match.end())
     return None
 
 
@@ -186,7 +206,7 @@ def _continuation(line: Line, prefix: str) -> tuple[list[str], str]:
     return wrapped, " ".join(" ".join(note).split())
 
 
-def _finding(kind: wordings.Kind, fields: dict[str, str | None]) -> Finding:
+def _finding(kind: wordings.Kind, fields: Mapping[str, str | None]) -> Finding:
     def value(name: str) -> int | str | None:
         text = fields.get(name)
         return int(text) if text and kind == "input-changed" else text

@@ -3,7 +3,6 @@
 import re
 from collections.abc import Sequence
 
-_CONSOLE_WIDTHS = {79, 80, 119, 120}
 _WORD = re.compile(r"[^\s>\]|]*[\s>\]|]")
 _DIGITS = re.compile(r"\d+")
 _LONGEST_PREFIX = 300
@@ -24,12 +23,9 @@ def without_prefix(line: str, prefix: str) -> str:
 
 
 def joinings(prefix: str, message: str, following: Sequence[str]) -> list[str]:
-    """The ways to read on from `message`, likelier first: broken at spaces, or at a column."""
+    """The ways to read on from `message`: broken at spaces, or at a console's last column."""
     parts = [message, *(without_prefix(line, prefix) for line in following)]
     at_spaces = " ".join(part.strip() for part in parts)
-    width = len(prefix) + len(message)
-    if not following or following[0].startswith("  "):
+    if not following or parts[1].startswith("  "):  # clang indents what it wraps
         return [at_spaces]
-    if width in _CONSOLE_WIDTHS or width == len(following[0]):
-        return ["".join(parts), at_spaces]
     return [at_spaces, "".join(parts)]

@@ -23,16 +23,16 @@ class Wording(NamedTuple):
 
 
 _PIECES = {
-    "{pch}": r"'(?P<pch>.+?)'",
+    "{pch}": r"'(?P<pch>.+?)'(?!\w)",  # compilers do not escape an apostrophe in a path
     "{input}": r"'(?P<input>.+?)'",
     # clang 22 renamed "PCH file" and "AST file" to "precompiled file", and began to name the file.
     "{file}": r"(?:PCH|AST|module|precompiled) +(?:file|header)",
-    "{named}": r"(?: '(?P<pch>.+?)')?",
+    "{named}": r"(?: '(?P<pch>.+?)'(?!\w))?",
     "{option}": r"(?P<field>.{1,120}?)",
     "{gch}": r"(?P<pch>.+?\.gch(?:[/\\][^:]*)?): ",
     "{macro}": r"[`'‘](?P<field>\w+)['’]",
     # MSVC translates everything but the code, quotation marks included.
-    "{msvc}": r"""\s?:(?:.*?['"“”„«»‘’「\ufffd]\s?"""
+    "{msvc}": r"""[\s\ufffd]?:(?:.*?['"“”„«»‘’「\ufffd]\s?"""
     r"""(?P<pch>[^'"“”„«»‘’「\ufffd]{1,600}?\.(?i:pch)))?""",
 }
 
@@ -41,7 +41,7 @@ _TABLE: tuple[tuple[Kind, str], ...] = (
     # clang
     (
         "input-changed",
-        r"file {input} has been modified since the {file} {pch} was built"
+        r"file {input} has been modified since the {file}[^']{1,200}{pch} was built"
         r"(?:: (?P<field>size|mtime|content) changed"
         r"(?: \(was (?P<recorded>-?\d{1,20}), now (?P<actual>-?\d{1,20})\))?)?",
     ),
@@ -100,13 +100,13 @@ _TABLE: tuple[tuple[Kind, str], ...] = (
     ("pch-missing", r"{file} {pch} not found"),
     ("pch-missing", r"unable to read PCH file (?P<pch>.+?): '(?i:no such file)"),
     ("corrupt", r"unable to read PCH file (?P<pch>.+?): '"),
-    ("corrupt", r"(?:input is not a|malformed block record in) PCH file: {pch}(?!\w)"),
+    ("corrupt", r"(?:input is not a|malformed block record in) PCH file: {pch}"),
     (
         "corrupt",
         r"file {pch} is not a (?:valid (?:precompiled )?(?:PCH |AST |module )?|module )file",
     ),
     ("corrupt", r"malformed or corrupted {file}|unable to load {file}"),
-    ("rejected", r"no suitable precompiled header file found in directory {pch}(?!\w)"),
+    ("rejected", r"no suitable precompiled header file found in directory {pch}"),
     ("rejected", r"precompiled header (?:directory )?{pch} was ignored because it "),
     ("rejected", r"module '[^']+' (?:in|imported by) {file} {pch} (?:found in|is not|\(imported)"),
     ("misuse", r"precompiled header {pch} was ignored because '"),
@@ -176,7 +176,7 @@ REASON_NOTE = re.compile(
 DIAGNOSTIC = re.compile(
     r"(?<![\w=/\\.-])(?:"
     r"(?P<word>error|warning|note|remark)(?: G[0-9A-F]{8})?\s?:(?!:)\s*"
-    r"|(?:(?P<coded>error|warning) )?(?=(?P<code>(?:C|LNK|MSB|RC|U|D)\d{4})\s?:)"
+    r"|(?:(?P<coded>error|warning) )?(?=(?P<code>(?:C|LNK|MSB|RC|U|D)\d{4})[\s\ufffd]?:)"
     r"|(?:[\w.]{0,80}Error|ERROR):(?!:)\s*"
     r"|cc1\w{0,10}: (?!error|warning|note|fatal)[^:]{1,30}: (?=.{1,900}=invalid-pch\])"
     r")"
@@ -210,21 +210,22 @@ COLOUR_REMAINS = re.compile(
 )
 
 # Where a pasted comment, a Buildbot mail or a downloaded Buildbot log names its origin.
+# They see each run of white space as one character.
 BUILDER = re.compile(
-    r"on\s+builder\s+(?:`([^`\n]{1,200})`|(\S{1,200})\s+(?:running\s+on|while\s+building))"
-    r"|Builder: (.{1,200})\s+.{0,80}Build number: "
+    r"on\sbuilder\s(?:`([^`\n]{1,200})`|(.{1,200}?)\s(?:running\son|while\sbuilding))"
+    r"|Builder: (.{1,200})\s.{0,80}Build number: "
 )
 WORKER = re.compile(
-    r"on\s+builder\s+\S{1,200}\s+running\s+on\s+(?:`([^`\n]{1,200})`|(\S{1,200})\s+while)"
+    r"on\sbuilder\s.{1,200}?\srunning\son\s(?:`([^`\n]{1,200})`|(\S{1,200})\swhile)"
     r"|(?:Worker name|Worker for this Build): (\S{1,200})"
 )
 
 # Every line that a pattern above can match holds one of these. Starting at one character, and
-# ruling out most colons by the one before, is what lets the search skip ahead at C speed.
+# ruling out most colons by their neighbours, is what lets the search skip ahead at C speed.
 CUE_AT_COLON = (
-    rb":(?:(?<=[rRDLTSth) \xa0]:)(?:(?<=rror:)(?!:)|(?<=RROR:)|(?<=rror :)|(?<=FAILED:)|(?<=FAIL:)"
-    rb"|(?<=SOLVED:)|(?<=TIMEOUT:)|(?<=XPASS:)|(?<=timed out:)|(?<=\.gch:)|(?<=std...\):)"
-    rb"|(?<=[CK]\d{4} :)|(?<=[CK]\d{4}\xc2\xa0:)|(?<=[CK]\d{4}\xa0:))"
+    rb":(?![0-9:])(?:(?<=[rRDLTSth) \xa0]:)(?:(?<=rror:)|(?<=RROR:)|(?<=rror :)|(?<=FAILED:)"
+    rb"|(?<=FAIL:)|(?<=SOLVED:)|(?<=TIMEOUT:)|(?<=XPASS:)|(?<=timed out:)|(?<=\.gch:)"
+    rb"|(?<=std...\):)|(?<=[CK]\d{4} :)|(?<=[CK]\d{4}\xc2\xa0:)|(?<=[CK]\d{4}\xa0:))"
     rb"|(?<=[A-Z]\d{4}:)|(?<= G[0-9A-F]{8}:)| \*\*\* )"
 )
 CUES_WITHOUT_COLON = (
