@@ -1,0 +1,139 @@
+"""The routes that build machines call."""
+
+import asyncio
+import contextlib
+import re
+import time
+from collections.abc import Callable, Sequence
+
+from fastapi import APIRouter, Request, Response
+
+from pchwatch.hub_link import wire
+from pchwatch.hub_link.wire import Batch, Orders, Poll, Receipt, Snapshot
+from pchwatch.state import TreeState, WorkerState
+from pchwatch_hub.api import bodies
+from pchwatch_hub.api.auth import authenticate_agent
+from pchwatch_hub.api.context import Hub, hub_of
+from pchwatch_hub.api.description import described
+from pchwatch_hub.problems import Problem
+from pchwatch_hub.records import Mail
+from pchwatch_hub.store import commands, inbox
+from pchwatch_hub.store.connection import Redis
+
+router = APIRouter(prefix=wire.API + "/workers/{worker}", tags=["agents"])
+
+_STREAM = re.compile(r"[0-9A-Za-z_-]{1,64}")
+_MAX_SEQUENCE = 10**12  # Redis's Lua writes JSON numbers with 14 digits
+_OUTCOMES: dict[str, inbox.Outcome] = {
+    "invalid": "invalid",
+    "newer-schema": "invalid",
+    "too-large": "too-large",
+    "throttled": "throttled",
+}
+
+Store = Callable[[Redis, Hub, str, str | None, bytes], Receipt]
+
+
+@router.post("/reports", **described(Receipt, takes=Batch))
+async def post_reports(request: Request, worker: str) -> Response:
+    """An agent's changes, or its heartbeat. The answer means that Redis holds them."""
+    return await _receive(request, worker, "reports", _store_batch)
+
+
+@router.post("/snapshots", **described(Receipt, takes=Snapshot))
+async def post_snapshot(request: Request, worker: str) -> Response:
+    """Whole trees from `pchwatch run`. The worker's other trees stay as they are."""
+    return await _receive(request, worker, "snapshots", _store_snapshot)
+
+
+@router.post("/orders", **described(Orders, takes=Poll))
+async def poll_orders(request: Request, worker: str) -> Response:
+    """Wait for the worker's commands. Each is offered until the hub has its result."""
+    hub = hub_of(request)
+    await authenticate_agent(request, worker)
+    poll = bodies.decode(Poll, await bodies.read(request))
+    await hub.call(_throttle, f"orders:{worker}", 2 * hub.settings.report_rate)
+    taken = set(poll.taken)
+    with hub.doorbell.listen(worker) as rung:
+        found = await hub.call(commands.deliver, worker, taken, time.time())
+        if found.orders or poll.wait <= 0 or hub.doorbell.closed:
+            return bodies.answer(found)
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(rung.wait(), min(poll.wait, wire.MAX_POLL_SECONDS))
+    # A dead agent's poll must not mark a command delivered.
+    if rung.is_set() and not hub.doorbell.closed and not await request.is_disconnected():
+        await authenticate_agent(request, worker)  # it may have been revoked meanwhile
+        found = await hub.call(commands.deliver, worker, taken, time.time())
+    return bodies.answer(found)
+
+
+async def _receive(request: Request, worker: str, kind: str, store: Store) -> Response:
+    hub = hub_of(request)
+    token = await authenticate_agent(request, worker)
+
+    def throttle_and_store(redis: Redis, body: bytes) -> Receipt:
+        _throttle(redis, f"{kind}:{worker}", hub.settings.report_rate)
+        return store(redis, hub, worker, token.owner, body)
+
+    try:
+        return bodies.answer(await hub.call(throttle_and_store, await bodies.read(request)))
+    except Problem as problem:
+        if outcome := _OUTCOMES.get(problem.body.error):
+            await hub.call(inbox.count, outcome)
+        raise
+
+
+def _throttle(redis: Redis, who: str, per_minute: int) -> None:
+    if wait := inbox.throttle(redis, who, per_minute):
+        raise Problem("throttled", f"over the limit of {per_minute} requests a minute", wait)
+
+
+def _store_batch(redis: Redis, hub: Hub, worker: str, owner: str | None, body: bytes) -> Receipt:
+    batch = bodies.decode(Batch, body)
+    _at_most(len(batch.reports), wire.MAX_REPORTS, "reports in a batch")
+    if batch.stream and not _STREAM.fullmatch(batch.stream):
+        raise Problem("invalid", "stream must be like [0-9a-z]+")
+    for report in batch.reports:
+        if not _STREAM.fullmatch(report.stream) or not 0 < report.sequence < _MAX_SEQUENCE:
+            raise Problem("invalid", "a report needs a stream like [0-9a-z]+ and a sequence from 1")
+        if report.vitals and report.vitals.trees:
+            raise Problem("invalid", "vitals must hold no trees")
+        _check_limits(report.vitals, report.trees)
+    acceptance = inbox.accept(redis, worker, batch, owner, time.time())
+    if acceptance is None:
+        raise _backlog()
+    if acceptance.needs_task:
+        hub.tasks.judge_soon([worker])
+    return acceptance.receipt
+
+
+def _store_snapshot(redis: Redis, hub: Hub, worker: str, owner: str | None, body: bytes) -> Receipt:
+    state = bodies.decode(Snapshot, body).state
+    _check_limits(state, state.trees)
+    if inbox.is_full(redis, worker):
+        raise _backlog()
+    if inbox.post(redis, worker, Mail(time.time(), snapshot=state, owner=owner)):
+        hub.tasks.judge_soon([worker])
+    inbox.count(redis, "accepted")
+    return Receipt(1)
+
+
+def _backlog() -> Problem:
+    return Problem("throttled", "too many of this worker's reports wait to be judged", 30)
+
+
+def _check_limits(vitals: WorkerState | None, trees: Sequence[TreeState]) -> None:
+    _at_most(len(trees), wire.MAX_TREES, "trees")
+    _at_most(sum(len(tree.pchs) for tree in trees), wire.MAX_PCHS, "PCHs")
+    labels = [tree.builder for tree in trees]
+    if vitals:
+        _at_most(len(vitals.caches), wire.MAX_CACHES, "caches")
+        labels += [vitals.bot_owner, *(text for c in vitals.caches for text in (c.kind, c.name))]
+    _at_most(max(map(len, labels), default=0), wire.MAX_LABEL, "characters in a name")
+    if not all(tree.path for tree in trees):
+        raise Problem("invalid", "a tree needs a path")
+
+
+def _at_most(count: int, limit: int, what: str) -> None:
+    if count > limit:
+        raise Problem("invalid", f"{count} {what} are over the limit of {limit}")

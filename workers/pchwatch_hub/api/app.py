@@ -1,0 +1,83 @@
+"""The application: its routes, its health and metrics, and how a refusal is written."""
+
+import contextlib
+from collections.abc import AsyncIterator
+
+from fastapi import APIRouter, FastAPI, Request, Response
+from fastapi.responses import JSONResponse, PlainTextResponse
+from starlette.exceptions import HTTPException
+
+from pchwatch import __version__
+from pchwatch_hub import exposition
+from pchwatch_hub.api import agents, bodies, description, pages, people
+from pchwatch_hub.api.auth import READERS, authenticate
+from pchwatch_hub.api.context import Hub, hub_of
+from pchwatch_hub.problems import Problem, ProblemBody
+from pchwatch_hub.records import ROLES
+
+router = APIRouter(tags=["service"], default_response_class=PlainTextResponse)
+
+
+@router.get("/healthz")
+async def get_health() -> Response:
+    """The process serves. Restarting it would not bring Redis back, so that is not checked."""
+    return PlainTextResponse("ok\n")
+
+
+@router.get("/readyz")
+async def get_readiness(request: Request) -> Response:
+    """Redis answers."""
+    await hub_of(request).call(lambda redis: redis.ping())
+    return PlainTextResponse("ok\n")
+
+
+@router.get("/metrics")
+async def get_metrics(request: Request) -> Response:
+    """Prometheus metrics, read from Redis now. 503 without Redis."""
+    hub = hub_of(request)
+    if hub.settings.metrics_auth:
+        await authenticate(request, *READERS)
+    text = await hub.call(exposition.scrape)
+    return Response(text, media_type="text/plain; version=0.0.4; charset=utf-8")
+
+
+@router.get("/openapi.json", response_class=JSONResponse)
+async def get_description(request: Request) -> Response:
+    """This description. Any token may read it."""
+    await authenticate(request, *ROLES)
+    return JSONResponse(description.describe(request.app))
+
+
+def make_app(hub: Hub) -> FastAPI:
+    @contextlib.asynccontextmanager
+    async def lifespan(_: FastAPI) -> AsyncIterator[None]:
+        hub.doorbell.start()
+        yield
+
+    # FastAPI's own documentation pages are open to all, and load scripts from elsewhere.
+    app = FastAPI(
+        title="pchwatch hub",
+        version=__version__,
+        openapi_url=None,
+        redirect_slashes=False,
+        lifespan=lifespan,
+        exception_handlers={Problem: _refuse, HTTPException: _no_such_route},
+    )
+    app.state.hub = hub
+    for each in (agents.router, router, people.router, pages.router):
+        app.include_router(each)
+    return app
+
+
+async def _refuse(request: Request, problem: Problem) -> Response:
+    headers = {"WWW-Authenticate": "Bearer"} if problem.status == 401 else {}
+    if problem.retry_after:
+        headers["Retry-After"] = str(problem.retry_after)
+    if pages.serves(request):
+        return pages.refusal(request, problem, headers)
+    return bodies.answer(problem.body, problem.status, headers)
+
+
+async def _no_such_route(_: Request, error: HTTPException) -> Response:
+    body = ProblemBody("no-route", f"{error.detail}: check the URL and the method")
+    return bodies.answer(body, error.status_code, dict(error.headers or {}))

@@ -1,0 +1,67 @@
+"""Who is asking, and may they?"""
+
+import argparse
+import hmac
+import logging
+
+from fastapi import Request
+
+from pchwatch.errors import PchwatchError
+from pchwatch.hub_link.wire import checked_name
+from pchwatch_hub.api.context import hub_of
+from pchwatch_hub.problems import Problem
+from pchwatch_hub.records import Role, Token
+from pchwatch_hub.store import keys, tokens
+from pchwatch_hub.store.connection import Redis
+
+log = logging.getLogger(__name__)
+
+SESSION_COOKIE = "pchwatch_session"
+READERS: tuple[Role, ...] = ("viewer", "operator", "admin")
+
+
+def identify(redis: Redis, settings: argparse.Namespace, secret: str) -> Token | None:
+    """If Redis has lost its tokens, first put back those that the settings hold."""
+    digest = tokens.digest(secret)
+    if token := tokens.find(redis, digest):
+        return token
+    if settings.tokens_file and not redis.exists(keys.TOKENS_RESTORED):
+        try:
+            tokens.restore(redis, tokens.read_backup(settings.tokens_file))
+        except PchwatchError as error:
+            log.error("cannot restore the tokens: %s", error)
+    if settings.admin_token and hmac.compare_digest(digest, tokens.digest(settings.admin_token)):
+        tokens.ensure_first_admin(redis, secret)
+    return tokens.find(redis, digest)
+
+
+async def authenticate(request: Request, *roles: Role, cookie: bool = False) -> Token:
+    """The cookie counts only for pages, which change nothing; so no request can be forged."""
+    hub = hub_of(request)
+    scheme, _, secret = request.headers.get("Authorization", "").partition(" ")
+    if scheme.lower() == "bearer":
+        token = await hub.call(identify, hub.settings, secret.strip())
+        why = "the token is unknown or revoked"
+    elif cookie and (session := request.cookies.get(SESSION_COOKIE)):
+        token = await hub.call(tokens.find_by_session, session)
+        why = "the session has ended"
+    else:
+        token, why = None, "a token is needed, as `Authorization: Bearer TOKEN`"
+    if token is None:
+        raise Problem("unauthenticated", why)
+    if token.role not in roles:
+        needed = " or ".join(roles)
+        raise Problem("forbidden", f"this needs the role {needed}; {token.name!r} is {token.role}")
+    return token
+
+
+async def authenticate_agent(request: Request, worker: str) -> Token:
+    token = await authenticate(request, "agent", "admin")
+    if not token.reaches(worker):
+        own = token.workers[0]
+        raise Problem("forbidden", f"this token speaks for the worker {own!r}, not {worker!r}")
+    try:
+        checked_name(worker)
+    except PchwatchError as error:
+        raise Problem("not-found", str(error)) from None
+    return token

@@ -1,0 +1,56 @@
+"""What every route works with: the settings, Redis and the task queue."""
+
+import argparse
+import logging
+import time
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import redis.exceptions
+from fastapi import Request
+from fastapi.concurrency import run_in_threadpool
+
+from pchwatch_hub.api.doorbell import Doorbell
+from pchwatch_hub.problems import Problem
+from pchwatch_hub.store.connection import connect
+from pchwatch_hub.tasks import Tasks
+
+log = logging.getLogger(__name__)
+
+T = TypeVar("T")
+
+
+class Hub:
+    def __init__(self, settings: argparse.Namespace) -> None:
+        self.settings = settings
+        self.redis = connect(settings)
+        self.tasks = Tasks(self.redis, settings)
+        self.doorbell = Doorbell(self.redis)
+        self._frozen_until = 0.0
+        self._complaint = ""
+
+    async def call(self, work: Callable[..., T], *arguments: Any) -> T:
+        """Run `work(redis, *arguments)` on a thread. Any trouble with Redis becomes a 503."""
+        return await run_in_threadpool(self._guarded, work, arguments)
+
+    def _guarded(self, work: Callable[..., T], arguments: tuple[Any, ...]) -> T:
+        unavailable = Problem("unavailable", "the hub cannot use Redis; try again", retry_after=1)
+        # Else requests queue for threads that each wait out the time-out, and answer in minutes.
+        if time.monotonic() < self._frozen_until:
+            raise unavailable
+        try:
+            result = work(self.redis, *arguments)
+        except redis.exceptions.RedisError as error:
+            if isinstance(error, redis.exceptions.TimeoutError):
+                self._frozen_until = time.monotonic() + 1
+            if str(error) != self._complaint:
+                self._complaint = str(error)
+                log.error("cannot use Redis: %s", error)
+            raise unavailable from None
+        self._complaint = ""
+        return result
+
+
+def hub_of(request: Request) -> Hub:
+    hub: Hub = request.app.state.hub
+    return hub

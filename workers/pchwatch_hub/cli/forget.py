@@ -1,0 +1,29 @@
+"""`pchwatch-hub forget`"""
+
+import argparse
+import time
+
+from pchwatch.cli.output import say
+from pchwatch.errors import OK, PchwatchError
+from pchwatch.hub_link.wire import checked_name
+from pchwatch_hub import settings as hub_settings
+from pchwatch_hub.cli.shared import redis_session
+from pchwatch_hub.records import AuditEntry, Mail
+from pchwatch_hub.store import audit, inbox, workers
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("name", metavar="WORKER")
+    hub_settings.add_flags(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    worker, now = checked_name(args.name), time.time()
+    with redis_session(hub_settings.resolve(args)) as redis, redis.pipeline() as transaction:
+        if workers.dossier(redis, worker) is None:
+            raise PchwatchError(f"no worker {worker!r} has reported")
+        inbox.post_within(transaction, worker, Mail(now, forget=True))
+        audit.write(transaction, AuditEntry(now, "pchwatch-hub", "worker-forgotten", worker=worker))
+        transaction.execute()
+    say(f"{worker} will be forgotten in a moment; it comes back if it reports again")
+    return OK

@@ -1,0 +1,129 @@
+"""`pchwatch-hub serve`"""
+
+import argparse
+import contextlib
+import gc
+import logging
+import resource
+import socket
+import ssl
+
+import uvicorn
+from redis import RedisError
+
+from pchwatch.errors import OK, PchwatchError, describe
+from pchwatch.hub_link.client import is_token, read_secret
+from pchwatch_hub import settings as hub_settings
+from pchwatch_hub.api.app import make_app
+from pchwatch_hub.api.context import Hub
+from pchwatch_hub.cli.shared import start_logging
+from pchwatch_hub.store import tokens
+
+log = logging.getLogger(__name__)
+
+_DEFAULT_ADDRESS = ("127.0.0.1", 9418)
+_MIN_ADMIN_TOKEN = 20
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    hub_settings.add_flags(
+        parser,
+        *("listen", "tls_cert", "tls_key", "metrics_auth", "admin_token_file", "tokens_file"),
+        *("report_rate", "command_ttl", "silent_after"),
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    settings = hub_settings.resolve(args)
+    settings.admin_token = _admin_token(settings)
+    _check_tls(settings)
+    backup = tokens.read_backup(settings.tokens_file) if settings.tokens_file else None
+    start_logging()
+    hub = Hub(settings)
+    listener = _listen(*(settings.listen or _DEFAULT_ADDRESS))
+    try:
+        _prepare_redis(hub, backup)
+    except RedisError as error:
+        log.warning("not ready until Redis is: %s", error)
+    _allow_many_connections()
+    config = uvicorn.Config(
+        make_app(hub),
+        ssl_certfile=settings.tls_cert,
+        ssl_keyfile=settings.tls_key,
+        log_config=None,
+        access_log=False,
+        server_header=False,
+        proxy_headers=False,
+        ws="none",
+        timeout_graceful_shutdown=5,
+    )
+    host, port = listener.getsockname()[:2]
+    scheme = "https" if settings.tls_cert else "http"
+    log.info("serving on %s://%s:%d", scheme, f"[{host}]" if ":" in host else host, port)
+    gc.freeze()  # or every scrape pays for collections that walk the imported modules
+    _Server(config, hub).run([listener])
+    return OK
+
+
+class _Server(uvicorn.Server):
+    def __init__(self, config: uvicorn.Config, hub: Hub) -> None:
+        super().__init__(config)
+        self._hub = hub
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        self._hub.doorbell.close()
+        await super().shutdown(sockets)
+
+
+def _admin_token(settings: argparse.Namespace) -> str | None:
+    secret: str | None = settings.admin_token and settings.admin_token.strip()
+    if not secret and settings.admin_token_file:
+        secret = read_secret(settings.admin_token_file)
+    if secret and (not is_token(secret) or len(secret) < _MIN_ADMIN_TOKEN):
+        rule = f"one word of at least {_MIN_ADMIN_TOKEN} random ASCII characters"
+        raise PchwatchError(f"the first admin token must be {rule}")
+    return secret
+
+
+def _check_tls(settings: argparse.Namespace) -> None:
+    if settings.tls_key and not settings.tls_cert:
+        raise PchwatchError("--tls-key needs --tls-cert")
+    if settings.tls_cert:
+        files = " and ".join(filter(None, (settings.tls_cert, settings.tls_key)))
+        try:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            context.load_cert_chain(settings.tls_cert, settings.tls_key, password="")
+        except ssl.SSLError:
+            raise PchwatchError(
+                f"{files}: need a PEM certificate and its unencrypted key"
+            ) from None
+        except OSError as error:
+            raise PchwatchError(f"{files}: {describe(error)}") from None
+
+
+def _listen(host: str, port: int) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        listener = socket.create_server((host, port), family=family, backlog=2048)
+    except OSError as error:
+        raise PchwatchError(f"cannot listen on {host}:{port}: {describe(error)}") from None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return listener
+
+
+def _prepare_redis(hub: Hub, backup: tokens.Backup | None) -> None:
+    if backup:
+        tokens.restore(hub.redis, backup)
+    if secret := hub.settings.admin_token:
+        tokens.ensure_first_admin(hub.redis, secret)
+        if tokens.find(hub.redis, tokens.digest(secret)) is None:
+            log.warning("the first admin token has been revoked; set a new one")
+    if not hub.redis.info("persistence").get("aof_enabled"):
+        log.warning("Redis has `appendonly no`: a crash would lose acknowledged reports")
+
+
+def _allow_many_connections() -> None:
+    """Every agent keeps a long poll open, and the usual soft limit is 1024 files."""
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with contextlib.suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))

@@ -1,0 +1,47 @@
+"""`pchwatch-hub worker`"""
+
+import argparse
+import logging
+import threading
+import warnings
+
+from celery import signals
+from celery.exceptions import SecurityWarning
+
+from pchwatch_hub import settings as hub_settings
+from pchwatch_hub.cli.shared import start_logging
+from pchwatch_hub.store.connection import connect, where
+from pchwatch_hub.tasks import Tasks
+
+log = logging.getLogger(__name__)
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    hub_settings.add_flags(
+        parser,
+        *("concurrency", "silent_after", "retention_days", "sightings"),
+        *("buildbot_url", "buildbot_interval", "buildbot_rate"),
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    settings = hub_settings.resolve(args)
+    tasks = Tasks(connect(settings), settings)
+    # Celery's warning about root is for those who accept pickles.
+    warnings.simplefilter("ignore", SecurityWarning)
+
+    def on_ready(**_: object) -> None:
+        log.info("judging reports from Redis at %s", where(settings))
+        threading.Thread(target=tasks.run_schedule, daemon=True).start()
+
+    signals.setup_logging.connect(lambda **_: start_logging(), weak=False)
+    signals.worker_ready.connect(on_ready, weak=False)
+    worker = tasks.app.Worker(
+        concurrency=settings.concurrency,
+        quiet=True,
+        without_gossip=True,
+        without_mingle=True,
+        without_heartbeat=True,
+    )
+    worker.start()
+    return int(worker.exitcode or 0)

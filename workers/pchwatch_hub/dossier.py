@@ -1,0 +1,120 @@
+"""How a worker's mail changes its dossier. Pure."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from pchwatch.evidence import Evidence
+from pchwatch.hub_link import wire
+from pchwatch.hub_link.changes import within_limits
+from pchwatch.hub_link.wire import Report
+from pchwatch.state import (
+    INCIDENT_EXPIRY_SECONDS,
+    RECURRENCE_WINDOW_SECONDS,
+    TreeState,
+    WorkerState,
+)
+from pchwatch_hub.records import Dossier, Mail, Summary
+from pchwatch_hub.store.ledger import short
+from pchwatch_hub.suspicion import judge_in_fleet
+
+
+def each_pch(trees: Iterable[TreeState]) -> Iterator[tuple[TreeState, Evidence]]:
+    return ((tree, evidence) for tree in trees for evidence in tree.pchs)
+
+
+def trees_in(mail: Mail) -> tuple[TreeState, ...]:
+    source = mail.report or mail.snapshot
+    return source.trees if source else ()
+
+
+def apply(dossier: Dossier, mail: Mail, agent_is_up: bool) -> Dossier:
+    if mail.report:
+        dossier = _apply_report(dossier, mail.report)
+    elif mail.snapshot:
+        dossier = _apply_snapshot(dossier, mail.snapshot, mail.at, agent_is_up)
+    elif not mail.build:
+        return dossier
+    owner = mail.owner or dossier.state.bot_owner or (mail.build.owner if mail.build else "")
+    state = within_limits(dossier.state._replace(bot_owner=owner))
+    state = state._replace(blind_spots=dossier.state.blind_spots or state.blind_spots)
+    paths = {tree.path for tree in state.trees}
+    return dossier._replace(
+        state=state,
+        snapshots={path: at for path, at in dossier.snapshots.items() if path in paths},
+        updated_at=max(dossier.updated_at, mail.at),
+    )
+
+
+def _apply_report(dossier: Dossier, report: Report) -> Dossier:
+    state = dossier.state
+    trees = {tree.path: tree for tree in state.trees}
+    snapshots = dict(dossier.snapshots)
+    if report.sequence == 1:
+        trees = {path: tree for path, tree in trees.items() if path in snapshots}
+    for path, pch in report.gone:
+        if pch is None:
+            trees.pop(path, None)
+        elif path in trees:
+            kept = tuple(each for each in trees[path].pchs if each.path != pch)
+            trees[path] = trees[path]._replace(pchs=kept)
+    for tree in report.trees:
+        watched = snapshots.pop(tree.path, None) is None and tree.path in trees
+        earlier = trees[tree.path].pchs if watched else ()
+        pchs = {each.path: each for each in (*earlier, *tree.pchs)}
+        trees[tree.path] = tree._replace(pchs=tuple(pchs.values()))
+    if report.vitals:
+        state = report.vitals._replace(worker=state.worker)
+        dossier = dossier._replace(accepts_invalidate=report.accepts_invalidate)
+    return dossier._replace(state=state._replace(trees=tuple(trees.values())), snapshots=snapshots)
+
+
+def _apply_snapshot(dossier: Dossier, seen: WorkerState, at: float, agent_is_up: bool) -> Dossier:
+    """An agent's next change builds on its own last report, so its trees are left to it."""
+    state = dossier.state
+    trees = {tree.path: tree for tree in state.trees}
+    snapshots = dict(dossier.snapshots)
+    for tree in seen.trees:
+        if not agent_is_up or tree.path not in trees or tree.path in snapshots:
+            trees[tree.path] = tree
+            snapshots[tree.path] = at
+    owner = state.bot_owner if agent_is_up else seen.bot_owner or state.bot_owner
+    state = state._replace(bot_owner=owner, trees=tuple(trees.values()))
+    return dossier._replace(state=state, snapshots=snapshots)
+
+
+def with_good_build(dossier: Dossier, builder: str, started_at: float) -> Dossier:
+    builds = {**dossier.good_builds}
+    builds[builder] = max(builds.get(builder, 0), started_at)
+    newest = sorted(builds.items(), key=lambda item: item[1])[-wire.MAX_TREES :]
+    return dossier._replace(good_builds=dict(newest))
+
+
+def without_old_snapshots(dossier: Dossier, now: float) -> Dossier:
+    kept = {p: at for p, at in dossier.snapshots.items() if now - at <= INCIDENT_EXPIRY_SECONDS}
+    trees = (t for t in dossier.state.trees if t.path in kept or t.path not in dossier.snapshots)
+    return dossier._replace(state=dossier.state._replace(trees=tuple(trees)), snapshots=kept)
+
+
+def holdings(dossier: Dossier) -> set[str]:
+    """The PCHs in its trees, and the bad ones that its cache is not known to be rid of."""
+    hashes = {evidence.pch_hash for _, evidence in each_pch(dossier.state.trees)}
+    hashes |= {entry.pch_hash for entry in dossier.entries if entry.incident.closed_at is None}
+    return {short(each) for each in hashes if each}
+
+
+def summarise(dossier: Dossier, now: float) -> Summary:
+    verdicts: dict[str, Counter[str]] = {tree.builder: Counter() for tree in dossier.state.trees}
+    for tree, evidence in each_pch(dossier.state.trees):
+        verdicts[tree.builder][judge_in_fleet(evidence, dossier.doubted).verdict] += 1
+    incidents = []
+    bad: dict[str, tuple[str, ...]] = {}
+    for entry in dossier.entries:
+        incident, pch_hash = entry.incident, entry.pch_hash
+        is_open = incident.closed_at is None
+        if is_open or now - incident.opened_at < RECURRENCE_WINDOW_SECONDS:
+            incidents.append(incident)
+        if is_open and pch_hash:
+            bad[incident.builder] = (*bad.get(incident.builder, ()), short(pch_hash))
+    trees = tuple(tree._replace(pchs=()) for tree in dossier.state.trees)
+    state = dossier.state._replace(trees=trees)
+    return Summary(state, verdicts, tuple(incidents), bad, dossier.accepts_invalidate)

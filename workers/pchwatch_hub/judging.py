@@ -1,0 +1,223 @@
+"""Judge one worker's inbox. What is decided and the mail it came from change in one transaction."""
+
+import argparse
+import logging
+import secrets
+from collections.abc import Iterator
+
+from redis.exceptions import WatchError
+
+from pchwatch.errors import FormatError
+from pchwatch.hub_link import codec
+from pchwatch.hub_link.views import Command
+from pchwatch.hub_link.wire import CommandResult
+from pchwatch.state import WorkerState
+from pchwatch.verdict import closes_incident
+from pchwatch_hub import dossier as dossiers
+from pchwatch_hub import suspicion
+from pchwatch_hub.casebook import Casebook
+from pchwatch_hub.records import Build, Dossier, Mail
+from pchwatch_hub.store import commands, inbox, keys, ledger, workers
+from pchwatch_hub.store.connection import Redis
+
+log = logging.getLogger(__name__)
+
+_MAIL_AT_ONCE = 100
+_ASK_AGAIN_SECONDS = 3600.0
+_MAX_DEEP_CHECKS = 50  # asked of one worker at a time
+
+
+def judge_inbox(redis: Redis, settings: argparse.Namespace, worker: str, now: float) -> list[str]:
+    """Returns the workers that need judging next: this one, if it has more mail."""
+    with redis.pipeline() as transaction:
+        transaction.watch(keys.DOSSIER + worker)
+        with redis.pipeline(transaction=False) as reads:
+            reads.get(keys.DOSSIER + worker)
+            reads.lrange(keys.INBOX + worker, 0, _MAIL_AT_ONCE - 1)
+            reads.zscore(keys.HEARD, worker)
+            stored, raw_mail, heard_at = reads.execute()
+        transaction.multi()
+        to_wake = []
+        if raw_mail:
+            before = codec.loads(Dossier, stored) if stored else Dossier(WorkerState(worker, ""))
+            judging = _Judging(redis, transaction, settings, before, heard_at, now)
+            to_wake = judging.run(list(_readable(transaction, worker, raw_mail)))
+        inbox.consume(transaction, worker, raw_mail, now)
+        try:
+            has_more = transaction.execute()[-1]
+        except WatchError:
+            has_more = False  # a rival task has judged this mail, and sees to the rest
+    return [*to_wake, worker] if has_more else to_wake
+
+
+def _readable(transaction: Redis, worker: str, raw_mail: list[bytes]) -> Iterator[Mail]:
+    for raw in raw_mail:
+        try:
+            yield codec.loads(Mail, raw)
+        except FormatError as error:
+            log.error("cannot read a report of %r; asking for its whole state: %s", worker, error)
+            inbox.count(transaction, "unjudged")
+            transaction.hdel(keys.LINK + worker, "streams")
+
+
+class _Judging:
+    """Reads go to `redis` at once; writes are queued on `transaction`."""
+
+    def __init__(
+        self,
+        redis: Redis,
+        transaction: Redis,
+        settings: argparse.Namespace,
+        before: Dossier,
+        heard_at: float | None,
+        now: float,
+    ) -> None:
+        self._redis = redis
+        self._transaction = transaction
+        self._settings = settings
+        self._dossier = before
+        self._worker = before.state.worker
+        self._heard_at = heard_at or 0.0
+        self._agent_is_up = now - self._heard_at <= settings.silent_after
+        self._now = now
+        self._doubts: set[str] = set()
+        self._retention = settings.retention_days * 86400
+        self._casebook = Casebook(
+            self._worker,
+            before.entries,
+            load=lambda number: workers.case(redis, number),
+            next_id=lambda: redis.incr(keys.LAST_INCIDENT),
+        )
+
+    def run(self, all_mail: list[Mail]) -> list[str]:
+        held_before = dossiers.holdings(self._dossier)
+        doubted_before = set(self._dossier.doubted)
+        self._mark_still_stale()
+        for mail in all_mail:
+            self._dossier = dossiers.apply(self._dossier, mail, self._agent_is_up)
+        self._dossier = dossiers.without_old_snapshots(self._dossier, self._now)
+        sighted, to_wake = self._consult_ledger(all_mail)
+        for mail in all_mail:
+            self._update_incidents(mail)
+        self._close_cleared(doubted_before - self._doubts)
+        self._casebook.expire(self._now, self._retention)
+
+        last_sign = max(self._dossier.updated_at, self._heard_at)
+        abandoned = self._now - last_sign > self._retention and not self._casebook.open
+        if abandoned or any(mail.forget for mail in all_mail):
+            self._casebook.drop(list(self._casebook.entries))
+            workers.delete(self._transaction, self._worker)
+            ledger.forget(self._transaction, self._worker)
+            held = set()
+        else:
+            self._ask_for_deep_checks()
+            dossier = self._dossier._replace(entries=tuple(self._casebook.entries.values()))
+            upkeep_at = self._now + (600 if dossier.entries or dossier.asked else 6 * 3600)
+            summary = dossiers.summarise(dossier, self._now)
+            workers.save(self._transaction, dossier, summary, upkeep_at)
+            held = dossiers.holdings(dossier)
+        gained, lost = held - held_before - sighted, (held_before | sighted) - held
+        ledger.update_holdings(self._transaction, self._worker, gained, lost)
+        for number, case in self._casebook.changed.items():
+            self._transaction.set(f"{keys.CASE}{number}", codec.dumps(case))
+        for number in self._casebook.dropped:
+            self._transaction.delete(f"{keys.CASE}{number}")
+        return to_wake
+
+    def _mark_still_stale(self) -> None:
+        """An agent reports only changes, so each heartbeat has seen its stale PCHs again."""
+        if self._casebook.open:
+            places = {
+                (tree.path, evidence.path)
+                for tree, evidence in dossiers.each_pch(self._dossier.state.trees)
+                if tree.path not in self._dossier.snapshots
+                and suspicion.judge_in_fleet(evidence, ()).verdict == "stale"
+            }
+            self._casebook.still_stale(places, self._heard_at)
+
+    def _consult_ledger(self, all_mail: list[Mail]) -> tuple[set[str], list[str]]:
+        """Returns the PCHs entered under this worker's name, and the holders to judge again."""
+        trees = [tree for mail in all_mail for tree in dossiers.trees_in(mail)]
+        held = self._dossier.state.trees
+        pairs = suspicion.standings(each for _, each in dossiers.each_pch([*trees, *held]))
+        sightings, to_wake = ledger.record(
+            self._redis, self._worker, pairs, self._now, self._settings.sightings, self._retention
+        )
+        self._doubts = suspicion.doubted(pairs, sightings)
+        self._dossier = self._dossier._replace(doubted=tuple(sorted(self._doubts)))
+        return set(sightings), to_wake
+
+    def _update_incidents(self, mail: Mail) -> None:
+        for tree, evidence in dossiers.each_pch(dossiers.trees_in(mail)):
+            judgement = suspicion.judge_in_fleet(evidence, self._doubts)
+            self._casebook.observe(tree, evidence, judgement, mail.at)
+        for result in mail.report.results if mail.report else ():
+            self._end_command(result, mail.at)
+        if mail.note:
+            self._casebook.note(mail.note.incidents, mail.note.text, mail.at)
+        if mail.build:
+            self._take_build(mail.build)
+
+    def _close_cleared(self, pairs: set[str]) -> None:
+        """A PCH that only the ledger held against is fresh once the ledger lets go."""
+        for tree, evidence in dossiers.each_pch(self._dossier.state.trees if pairs else ()):
+            judgement = suspicion.judge_in_fleet(evidence, self._doubts)
+            if judgement.verdict == "fresh" and ledger.pair_of(evidence) in pairs:
+                self._casebook.observe(tree, evidence, judgement, self._now)
+
+    def _take_build(self, build: Build) -> None:
+        if not build.failures:
+            self._casebook.good_build(build, agent_decides=self._agent_is_up)
+            self._dossier = dossiers.with_good_build(self._dossier, build.builder, build.started_at)
+        elif build.started_at >= self._dossier.good_builds.get(build.builder, 0):
+            self._casebook.failed_build(build)
+
+    def _end_command(self, result: CommandResult, at: float) -> None:
+        command = commands.get(self._redis, result.command)
+        if command is None or command.worker != self._worker:
+            return
+        if command.state in ("done", "refused"):
+            return  # the agent was killed and restarted, and did it twice
+        command = command._replace(
+            state="refused" if result.refusal else "done",
+            repairs=result.repairs,
+            message=result.refusal,
+            still_open=tuple(i.id for i in self._casebook.open if i.id in command.incidents),
+        )
+        commands.end(self._transaction, command, at)
+        text = f"The repair that {command.requested_by} asked for: {commands.outcome(command)}"
+        self._casebook.note(command.incidents, text, at)
+
+    def _ask_for_deep_checks(self) -> None:
+        """For a suspect, and for a PCH whose sizes match where it took content to open a case."""
+        proofs = {(each.tree, each.pch): each.proven_by for each in self._casebook.open}
+        asked: dict[str, float] = {}
+        for tree, evidence in dossiers.each_pch(self._dossier.state.trees):
+            if evidence.deep or tree.path in self._dossier.snapshots:
+                continue
+            judgement = suspicion.judge_in_fleet(evidence, self._doubts)
+            proof = proofs.get((tree.path, evidence.path))
+            unproven = judgement.verdict == "fresh" and not closes_incident(proof, judgement)
+            if (judgement.verdict != "suspect" and not unproven) or len(asked) >= _MAX_DEEP_CHECKS:
+                continue
+            key = ledger.short(f"{evidence.path} {evidence.pch_hash} {evidence.inputs_hash}")
+            asked[key] = self._dossier.asked.get(key, 0.0)
+            if self._now - asked[key] > _ASK_AGAIN_SECONDS and self._has_room_for_commands():
+                asked[key] = self._now
+                command = Command(
+                    secrets.token_hex(8),
+                    "deep-check",
+                    self._worker,
+                    tree.builder,
+                    tree.path,
+                    requested_by="hub",
+                    created_at=self._now,
+                    expires_at=self._now + _ASK_AGAIN_SECONDS,
+                    pchs=(evidence.path,),
+                )
+                commands.create(self._transaction, command)
+        self._dossier = self._dossier._replace(asked=asked)
+
+    def _has_room_for_commands(self) -> bool:
+        waiting: int = self._redis.scard(keys.UNFINISHED + self._worker)
+        return waiting < commands.MAX_UNFINISHED // 2

@@ -1,0 +1,112 @@
+"""Commands for agents. One is offered at every poll until it has a result, or expires."""
+
+from collections import Counter
+from collections.abc import Collection
+
+from pchwatch.hub_link import codec
+from pchwatch.hub_link.views import Command
+from pchwatch.hub_link.wire import Order, Orders
+from pchwatch_hub.records import AuditEntry, Mail, Note
+from pchwatch_hub.store import audit, inbox, keys
+from pchwatch_hub.store.connection import Redis, names
+
+MAX_UNFINISHED = 400  # for one worker
+_KEPT_SECONDS = 7 * 24 * 3600  # after its deadline; the audit log remembers longer
+_GRACE_SECONDS = 3600  # for a repair that began just before its deadline
+
+
+def create(transaction: Redis, command: Command) -> None:
+    key = keys.COMMAND + command.id
+    transaction.hset(key, "asked", codec.dumps(command))
+    kept = _KEPT_SECONDS if command.kind == "invalidate" else 2 * _GRACE_SECONDS
+    transaction.expire(key, int(command.expires_at - command.created_at + kept))
+    transaction.sadd(keys.UNFINISHED + command.worker, command.id)
+    transaction.zadd(keys.DEADLINES, {f"{command.id} {command.worker}": command.expires_at})
+    transaction.publish(keys.ORDERS_CHANNEL, command.worker)
+    if command.kind == "invalidate":
+        what = ", ".join(command.pchs) or ("every PCH" if command.everything else "stale PCHs")
+        _audit(transaction, command, command.created_at, "asked", f"{command.tree}: {what}")
+        _note(
+            transaction, command, command.created_at, f"{command.requested_by} asked for a repair"
+        )
+
+
+def get(redis: Redis, command_id: str) -> Command | None:
+    asked, delivered, ended = redis.hmget(keys.COMMAND + command_id, "asked", "delivered", "ended")
+    if asked is None:
+        return None
+    command = codec.loads(Command, ended or asked)
+    return command._replace(state="delivered") if delivered and not ended else command
+
+
+def unfinished(redis: Redis, worker: str) -> list[Command]:
+    found = (get(redis, each) for each in names(redis.smembers(keys.UNFINISHED + worker)))
+    return sorted(filter(None, found), key=lambda command: command.created_at)
+
+
+def deliver(redis: Redis, worker: str, taken: Collection[str], now: float) -> Orders:
+    ids = names(redis.smembers(keys.UNFINISHED + worker))
+    found = filter(None, (get(redis, each) for each in ids if each not in taken))
+    orders = []
+    for command in sorted(found, key=lambda each: each.created_at):
+        if command.expires_at > now:
+            redis.hsetnx(keys.COMMAND + command.id, "delivered", now)
+            what = (command.tree, command.pchs, command.everything)
+            orders.append(Order(command.id, command.kind, *what, command.expires_at - now))
+    return Orders(tuple(orders), tuple(ids))
+
+
+def end(transaction: Redis, command: Command, now: float) -> None:
+    """Store a command in its final state."""
+    key = keys.COMMAND + command.id
+    transaction.hset(key, "ended", codec.dumps(command))
+    transaction.expire(key, _KEPT_SECONDS if command.kind == "invalidate" else 1)
+    _unlist(transaction, command.id, command.worker)
+    if command.kind == "invalidate":
+        _audit(transaction, command, now, command.state, outcome(command))
+
+
+def outcome(command: Command) -> str:
+    counts = Counter(each.outcome for each in command.repairs)
+    tally = ", ".join(f"{count} {name}" for name, count in counts.items())
+    trouble = next((each.message for each in command.repairs if each.outcome != "repaired"), None)
+    return command.message or (f"{tally}: {trouble}" if trouble else tally) or "nothing to repair"
+
+
+def expire(redis: Redis, now: float) -> None:
+    for member in names(redis.zrangebyscore(keys.DEADLINES, "-inf", now, start=0, num=500)):
+        command_id, worker = member.split(" ", 1)
+        _expire_one(redis, command_id, worker, now)
+
+
+def _expire_one(redis: Redis, command_id: str, worker: str, now: float) -> None:
+    def attempt(transaction: Redis) -> None:
+        command = get(transaction, command_id)
+        transaction.multi()
+        if command is None or command.state not in ("queued", "delivered"):
+            _unlist(transaction, command_id, worker)
+        elif command.state == "delivered" and now < command.expires_at + _GRACE_SECONDS:
+            member = f"{command_id} {worker}"
+            transaction.zadd(keys.DEADLINES, {member: command.expires_at + _GRACE_SECONDS})
+        else:
+            why = "never fetched it" if command.state == "queued" else "never gave a result"
+            end(transaction, command._replace(state="expired", message=f"the agent {why}"), now)
+            _note(transaction, command, now, f"The repair expired: the agent {why}")
+
+    redis.transaction(attempt, keys.COMMAND + command_id)
+
+
+def _unlist(transaction: Redis, command_id: str, worker: str) -> None:
+    transaction.srem(keys.UNFINISHED + worker, command_id)
+    transaction.zrem(keys.DEADLINES, f"{command_id} {worker}")
+
+
+def _audit(transaction: Redis, command: Command, at: float, step: str, detail: str) -> None:
+    action = f"invalidate-{step}"
+    entry = AuditEntry(at, command.requested_by, action, detail, command.worker, command.id)
+    audit.write(transaction, entry)
+
+
+def _note(transaction: Redis, command: Command, at: float, text: str) -> None:
+    if command.incidents:
+        inbox.post_within(transaction, command.worker, Mail(at, note=Note(command.incidents, text)))

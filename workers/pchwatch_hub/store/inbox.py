@@ -1,0 +1,178 @@
+"""Each worker's inbox: the durable queue between the API and the judging task.
+
+A Celery message only says whose inbox to read. So a lost message loses nothing, since the periodic
+task sends another, and a repeated or late one finds the inbox empty.
+"""
+
+from typing import Literal, NamedTuple
+
+from pchwatch.hub_link import codec
+from pchwatch.hub_link.wire import Batch, Receipt
+from pchwatch_hub.records import Mail
+from pchwatch_hub.store import keys
+from pchwatch_hub.store.connection import Redis, Script, names
+
+Outcome = Literal["accepted", "duplicate", "invalid", "too-large", "throttled", "unjudged"]
+
+MAX_BACKLOG_BYTES = 8 * 1024 * 1024
+_MAX_AGE_SECONDS = 7 * 24 * 3600
+
+# True if no task is on its way to this worker yet.
+POST_LUA = """
+local function post(worker, mail, now)
+    redis.call('RPUSH', INBOX .. worker, mail)
+    redis.call('HINCRBY', LINK .. worker, 'backlog', #mail)
+    return redis.call('ZADD', WAITING, 'NX', now, worker) == 1
+end
+"""
+
+_POST = Script(POST_LUA + "return post(ARGV[1], ARGV[2], ARGV[3])")
+
+# `streams` holds the recent streams, the current one last: an id, the highest number accepted,
+# and whether every number up to that one arrived.
+_ACCEPT = Script(
+    POST_LUA
+    + """
+local worker, now, limit, at_stream, at_sequence = unpack(ARGV, 1, 5)
+local link = redis.call('HMGET', LINK .. worker, 'streams', 'backlog')
+if #ARGV > 5 and tonumber(link[2] or 0) > tonumber(limit) then return false end
+local streams = cjson.decode(link[1] or '[]')
+local function find(id)
+    for index, stream in ipairs(streams) do
+        if stream.id == id then return stream, index == #streams end
+    end
+end
+local accepted, duplicates, wake = 0, 0, false
+for index = 6, #ARGV, 3 do
+    local id, sequence = ARGV[index], tonumber(ARGV[index + 1])
+    local stream, current = find(id)
+    if not stream then
+        stream, current = {id = id, mark = 0, whole = true}, true
+        table.insert(streams, stream)
+        if #streams > 32 then table.remove(streams, 1) end
+    end
+    if sequence > stream.mark and current then
+        stream.whole = stream.whole and sequence == stream.mark + 1
+        stream.mark = sequence
+        wake = post(worker, ARGV[index + 2], now) or wake
+        accepted = accepted + 1
+    else
+        duplicates = duplicates + 1
+    end
+end
+if accepted > 0 then
+    redis.call('HSET', LINK .. worker, 'streams', cjson.encode(streams))
+    redis.call('HINCRBY', OUTCOMES, 'accepted', accepted)
+end
+if duplicates > 0 then redis.call('HINCRBY', OUTCOMES, 'duplicate', duplicates) end
+local stream, current = find(at_stream)
+local complete = current and stream.whole and stream.mark == tonumber(at_sequence)
+if complete then redis.call('ZADD', HEARD, now, worker) end
+local rival = stream and not current
+return {accepted, duplicates, complete and 0 or 1, rival and 1 or 0, wake and 1 or 0}
+"""
+)
+
+_CONSUME = Script("""
+local worker, count, size, now = unpack(ARGV)
+redis.call('LTRIM', INBOX .. worker, count, -1)
+if redis.call('EXISTS', INBOX .. worker) == 0 then
+    redis.call('HDEL', LINK .. worker, 'backlog')
+    redis.call('ZREM', WAITING, worker)
+    return 0
+end
+redis.call('HINCRBY', LINK .. worker, 'backlog', -size)
+redis.call('ZADD', WAITING, now, worker)
+return 1
+""")
+
+_OVERDUE = Script("""
+local late = redis.call('ZRANGEBYSCORE', WAITING, '-inf', ARGV[1], 'LIMIT', 0, 1000)
+for _, worker in ipairs(late) do redis.call('ZADD', WAITING, ARGV[2], worker) end
+return late
+""")
+
+_DEPTH = Script("""
+local depth = 0
+for _, worker in ipairs(redis.call('ZRANGE', WAITING, 0, -1)) do
+    depth = depth + redis.call('LLEN', INBOX .. worker)
+end
+return depth
+""")
+
+_OLDEST = Script("""
+local found = {}
+for _, worker in ipairs(redis.call('ZRANGE', WAITING, 0, -1)) do
+    local mail = redis.call('LINDEX', INBOX .. worker, 0) or ''
+    table.insert(found, {worker, string.match(mail, '^{"at":([%d.]+)') or '0'})
+end
+return found
+""")
+
+_COUNT_REQUEST = Script("""
+local count = redis.call('INCR', RATE .. ARGV[1])
+if count == 1 then redis.call('EXPIRE', RATE .. ARGV[1], 60) end
+return count > tonumber(ARGV[2]) and math.max(redis.call('TTL', RATE .. ARGV[1]), 1) or 0
+""")
+
+
+class Acceptance(NamedTuple):
+    receipt: Receipt
+    needs_task: bool
+
+
+def accept(
+    redis: Redis, worker: str, batch: Batch, owner: str | None, now: float
+) -> Acceptance | None:
+    """Store the batch's new reports. None: too much of this worker's waits already."""
+    arguments: list[str | bytes | int] = []
+    for report in batch.reports:
+        age = min(max(batch.sent_at - report.at, 0), _MAX_AGE_SECONDS)
+        mail = Mail(now - age, report=report, owner=owner)
+        arguments += [report.stream, report.sequence, codec.dumps(mail)]
+    reply = _ACCEPT(redis, worker, now, MAX_BACKLOG_BYTES, batch.stream, batch.sequence, *arguments)
+    if reply is None:
+        return None
+    accepted, duplicates, resync, rival, needs_task = reply
+    return Acceptance(Receipt(accepted, duplicates, bool(resync), bool(rival)), bool(needs_task))
+
+
+def is_full(redis: Redis, worker: str) -> bool:
+    return int(redis.hget(keys.LINK + worker, "backlog") or 0) > MAX_BACKLOG_BYTES
+
+
+def post(redis: Redis, worker: str, mail: Mail) -> bool:
+    """True if the caller should send a judging task."""
+    return bool(_POST(redis, worker, codec.dumps(mail), mail.at))
+
+
+def post_within(transaction: Redis, worker: str, mail: Mail) -> None:
+    """The periodic task sends the judging task."""
+    _POST.queue(transaction, worker, codec.dumps(mail), 0)
+
+
+def consume(transaction: Redis, worker: str, mail: list[bytes], now: float) -> None:
+    """Queue the removal of what was judged. Its reply says whether more has come meanwhile."""
+    _CONSUME.queue(transaction, worker, len(mail), sum(map(len, mail)), now)
+
+
+def claim_overdue(redis: Redis, sent_before: float, now: float) -> list[str]:
+    """Workers whose task seems lost. The caller sends another."""
+    return names(_OVERDUE(redis, sent_before, now))
+
+
+def depth(redis: Redis) -> int:
+    return int(_DEPTH(redis))
+
+
+def oldest_mail(redis: Redis) -> dict[str, float]:
+    return {worker.decode(): float(at) for worker, at in _OLDEST(redis)}
+
+
+def throttle(redis: Redis, who: str, per_minute: int) -> int:
+    """Count a request. Returns the seconds to wait, or 0 if it may go on."""
+    return int(_COUNT_REQUEST(redis, who, per_minute))
+
+
+def count(redis: Redis, outcome: Outcome) -> None:
+    redis.hincrby(keys.OUTCOMES, outcome)

@@ -1,0 +1,33 @@
+"""The layout of the Redis data. A change that old data cannot follow needs a new prefix."""
+
+PREFIX = "pchwatch:v1:"
+
+TOKENS = PREFIX + "tokens"  # hash: digest of the secret -> Token
+TOKENS_RESTORED = PREFIX + "tokens-restored"  # string: the backup that has been merged in
+WAITING = PREFIX + "waiting"  # sorted set: workers with mail, by when a task was last sent
+HEARD = PREFIX + "heard"  # sorted set: agents, by when their picture was last complete
+SILENT = PREFIX + "silent"  # set: agents whose silence has been noticed
+UPKEEP = PREFIX + "upkeep"  # sorted set: workers, by when to expire their old data next
+SUMMARIES = PREFIX + "summaries"  # hash: worker -> Summary
+OUTCOMES = PREFIX + "outcomes"  # hash: outcome -> count of reports
+LAST_TASK = PREFIX + "last-task"  # string: when the periodic task last ran
+LAST_INCIDENT = PREFIX + "last-incident"  # string: the highest id
+DEADLINES = PREFIX + "deadlines"  # sorted set: unfinished commands, by when to give up
+AUDIT = PREFIX + "audit"  # stream of AuditEntry
+BUILDBOT = PREFIX + "buildbot"  # hash: the master's URL, the cursor, the last poll
+CELERY = PREFIX + "celery:"  # Celery's own keys
+ORDERS_CHANNEL = PREFIX + "orders"  # pub/sub: the name of a worker with a new command
+
+# Each of these is followed by a name or an id.
+LINK = PREFIX + "link:"  # hash: the agent's streams, and the bytes in its inbox
+INBOX = PREFIX + "inbox:"  # list of Mail
+DOSSIER = PREFIX + "worker:"  # string: Dossier
+CASE = PREFIX + "incident:"  # string: Case
+COMMAND = PREFIX + "command:"  # hash: the Command as asked, its delivery, and its end
+UNFINISHED = PREFIX + "unfinished:"  # set: a worker's commands that have no result
+PCH = PREFIX + "pch:"  # hash: inputs -> "standing first-seen worker"
+SIGHTED = PREFIX + "sighted:"  # sorted set: the pairs that a worker saw, by when
+HOLDERS = PREFIX + "holders:"  # set: workers that have this PCH now
+SESSION = PREFIX + "session:"  # string: the digest of the token that signed in
+RATE = PREFIX + "rate:"  # string: requests in this minute
+LEASE = PREFIX + "lease:"  # string: a periodic task has been sent, or is running

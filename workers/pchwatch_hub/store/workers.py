@@ -1,0 +1,83 @@
+"""Dossiers, summaries and cases, and which agents have fallen silent."""
+
+from pchwatch.hub_link import codec
+from pchwatch_hub.records import AuditEntry, Case, Dossier, Summary
+from pchwatch_hub.store import audit, keys
+from pchwatch_hub.store.connection import Redis, Script, names
+
+# A silent agent's stream counts as broken, so that it sends its whole state when it returns.
+_MARK_SILENT = Script("""
+local fallen, back = {}, {}
+for _, worker in ipairs(redis.call('SMEMBERS', SILENT)) do
+    if tonumber(redis.call('ZSCORE', HEARD, worker) or 0) > tonumber(ARGV[1]) then
+        redis.call('SREM', SILENT, worker)
+        table.insert(back, worker)
+    end
+end
+for _, worker in ipairs(redis.call('ZRANGEBYSCORE', HEARD, '-inf', ARGV[1])) do
+    if redis.call('SADD', SILENT, worker) == 1 then
+        table.insert(fallen, worker)
+        local streams = cjson.decode(redis.call('HGET', LINK .. worker, 'streams') or '[]')
+        if #streams > 0 then
+            streams[#streams].whole = false
+            redis.call('HSET', LINK .. worker, 'streams', cjson.encode(streams))
+        end
+    end
+end
+return {fallen, back}
+""")
+
+_CLAIM_UPKEEP = Script("""
+local due = redis.call('ZRANGEBYSCORE', UPKEEP, '-inf', ARGV[1], 'LIMIT', 0, 100)
+for _, worker in ipairs(due) do redis.call('ZADD', UPKEEP, ARGV[1] + 600, worker) end
+return due
+""")
+
+
+def dossier(redis: Redis, worker: str) -> Dossier | None:
+    stored = redis.get(keys.DOSSIER + worker)
+    return codec.loads(Dossier, stored) if stored else None
+
+
+def case(redis: Redis, incident: int) -> Case | None:
+    stored = redis.get(f"{keys.CASE}{incident}")
+    return codec.loads(Case, stored) if stored else None
+
+
+def summaries(redis: Redis) -> list[Summary]:
+    return [codec.loads(Summary, each) for each in redis.hvals(keys.SUMMARIES)]
+
+
+def heard(redis: Redis) -> dict[str, float]:
+    return {name.decode(): at for name, at in redis.zrange(keys.HEARD, 0, -1, withscores=True)}
+
+
+def save(transaction: Redis, known: Dossier, summary: Summary, upkeep_at: float) -> None:
+    worker = known.state.worker
+    transaction.set(keys.DOSSIER + worker, codec.dumps(known))
+    transaction.hset(keys.SUMMARIES, worker, codec.dumps(summary))
+    transaction.zadd(keys.UPKEEP, {worker: upkeep_at})
+
+
+def delete(transaction: Redis, worker: str) -> None:
+    # Set first: deleting a key that is not there would not abort a rival transaction.
+    transaction.set(keys.DOSSIER + worker, "")
+    transaction.delete(keys.DOSSIER + worker)
+    transaction.hdel(keys.LINK + worker, "streams")
+    transaction.hdel(keys.SUMMARIES, worker)
+    transaction.zrem(keys.UPKEEP, worker)
+    transaction.zrem(keys.HEARD, worker)
+    transaction.srem(keys.SILENT, worker)
+
+
+def notice_silence(redis: Redis, now: float, silent_after: float) -> list[str]:
+    """Returns the agents that have just fallen silent."""
+    fallen, back = map(names, _MARK_SILENT(redis, now - silent_after))
+    for action, workers in (("agent-silent", fallen), ("agent-back", back)):
+        for worker in workers:
+            audit.write(redis, AuditEntry(now, "hub", action, worker=worker))
+    return fallen
+
+
+def claim_upkeep(redis: Redis, now: float) -> list[str]:
+    return names(_CLAIM_UPKEEP(redis, now))

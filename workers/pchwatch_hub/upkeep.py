@@ -1,0 +1,24 @@
+"""The periodic task: resend lost tasks, notice silent agents, and expire old data."""
+
+import argparse
+import logging
+
+from pchwatch_hub.records import Mail
+from pchwatch_hub.store import commands, inbox, keys, workers
+from pchwatch_hub.store.connection import Redis
+
+log = logging.getLogger(__name__)
+
+INTERVAL_SECONDS = 2.0
+_TASK_LOST_SECONDS = 5.0
+
+
+def tidy(redis: Redis, settings: argparse.Namespace, now: float) -> list[str]:
+    """Returns the workers that need a judging task."""
+    for worker in workers.notice_silence(redis, now, settings.silent_after):
+        log.warning("the agent of %r has fallen silent", worker)
+    commands.expire(redis, now)
+    due = [each for each in workers.claim_upkeep(redis, now) if inbox.post(redis, each, Mail(now))]
+    overdue = inbox.claim_overdue(redis, now - _TASK_LOST_SECONDS, now)
+    redis.set(keys.LAST_TASK, now)
+    return due + overdue
