@@ -47,12 +47,13 @@ class Evidence(NamedTuple):
     rebuild: str | None = None  # why the next build will make it again
     recorded: Strength | None = None  # what the PCH itself holds about its inputs
     input_count: int = 0
-    unlisted_count: int = 0  # files that a GCC PCH read, but that nothing names
+    unlisted_count: int = 0  # files that a GCC PCH read, but that could not be compared
     differences: tuple[Difference, ...] = ()
     once_only_differs: bool = False  # a header that differs has `#pragma once` (GCC)
     rejection_is_error: bool = False  # a PCH that the compiler refuses fails the build
-    cache: str | None = None  # ccache or sccache, if the compile command runs through one
+    cache: str | None = None  # ccache, sccache, or unknown if the command may hide one
     pch_hash: str | None = None
     inputs_hash: str | None = None  # of every input's hash, in the PCH's own order
     seen_with_other_inputs: bool = False
     deep: DeepResult | None = None  # for this very pair of hashes
+    changed_since_seen: tuple[Difference, ...] = ()  # the other inputs, where history names them

@@ -60,7 +60,13 @@ def _xdg(variable: str, fallback: str) -> str:
     return os.path.join(os.environ.get(variable) or os.path.expanduser(fallback), "pchwatch")
 
 
+def paths(text: str) -> list[str]:
+    """Separated like PATH, or by the zero bytes that join a TOML array."""
+    return [path(each) for each in text.split("\0" if "\0" in text else os.pathsep) if each]
+
+
 AGENT_SETTINGS = (
+    Setting("dirs", paths, (), "DIRS", "what `watch` watches when it is given no DIR"),
     Setting("state_dir", path, _xdg("XDG_STATE_HOME", "~/.local/state"), "DIR", "holds the ledger"),
     Setting("metrics", address, None, "HOST:PORT", "serve Prometheus metrics here"),
     Setting(
@@ -117,6 +123,8 @@ def resolve(
         for source, given in sources.items():
             if given is not None:
                 try:
+                    if isinstance(given, list) and setting.parse is paths:
+                        given = "".join(f"{each}\0" for each in given)
                     if isinstance(given, list | dict):
                         raise ValueError("must be a single value")
                     value = setting.parse(str(given))

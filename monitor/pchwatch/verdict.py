@@ -59,17 +59,18 @@ def judge(evidence: Evidence) -> Judgement:
     if deep and deep.outcome == "same":
         return Judgement("fresh", "it matches a fresh compile", "content")
     if evidence.seen_with_other_inputs and not _content_is_bound_to_paths(evidence):
-        reason = "the same PCH bytes were seen before with other inputs"
-        if deep:
-            return Judgement("suspect", f"{reason}, and {deep.reason}", None, fix=_cure(evidence))
-        fix = shlex.join(["pchwatch", "check", "--deep", evidence.path])
-        return Judgement("suspect", reason, evidence.recorded, fix=fix)
+        return _suspect(evidence)
     if deep and evidence.recorded == "size":
         return Judgement("unknown", f"sizes match, but {deep.reason}", "size")
     reason = _FRESH_BECAUSE[evidence.recorded]
     if evidence.unlisted_count:
-        reason += f"; {evidence.unlisted_count} files that its depfile leaves out are unverified"
+        reason += f"; {evidence.unlisted_count} of the files that it read are unverified"
     return Judgement("fresh", reason, evidence.recorded)
+
+
+def is_unsettled(judgement: Judgement) -> bool:
+    """Whether there are signs of a fault that a deep check could confirm or weigh."""
+    return judgement.verdict == "suspect" or judgement.impact == "undetermined"
 
 
 def closes_incident(proven_by: Strength | None, judgement: Judgement) -> bool:
@@ -82,15 +83,25 @@ def _content_is_bound_to_paths(evidence: Evidence) -> bool:
     return evidence.recorded == "content" and evidence.compiler == "clang"
 
 
+def _suspect(evidence: Evidence) -> Judgement:
+    reason = "the same PCH bytes were seen before with other inputs"
+    fix = shlex.join(["pchwatch", "check", "--deep", evidence.path])
+    if evidence.deep:
+        reason, fix = f"{reason}, and {evidence.deep.reason}", _cure(evidence)
+    changed = evidence.changed_since_seen
+    return Judgement("suspect", reason, evidence.recorded, fix=fix, mismatches=changed)
+
+
 def _stale(evidence: Evidence) -> Judgement:
     mismatches = evidence.differences + (evidence.deep.differences if evidence.deep else ())
+    mismatches = mismatches or evidence.changed_since_seen
     cause = _cause(evidence, mismatches)
     return Judgement(
         "stale",
         _STALE_BECAUSE[cause],
         _proof(evidence),
         cause,
-        _impact(evidence, cause),
+        _impact(evidence, cause, mismatches),
         _cure(evidence),
         mismatches,
     )
@@ -119,19 +130,19 @@ def _cause(evidence: Evidence, mismatches: tuple[Difference, ...]) -> Cause:
     return "poisoned-cache" if evidence.cache else "edited-during-build"
 
 
-def _impact(evidence: Evidence, cause: Cause) -> Impact:
-    fields = {difference.field for difference in evidence.differences}
+def _impact(evidence: Evidence, cause: Cause, mismatches: tuple[Difference, ...]) -> Impact:
+    fields = {difference.field for difference in mismatches}
     if "compiler" in fields:
         # GCC reads the header itself when it refuses the PCH: slower, but right.
         return "breaks" if evidence.rejection_is_error else "harmless"
-    if evidence.compiler == "clang" and fields - {"hash"}:
+    if evidence.compiler == "clang" and fields - {"hash", "macro"}:
         return "breaks"  # clang refuses the PCH as soon as a source needs that header
     macros_differ = evidence.deep.macros_differ if evidence.deep else None
     if macros_differ or evidence.once_only_differs:
         return "breaks"
     # A cache confuses two PCHs only if they preprocess alike, so macros are all that can differ.
     # After any other cause the declarations may differ too.
-    if macros_differ is False and cause == "poisoned-cache":
+    if macros_differ is False and cause == "poisoned-cache" and evidence.cache != "unknown":
         return "harmless"
     return "undetermined"
 

@@ -1,0 +1,135 @@
+"""Which PCH the agent deep-checks next, and when its CPU budget allows."""
+
+import logging
+import math
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable
+
+from pchwatch import deep, toolchain
+from pchwatch.agent.jobs import Lane
+from pchwatch.builds.resolve import resolved_command
+from pchwatch.caches import ccache
+from pchwatch.collect import Sighting
+from pchwatch.errors import PchwatchError, describe
+from pchwatch.evidence import DeepResult
+from pchwatch.ledger import Ledger
+from pchwatch.verdict import is_unsettled, judge
+
+# Unspent budget is saved up for this long, so that one clean build's PCHs need not wait.
+_SAVING_SECONDS = 600
+_MAX_REMEMBERED = 10_000
+
+log = logging.getLogger("pchwatch")
+
+Pair = tuple[str | None, str | None]
+
+
+def pair_of(sighting: Sighting) -> Pair:
+    return sighting.evidence.pch_hash, sighting.evidence.inputs_hash
+
+
+class DeepChecks:
+    def __init__(
+        self,
+        budget_percent: float,
+        lane: Lane,
+        ledger: Ledger,
+        on_result: Callable[[Sighting], None],
+    ) -> None:
+        self.outcomes: Counter[str] = Counter()
+        self.cpu_seconds = 0.0
+        self.requested: set[str] = set()
+        self._share = budget_percent / 100
+        self._lane = lane
+        self._ledger = ledger
+        self._on_result = on_result
+        self._paid_off_at = 0.0
+        self._from_safe_cache: set[Pair] = set()
+        self._impossible: set[Pair] = set()
+
+    def start_next(self, sightings: Iterable[Sighting]) -> float:
+        """Returns when to ask again, by time.monotonic, if nothing happens before then."""
+        ranked = [(rank, each) for each in sightings if (rank := self._urgency(each))]
+        if not ranked:
+            return math.inf
+        rank, sighting = max(ranked, key=lambda entry: entry[0])
+        affordable_at = self._paid_off_at - _SAVING_SECONDS
+        if sighting.step.pch not in self.requested and affordable_at > time.monotonic():
+            return affordable_at
+        self._lane.start(
+            lambda: self._check(sighting, skip_if_safe=rank == 1),
+            lambda done: self._finish(sighting, done),
+        )
+        return math.inf
+
+    def _urgency(self, sighting: Sighting) -> int:
+        evidence, pair = sighting.evidence, pair_of(sighting)
+        judgement = judge(evidence)
+        if judgement.verdict == "pending":
+            return 0
+        if evidence.deep or pair in self._impossible or not deep.can_tell_more(sighting):
+            self.requested.discard(evidence.path)
+            return 0
+        if evidence.path in self.requested:
+            return 4
+        if not self._share:
+            return 0
+        if is_unsettled(judgement):
+            return 3
+        if evidence.recorded != "size":
+            return 0
+        if self._ledger.awaits_proof(sighting):
+            return 2
+        if pair in self._from_safe_cache:
+            return 0
+        return 2 if _an_input_changed_later(sighting) else 1
+
+    def _check(self, sighting: Sighting, skip_if_safe: bool) -> deep.DeepCheck | str:
+        """A result, or why there is none. No reason means that none is needed."""
+        try:
+            if skip_if_safe and _is_from_safe_source(sighting):
+                return ""
+            return deep.deep_check(sighting, self._lane.check_for_stop, background=True)
+        except (PchwatchError, OSError) as error:
+            return describe(error)
+
+    def _finish(self, sighting: Sighting, done: deep.DeepCheck | str | None) -> None:
+        pch = sighting.step.pch
+        if not isinstance(done, deep.DeepCheck):
+            remembered = self._from_safe_cache if done == "" else self._impossible
+            if len(remembered) > _MAX_REMEMBERED:
+                remembered.clear()
+            remembered.add(pair_of(sighting))
+            if done:
+                log.warning("cannot deep-check %s: %s", pch, done)
+            if done and pch in self.requested:
+                reason = f"the deep check cannot run: {done}"
+                self._on_result(sighting.knowing(deep=DeepResult("inconclusive", reason)))
+            return
+        self.cpu_seconds += done.cpu_seconds
+        if self._share:
+            self._paid_off_at = max(self._paid_off_at, time.monotonic())
+            self._paid_off_at += done.cpu_seconds / self._share
+        if done.result:
+            self.outcomes[done.result.outcome] += 1
+        self._on_result(sighting.knowing(deep=done.result))
+
+
+def _an_input_changed_later(sighting: Sighting) -> bool:
+    built = sighting.stamps[sighting.step.pch]
+    stamps = (sighting.stamps[path] for path in sighting.inputs)
+    return built is not None and any(each and each.ctime_ns > built.mtime_ns for each in stamps)
+
+
+def _is_from_safe_source(sighting: Sighting) -> bool:
+    command = resolved_command(sighting.tree, sighting.step)
+    if command is None:
+        return False
+    tools = toolchain.identify(command)
+    if tools.cache is None:
+        return not tools.depends_on_path
+    if tools.cache != "ccache" or tools.cache_program is None:
+        return False
+    asking = (sighting.tree.root, command, tools.cache_program)
+    return ccache.is_safe(command, ccache.settings(*asking), ccache.counters(*asking))

@@ -1,0 +1,286 @@
+"""The agent's main loop. It alone touches the ledger and the sightings."""
+
+import argparse
+import logging
+import math
+import queue
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+
+from pchwatch.agent.cache_health import CacheHealth
+from pchwatch.agent.deep_checks import DeepChecks
+from pchwatch.agent.events import Interests, Watcher, with_ancestors
+from pchwatch.agent.jobs import Lane
+from pchwatch.agent.repairs import Order, Repairs
+from pchwatch.agent.surveys import Surveys
+from pchwatch.agent.watched import WatchedTree
+from pchwatch.builds.discover import Location
+from pchwatch.collect import Sighting
+from pchwatch.files import unchanged
+from pchwatch.identity import Identity, builder_of
+from pchwatch.ledger import Entry, Ledger
+from pchwatch.metrics import WorkerView
+from pchwatch.repair import Repair
+from pchwatch.state import INCIDENT_EXPIRY_SECONDS, CacheStats, RepairResult, WorkerState
+from pchwatch.verdict import VERDICTS, judge
+
+_TIDY_SECONDS = 3600
+_IDLE_CACHE_POLL_SECONDS = 300
+_DEBOUNCE_SECONDS = 0.02
+_LANES = ("a deep check or repair", "the search for trees", "reading cache statistics")
+
+log = logging.getLogger("pchwatch")
+
+
+class Agent:
+    """Also the `Controls` that a link to the hub calls."""
+
+    def __init__(
+        self, directories: list[str], identity: Identity, ledger: Ledger, config: argparse.Namespace
+    ) -> None:
+        self.view = WorkerView(WorkerState(*identity), {}, (), None)
+        self.on_publish: Callable[[WorkerState], None] = lambda _: None
+        self._identity = identity
+        self._ledger = ledger
+        self._config = config
+        self._inbox: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
+        self._stopping = threading.Event()
+        self._stop_asked = False
+        self._trees: dict[str, WatchedTree] = {}
+        self._known: dict[str, frozenset[str]] = {}  # each tree's PCHs, for other threads to read
+        self._lanes = [Lane(name, self._inbox.put, self._stopping) for name in _LANES]
+        self._compile_lane, survey_lane, self._cache_lane = self._lanes
+        self._watcher = Watcher(lambda: self._inbox.put(None))
+        self._surveys = Surveys(directories, config.rescan, survey_lane, self._adopt)
+        self._deep = DeepChecks(config.deep_budget, self._compile_lane, ledger, self._deepened)
+        self._repairs = Repairs(config.repair, self._compile_lane, self._repaired)
+        self._cache_health = CacheHealth()
+        self._caches: tuple[CacheStats, ...] = ()
+        self._cache_activity: object = None
+        self._cache_poll_at = self._rescan_at = self._tidy_at = 0.0
+        self._started_at = time.time()
+        self._lost_events = self._detections = 0
+        self._detection_seconds = 0.0
+        self._blind_spots: set[str] = set()
+
+    def run(self, on_ready: Callable[[], None]) -> None:
+        try:
+            self._surveys.walk_now()
+            next_at = self._pass()
+            on_ready()
+            while self._wait(next_at):
+                next_at = self._pass()
+        finally:
+            self._stopping.set()
+            for lane in self._lanes:
+                lane.join()
+            self._watcher.stop()
+            self._ledger.database.save()
+
+    def stop(self) -> None:
+        """Safe in a signal handler."""
+        self._stop_asked = True
+        self._inbox.put(None)
+
+    def request_deep_check(self, pch: str) -> bool:
+        watched = any(pch in pchs for pchs in self._known.values())
+        if watched:
+            self._inbox.put(lambda: self._deep.requested.add(pch))
+        return watched
+
+    def request_repair(
+        self,
+        tree: str,
+        pchs: Sequence[str],
+        everything: bool,
+        deadline: float,
+        done: Callable[[list[RepairResult]], None],
+    ) -> bool:
+        known = self._known.get(tree)
+        if known is None or not known.issuperset(pchs):
+            return False
+        order = Order(tree, pchs, everything, deadline, done)
+        self._inbox.put(lambda: self._repairs.orders.append(order))
+        return True
+
+    def _wait(self, until: float) -> bool:
+        try:
+            message = self._inbox.get(timeout=max(0, until - time.monotonic()))
+            time.sleep(_DEBOUNCE_SECONDS)  # events come in bursts
+            while True:
+                if message:
+                    message()
+                message = self._inbox.get_nowait()
+        except queue.Empty:
+            return not self._stop_asked
+
+    def _pass(self) -> float:
+        """Do all that is due. Returns when the next thing will be."""
+        now = time.monotonic()
+        hints = self._watcher.take()
+        if hints.lost:
+            self._lost_events += 1
+            log.warning("the kernel dropped file events; looking at everything again")
+        rescan = hints.lost or now >= self._rescan_at
+        if rescan:
+            self._rescan_at = now + self._config.rescan
+        tops = with_ancestors(self._surveys.tops)
+        self._surveys.wanted |= hints.lost or hints.new_trees or not tops.isdisjoint(hints.paths)
+        for watched in self._trees.values():
+            hinted = hints.paths and not hints.paths.isdisjoint(watched.relevant)
+            if rescan or hinted or now >= watched.retry_at:
+                self._refresh(watched)
+        if rescan or self._ledger.database.path in hints.paths:
+            self._catch_up_with_ledger()
+        if self._watcher.follow(self._interests()):
+            for watched in self._trees.values():
+                watched.retry_at = now
+        if rescan:
+            self._housekeep(now)
+        deadlines = [self._rescan_at, self._surveys.start_if_due(), self._start_compiling()]
+        self._poll_caches(rescan, now)
+        self._publish()
+        return min(deadlines + [watched.retry_at for watched in self._trees.values()])
+
+    def _adopt(self, location: Location) -> None:
+        if location.root in self._trees:
+            self._trees[location.root].found_again(location)
+        else:
+            builder = self._config.builder or builder_of(location.root)
+            self._trees[location.root] = WatchedTree(location, builder)
+            log.info("found tree %s (builder %s)", location.root, builder)
+
+    def _refresh(self, watched: WatchedTree) -> None:
+        seen, gone = watched.refresh(self._ledger)
+        self._ledger.forget(gone)
+        self._record(watched, seen)
+
+    def _record(self, watched: WatchedTree, sightings: Sequence[Sighting]) -> None:
+        for entry in self._ledger.record(sightings, watched.builder) if sightings else ():
+            self._announce(entry)
+            if entry.event == "incident-opened":
+                stamps = next(each.stamps for each in sightings if each.step.pch == entry.path)
+                began = max(each.ctime_ns for each in stamps.values() if each) / 1e9
+                self._detections += 1
+                self._detection_seconds += max(0, entry.at - max(began, self._started_at))
+
+    def _announce(self, entry: Entry) -> None:
+        level = logging.WARNING if entry.event in ("stale", "suspect", "unknown") else logging.INFO
+        level = (
+            level if entry.event in VERDICTS or entry.event == "incident-expired" else logging.DEBUG
+        )
+        log.log(level, "%s %s: %s", entry.event, entry.path, entry.detail)
+
+    def _catch_up_with_ledger(self) -> None:
+        """`invalidate` and `run` put their proofs there too."""
+        for watched in self._trees.values():
+            changed = []
+            for pch, known in watched.sightings.items():
+                if known.evidence.pch_hash and not known.evidence.in_flux:
+                    recalled = self._ledger.recall(known)
+                    if recalled.evidence != known.evidence and unchanged(known.stamps):
+                        watched.sightings[pch] = recalled
+                        changed.append(recalled)
+            self._record(watched, changed)
+
+    def _deepened(self, sighting: Sighting) -> None:
+        watched = self._trees.get(sighting.tree.root)
+        if watched:
+            if sighting.evidence.deep:
+                self._ledger.record_deep(sighting)
+            self._refresh(watched)
+            self._catch_up_with_ledger()
+
+    def _repaired(self, root: str, done: Repair) -> None:
+        result = done.result
+        level = logging.INFO if result.outcome in ("repaired", "deferred") else logging.WARNING
+        log.log(level, "repair of %s: %s: %s", result.pch, result.outcome, result.message)
+        self._ledger.record_repair(root, result)
+        if done.after and done.after.evidence.deep:
+            self._deepened(done.after)
+        elif root in self._trees:
+            self._refresh(self._trees[root])
+
+    def _start_compiling(self) -> float:
+        if self._compile_lane.busy:
+            return math.inf
+        due = self._repairs.start_next(self._trees)
+        if self._compile_lane.busy:
+            return due
+        sightings = [each for tree in self._trees.values() for each in tree.sightings.values()]
+        return min(due, self._deep.start_next(sightings))
+
+    def _interests(self) -> Interests:
+        files = {*self._surveys.tops, *filter(None, [self._ledger.database.path])}
+        trees = self._trees.values()
+        return Interests(
+            frozenset(files.union(*(each.files for each in trees))),
+            frozenset[str]().union(*(each.inputs for each in trees)),
+            self._surveys.frontier,
+        )
+
+    def _housekeep(self, now: float) -> None:
+        self._ledger.database.save()
+        if now < self._tidy_at:
+            return
+        self._tidy_at = now + _TIDY_SECONDS
+        for root, watched in list(self._trees.items()):
+            # Noted again, so that an incident whose PCH is still there does not expire.
+            self._record(watched, list(watched.sightings.values()))
+            if now - watched.last_seen > INCIDENT_EXPIRY_SECONDS:
+                del self._trees[root]
+        for entry in self._ledger.tidy(self._config.retention_days):
+            self._announce(entry)
+
+    def _poll_caches(self, rescan: bool, now: float) -> None:
+        """Asking costs a process or two, so an idle machine is asked seldom."""
+        trees = [watched.tree for watched in self._trees.values() if watched.tree]
+        if self._cache_lane.busy or not trees or not (rescan or self._cache_activity is None):
+            return
+        activity = [watched.activity() for watched in self._trees.values()]
+        if activity != self._cache_activity or now >= self._cache_poll_at:
+            self._cache_activity, self._cache_poll_at = activity, now + _IDLE_CACHE_POLL_SECONDS
+            self._cache_lane.start(lambda: self._cache_health.poll(trees), self._polled)
+
+    def _polled(self, caches: tuple[CacheStats, ...] | None) -> None:
+        self._caches = self._caches if caches is None else caches
+
+    def _note_blind_spots(self) -> None:
+        spots = {f"cannot read {why}" for why in self._surveys.unreadable}
+        spots |= {f"cannot watch {path}: {why}" for path, why in self._watcher.failures.items()}
+        if trouble := self._ledger.database.trouble:
+            spots.add(f"{trouble}; keeping it in memory until it can be written")
+        for spot in sorted(spots - self._blind_spots)[:10]:
+            log.warning("%s", spot)
+        if self._blind_spots and not spots:
+            log.info("the watched directories and the ledger are usable again")
+        self._blind_spots = spots
+
+    def _publish(self) -> None:
+        self._note_blind_spots()
+        trees = tuple(
+            self._ledger.tree_state(root, watched.builder, watched.evidence())
+            for root, watched in sorted(self._trees.items())
+        )
+        verdicts: dict[str, Counter[str]] = {tree.builder: Counter() for tree in trees}
+        for tree in trees:
+            verdicts[tree.builder].update(judge(each).verdict for each in tree.pchs)
+        state = WorkerState(
+            *self._identity,
+            trees=trees,
+            caches=self._caches,
+            lost_events=self._lost_events,
+            blind_spots=len(self._blind_spots),
+            deep_checks=dict(self._deep.outcomes),
+            deep_check_cpu_seconds=self._deep.cpu_seconds,
+            detections=self._detections,
+            detection_seconds=self._detection_seconds,
+        )
+        self._known = {root: frozenset(each.sightings) for root, each in self._trees.items()}
+        self.view = WorkerView(state, verdicts, self._ledger.incidents(), time.time())
+        self.on_publish(state)
+        while self._repairs.finished:
+            order = self._repairs.finished.pop()
+            order.done(list(order.results.values()))

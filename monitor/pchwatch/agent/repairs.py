@@ -1,0 +1,125 @@
+"""Repairs between builds: unattended ones with back-off, and those that the hub asks for."""
+
+import logging
+import math
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from pchwatch.agent.jobs import Lane
+from pchwatch.agent.watched import WatchedTree
+from pchwatch.collect import Sighting
+from pchwatch.errors import PchwatchError, describe
+from pchwatch.files import unchanged
+from pchwatch.repair import Repair, TreeBusy, exclusive, repair, require_owner
+from pchwatch.state import RepairResult
+from pchwatch.verdict import judge
+
+FIRST_BACKOFF_SECONDS = 60
+MAX_BACKOFF_SECONDS = 6 * 3600
+_BUSY_RETRY_SECONDS = 2
+
+log = logging.getLogger("pchwatch")
+
+
+@dataclass
+class Order:
+    tree: str
+    named: Sequence[str]
+    everything: bool
+    deadline: float
+    done: Callable[[list[RepairResult]], None]
+    results: dict[str, RepairResult] = field(default_factory=dict)
+
+    def remaining(self, watched: WatchedTree) -> list[Sighting]:
+        return [
+            each
+            for pch, each in watched.sightings.items()
+            if pch not in self.results
+            and (pch in self.named if self.named else self.everything or _is_stale(each))
+        ]
+
+
+class Repairs:
+    def __init__(
+        self, unattended: bool, lane: Lane, on_result: Callable[[str, Repair], None]
+    ) -> None:
+        self.orders: list[Order] = []
+        self.finished: list[Order] = []
+        self._unattended = unattended
+        self._lane = lane
+        self._on_result = on_result
+        self._busy_until: dict[str, float] = {}
+        self._backoff: dict[str, tuple[float, float]] = {}  # by PCH: not before, and the last wait
+
+    def start_next(self, trees: Mapping[str, WatchedTree]) -> float:
+        """Returns when to ask again, by time.monotonic, if nothing happens before then."""
+        now = time.monotonic()
+        waiting: list[tuple[float, Sighting, Order | None]] = []
+        for order in list(self.orders):
+            remaining = order.remaining(trees[order.tree]) if order.tree in trees else []
+            if remaining and now < order.deadline:
+                waiting.append((self._busy_until.get(order.tree, 0), remaining[0], order))
+            else:
+                self._close(order, remaining)
+        for root, watched in trees.items() if self._unattended else ():
+            for pch, sighting in watched.sightings.items():
+                if _is_stale(sighting) and sighting.tree.has_build:
+                    due = max(self._busy_until.get(root, 0), self._backoff.get(pch, (0, 0))[0])
+                    waiting.append((due, sighting, None))
+        for due, sighting, asked in waiting:
+            if due <= now:
+                self._start(sighting, asked)
+                return math.inf
+        return min((due for due, _, _ in waiting), default=math.inf)
+
+    def _close(self, order: Order, remaining: list[Sighting]) -> None:
+        for pch in (each.step.pch for each in remaining):
+            order.results[pch] = RepairResult(pch, "deferred", "builds kept the tree busy")
+        for pch in set(order.named) - order.results.keys():
+            order.results[pch] = RepairResult(pch, "failed", "it is not built at present")
+        self.orders.remove(order)
+        self.finished.append(order)
+
+    def _start(self, sighting: Sighting, order: Order | None) -> None:
+        root, pch = sighting.tree.root, sighting.step.pch
+
+        def work() -> Repair | str:
+            try:
+                require_owner(root)
+                with exclusive(root):
+                    if not unchanged(sighting.stamps) or not unchanged(sighting.tree.manifests):
+                        return "it changed"
+                    return repair(sighting, self._lane.check_for_stop)
+            except (TreeBusy, FileNotFoundError) as error:
+                return str(error)
+            except (PchwatchError, OSError) as error:
+                return Repair(RepairResult(pch, "failed", describe(error)))
+
+        def then(done: Repair | str | None) -> None:
+            done = done or Repair(RepairResult(pch, "failed", "a fault in pchwatch; see its log"))
+            if isinstance(done, str) or done.result.outcome == "deferred":
+                self._busy_until[root] = time.monotonic() + _BUSY_RETRY_SECONDS
+            elif order:
+                order.results[pch] = done.result
+            if isinstance(done, Repair):
+                self._back_off(pch, done.result)
+                self._on_result(root, done)
+
+        self._lane.start(work, then)
+
+    def _back_off(self, pch: str, result: RepairResult) -> None:
+        if result.outcome == "failed":
+            wait = (
+                min(MAX_BACKOFF_SECONDS, 2 * self._backoff.get(pch, (0, 0))[1])
+                or FIRST_BACKOFF_SECONDS
+            )
+            self._backoff[pch] = (time.monotonic() + wait, wait)
+            if self._unattended:
+                log.warning("will not repair %s again for %d s", pch, wait)
+        elif result.outcome != "deferred":
+            self._backoff.pop(pch, None)
+
+
+def _is_stale(sighting: Sighting) -> bool:
+    return judge(sighting.evidence).verdict == "stale"

@@ -1,0 +1,149 @@
+"""One watched tree: its latest sightings, and which of them need another look."""
+
+import math
+import os
+import time
+from collections import Counter
+from functools import lru_cache
+
+from pchwatch.agent.events import with_ancestors
+from pchwatch.agent.limits import MAX_INPUT_DIRECTORIES
+from pchwatch.builds.discover import BrokenTree, Location, open_tree, relocate
+from pchwatch.builds.tree import Tree
+from pchwatch.collect import Sighting, collect, is_system
+from pchwatch.evidence import Evidence
+from pchwatch.files import Stamp, canonical, stamp_or_none, unchanged
+from pchwatch.ledger import Ledger
+from pchwatch.locks import is_locked
+from pchwatch.verdict import judge
+
+# Ninja writes its record of a PCH a moment after the PCH, and no event that we watch says so.
+_FIRST_RETRY_SECONDS = 0.05
+_LAST_RETRY_SECONDS = 15
+_DURING_REPAIR_SECONDS = 0.2
+
+_canonical = lru_cache(maxsize=8192)(canonical)
+
+
+class WatchedTree:
+    def __init__(self, location: Location, builder: str) -> None:
+        self.location = location
+        self.builder = builder
+        self.tree: Tree | None = None
+        self.problem: BrokenTree | None = None
+        self.sightings: dict[str, Sighting] = {}
+        self.files: frozenset[str] = frozenset()
+        self.inputs: frozenset[str] = frozenset()
+        self.relevant: frozenset[str] = frozenset()  # those, and every directory above them
+        self.retry_at = 0.0
+        self.last_seen = time.monotonic()
+        self._retry_after = _FIRST_RETRY_SECONDS
+        self._records: dict[str, list[Stamp | None]] = {}
+
+    @property
+    def root(self) -> str:
+        return self.location.root
+
+    def found_again(self, location: Location) -> None:
+        """A hand-written tree keeps the PCHs that `make clean` has removed."""
+        merged = location._replace(pchs=tuple(sorted({*location.pchs, *self.location.pchs})))
+        if merged != self.location or self.tree is None:
+            self.location, self.tree, self.retry_at = merged, None, 0.0
+
+    def evidence(self) -> tuple[Evidence, ...]:
+        found = tuple(each.evidence for each in self.sightings.values())
+        if self.problem:
+            in_flux, error = self.problem.in_flux, str(self.problem)
+            return (*found, Evidence(self.root, self.root, in_flux=in_flux, error=error))
+        return found
+
+    def activity(self) -> list[list[Stamp | None]]:
+        """Differs from one call to the next if a build ran between them."""
+        return [self._record_stamps(pch) for pch in self.sightings]
+
+    def refresh(self, ledger: Ledger) -> tuple[list[Sighting], list[str]]:
+        """Look again where something changed. Returns new sightings, and PCHs that are gone."""
+        if is_locked(self.root):  # a repair's steps must not open and close incidents
+            self.retry_at = time.monotonic() + _DURING_REPAIR_SECONDS
+            return [], []
+        reloaded = self._reload()
+        now = _Now()
+        present = [pch for pch in self.tree.steps if now[pch]] if self.tree else []
+        gone = [pch for pch in self.sightings if pch not in present]
+        moved = [pch for pch in present if reloaded or self._has_changed(pch, now)]
+        due = moved + [pch for pch in present if pch not in moved and self._may_settle(pch)]
+        self._records |= {pch: self._record_stamps(pch) for pch in due}
+        fresh = collect(self.tree, due, ledger) if self.tree and due else []
+        for pch in (*gone, *due):
+            self.sightings.pop(pch, None)
+        self.sightings |= {each.step.pch: each for each in fresh}
+        gone += [pch for pch in due if pch not in self.sightings]
+        if reloaded or fresh or not self.files:
+            self._choose_interests()
+            self.relevant = with_ancestors(self.files | self.inputs)
+        self._plan_retry(restart=bool(moved))
+        return fresh, gone
+
+    def _reload(self) -> bool:
+        if self.tree and unchanged(self.tree.manifests):
+            self.last_seen = time.monotonic()
+            return False
+        before, self.tree, self.problem = self.tree, None, None
+        if location := relocate(self.location):
+            self.location, self.last_seen = location, time.monotonic()
+            try:
+                self.tree = open_tree(location)
+            except BrokenTree as error:
+                self.problem = error
+        return self.tree is not before
+
+    def _has_changed(self, pch: str, now: "_Now") -> bool:
+        known = self.sightings.get(pch)
+        return known is None or any(now[path] != was for path, was in known.stamps.items())
+
+    def _may_settle(self, pch: str) -> bool:
+        evidence = self.sightings[pch].evidence
+        if evidence.in_flux or (evidence.error and evidence.compiler != "msvc"):
+            return True
+        return bool(evidence.rebuild) and self._record_stamps(pch) != self._records.get(pch)
+
+    def _record_stamps(self, pch: str) -> list[Stamp | None]:
+        records = self.tree.records(self.tree.steps[pch]) if self.tree else []
+        return [stamp_or_none(path) for path in records]
+
+    def _plan_retry(self, restart: bool) -> None:
+        now = time.monotonic()
+        if restart:
+            self._retry_after, self.retry_at = _FIRST_RETRY_SECONDS, 0.0
+        if not any(judge(each).verdict in ("pending", "unknown") for each in self.evidence()):
+            self._retry_after, self.retry_at = _FIRST_RETRY_SECONDS, math.inf
+        elif self._retry_after > _LAST_RETRY_SECONDS:
+            self.retry_at = math.inf
+        elif self.retry_at <= now or self.retry_at == math.inf:
+            self.retry_at = now + self._retry_after
+            self._retry_after *= 1.5
+
+    def _choose_interests(self) -> None:
+        markers = ("build.ninja", "CMakeFiles/Makefile.cmake")
+        files = {self.root, *(f"{self.root}/{name}" for name in markers), *self.location.pchs}
+        if self.tree is None:
+            self.files = frozenset(files)
+            return
+        self.files = frozenset((*files, *self.tree.steps, *self.tree.manifests))
+        paths = {path for each in self.sightings.values() for path in each.inputs}
+        inputs = [
+            path
+            for path in map(_canonical, paths)
+            if not is_system(path) or self.tree.is_generated(path)
+        ]
+        weight: Counter[str] = Counter()
+        for path in sorted(inputs):
+            weight[os.path.dirname(path)] += 1000 if self.tree.is_generated(path) else 1
+        chosen = dict(weight.most_common(MAX_INPUT_DIRECTORIES))
+        self.inputs = frozenset(path for path in inputs if os.path.dirname(path) in chosen)
+
+
+class _Now(dict[str, Stamp | None]):
+    def __missing__(self, path: str) -> Stamp | None:
+        self[path] = found = stamp_or_none(path)
+        return found

@@ -1,0 +1,1 @@
+"""Build systems: which PCHs a tree makes, from what, how, and whether it will again."""

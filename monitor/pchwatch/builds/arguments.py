@@ -1,0 +1,78 @@
+"""A compiler's arguments, rearranged to ask it other questions without touching the tree."""
+
+import os
+import re
+from collections.abc import Iterator, Sequence
+
+_TAKES_A_VALUE = re.compile(
+    r"-(?:[oxDUIFBLT]|M[FTQJ]|include(?:-pch)?|imacros|i(?:system|quote|dirafter|sysroot|prefix)"
+    r"|iwithprefix(?:before)?|iframework|ivfsoverlay|cxx-isystem|-sysroot|target|arch|mllvm|-param"
+    r"|X(?:clang|preprocessor|assembler|linker|arch_\w+)|-?serialize-diagnostics|dependency-file"
+    r"|resource-dir|-config|gcc-toolchain|dumpbase|dumpdir|aux-info)"
+)
+_WRITES_A_FILE = re.compile(
+    r"-(?:o(?!bj).*|M[FTQJ].*|M{1,2}D?|M[PG]|Wp,-M.*|save-temps.*|ftime-trace.*|fstack-usage"
+    r"|-?serialize-diagnostics|dependency-file|fdeps-.*|fdump-.*|aux-info|fproc-stat-report.*"
+    r"|fdiagnostics-(?:format=.*file|add-output.*)|fsave-optimization-record.*|-ccache-skip)"
+)
+
+Option = tuple[str, ...]  # a flag with its value, and any -Xclang in front of either
+
+
+def options(arguments: Sequence[str]) -> Iterator[Option]:
+    at = 0
+    while at < len(arguments):
+        length = 2 if _TAKES_A_VALUE.fullmatch(arguments[at]) else 1
+        wrapped = arguments[at + 1 : at + 3] if arguments[at] == "-Xclang" else ()
+        if len(wrapped) == 2 and wrapped[1] == "-Xclang" and _TAKES_A_VALUE.fullmatch(wrapped[0]):
+            length = 4
+        yield tuple(arguments[at : at + length])
+        at += length
+
+
+def flag_of(option: Option) -> str:
+    return option[1] if option[0] == "-Xclang" and len(option) > 1 else option[0]
+
+
+def without_outputs(arguments: Sequence[str]) -> list[str]:
+    """The same compile, writing nothing."""
+    kept = (each for each in options(arguments) if not _WRITES_A_FILE.fullmatch(flag_of(each)))
+    return [word for each in kept for word in each]
+
+
+def for_preprocessing(arguments: Sequence[str]) -> list[str]:
+    kept = options(without_outputs(arguments))
+    return [word for each in kept if flag_of(each) not in ("-emit-pch", "-c") for word in each]
+
+
+def for_another_source(arguments: Sequence[str]) -> list[str]:
+    """The flags that shape the language, with no source, forced include or warning option."""
+    dropped = ("-x", "-include", "-imacros", "-w", "-pedantic", "-fpch-", "-fdiagnostics-")
+    return [
+        word
+        for each in options(for_preprocessing(arguments))
+        if (flag := flag_of(each)).startswith("-")
+        and not flag.startswith((*dropped, "--relocatable-pch", "-fcolor-diagnostics"))
+        and (not flag.startswith("-W") or flag.startswith("-Wp,"))
+        for word in each
+    ]
+
+
+def language(compiler: str, arguments: Sequence[str]) -> str:
+    """The -x value for a source that uses the PCH."""
+    named = [each[-1].removeprefix("-x") for each in options(arguments) if each[0][:2] == "-x"]
+    if named:
+        return named[-1].removesuffix("-header")
+    sources = [each[0] for each in options(arguments) if not each[0].startswith("-")]
+    is_c = "++" not in os.path.basename(compiler) and all(s.endswith((".h", ".c")) for s in sources)
+    return "c" if is_c else "c++"
+
+
+def value_of(arguments: Sequence[str], *flags: str) -> str | None:
+    """The last value given to one of the flags, attached or not."""
+    found = None
+    for each in options(arguments):
+        for flag in flags:
+            if flag_of(each).startswith(flag):
+                found = flag_of(each).removeprefix(flag).removeprefix("=") or each[-1]
+    return found

@@ -1,0 +1,199 @@
+"""Find the build trees under a directory, or the tree that a PCH belongs to."""
+
+import os
+from typing import NamedTuple
+
+from pchwatch.builds.tree import PCH_SUFFIXES, Tree, is_pch_name
+from pchwatch.errors import FormatError, PchwatchError, describe
+from pchwatch.files import canonical, is_within, stamp, unchanged
+
+MAKEFILES = ("GNUmakefile", "makefile", "Makefile")
+MARKERS = frozenset({"build.ninja", "CMakeCache.txt", *MAKEFILES})
+# CMake's trial builds lie under CMakeFiles, and no real tree does.
+_SKIPPED = frozenset({"CMakeFiles", "meson-private", ".git", ".hg", ".svn", "node_modules"})
+
+
+class Location(NamedTuple):
+    """A tree that is yet to be read."""
+
+    root: str
+    kind: str  # ninja, cmake-make, make or loose
+    pchs: tuple[str, ...] = ()  # for the last two, whose manifests do not list them
+
+
+class Survey(NamedTuple):
+    locations: list[Location]
+    unreadable: list[str]  # why a directory could not be listed
+    outside: list[str]  # directories in no generated tree, shallowest first
+
+
+class BrokenTree(PchwatchError):
+    def __init__(self, message: str, in_flux: bool) -> None:
+        super().__init__(message)
+        self.in_flux = in_flux
+
+
+def survey(top: str) -> Survey:
+    """Walk `top`, which must be a real path. Symlinks to directories are not followed."""
+    found = Survey([], [], [])
+    enclosing = None if _generated_kind(top) else _enclosing_tree(top)
+    if enclosing:
+        found.locations.append(enclosing)
+    strays: list[str] = []
+    queue = [(top, enclosing is not None)]
+    for directory, inside in queue:
+        try:
+            with os.scandir(directory) as listing:
+                entries = list(listing)
+        except OSError as error:
+            if not isinstance(error, FileNotFoundError | NotADirectoryError):
+                found.unreadable.append(describe(error))
+            continue
+        names = [entry.name for entry in entries]
+        if not MARKERS.isdisjoint(names) and (kind := _generated_kind(directory)):
+            found.locations.append(Location(directory, kind))
+            inside = True
+        for entry in entries:
+            if entry.is_dir(follow_symlinks=False):
+                if entry.name not in _SKIPPED:
+                    queue.append((entry.path, inside))
+            elif not inside and (entry.name.endswith(PCH_SUFFIXES) or directory.endswith(".gch")):
+                strays.append(entry.path)
+        if not inside:
+            found.outside.append(directory)
+    groups = _group([path for path in sorted(strays) if _may_be_pch(path)], top)
+    # Beside real trees, a PCH that nothing builds is test data in a source checkout.
+    keep_loose = not found.locations and all(group.kind == "loose" for group in groups)
+    found.locations.extend(group for group in groups if keep_loose or group.kind != "loose")
+    return found
+
+
+def open_tree(location: Location) -> Tree:
+    root = location.root
+    try:
+        if location.kind == "ninja":
+            from pchwatch.builds.ninja import NinjaTree
+
+            tree: Tree = NinjaTree(root)
+        else:
+            from pchwatch.builds import make
+
+            if location.kind == "cmake-make":
+                tree = make.CMakeMakeTree(root)
+            elif location.kind == "make" and (makefile := _makefile_in(root)):
+                tree = make.PlainMakeTree(root, makefile, location.pchs)
+            else:
+                tree = make.LooseFiles(root, location.pchs)
+    except (OSError, FormatError) as error:
+        message = f"cannot read the build files in {root}: {describe(error)}"
+        raise BrokenTree(message, isinstance(error, FileNotFoundError)) from None
+    if not unchanged(tree.manifests):
+        raise BrokenTree(f"the build files in {root} are being written", True)
+    return tree
+
+
+def relocate(location: Location) -> Location | None:
+    """What is in that directory now, if it is still a tree."""
+    if kind := _generated_kind(location.root):
+        return Location(location.root, kind)
+    return location if location.pchs and os.path.isdir(location.root) else None
+
+
+def reopen(tree: Tree) -> Tree:
+    """The tree as its manifests stand now."""
+    if unchanged(tree.manifests):
+        return tree
+    kind = _generated_kind(tree.root) or ("make" if tree.has_build else "loose")
+    return open_tree(Location(tree.root, kind, tuple(tree.steps)))
+
+
+def tree_of(pch: str) -> Tree:
+    """The tree that builds this file, or one that holds the file alone."""
+    directory = os.path.dirname(pch)
+    while location := _enclosing_tree(directory):
+        try:
+            if pch in (tree := open_tree(location)).steps:
+                return tree
+        except BrokenTree:
+            pass
+        if location.root == "/":
+            break
+        directory = os.path.dirname(location.root)
+    (location,) = _group([pch], "/") if is_pch_name(pch) else [_loose(pch)]
+    return open_tree(location)
+
+
+class Selection(NamedTuple):
+    trees: list[tuple[Tree, list[str]]]
+    problems: list[tuple[str, BrokenTree]]  # by directory
+
+
+def select(path: str) -> Selection:
+    """The PCHs that a user means by a path, whether built or not."""
+    if stamp(path) is None:
+        raise PchwatchError(f"{path}: no such file or directory")
+    if not os.path.isdir(path):
+        pch = canonical(os.path.realpath(path) if os.path.islink(path) else os.path.abspath(path))
+        return Selection([(tree_of(pch), [pch])], [])
+    top = os.path.realpath(path)
+    os.scandir(top).close()
+    found = survey(top)
+    selection = Selection([], [(top, BrokenTree(why, False)) for why in found.unreadable])
+    for location in found.locations:
+        try:
+            tree = open_tree(location)
+        except BrokenTree as error:
+            selection.problems.append((location.root, error))
+            continue
+        whole = is_within(tree.root, top)
+        selection.trees.append((tree, [p for p in tree.steps if whole or is_within(p, top)]))
+    return selection
+
+
+def _generated_kind(directory: str) -> str | None:
+    if os.path.exists(f"{directory}/build.ninja"):
+        return "ninja"
+    return "cmake-make" if os.path.exists(f"{directory}/CMakeFiles/Makefile.cmake") else None
+
+
+def _enclosing_tree(directory: str) -> Location | None:
+    while not (kind := _generated_kind(directory)):
+        if directory == "/":
+            return None
+        directory = os.path.dirname(directory)
+    return Location(directory, kind)
+
+
+def _makefile_in(directory: str) -> str | None:
+    return next((name for name in MAKEFILES if os.path.isfile(f"{directory}/{name}")), None)
+
+
+def _loose(pch: str) -> Location:
+    return Location(os.path.dirname(pch), "loose", (pch,))
+
+
+def _group(pchs: list[str], top: str) -> list[Location]:
+    """Give each PCH to the nearest Makefile above it: within `top`, or three levels up."""
+    groups: dict[tuple[str, str], list[str]] = {}
+    for pch in pchs:
+        key, directory = (os.path.dirname(pch), "loose"), pch
+        for level in range(pch.count("/")):
+            directory = os.path.dirname(directory)
+            if level >= 3 and (top == "/" or not is_within(directory, top)):
+                break
+            if _makefile_in(directory):
+                key = (directory, "make")
+                break
+        groups.setdefault(key, []).append(pch)
+    return [Location(root, kind, tuple(members)) for (root, kind), members in groups.items()]
+
+
+def _may_be_pch(path: str) -> bool:
+    """Xcode's prefix headers are text, and are named .pch too."""
+    if not is_pch_name(path) or not os.path.isfile(path):
+        return False
+    try:
+        with open(path, "rb") as file:
+            return not file.read(64).lstrip(b"\xef\xbb\xbf \t\r\n").startswith((b"/", b"#"))
+    except OSError:
+        return True

@@ -1,0 +1,201 @@
+"""Makefile trees: CMake's, and hand-written ones. `make -q` is unreliable and not used."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Sequence
+
+from pchwatch.builds.cmake import configured_tool
+from pchwatch.builds.command import parse
+from pchwatch.builds.tree import Graph, Plan, Step, Tree, is_pch_name, outdated
+from pchwatch.files import Snapshot, is_within, read_if_present
+from pchwatch.formats import depfile
+from pchwatch.formats.makefile import Makefile
+
+_PCH_USE = re.compile(rb"\.[gp]ch\b")
+_PCH_RULE = re.compile(rb"\.[gp]ch:")
+
+
+class CMakeMakeTree(Tree):
+    def __init__(self, root: str) -> None:
+        super().__init__(root)
+        # CMake writes it again at the end of every generate step.
+        self.note_manifest("CMakeFiles/Makefile.cmake")
+        for name, data in self.target_makefiles():
+            if _PCH_RULE.search(data):
+                for step in self.steps_in(name, data):
+                    if is_pch_name(step.target):
+                        self.steps[step.pch] = step
+
+    def target_makefiles(self) -> Iterator[tuple[str, bytes]]:
+        listing = read_if_present(self.note_manifest("CMakeFiles/TargetDirectories.txt")) or b""
+        directories = os.fsdecode(listing).splitlines()
+        # The list has the paths of where the tree was configured, which a move leaves behind.
+        top = min((each.partition("/CMakeFiles/")[0] for each in directories), key=len, default="")
+        for directory in directories:
+            name = os.path.join(os.path.relpath(directory, top or "/"), "build.make")
+            if data := read_if_present(os.path.join(self.root, name)):
+                yield name, data
+
+    def steps_in(self, name: str, data: bytes) -> Iterator[Step]:
+        """Every rule of one target that runs a command."""
+        flags = read_if_present(self.note_manifest(f"{os.path.dirname(name)}/flags.make")) or b""
+        makefile = Makefile(flags + b"\n" + data)
+        for target, rule in makefile.rules.items():
+            lines = [makefile.expand(line) for line in rule.recipe if not line.startswith("@")]
+            if not lines:
+                continue
+            command = None if None in lines else " && ".join(filter(None, lines))
+            output = self.node(target)
+            declared = self.absolute(rule.prerequisites)
+            yield Step(output, target, name, command, declared, f"{output}.d")
+
+    def plans(self, steps: Sequence[Step], files: Snapshot) -> dict[str, Plan]:
+        plans = {}
+        for step in steps:
+            if built := files[step.pch]:
+                read = _read_depfile(self, step)
+                tracked = [*step.declared, *read] if read else None
+                rebuild = outdated(built.mtime_ns, read, step.declared, files)
+                plans[step.pch] = Plan(tracked, rebuild, read)
+        return plans
+
+    def graph(self) -> Graph:
+        """CMake runs each target's Makefile in turn, so order comes from the targets' own edges."""
+        graph = _graph_of(
+            self, Makefile(read_if_present(f"{self.root}/CMakeFiles/Makefile2") or b"")
+        )
+        graph.made.clear()
+        for name, data in self.target_makefiles():
+            whole, first = (
+                self.node(f"{os.path.dirname(name)}/{goal}") for goal in ("all", "depend")
+            )
+            own = _graph_of(self, Makefile(data))
+            earlier = list(graph.needs.get(whole, ()))
+            for output, needs in own.needs.items():
+                graph.needs.setdefault(output, []).extend([*needs, *earlier, first])
+            graph.needs.setdefault(whole, []).extend(own.made)
+            graph.made.update(own.made)
+            for step in self.steps_in(name, data) if _PCH_USE.search(data) else ():
+                for pch in self.steps.keys() & map(self.node, step.declared):
+                    graph.consumers.setdefault(pch, []).append(step.command or "")
+        return graph
+
+    def build_command(self, step: Step) -> list[str]:
+        return [configured_tool(self.root) or "make", "-f", step.manifest, "--", step.target]
+
+
+class LooseFiles(Tree):
+    """PCHs whose build system is not known. It is taken to rebuild when an input is newer."""
+
+    has_build = False
+
+    def __init__(self, root: str, pchs: Iterable[str]) -> None:
+        super().__init__(root)
+        for pch in pchs:
+            target = os.path.relpath(pch, root)
+            self.steps[pch] = Step(pch, target, "", None, (), _find_depfile(root, pch))
+
+    def plans(self, steps: Sequence[Step], files: Snapshot) -> dict[str, Plan]:
+        return {step.pch: Plan(None, None, _read_depfile(self, step)) for step in steps}
+
+    def build_command(self, step: Step) -> list[str]:
+        return []
+
+
+class PlainMakeTree(LooseFiles):
+    """A hand-written Makefile. Its PCHs are found on disk, since its rules can be anything."""
+
+    has_build = True
+
+    def __init__(self, root: str, makefile: str, pchs: Iterable[str]) -> None:
+        super().__init__(root, pchs)
+        self._commands: dict[str, str | None] = {}
+        self._makefile = Makefile(read_if_present(self.note_manifest(makefile)) or b"")
+        for pch, step in self.steps.items():
+            self.note_manifest(f"{pch}.d")  # its arrival changes the step
+            names = (name for name in self._makefile.rules if is_pch_name(name))
+            target = next((n for n in names if self.node(n) == pch), None)
+            declared = self.absolute(self._makefile.rules[target].prerequisites) if target else []
+            target = target or step.target
+            self.steps[pch] = step._replace(target=target, manifest=makefile, declared=declared)
+
+    def plans(self, steps: Sequence[Step], files: Snapshot) -> dict[str, Plan]:
+        plans = {}
+        for step in steps:
+            if built := files[step.pch]:
+                read = _read_depfile(self, step)
+                tracked: Sequence[str] | None = None
+                if self._makefile.includes_others:
+                    tracked = [*step.declared, *read] if read else None
+                elif self._makefile.complete and step.declared:
+                    tracked = step.declared
+                required = read if self._makefile.includes_others else ()
+                rebuild = outdated(built.mtime_ns, required, step.declared, files)
+                plans[step.pch] = Plan(tracked, rebuild, read)
+        return plans
+
+    def ask_command(self, step: Step) -> str | None:
+        if step.pch not in self._commands:
+            commands = (parse(line, self.root) for line in self.dry_run(step, step.target))
+            found = (each.text for each in commands if each and each.makes(step.pch))
+            self._commands[step.pch] = next(found, None)
+        return self._commands[step.pch]
+
+    def known_command(self, step: Step) -> str | None:
+        return self._commands.get(step.pch)
+
+    def graph(self) -> Graph:
+        graph = _graph_of(self, self._makefile)
+        for pch, step in self.steps.items():
+            if not step.declared:  # made by a rule that only make can read
+                graph.needs[pch] = list(graph.made)
+            header = os.path.basename(pch.partition(".gch")[0].removesuffix(".pch"))
+            named = re.compile(rf"-include(?:-pch)? +\S*{re.escape(header)}")
+            graph.consumers[pch] = list(filter(named.search, self.dry_run(step)))
+        return graph
+
+    def dry_run(self, step: Step, *goals: str) -> list[str]:
+        """What make would run if the PCH's header had just changed."""
+        from pchwatch.execute import run_for_tree
+
+        # Not -B: even under -n, that really remakes every included file that has a rule.
+        headers = [*step.declared[:1], *_read_depfile(self, step)[:1]]
+        names = {name for path in headers for name in (path, os.path.relpath(path, self.root))}
+        changed = [f"--what-if={name}" for name in names or [step.target.removesuffix(".gch")]]
+        command = ["make", "-n", "--no-print-directory", "-f", step.manifest, *changed]
+        done = run_for_tree(self.root, [*command, "--", *goals], self.root)
+        return done.stdout.replace("\\\n", " ").splitlines()
+
+    def build_command(self, step: Step) -> list[str]:
+        return ["make", "-f", step.manifest, "--", step.target]
+
+
+def _graph_of(tree: Tree, makefile: Makefile) -> Graph:
+    graph = Graph({}, set(), {})
+    for target, rule in makefile.rules.items():
+        graph.needs[tree.node(target)] = list(map(tree.node, rule.prerequisites + rule.order_only))
+        if rule.recipe:
+            graph.made.add(tree.node(target))
+    return graph
+
+
+def _find_depfile(root: str, pch: str) -> str | None:
+    """Where -MD, -MF $@.d and automake-like rules put it. It must name the PCH as its target."""
+    directory, name = os.path.split(pch)
+    places = [directory, f"{directory}/.deps", f"{root}/.deps", root]
+    if directory.endswith(".gch"):
+        places.append(os.path.dirname(directory))
+    stems = (name, os.path.splitext(name)[0], name.partition(".")[0])
+    for place in places:
+        for path in (f"{place}/{stem}.d" for stem in stems if is_within(place, root)):
+            targets = depfile.parse(read_if_present(path) or b"")
+            if any(os.path.basename(target) == name for target in targets):
+                return path
+    return None
+
+
+def _read_depfile(tree: Tree, step: Step) -> list[str]:
+    data = read_if_present(step.depfile) if step.depfile else None
+    name = os.path.basename(step.pch)
+    rules = depfile.parse(data or b"")
+    return tree.absolute(next((rules[t] for t in rules if os.path.basename(t) == name), []))

@@ -1,0 +1,126 @@
+"""Ninja trees, from CMake (Multi-Config too), Meson or by hand. Ninja is never run to look."""
+
+import os
+import re
+from collections.abc import Sequence
+from typing import BinaryIO
+
+from pchwatch.builds.cmake import configured_tool
+from pchwatch.builds.tree import Graph, Plan, Step, Tree, is_pch_name, outdated
+from pchwatch.files import Snapshot, Stamp, read_if_present
+from pchwatch.formats import depfile, ninja_deps, ninja_log, ninja_manifest
+from pchwatch.formats.ninja_manifest import Edge, Manifest
+
+
+class NinjaTree(Tree):
+    def __init__(self, root: str) -> None:
+        super().__init__(root)
+        self._edges: dict[str, Edge] = {}
+        self._records_directory = root
+        for name in self.manifest_names():
+            manifest = self.read_manifest(name)
+            self._records_directory = os.path.join(root, manifest.scope.variable("builddir"))
+            for edge in manifest.edges:
+                for target in filter(is_pch_name, edge.outputs if edge.rule != "phony" else ()):
+                    self._add(target, edge, name)
+
+    def manifest_names(self) -> list[str]:
+        """Under Multi-Config, build.ninja only repeats one of the configurations."""
+        if not os.path.exists(os.path.join(self.root, "CMakeFiles", "common.ninja")):
+            return ["build.ninja"]
+        self.note_manifest("build.ninja")
+        return sorted(filter(re.compile(r"build-.+\.ninja").fullmatch, os.listdir(self.root)))
+
+    def read_manifest(self, name: str, every_edge: bool = False) -> Manifest:
+        def open_file(name: str) -> BinaryIO:
+            return open(self.note_manifest(name), "rb", buffering=0)
+
+        return ninja_manifest.read(name, open_file, every_edge)
+
+    def _add(self, target: str, edge: Edge, manifest: str) -> None:
+        pch = self.node(target)
+        if pch not in self.steps:
+            declared = self.absolute(edge.inputs + edge.implicit_inputs)
+            listing = None if edge.value("deps") else edge.value("depfile", for_shell=False)
+            listing = os.path.join(self.root, listing) if listing else None
+            self.steps[pch] = Step(pch, target, manifest, edge.value("command"), declared, listing)
+            self._edges[pch] = edge
+
+    def records(self, step: Step) -> list[str]:
+        return [*self._logs(), *super().records(step)]
+
+    def _logs(self) -> list[str]:
+        return [os.path.join(self._records_directory, f".ninja_{kind}") for kind in ("log", "deps")]
+
+    def plans(self, steps: Sequence[Step], files: Snapshot) -> dict[str, Plan]:
+        log_path, deps_path = self._logs()
+        log = read_if_present(log_path) or b""
+        try:
+            with open(deps_path, "rb", buffering=0) as stream:
+                deps = ninja_deps.read(stream, [step.target for step in steps])
+        except FileNotFoundError:
+            deps = {}
+        return {
+            step.pch: self._plan(step, built, log, deps.get(step.target), files)
+            for step in steps
+            if (built := files[step.pch])
+        }
+
+    def _plan(
+        self,
+        step: Step,
+        built: Stamp,
+        log: bytes,
+        deps: ninja_deps.Dependencies | None,
+        files: Snapshot,
+    ) -> Plan:
+        edge = self._edges[step.pch]
+        read: list[str] = []
+        if edge.value("deps"):
+            if deps is None or built.mtime_ns > deps.mtime_ns:
+                return Plan(None, "ninja's record of its inputs is missing or older than it")
+            read = self.absolute(deps.inputs)
+        elif step.depfile:
+            if not (data := read_if_present(step.depfile)):
+                return Plan(None, "its depfile is missing")
+            read = self.absolute(next(iter(depfile.parse(data).values()), []))
+        tracked = [*step.declared, *read]
+        entry = ninja_log.find(log, step.target)
+        if entry is None:
+            return Plan(tracked, "ninja has no record of building it", read)
+        command = step.command or ""
+        if response := edge.value("rspfile_content"):
+            command += f";rspfile={response}"
+        hasher = ninja_log.command_hasher(log)
+        if hasher and hasher(os.fsencode(command)) != entry.command_hash:
+            return Plan(tracked, "its command changed", read)
+        built_ns = entry.mtime_ns if edge.value("restat") else min(entry.mtime_ns, built.mtime_ns)
+        return Plan(tracked, outdated(built_ns, read, step.declared, files), read)
+
+    def graph(self) -> Graph:
+        graph = Graph({}, set(), {})
+        for name in self.manifest_names():
+            for edge in self.read_manifest(name, every_edge=True).edges:
+                inputs = list(map(self.node, edge.inputs + edge.implicit_inputs + edge.order_only))
+                outputs = list(map(self.node, edge.outputs + edge.implicit_outputs))
+                for output in outputs:
+                    graph.needs.setdefault(output, []).extend(inputs + outputs)
+                if edge.rule != "phony":
+                    graph.made.update(outputs)
+                    for pch in self.steps.keys() & inputs:
+                        graph.consumers.setdefault(pch, []).append(command_of(edge))
+        return graph
+
+    def known_command(self, step: Step) -> str | None:
+        return command_of(self._edges[step.pch])
+
+    def build_command(self, step: Step) -> list[str]:
+        return [configured_tool(self.root) or "ninja", "-f", step.manifest, "--", step.target]
+
+
+def command_of(edge: Edge) -> str:
+    """With its response file spelled out, since ninja deletes that after each run."""
+    command = edge.value("command")
+    if response_file := edge.value("rspfile"):
+        return command.replace(f"@{response_file}", edge.value("rspfile_content"))
+    return command

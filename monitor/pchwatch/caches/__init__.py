@@ -1,0 +1,1 @@
+"""Compiler caches: their settings and statistics, and how to overwrite one entry."""

@@ -1,0 +1,62 @@
+"""pchwatch check"""
+
+import argparse
+
+from pchwatch import settings
+from pchwatch.builds.discover import select
+from pchwatch.cli import verdicts
+from pchwatch.cli.output import print_json, progress, say
+from pchwatch.collect import Sighting, collect
+from pchwatch.evidence import Evidence
+from pchwatch.report import report_of
+from pchwatch.statedir import existing_ledger
+from pchwatch.text import plural
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("paths", nargs="+", metavar="DIR|PCH", help="build trees, or PCH files")
+    parser.add_argument("--deep", action="store_true", help="also compile afresh, and compare")
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    settings.add_flags(parser, "state_dir")
+
+
+def run(args: argparse.Namespace) -> int:
+    selections = [select(path) for path in args.paths]
+    ledger = existing_ledger(settings.resolve(args).state_dir)
+    sightings: dict[str, Sighting] = {}
+    expected: set[str] = set()
+    evidence = []
+    for selection in selections:
+        for tree, pchs in selection.trees:
+            wanted = [pch for pch in pchs if pch not in expected]
+            expected.update(wanted)
+            for sighting in collect(tree, wanted, ledger, ask_build=args.deep):
+                sightings[sighting.step.pch] = sighting
+        for directory, problem in selection.problems:
+            evidence.append(Evidence(directory, in_flux=problem.in_flux, error=str(problem)))
+    if args.deep:
+        _deepen(sightings)
+    evidence += [sighting.evidence for sighting in sightings.values()]
+    reports = [report_of(each) for each in sorted(evidence, key=lambda each: each.path)]
+    if args.json:
+        print_json(pchs=reports)
+    else:
+        for report in reports:
+            verdicts.show(report)
+        where = ", ".join(args.paths)
+        total = verdicts.summary(reports) if reports else f"no precompiled headers in {where}"
+        unbuilt = len(expected) - len(sightings)
+        say(f"{total} ({plural(unbuilt, 'PCH')} not built yet)" if unbuilt else total)
+    return verdicts.exit_status(reports)
+
+
+def _deepen(sightings: dict[str, Sighting]) -> None:
+    from pchwatch import deep
+
+    todo = [pch for pch, sighting in sightings.items() if deep.can_tell_more(sighting)]
+    try:
+        for number, pch in enumerate(todo, 1):
+            progress(f"[{number}/{len(todo)}] compiling afresh: {pch}")
+            sightings[pch] = deep.deepened(sightings[pch])
+    finally:
+        progress("")

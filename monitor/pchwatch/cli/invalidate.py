@@ -1,0 +1,177 @@
+"""pchwatch invalidate"""
+
+import argparse
+import os
+import signal
+import time
+from typing import Any
+
+from pchwatch import settings
+from pchwatch.builds.discover import reopen, select
+from pchwatch.builds.tree import Tree
+from pchwatch.cli import remote
+from pchwatch.cli.output import print_json, progress, say, warn
+from pchwatch.cli.verdicts import INDENT
+from pchwatch.clinic import Clinic
+from pchwatch.collect import Sighting
+from pchwatch.errors import FOUND, OK, UNCERTAIN, PchwatchError
+from pchwatch.files import canonical
+from pchwatch.repair import TreeBusy, describe_repair, require_owner, turn
+from pchwatch.repair.guard import Aside
+from pchwatch.report import report_of
+from pchwatch.statedir import existing_ledger, open_ledger
+from pchwatch.verdict import judge
+
+_COLOURS = {"repaired": "green", "failed": "red"}
+
+Row = dict[str, Any]
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("dir", nargs="?", metavar="DIR", help="a build tree, or a directory of them")
+    add("--pch", action="append", default=[], metavar="PATH", help="rebuild this PCH, stale or not")
+    add("--all", action="store_true", help="rebuild every PCH, stale or not")
+    add("--dry-run", action="store_true", help="print what would be done")
+    add("--wait", action="store_true", help="wait for a running build, or for the hub's result")
+    add("--timeout", type=float, default=3600.0, metavar="SECONDS", help="the longest --wait")
+    add("--json", action="store_true", help="print one JSON object")
+    settings.add_flags(parser, "state_dir", "hub", "worker", "builder", "token_file", "ca_file")
+    remote.add_invalidate_flags(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    config = settings.resolve(args)
+    if args.dir is None:
+        if config.hub is None:
+            raise PchwatchError("invalidate needs a DIR, or --hub URL and --worker NAME")
+        return remote.invalidate(args, config)
+    if args.hub:
+        raise PchwatchError("give either a DIR or --hub, not both")
+    for number in (signal.SIGTERM, signal.SIGHUP):  # so that the old PCH is put back
+        signal.signal(number, signal.default_int_handler)
+    trees = _choose(args)
+    if args.dry_run:
+        clinic = Clinic(existing_ledger(config.state_dir), config.builder, keep_records=False)
+    else:
+        for tree, _ in trees:
+            require_owner(tree.root)
+        clinic = Clinic(open_ledger(config.state_dir), config.builder)
+    rows: list[Row] = []
+    try:
+        for tree, pchs in trees:
+            rows += (
+                _preview(clinic, tree, pchs, args)
+                if args.dry_run
+                else _treat(clinic, tree, pchs, args)
+            )
+    finally:
+        progress("")
+    if trouble := clinic.ledger.database.trouble:
+        warn(trouble)
+    if args.json:
+        print_json(dry_run=args.dry_run, repairs=rows)
+    else:
+        _show(rows, args.dir)
+    outcomes = {row["outcome"] for row in rows}
+    if outcomes & {"failed", "deferred"} or any(row["verdict"] == "stale" for row in rows):
+        return FOUND
+    return UNCERTAIN if outcomes & {"unverified", "skipped"} else OK
+
+
+def _choose(args: argparse.Namespace) -> list[tuple[Tree, list[str]]]:
+    selection = select(args.dir)
+    for _, problem in selection.problems:
+        raise problem
+    trees = [(tree, pchs) for tree, pchs in selection.trees if pchs]
+    if args.pch:
+        known = {pch for _, pchs in trees for pch in pchs}
+        named = set()
+        for name in args.pch:
+            spellings = {
+                canonical(os.path.abspath(p)) for p in (name, os.path.join(args.dir, name))
+            }
+            if not spellings & known:
+                raise PchwatchError(f"{name} is not a PCH of {args.dir}")
+            named |= spellings & known
+        trees = [(tree, wanted) for tree, pchs in trees if (wanted := sorted(named & set(pchs)))]
+    for tree, _ in trees:
+        if not tree.has_build:
+            raise PchwatchError(f"{tree.root} has no build.ninja or Makefile to rebuild a PCH with")
+    return trees
+
+
+def _split(
+    clinic: Clinic, tree: Tree, pchs: list[str], args: argparse.Namespace
+) -> tuple[list[Sighting], list[Row]]:
+    """What to repair, and a row for each other PCH that is in doubt."""
+    if args.all or args.pch:
+        sightings = clinic.examine(tree, pchs)
+        if args.pch and (unbuilt := set(pchs) - {each.step.pch for each in sightings}):
+            raise PchwatchError(f"{min(unbuilt)} is not built yet; build, then invalidate it")
+        return sightings, []
+    sightings = clinic.examine(tree, pchs, deepen=clinic.is_in_doubt, on_deepen=_show_deepening)
+    chosen = [each for each in sightings if judge(each.evidence).verdict == "stale"]
+    return chosen, [
+        _row(each, "skipped", f"{judgement.verdict}: {judgement.reason}; --pch rebuilds it anyway")
+        for each in sightings
+        if (judgement := judge(each.evidence)).verdict in ("suspect", "unknown")
+    ]
+
+
+def _show_deepening(pch: str) -> None:
+    progress(f"compiling afresh: {pch}")
+
+
+def _preview(clinic: Clinic, tree: Tree, pchs: list[str], args: argparse.Namespace) -> list[Row]:
+    chosen, rows = _split(clinic, tree, pchs, args)
+    planned = (_row(each, "planned", "would be rebuilt", describe_repair(each)) for each in chosen)
+    return [*planned, *rows]
+
+
+def _treat(clinic: Clinic, tree: Tree, pchs: list[str], args: argparse.Namespace) -> list[Row]:
+    deadline = time.monotonic() + (args.timeout if args.wait else 0)
+    rows: dict[str, Row] = {}
+    while pchs:
+        try:
+            with turn(tree.root, deadline, progress):
+                tree = reopen(tree)
+                pchs = [pch for pch in pchs if pch in tree.steps]
+                for pch in pchs:
+                    Aside(tree.steps[pch]).put_back()  # what a killed repair left
+                chosen, skipped = _split(clinic, tree, pchs, args)
+                rows = {p: row for p, row in rows.items() if p not in pchs}
+                rows |= {row["path"]: row for row in skipped}
+                for number, each in enumerate(chosen, 1):
+                    progress(f"[{number}/{len(chosen)}] rebuilding {each.step.pch}")
+                    result, after = clinic.repair(each)
+                    rows[result.pch] = _row(after or each, result.outcome, result.message)
+        except TreeBusy as error:
+            advice = "try later" if args.wait else "try later, or add --wait"
+            for pch in pchs:
+                rows[pch] = {"path": pch, "outcome": "deferred", "message": f"{error}; {advice}"}
+                rows[pch] |= {"verdict": None, "evidence": None, "steps": []}
+            break
+        pchs = [pch for pch, row in rows.items() if row["outcome"] == "deferred" and args.wait]
+    return list(rows.values())
+
+
+def _row(sighting: Sighting, outcome: str, message: str, steps: list[str] | None = None) -> Row:
+    report = report_of(sighting.evidence)
+    return {
+        "path": report["path"],
+        "outcome": outcome,
+        "message": message,
+        "verdict": report["verdict"],
+        "evidence": report["evidence"],
+        "steps": steps or [],
+    }
+
+
+def _show(rows: list[Row], directory: str) -> None:
+    for row in rows:
+        say(row["path"], f"{row['outcome']:<8} ", _COLOURS.get(row["outcome"], "yellow"))
+        for line in row["steps"] or [row["message"]]:
+            say(INDENT + line)
+    if not rows:
+        say(f"nothing is stale in {directory}")

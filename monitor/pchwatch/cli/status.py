@@ -1,0 +1,58 @@
+"""pchwatch status"""
+
+import argparse
+import os
+import time
+
+from pchwatch import settings
+from pchwatch.cli import remote, verdicts
+from pchwatch.cli.output import print_json, say
+from pchwatch.errors import FOUND, PchwatchError
+from pchwatch.statedir import agent_is_running, existing_ledger
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--json", action="store_true", help="print one JSON object")
+    parser.add_argument("--history", type=int, default=15, metavar="N", help="entries to show")
+    settings.add_flags(parser, "state_dir", "hub", "token_file", "ca_file")
+
+
+def run(args: argparse.Namespace) -> int:
+    config = settings.resolve(args)
+    # On a build machine the hub is a setting too, and its token cannot read the fleet.
+    ledger = None if args.hub else existing_ledger(config.state_dir)
+    if ledger is None:
+        if config.hub:
+            return remote.status(args, config)
+        raise PchwatchError(
+            f"no ledger in {config.state_dir}: run `pchwatch watch` first, or give its --state-dir"
+        )
+    running = agent_is_running(config.state_dir)
+    reports = [each for each in ledger.reports() if os.path.exists(each["path"])]
+    incidents = [each for each in ledger.incidents() if each.closed_at is None]
+    history = ledger.history(max(0, args.history))
+    if args.json:
+        print_json(
+            agent_running=running,
+            pchs=reports,
+            incidents=[each._asdict() for each in incidents],
+            history=[each._asdict() for each in history],
+        )
+    else:
+        for report in reports:
+            verdicts.show(report)
+        say(verdicts.summary(reports) if reports else "no precompiled headers at present")
+        if not running:
+            say("No agent is running, so this is only what was last recorded.")
+        for each in incidents:
+            since = _when(each.opened_at)
+            say(f"incident {each.id}, open since {since}: {each.cause}, {each.impact}: {each.pch}")
+        if history:
+            say()
+        for entry in history:
+            say(f"{_when(entry.at)} {entry.event} {entry.path}: {entry.detail}")
+    return FOUND if incidents else verdicts.exit_status(reports)
+
+
+def _when(timestamp: float) -> str:
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(timestamp))

@@ -1,0 +1,45 @@
+"""Verdicts as text, and as an exit status."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from pchwatch.cli.output import say
+from pchwatch.errors import FOUND, OK, UNCERTAIN
+from pchwatch.report import Report, mismatch_in_words
+from pchwatch.text import plural
+from pchwatch.verdict import VERDICTS
+
+INDENT = " " * 9
+_COLOURS = {"fresh": "green", "pending": "blue", "stale": "red"}
+_IMPACTS = {
+    "breaks": "It breaks the build or the program.",
+    "harmless": "It does no harm yet.",
+    "undetermined": "`pchwatch check --deep` may tell whether it does harm.",
+}
+_MISMATCHES_SHOWN = 5
+
+
+def show(report: Report) -> None:
+    verdict, mismatches = report["verdict"], report["mismatches"]
+    say(report["path"], f"{verdict:<9}", _COLOURS.get(verdict, "yellow"))
+    if verdict == "stale":
+        say(f"{INDENT}{report['cause']}: {report['reason']}. {_IMPACTS[report['impact']]}")
+    else:
+        say(INDENT + report["reason"])
+    for mismatch in mismatches[:_MISMATCHES_SHOWN]:
+        say(INDENT + mismatch_in_words(mismatch))
+    if len(mismatches) > _MISMATCHES_SHOWN:
+        say(f"{INDENT}and more; --json lists them")
+    if report["fix"]:
+        say(f"{INDENT}fix: {report['fix']}")
+
+
+def summary(reports: Sequence[Report]) -> str:
+    counts = Counter(report["verdict"] for report in reports)
+    parts = ", ".join(f"{counts[verdict]} {verdict}" for verdict in VERDICTS if counts[verdict])
+    return f"{plural(len(reports), 'PCH')}: {parts}"
+
+
+def exit_status(reports: Sequence[Report]) -> int:
+    verdicts = {report["verdict"] for report in reports}
+    return FOUND if "stale" in verdicts else UNCERTAIN if verdicts & {"suspect", "unknown"} else OK

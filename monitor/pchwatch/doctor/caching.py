@@ -1,0 +1,125 @@
+"""Findings about the compiler cache, and about what the PCH records to defend itself."""
+
+import shlex
+from collections.abc import Iterator
+
+from pchwatch.caches import ccache
+from pchwatch.doctor.findings import Finding, Patient
+from pchwatch.errors import PchwatchError
+
+_NO_TIMESTAMP = ["-Xclang", "-fno-pch-timestamp"]
+_VALIDATE = "-fpch-validate-input-files-content"
+_NOT_CLEANED = "Switching on depend mode does not clean a cache that is already poisoned"
+
+
+def examine(patient: Patient) -> Iterator[Finding]:
+    cached = patient.tools.cache is not None
+    if patient.tools.cache == "sccache":
+        yield _through_sccache(patient)
+    elif patient.tools.cache == "ccache" and patient.tools.cache_program:
+        asking = (patient.tree.root, patient.command, patient.tools.cache_program)
+        settings = ccache.settings(*asking)
+        cached = settings.get("disable") != "true" and "pch_defines" in _sloppiness(settings)
+        if settings.get("disable") != "true":
+            yield from _through_ccache(patient, settings, ccache.counters(*asking))
+    elif cached:
+        wrapper = patient.command.cache or [*patient.command.wrappers, patient.command.compiler][0]
+        raise PchwatchError(f"its command runs through {wrapper}, whose settings cannot be read")
+    if patient.is_clang:
+        yield from _clang_records(patient, cached)
+
+
+def _through_sccache(patient: Patient) -> Finding:
+    off = ["cmake", "-DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON", patient.tree.root]
+    return Finding(
+        "sccache-pch",
+        "error",
+        "sccache keys a PCH by its preprocessed text, which leaves out macro definitions. After an "
+        "edit to a macro it serves the old PCH. No setting of sccache prevents that: build "
+        "without the PCH, compile it without sccache, or use ccache in depend mode.",
+        shlex.join(off) if patient.is_cmake else "# take sccache out of the PCH's compile command",
+    )
+
+
+def _sloppiness(settings: dict[str, str]) -> list[str]:
+    return settings.get("sloppiness", "").replace(",", " ").split()
+
+
+def _through_ccache(
+    patient: Patient, settings: dict[str, str], counters: dict[str, int]
+) -> Iterator[Finding]:
+    obstacle = ccache.why_no_depend_mode(patient.command, settings)
+    wanted = {"depend_mode": "true", "direct_mode": "true", "run_second_cpp": "true"}
+    changes = [
+        _setting(patient, key, on) for key, on in wanted.items() if settings.get(key, on) != on
+    ]
+    if obstacle and "-MD" in obstacle:
+        changes.append(patient.adding_flags(["-MD"]))
+    cure = shlex.join(["pchwatch", "invalidate", patient.tree.root, "--all"])
+    sloppiness = _sloppiness(settings)
+    if lacking := [each for each in ccache.PCH_SLOPPINESS if each not in sloppiness]:
+        yield Finding(
+            "pch-not-cached",
+            "warning",
+            f"ccache's sloppiness lacks {' and '.join(lacking)}, so it does not cache the PCH or "
+            "the sources that use it. That is slow, not wrong. If the build sets "
+            "CCACHE_SLOPPINESS in its own environment, run the doctor there.",
+            "\n".join([*changes, _setting(patient, "sloppiness", ",".join(sloppiness + lacking))]),
+        )
+    if "pch_defines" not in sloppiness:
+        return
+    if changes:
+        yield Finding(
+            "no-depend-mode",
+            "error",
+            f"ccache caches the PCH without depend mode{f' ({obstacle})' if obstacle else ''}. Two "
+            "versions of a header that differ only in macros, comments or inactive code then share "
+            f"one entry, and one is served for the other. {_NOT_CLEANED}: the last line does that "
+            "for the present headers, and `ccache -C` for all, at the cost of a cold build.",
+            "\n".join([*changes, cure]),
+        )
+    elif counters.get("preprocessed_cache_miss") or counters.get("stats_zeroed_timestamp"):
+        message = f"This cache may hold entries from before depend mode. {_NOT_CLEANED}."
+        yield Finding("old-entries", "note", message, cure)
+
+
+def _setting(patient: Patient, key: str, value: str) -> str:
+    """The line that changes a setting, at the place where it would otherwise be overruled."""
+    command = patient.command
+    stem = {"depend_mode": "DEPEND", "direct_mode": "DIRECT", "run_second_cpp": "CPP2"}.get(key)
+    variable = f"CCACHE_{stem or key.upper()}"
+    if key in command.cache_settings:
+        return f"# in the compile command, replace {key}={command.cache_settings[key]} with {key}={value}"
+    for name in (variable, f"CCACHE_NO{stem}"):
+        if name in command.environment:
+            old, new = f"{name}={command.environment[name]}", f"{variable}={'1' if stem else value}"
+            return f"# in the compile command, replace {old} with {new}"
+    place = {
+        n: v for n, v in command.environment.items() if n in ("CCACHE_DIR", "CCACHE_CONFIGPATH")
+    }
+    if directory := command.cache_settings.get("cache_dir"):
+        place["CCACHE_DIR"] = directory
+    prefix = "".join(f"{name}={shlex.quote(where)} " for name, where in place.items())
+    program = patient.tools.cache_program or "ccache"
+    return prefix + shlex.join([program, "--set-config", f"{key}={value}"])
+
+
+def _clang_records(patient: Patient, cached: bool) -> Iterator[Finding]:
+    arguments = patient.command.flat_arguments()
+    validation = [] if _VALIDATE in arguments else [_VALIDATE]
+    if cached and _NO_TIMESTAMP[1] not in arguments:
+        yield Finding(
+            "cached-timestamps",
+            "error",
+            "The cached PCH holds its inputs' mtimes. When the cache serves it for the same "
+            "contents with other mtimes, clang refuses it and the build fails.",
+            patient.adding_flags(_NO_TIMESTAMP + validation),
+        )
+    elif _NO_TIMESTAMP[1] in arguments and validation:
+        yield Finding(
+            "no-validation",
+            "warning",
+            "The PCH records only its inputs' sizes, so an edit that keeps the size shows only in "
+            "a deep check. With content hashes, a plain `pchwatch check` proves it stale.",
+            patient.adding_flags(validation),
+        )

@@ -1,0 +1,98 @@
+"""The file system as one pass saw it: each path is looked at once, and can be looked at again."""
+
+import os
+import time
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+_CHUNK = 1 << 18
+# A second write within one tick of the file system's clock would leave the stamp as it is.
+_SETTLED_NS = 20_000_000
+
+
+class Stamp(NamedTuple):
+    size: int
+    mtime_ns: int
+    ctime_ns: int
+    inode: int
+    device: int
+
+    @property
+    def identity(self) -> tuple[int, int]:
+        return self.device, self.inode
+
+    @property
+    def is_settled(self) -> bool:
+        return abs(time.time_ns() - self.ctime_ns) > _SETTLED_NS
+
+
+def stamp(path: str) -> Stamp | None:
+    """None if there is no such file. Raises OSError if that cannot be told."""
+    try:
+        status = os.stat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    return Stamp(
+        status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino, status.st_dev
+    )
+
+
+def stamp_or_none(path: str) -> Stamp | None:
+    try:
+        return stamp(path)
+    except OSError:
+        return None
+
+
+class Snapshot(dict[str, Stamp | None]):
+    """Stamps by path, taken on first use."""
+
+    def __missing__(self, path: str) -> Stamp | None:
+        self[path] = taken = stamp(path)
+        return taken
+
+
+def unchanged(stamps: Mapping[str, Stamp | None]) -> bool:
+    return all(stamp_or_none(path) == before for path, before in stamps.items())
+
+
+def read_bytes(path: str) -> bytes:
+    with open(path, "rb", buffering=0) as file:
+        return file.readall()
+
+
+def read_if_present(path: str) -> bytes | None:
+    try:
+        return read_bytes(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+
+
+def hash_file(path: str, start: int = 0, size: int | None = None) -> str:
+    """XXH3-128 of a file, or of a part of it."""
+    import xxhash
+
+    state = xxhash.xxh3_128()
+    with open(path, "rb", buffering=0) as file:
+        left = os.fstat(file.fileno()).st_size - start if size is None else size
+        file.seek(start)
+        while left > 0 and (chunk := file.read(min(left, _CHUNK))):
+            state.update(chunk)
+            left -= len(chunk)
+    return state.hexdigest()
+
+
+def hash_words(words: Iterable[str]) -> str:
+    import xxhash
+
+    return xxhash.xxh3_128_hexdigest(" ".join(words).encode())
+
+
+def is_within(path: str, directory: str) -> bool:
+    return path == directory or path.startswith(directory.rstrip("/") + "/")
+
+
+def canonical(path: str) -> str:
+    """An absolute path with its directory's symlinks resolved, and its own name kept."""
+    directory, name = os.path.split(path)
+    return os.path.join(os.path.realpath(directory), name)

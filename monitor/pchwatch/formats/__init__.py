@@ -1,0 +1,1 @@
+"""Bytes -> records. Readers take bytes or an open stream, raise FormatError, and hold no policy."""

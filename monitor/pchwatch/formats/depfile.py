@@ -1,0 +1,27 @@
+"""Dependency files, in the subset of Make's syntax that compilers write."""
+
+import os
+import re
+
+_WORD = re.compile(rb"(?:\\[ #:]|\S)+")
+_ESCAPE = re.compile(rb"\\([ #:])|\$(\$)")
+_SEPARATOR = re.compile(rb"(?<!\\):(?=\s|$)")
+
+
+def parse(data: bytes) -> dict[str, list[str]]:
+    """Each target's prerequisites, in order."""
+    rules: dict[str, list[str]] = {}
+    data = data.removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n").replace(b"\\\n", b" ")
+    for line in data.replace(b"\0", b"").split(b"\n"):
+        parts = _SEPARATOR.split(line, maxsplit=1)
+        if len(parts) == 2 and not line.startswith(b"#"):
+            prerequisites = words(parts[1])
+            for target in words(parts[0])[:16]:
+                rules.setdefault(target, []).extend(prerequisites)
+    return rules
+
+
+def words(text: bytes) -> list[str]:
+    if b"\\" not in text and b"$" not in text:
+        return [os.fsdecode(word) for word in text.split()]
+    return [os.fsdecode(_ESCAPE.sub(rb"\1\2", word)) for word in _WORD.findall(text)]

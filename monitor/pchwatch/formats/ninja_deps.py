@@ -1,0 +1,92 @@
+""".ninja_deps, read without ninja: its own tools cut off a record that is still being written.
+
+    header  "# ninjadeps\\n", i32 version (4)
+    record  u32 size, with the top bit set for a dependency record, then
+      path          the path, zero-padded to 4 bytes, then the complement of its id
+      dependencies  i32 output id, i64 the output's mtime in ns, i32 input ids
+
+Paths are numbered in order. An output's last record wins. A torn or damaged tail is ignored, as
+ninja ignores it.
+"""
+
+import os
+import struct
+from array import array
+from collections.abc import Collection
+from typing import BinaryIO, NamedTuple
+
+from pchwatch.errors import FormatError
+
+_MAGIC = b"# ninjadeps\n"
+_HEADER_BYTES = 16
+_IS_DEPENDENCIES = 1 << 31
+_MAX_RECORD = (1 << 19) - 1
+_CHUNK = 1 << 20
+_TWO_WORDS = struct.Struct("<Ii")
+
+
+class Dependencies(NamedTuple):
+    mtime_ns: int
+    inputs: list[str]
+
+
+def read(stream: BinaryIO, outputs: Collection[str]) -> dict[str, Dependencies]:
+    """The records of the named outputs. Memory grows with the number of paths, not of records."""
+    header = stream.read(_HEADER_BYTES)
+    if len(header) < _HEADER_BYTES:
+        return {}
+    if not header.startswith(_MAGIC):
+        raise FormatError("not a ninja deps log")
+    if (version := int.from_bytes(header[-4:], "little")) != 4:
+        raise FormatError(f"a ninja deps log of unknown version {version}")
+    offsets, latest = _scan(stream, {os.fsencode(output) for output in outputs})
+    names: dict[int, str] = {}
+    found = {}
+    for output, record in latest.items():
+        ids = struct.unpack_from(f"<{len(record) // 4 - 3}I", record, 12)
+        if max(ids, default=0) >= len(offsets):
+            continue
+        for number in sorted(set(ids) - names.keys()):
+            stream.seek(offsets[number])
+            size = int.from_bytes(stream.read(4), "little")
+            names[number] = os.fsdecode(stream.read(max(0, size - 4)).partition(b"\0")[0])
+        (mtime,) = struct.unpack_from("<q", record, 4)
+        found[os.fsdecode(output)] = Dependencies(mtime, [names[number] for number in ids])
+    return found
+
+
+def _scan(stream: BinaryIO, wanted: set[bytes]) -> tuple["array[int]", dict[bytes, bytes]]:
+    """Where each path record starts, and the last dependency record of each wanted output."""
+    offsets = array("q")
+    wanted_ids: dict[int, bytes] = {}
+    latest: dict[bytes, bytes] = {}
+    wanted_sizes = {(len(name) + 3 & ~3) + 4 for name in wanted}
+    unpack = _TWO_WORDS.unpack_from
+    base = _HEADER_BYTES
+    while True:
+        stream.seek(base)
+        chunk = stream.read(_CHUNK)
+        position, length = 0, len(chunk)
+        while position + 8 <= length:
+            word, output = unpack(chunk, position)
+            size = word & ~_IS_DEPENDENCIES
+            if size & 3 or not (8 if word == size else 12) <= size <= _MAX_RECORD:
+                return offsets, latest
+            end = position + 4 + size
+            if end > length:
+                break
+            if word != size:
+                if output in wanted_ids:
+                    latest[wanted_ids[output]] = chunk[position + 4 : end]
+            elif unpack(chunk, end - 8)[1] != ~len(offsets):
+                return offsets, latest
+            else:
+                if size in wanted_sizes:
+                    name = chunk[position + 4 : end - 4].rstrip(b"\0")
+                    if name in wanted:
+                        wanted_ids[len(offsets)] = name
+                offsets.append(base + position)
+            position = end
+        if position == 0:
+            return offsets, latest
+        base += position

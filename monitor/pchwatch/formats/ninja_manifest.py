@@ -1,0 +1,173 @@
+"""build.ninja. LLVM's is tens of megabytes, so by default only the PCHs' edges are parsed."""
+
+import os
+import re
+from collections.abc import Callable, Iterator
+from typing import BinaryIO, NamedTuple
+
+from pchwatch.errors import FormatError
+
+MAX_VALUE_CHARACTERS = 16 << 20
+_MAX_NESTING = 32
+_CHUNK = 1 << 20
+
+_REST = rb"[^\n]*(?:(?:\n |(?<=\$)\n|(?<=\$\r)\n)[^\n]*)*"
+_EVERY_STATEMENT = re.compile(rb"\n([^ #\r\n]" + _REST + rb")")
+# All but the edges whose outputs plainly are no PCH.
+_PCH_STATEMENT = re.compile(
+    rb"\n((?=[^ #\r\n])(?:(?!build )|build (?=[^:\n]*?(?:\.[gp]ch\b|\$[\w{}]*[:\r\n])))"
+    + _REST
+    + rb")"
+)
+_STATEMENT_START = re.compile(rb"(?s:.*)[^$\r]\r?\n(?=[^ #\r\n])")
+_LINE_JOIN = re.compile(r"(\$\$)|\$\r?\n *")
+_ESCAPE = re.compile(r"\$(?:([$ :])|\{([\w.-]+)\}|([\w-]+))", re.ASCII)
+_TOKEN = re.compile(r"\|[|@]?|:|(?:\$.|[^ :|$])+")
+_SHELL_SAFE = re.compile(r"[\w+./-]*", re.ASCII)
+
+
+class Scope:
+    def __init__(self, parent: "Scope | None" = None) -> None:
+        self.parent = parent
+        self.variables: dict[str, str] = {}
+        self.rules: dict[str, bytes] = {}  # unparsed, as few are ever needed
+
+    def variable(self, name: str) -> str:
+        if name in self.variables:
+            return self.variables[name]
+        return self.parent.variable(name) if self.parent else ""
+
+    def rule(self, name: str) -> dict[str, str]:
+        if name in self.rules:
+            return dict(_split(self.rules[name])[1])
+        return self.parent.rule(name) if self.parent else {}
+
+
+class Edge(NamedTuple):
+    outputs: list[str]
+    implicit_outputs: list[str]
+    rule: str
+    inputs: list[str]
+    implicit_inputs: list[str]
+    order_only: list[str]
+    scope: Scope
+
+    def value(self, name: str, for_shell: bool = True) -> str:
+        """A variable as ninja evaluates it for this edge: `command`, `depfile`, and so on."""
+        rule = self.scope.rule(self.rule)
+        known: dict[str, str] = {}
+
+        def look_up(name: str, depth: int) -> str:
+            if name in ("in", "in_newline", "out"):
+                paths = self.outputs if name == "out" else self.inputs
+                separator = "\n" if name == "in_newline" else " "
+                return separator.join(map(_quote, paths) if for_shell else paths)
+            if name in self.scope.variables or name not in rule:
+                return self.scope.variable(name)
+            if depth > _MAX_NESTING:
+                raise FormatError(f"variable {name} of rule {self.rule} refers to itself")
+            if name not in known:
+                known[name] = _expand(rule[name], lambda inner: look_up(inner, depth + 1))
+            return known[name]
+
+        return look_up(name, 0)
+
+
+class Manifest(NamedTuple):
+    edges: list[Edge]
+    scope: Scope
+    files: list[str]
+
+
+def read(name: str, open_file: Callable[[str], BinaryIO], every_edge: bool = False) -> Manifest:
+    manifest = Manifest([], Scope(), [])
+    pattern = _EVERY_STATEMENT if every_edge else _PCH_STATEMENT
+
+    def load(name: str, scope: Scope, parents: tuple[str, ...]) -> None:
+        if name in parents or len(parents) > _MAX_NESTING or "\0" in name:
+            raise FormatError(f"{name} cannot be included")
+        manifest.files.append(name)
+        with open_file(name) as stream:
+            for statement in _statements(stream, pattern):
+                if statement.startswith(b"rule "):
+                    rule = statement[5:].partition(b"\n")[0].strip()
+                    scope.rules[os.fsdecode(rule)] = statement
+                    continue
+                head, bindings = _split(statement)
+                keyword, _, rest = head.partition(" ")
+                if keyword == "build":
+                    manifest.edges.append(_edge(rest, bindings, scope))
+                elif keyword in ("include", "subninja"):
+                    inner = scope if keyword == "include" else Scope(scope)
+                    load(_expand(rest.strip(), scope.variable), inner, (*parents, name))
+                elif keyword not in ("default", "pool"):
+                    key, value = _binding(head)
+                    scope.variables[key] = _expand(value, scope.variable)
+
+    load(name, manifest.scope, ())
+    return manifest
+
+
+def _statements(stream: BinaryIO, pattern: re.Pattern[bytes]) -> Iterator[bytes]:
+    text = b"\n"
+    while chunk := stream.read(max(_CHUNK, len(text))):
+        text += chunk
+        if last := _STATEMENT_START.match(text):
+            yield from pattern.findall(text, 0, last.end())
+            text = text[last.end() - 1 :]
+    yield from pattern.findall(text)
+
+
+def _split(statement: bytes) -> tuple[str, list[tuple[str, str]]]:
+    text = os.fsdecode(statement)
+    if "$\n" in text or "$\r" in text:
+        text = _LINE_JOIN.sub(lambda match: match[1] or "", text)
+    head, *lines = (line.removesuffix("\r").lstrip(" ") for line in text.split("\n"))
+    return head, [_binding(line) for line in lines if line and not line.startswith("#")]
+
+
+def _binding(line: str) -> tuple[str, str]:
+    key, equals, value = line.partition("=")
+    if not equals:
+        raise FormatError(f"not a ninja statement: {line[:60]!r}")
+    return key.strip(), value.lstrip(" ")
+
+
+def _edge(line: str, bindings: list[tuple[str, str]], outer: Scope) -> Edge:
+    scope = Scope(outer)
+    scope.variables = {key: _expand(value, outer.variable) for key, value in bindings}
+    groups: dict[str, list[str]] = {}
+    side = group = "out"
+    for token in _TOKEN.findall(line):
+        if token == ":":
+            side = group = "in"
+        elif token.startswith("|"):
+            group = side + token
+        elif "\0" not in (path := _expand(token, scope.variable)):
+            groups.setdefault(group, []).append(os.path.normpath(path))
+    if "out" not in groups or "in" not in groups:
+        raise FormatError(f"a build statement lacks an output or a rule: {line[:60]!r}")
+    rule, *inputs = groups["in"]
+    implicit, order_only = groups.get("in|", []), groups.get("in||", [])
+    return Edge(groups["out"], groups.get("out|", []), rule, inputs, implicit, order_only, scope)
+
+
+def _expand(text: str, look_up: Callable[[str], str]) -> str:
+    if "$" not in text:
+        return text
+    total = 0
+
+    def replace(match: re.Match[str]) -> str:
+        nonlocal total
+        value = match[1] or look_up(match[2] or match[3])
+        total += len(value)
+        if total > MAX_VALUE_CHARACTERS:
+            raise FormatError(f"a variable exceeds the limit of {MAX_VALUE_CHARACTERS >> 20} MiB")
+        return value
+
+    return _ESCAPE.sub(replace, text)
+
+
+def _quote(path: str) -> str:
+    """As ninja quotes, to the byte: the command's hash depends on it."""
+    return path if _SHELL_SAFE.fullmatch(path) else "'" + path.replace("'", "'\\''") + "'"

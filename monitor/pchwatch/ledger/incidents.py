@@ -1,0 +1,56 @@
+"""Open, close and expire the ledger's incidents."""
+
+import os
+from sqlite3 import Connection
+from typing import Any
+
+from pchwatch.state import INCIDENT_EXPIRY_SECONDS, RECURRENCE_WINDOW_SECONDS, Incident
+from pchwatch.verdict import Judgement, closes_incident
+
+_SELECT = f"SELECT {', '.join(Incident._fields)} FROM incidents"
+RECENT = f"{_SELECT} WHERE closed_at IS NULL OR opened_at > ? ORDER BY id"
+
+Change = tuple[str, str]  # an event of the history, and its detail
+
+
+def from_row(row: Any) -> Incident:
+    return Incident._make(os.fsdecode(each) if isinstance(each, bytes) else each for each in row)
+
+
+def update(
+    db: Connection, now: float, tree: str, builder: str, pch: str, judgement: Judgement
+) -> list[Change]:
+    path = os.fsencode(pch)
+    row = db.execute(f"{_SELECT} WHERE pch = ? AND closed_at IS NULL", (path,)).fetchone()
+    incident = from_row(row) if row else None
+    if judgement.verdict != "stale":
+        if incident is None or not closes_incident(incident.proven_by, judgement):
+            return []
+        db.execute("UPDATE incidents SET closed_at = ? WHERE id = ?", (now, incident.id))
+        return [("incident-closed", f"incident {incident.id}")]
+    if incident:
+        proof = "content" if incident.proven_by == "content" else judgement.evidence
+        db.execute(
+            "UPDATE incidents SET cause = ?, impact = ?, proven_by = ?, seen_at = ? WHERE id = ?",
+            (judgement.cause, judgement.impact, proof, now, incident.id),
+        )
+        return []
+    (earlier,) = db.execute(
+        "SELECT count(*) FROM incidents WHERE pch = ? AND opened_at > ?",
+        (path, now - RECURRENCE_WINDOW_SECONDS),
+    ).fetchone()
+    about = (judgement.cause, judgement.impact, judgement.evidence)
+    opened = db.execute(
+        "INSERT INTO incidents VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, NULL, ?)",
+        (os.fsencode(builder), os.fsencode(tree), path, *about, now, earlier + 1, now),
+    )
+    return [("incident-opened", f"incident {opened.lastrowid}")]
+
+
+def expire(db: Connection, now: float) -> list[tuple[str, Change]]:
+    """Close the incidents whose PCH has not been seen stale for days."""
+    where = "WHERE closed_at IS NULL AND seen_at < ?"
+    oldest = now - INCIDENT_EXPIRY_SECONDS
+    expired = [from_row(row) for row in db.execute(f"{_SELECT} {where}", (oldest,))]
+    db.execute(f"UPDATE incidents SET closed_at = ? {where}", (now, oldest))
+    return [(each.pch, ("incident-expired", f"incident {each.id}")) for each in expired]

@@ -1,0 +1,229 @@
+"""The steps of a repair.
+
+1. Find out whether the cache that we reach is the build's own.
+2. Replay the compile command so that the cache stores a new PCH.
+3. Have the build tool run its unmodified step, and judge what the cache serves.
+"""
+
+import os
+import shlex
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+from pchwatch import deep, toolchain
+from pchwatch.builds.command import CompileCommand
+from pchwatch.builds.discover import reopen
+from pchwatch.builds.resolve import resolved_command
+from pchwatch.caches import ccache, sccache
+from pchwatch.collect import NoHistory, Sighting, collect
+from pchwatch.errors import PchwatchError, describe
+from pchwatch.evidence import DeepResult
+from pchwatch.execute import Finished, run_for_tree, scratch_directory
+from pchwatch.files import hash_file, stamp_or_none, unchanged
+from pchwatch.repair.guard import Aside, TreeBusy, require_idle
+from pchwatch.state import RepairOutcome, RepairResult
+from pchwatch.verdict import judge
+
+_UNVERIFIED = "tree mended, cache unverified"
+_NOT_FROM_A_CACHE = ("mtime", "missing-dependency", "toolchain-change", "moved-tree")
+
+
+class Repair(NamedTuple):
+    result: RepairResult
+    after: Sighting | None = None  # with the proof of the cure, where there is one
+
+
+class _Failed(Exception):
+    pass
+
+
+def repair(sighting: Sighting, interrupt: Callable[[], None] = lambda: None) -> Repair:
+    """The caller holds `exclusive(root)`. `interrupt` is polled, and may raise to stop the work."""
+    pch = sighting.step.pch
+    aside = Aside(sighting.step)
+    try:
+        try:
+            with scratch_directory(sighting.tree.root) as scratch:
+                return _Cure(sighting, aside, scratch, interrupt).run()
+        finally:
+            aside.put_back()
+    except TreeBusy as error:
+        return Repair(RepairResult(pch, "deferred", f"gave way: {error}"))
+    except (_Failed, PchwatchError, OSError) as error:
+        if not os.path.isdir(os.path.dirname(pch)):
+            return Repair(RepairResult(pch, "deferred", "gave way: the tree was deleted"))
+        return Repair(RepairResult(pch, "failed", describe(error)))
+
+
+def describe_repair(sighting: Sighting) -> list[str]:
+    """What `repair` would do."""
+    command = _command(sighting)
+    cache = toolchain.identify(command).cache
+    steps = ["move the PCH aside"]
+    if cache == "ccache" and not ccache.is_named_by(command):
+        steps.append("ask the cache for it, to learn whether this is the build's cache")
+    if cache:
+        steps.append(f"run: {command.with_environment(_overwrite(cache))}")
+    build = shlex.join(sighting.tree.build_command(sighting.step))
+    return [*steps, f"run in {sighting.tree.root}: {build}", "judge the PCH that comes of it"]
+
+
+def _command(sighting: Sighting) -> CompileCommand:
+    if command := resolved_command(sighting.tree, sighting.step):
+        return command
+    raise PchwatchError(f"the command that builds {sighting.step.pch} is not known")
+
+
+def _overwrite(cache: str) -> dict[str, str]:
+    return {"ccache": ccache.OVERWRITE, "sccache": sccache.OVERWRITE}.get(
+        cache, ccache.OVERWRITE | sccache.OVERWRITE
+    )
+
+
+class _Cure:
+    def __init__(
+        self, sighting: Sighting, aside: Aside, scratch: str, interrupt: Callable[[], None]
+    ) -> None:
+        self._before = sighting
+        self._tree, self._step = sighting.tree, sighting.step
+        self._aside = aside
+        self._log = os.path.join(scratch, "ccache-events")
+        self._interrupt = interrupt
+        self._command = _command(sighting)
+        self._tools = toolchain.identify(self._command)
+        self._cause = judge(sighting.evidence).cause
+        self._manifests = [
+            path
+            for path, found in self._tree.manifests.items()
+            if found and path.endswith(("build.ninja", "Makefile.cmake"))
+        ]
+        self._good_hash: str | None = None
+        self._inputs = {p: stamp_or_none(p) for p in sighting.stamps if p != self._step.pch}
+
+    def run(self) -> Repair:
+        program = self._tools.cache_program
+        starts_server = self._tools.cache == "sccache" and not sccache.is_running(self._command)
+        try:
+            return self._cure()
+        finally:
+            # A server with our environment must not stay on to serve the next build.
+            if starts_server and program and sccache.is_running(self._command):
+                sccache.stop_server(self._tree.root, self._command, program)
+
+    def _cure(self) -> Repair:
+        old_hash = hash_file(self._step.pch)
+        require_idle(self._tree.root)
+        self._aside.keep()
+        doubt = (
+            self._overwrite_entry(old_hash) if self._tools.cache else self._doubt_without_cache()
+        )
+        after = self._build_and_judge({})
+        judgement = judge(after.evidence)
+        if judgement.verdict == "stale" and self._tools.cache:
+            self._empty_place(keep=False)
+            after = self._build_and_judge(ccache.BYPASS | sccache.OVERWRITE)
+            why = "the cache still serves the stale PCH, so the next clean build gets it again"
+            mended = "tree mended, but " if judge(after.evidence).verdict == "fresh" else ""
+            return self._done("failed", f"{mended}{why}" + (f": {doubt}" if doubt else ""), after)
+        if judgement.verdict == "stale":
+            return self._done("failed", f"the rebuilt PCH is stale too: {judgement.reason}", after)
+        if judgement.verdict != "fresh" or judgement.evidence != "content":
+            return self._done("unverified", f"rebuilt, but not proven: {judgement.reason}", after)
+        if doubt:
+            return self._done("unverified", f"{_UNVERIFIED}: {doubt}", after)
+        if self._tools.cache:
+            return self._done("repaired", "the build's cache now serves the right PCH", after)
+        return self._done("repaired", "rebuilt; its command uses no cache", after)
+
+    def _done(self, outcome: RepairOutcome, message: str, after: Sighting) -> Repair:
+        return Repair(RepairResult(self._step.pch, outcome, message), after)
+
+    def _doubt_without_cache(self) -> str | None:
+        suspected = self._cause in ("poisoned-cache", "edited-during-build")
+        hidden = self._tools.depends_on_path and self._cause not in _NOT_FROM_A_CACHE
+        if suspected or hidden:
+            return "its command names no cache, but the build's environment may add one"
+        return None
+
+    def _overwrite_entry(self, old_hash: str) -> str | None:
+        """Store a new PCH in the cache. Returns why that may not have cured the build's cache."""
+        cache = self._tools.cache or "unknown"
+        is_the_builds = ccache.is_named_by(self._command)
+        if cache != "sccache" and not is_the_builds:
+            served = ccache.was_hit(self._replay(ccache.LOOK_ONLY))
+            is_the_builds = served and hash_file(self._step.pch) == old_hash
+            self._empty_place(keep=False)
+        events = self._replay(_overwrite(cache))
+        if not ccache.was_hit(events) and cache != "unknown":
+            self._good_hash = hash_file(self._step.pch)
+        self._empty_place(keep=self._good_hash is not None)
+        if cache == "sccache":
+            return "sccache gives both versions of a header one key, so the fault can come back"
+        if not is_the_builds:
+            return (
+                "the cache reached from here did not hold that PCH; "
+                "run again with the build's CCACHE_DIR and other settings"
+            )
+        return self._doubt_about_ccache(events)
+
+    def _doubt_about_ccache(self, events: set[str]) -> str | None:
+        program = self._tools.cache_program
+        settings = ccache.settings(self._tree.root, self._command, program) if program else {}
+        if "true" in (settings.get("read_only"), settings.get("read_only_direct")):
+            return "the cache is read-only"
+        if "recache" not in events and self._cause not in _NOT_FROM_A_CACHE:
+            said = ", ".join(sorted(events)) or "nothing"
+            return f"ccache stored nothing (it reported {said}); the build's settings may differ"
+        if obstacle := ccache.why_no_depend_mode(self._command, settings):
+            return f"{obstacle}, so the header's other version can poison the entry again"
+        if settings.get("remote_storage"):
+            asked = self._replay(ccache.LOOK_AT_REMOTE)
+            cured = ccache.was_hit(asked) and hash_file(self._step.pch) == self._good_hash
+            self._empty_place(keep=False)
+            if not cured:
+                return "the remote store did not take the new PCH; it is read-only or unreachable"
+        return None
+
+    def _empty_place(self, keep: bool) -> None:
+        require_idle(self._tree.root)
+        if keep:
+            self._aside.keep()
+        else:
+            self._aside.clear()
+
+    def _replay(self, variables: Mapping[str, str]) -> set[str]:
+        """Run the compile command itself, so that no other step gets these variables."""
+        text = self._command.with_environment({**variables, "CCACHE_STATSLOG": self._log})
+        self._run(["/bin/sh", "-c", text], {})
+        return ccache.logged_events(self._log)
+
+    def _run(self, command: list[str], variables: Mapping[str, str]) -> Finished:
+        with open(self._log, "w"):
+            pass
+        done = run_for_tree(self._tree.root, command, self._tree.root, variables, self._supervise)
+        require_idle(self._tree.root)
+        if done.status or not os.path.exists(self._step.pch):
+            raise _Failed(f"the rebuild failed: {done.complaint}")
+        return done
+
+    def _supervise(self, session: int) -> None:
+        self._interrupt()
+        if not all(map(os.path.exists, self._manifests)):
+            raise TreeBusy(f"{self._tree.root} is being deleted")
+        require_idle(self._tree.root, session)
+
+    def _build_and_judge(self, variables: Mapping[str, str]) -> Sighting:
+        self._run(self._tree.build_command(self._step), variables)
+        self._aside.drop()
+        self._tree = reopen(self._tree)
+        still_built = self._tree.steps.keys() & {self._step.pch}
+        found = collect(self._tree, still_built, NoHistory(), ask_build=True)
+        if not found:
+            raise _Failed("the rebuilt PCH is gone")
+        after = found[0]
+        if judge(after.evidence).verdict != "fresh" or after.evidence.recorded == "content":
+            return after
+        compiled_by_us = after.evidence.pch_hash == self._good_hash and unchanged(self._inputs)
+        if compiled_by_us or not self._tools.cache:
+            return after.knowing(deep=DeepResult("same", macros_differ=False))
+        return deep.deepened(after, self._supervise)

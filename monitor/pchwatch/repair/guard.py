@@ -1,0 +1,117 @@
+"""Keep a repair from doing harm: one at a time, never during a build, and always undoable."""
+
+import contextlib
+import os
+import time
+from collections.abc import Callable, Iterator
+
+from pchwatch.builds.activity import is_open_for_writing, running_build
+from pchwatch.builds.tree import Step
+from pchwatch.errors import FormatError, PchwatchError
+from pchwatch.execute import user_name
+from pchwatch.files import read_if_present
+from pchwatch.formats import pch
+from pchwatch.locks import locked
+
+_RETRY_SECONDS = 0.25
+
+
+class TreeBusy(PchwatchError):
+    pass
+
+
+def require_owner(root: str) -> None:
+    """Another user would leave files in the tree and the cache that builds cannot replace."""
+    if (owner := os.stat(root).st_uid) != os.geteuid():
+        name = user_name(owner)
+        raise PchwatchError(
+            f"{root} belongs to {name}: repair it as that user (sudo -u {name} ...)"
+        )
+
+
+def require_idle(root: str, own_session: int | None = None) -> None:
+    if build := running_build(root, () if own_session is None else (own_session,)):
+        raise TreeBusy(f"{build} is running in {root}")
+
+
+@contextlib.contextmanager
+def exclusive(root: str) -> Iterator[None]:
+    """The lock is on the directory itself, so it leaves no file and dies with the process."""
+    with locked(root) as held:
+        if not held:
+            raise TreeBusy(f"another repair is running in {root}")
+        require_idle(root)
+        yield
+
+
+@contextlib.contextmanager
+def turn(root: str, deadline: float, on_wait: Callable[[str], None]) -> Iterator[None]:
+    """`exclusive`, waited for until `deadline` (time.monotonic)."""
+    with contextlib.ExitStack() as stack:
+        while True:
+            try:
+                stack.enter_context(exclusive(root))
+                break
+            except TreeBusy as error:
+                if time.monotonic() >= deadline:
+                    raise
+                on_wait(f"waiting: {error}")
+                time.sleep(_RETRY_SECONDS)
+        yield
+
+
+class Aside:
+    """Holds the best PCH so far while its place is empty: ccache takes one on disk for an input."""
+
+    def __init__(self, step: Step) -> None:
+        self._pch = step.pch
+        self._depfile = step.depfile
+        self._listing = read_if_present(step.depfile) if step.depfile else None
+        directory, name = os.path.split(step.pch)
+        if directory.endswith(".gch"):  # GCC would try any file in there
+            directory = os.path.dirname(directory)
+        self._path = os.path.join(directory, f".{name}.pchwatch-aside")
+
+    def keep(self) -> None:
+        os.replace(self._pch, self._path)
+
+    def clear(self) -> None:
+        """Empty the PCH's place, and hold on to what was kept before."""
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(self._pch)
+
+    def drop(self) -> None:
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(self._path)
+
+    def put_back(self) -> None:
+        """Restore what was kept, unless a build has put a PCH there or is writing one."""
+        if not os.path.exists(self._path):
+            return
+        if _is_abandoned(self._pch):
+            self.clear()
+        if not os.path.exists(self._pch):
+            if self._depfile and self._listing and not read_if_present(self._depfile):
+                with open(self._depfile, "wb") as file:
+                    file.write(self._listing)
+            try:
+                os.link(self._path, self._pch)  # unlike a rename, it never overwrites
+            except FileExistsError:
+                pass
+            except PermissionError:  # a file system without hard links
+                os.replace(self._path, self._pch)
+        self.drop()
+
+
+def _is_abandoned(path: str) -> bool:
+    if not os.path.exists(path) or _is_whole(path) or is_open_for_writing(path):
+        return False
+    return not _is_whole(path)  # its writer may have finished just now
+
+
+def _is_whole(path: str) -> bool:
+    try:
+        pch.read_file(path)
+    except (FormatError, OSError):
+        return False
+    return True
