@@ -11,6 +11,8 @@ import argparse
 import contextlib
 import http.client
 import json
+import os
+import subprocess
 import time
 from pathlib import Path
 from typing import NamedTuple
@@ -101,6 +103,13 @@ class Hub:
         self.redis.flushall()
         self._admin = None
 
+    def console(self, *words, **env):
+        """Run a `pchwatch-hub` command to its end."""
+        env = {**os.environ, **self.env, **env}
+        done = subprocess.run([PCHWATCH_HUB, *words], capture_output=True, text=True, env=env)
+        assert "Traceback" not in done.stderr, done.stderr
+        return done
+
     def token(self, name, role, *workers, owner=None):
         workers = workers or ((name,) if role == "agent" else ())
         return tokens.add(self.redis, Token(name, role, time.time(), workers, owner))
@@ -183,8 +192,9 @@ class ScriptedAgent:
         self.hub.settle()
         return answer.json
 
-    def orders(self, wait=0, taken=()):
-        return self.post(wire.Poll(wire.SCHEMA, tuple(taken), wait), "orders").json["orders"]
+    def orders(self, wait=0, taken=(), **options):
+        poll = wire.Poll(wire.SCHEMA, tuple(taken), wait)
+        return self.post(poll, "orders", **options).json["orders"]
 
 
 def link_settings(url, token, directory, **more):

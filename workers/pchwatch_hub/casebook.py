@@ -51,21 +51,11 @@ class Casebook:
         for failure in build.failures:
             incident = self._concerning(build, failure)
             if incident is None:
-                incident = self._open(
-                    Incident(
-                        0,
-                        build.builder,
-                        "",
-                        failure.pch or "",
-                        failure.cause,
-                        "breaks",
-                        None,
-                        build.finished_at,
-                    ),
-                    "Opened from a build log",
-                )
+                place = (build.builder, "", failure.pch or "")
+                logged = Incident(0, *place, failure.cause, "breaks", None, build.finished_at)
+                incident = self._open(logged, "Opened from a build log")
             case = self._case(incident.id)
-            if all(each.id != build.id for each in case.builds):
+            if all(each.url != build.url for each in case.builds):
                 builds = (*case.builds, build._replace(failures=(failure,)))
                 self.changed[incident.id] = case._replace(builds=builds[-_MAX_BUILDS:])
                 self._seen(incident.id, build.finished_at)
@@ -76,7 +66,7 @@ class Casebook:
         """A green build can hold a stale PCH, so it never overrules a working agent."""
         for incident in self.open:
             failed = [b for b in self._case(incident.id).builds if b.builder == build.builder]
-            if not failed or build.started_at < failed[-1].started_at:
+            if not failed or (build.started_at, build.id) < (failed[-1].started_at, failed[-1].id):
                 continue
             if not incident.tree or not (agent_decides or incident.proven_by == "content"):
                 text = f"Closed: build {build.number} of {build.builder} succeeded"
@@ -147,18 +137,20 @@ class Casebook:
 
     def _from_log(self, tree: TreeState, evidence: Evidence) -> Incident | None:
         """The incident that a build log opened before the worker spoke."""
-        logged = [each for each in self.open if not each.tree]
-        return _best_match(logged, tree.builder, evidence.path)
+        for incident in self.open:
+            builds = () if incident.tree else self._case(incident.id).builds
+            if builds and _is_about(builds[-1], incident.pch, tree.builder, evidence.path):
+                return incident
+        return None
 
     def _concerning(self, build: Build, failure: LoggedFailure) -> Incident | None:
-        """Also one that has closed since the build began: a poll comes later than a repair."""
-        recent = [
-            entry.incident
-            for entry in reversed(self.entries.values())
-            if entry.incident.closed_at is None or entry.incident.closed_at >= build.started_at
-        ]
-        recent.sort(key=lambda each: each.closed_at is not None)
-        return _best_match(recent, build.builder, failure.pch or "")
+        """Also one that the agent closed after the build began: a poll is slower than a repair."""
+        incidents = [entry.incident for entry in reversed(self.entries.values())]
+        repaired = [i for i in incidents if i.tree and (i.closed_at or 0) > build.started_at]
+        for each in self.open + repaired:
+            if _is_about(build, failure.pch or "", each.builder, each.pch):
+                return each
+        return None
 
     def _open(self, incident: Incident, text: str) -> Incident:
         earlier = sum(
@@ -193,15 +185,19 @@ class Casebook:
         return known or Case(self._worker, self.entries[number].incident)
 
 
-def _best_match(incidents: list[Incident], builder: str, pch: str) -> Incident | None:
-    """A log gives a PCH's path whole, from the build directory, or not at all."""
-    for incident in incidents:
-        if pch.startswith("/") and incident.pch == pch:
-            return incident
-    for incident in incidents:
-        if incident.builder == builder and (_ends(incident.pch, pch) or _ends(pch, incident.pch)):
-            return incident
-    return None
+def _is_about(build: Build, logged_pch: str, builder: str, pch: str) -> bool:
+    """A log gives a PCH's path whole, from the build directory, or not at all.
+
+    An agent names a builder after its directory, which need not be Buildbot's name for it.
+    """
+    directory = build.directory.rstrip("/")
+    same_builder = builder == build.builder or (
+        directory != ""
+        and (pch.startswith(f"{directory}/") or builder == directory.rpartition("/")[2])
+    )
+    if same_builder:
+        return _ends(pch, logged_pch) or _ends(logged_pch, pch)
+    return logged_pch.startswith("/") and logged_pch == pch
 
 
 def _ends(path: str, tail: str) -> bool:

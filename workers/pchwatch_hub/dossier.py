@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from pchwatch.evidence import Evidence
-from pchwatch.hub_link import wire
 from pchwatch.hub_link.changes import within_limits
 from pchwatch.hub_link.wire import Report
 from pchwatch.state import (
@@ -80,13 +79,6 @@ def _apply_snapshot(dossier: Dossier, seen: WorkerState, at: float, agent_is_up:
     owner = state.bot_owner if agent_is_up else seen.bot_owner or state.bot_owner
     state = state._replace(bot_owner=owner, trees=tuple(trees.values()))
     return dossier._replace(state=state, snapshots=snapshots)
-
-
-def with_good_build(dossier: Dossier, builder: str, started_at: float) -> Dossier:
-    builds = {**dossier.good_builds}
-    builds[builder] = max(builds.get(builder, 0), started_at)
-    newest = sorted(builds.items(), key=lambda item: item[1])[-wire.MAX_TREES :]
-    return dossier._replace(good_builds=dict(newest))
 
 
 def without_old_snapshots(dossier: Dossier, now: float) -> Dossier:

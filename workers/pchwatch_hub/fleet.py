@@ -94,7 +94,6 @@ def incident_detail(redis: Redis, number: int) -> IncidentDetail | None:
     if not case or not dossier:
         return None
     judgement = judge(case.evidence) if case.evidence else None
-    logged_fix = next((f.fix for build in case.builds for f in build.failures if f.fix), None)
     return IncidentDetail(
         case.worker,
         dossier.state.bot_owner,
@@ -102,7 +101,7 @@ def incident_detail(redis: Redis, number: int) -> IncidentDetail | None:
         case.expired,
         judgement.reason if judgement else None,
         judgement.mismatches if judgement else (),
-        judgement.fix if judgement else logged_fix,
+        judgement.fix if judgement else None,
         dossier.accepts_invalidate and judgement is not None,
         case.builds,
         tuple(sorted(case.timeline, key=lambda event: event.at)),

@@ -16,7 +16,7 @@ from pchwatch.verdict import closes_incident
 from pchwatch_hub import dossier as dossiers
 from pchwatch_hub import suspicion
 from pchwatch_hub.casebook import Casebook
-from pchwatch_hub.records import Build, Dossier, Mail
+from pchwatch_hub.records import Dossier, Mail
 from pchwatch_hub.store import commands, inbox, keys, ledger, workers
 from pchwatch_hub.store.connection import Redis
 
@@ -155,8 +155,10 @@ class _Judging:
             self._end_command(result, mail.at)
         if mail.note:
             self._casebook.note(mail.note.incidents, mail.note.text, mail.at)
-        if mail.build:
-            self._take_build(mail.build)
+        if mail.build and mail.build.failures:
+            self._casebook.failed_build(mail.build)
+        elif mail.build:
+            self._casebook.good_build(mail.build, agent_decides=self._agent_is_up)
 
     def _close_cleared(self, pairs: set[str]) -> None:
         """A PCH that only the ledger held against is fresh once the ledger lets go."""
@@ -164,13 +166,6 @@ class _Judging:
             judgement = suspicion.judge_in_fleet(evidence, self._doubts)
             if judgement.verdict == "fresh" and ledger.pair_of(evidence) in pairs:
                 self._casebook.observe(tree, evidence, judgement, self._now)
-
-    def _take_build(self, build: Build) -> None:
-        if not build.failures:
-            self._casebook.good_build(build, agent_decides=self._agent_is_up)
-            self._dossier = dossiers.with_good_build(self._dossier, build.builder, build.started_at)
-        elif build.started_at >= self._dossier.good_builds.get(build.builder, 0):
-            self._casebook.failed_build(build)
 
     def _end_command(self, result: CommandResult, at: float) -> None:
         command = commands.get(self._redis, result.command)

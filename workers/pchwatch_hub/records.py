@@ -34,7 +34,6 @@ class LoggedFailure(NamedTuple):
     field: str | None = None
     recorded: int | str | None = None
     actual: int | str | None = None
-    fix: str | None = None
 
 
 class Build(NamedTuple):
@@ -47,6 +46,7 @@ class Build(NamedTuple):
     started_at: float
     finished_at: float
     owner: str = ""
+    directory: str = ""  # the builder's, on the worker
     failures: tuple[LoggedFailure, ...] = ()
     changes: tuple[str, ...] = ()  # that Buildbot blames
 
@@ -104,7 +104,6 @@ class Dossier(NamedTuple):
     doubted: tuple[str, ...] = ()  # pairs of hashes that the fleet's ledger makes suspect
     asked: Mapping[str, float] = {}  # pair -> when its deep check was asked for
     entries: tuple[Entry, ...] = ()
-    good_builds: Mapping[str, float] = {}  # builder -> when its last good build began
 
 
 class Summary(NamedTuple):

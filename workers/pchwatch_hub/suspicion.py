@@ -25,7 +25,9 @@ def standings(seen: Iterable[Evidence]) -> dict[str, Standing]:
     for evidence in seen:
         if (pair := pair_of(evidence)) is None:
             continue
-        judgement = judge(evidence)
+        # An inconclusive deep check makes the verdict `unknown`, but the sighting stands.
+        conclusive = evidence.deep and evidence.deep.outcome != "inconclusive"
+        judgement = judge(evidence if conclusive else evidence._replace(deep=None))
         if is_bad_anywhere(evidence, judgement):
             standing = Standing.BAD
         elif judgement.verdict == "fresh" and judgement.evidence == "content":

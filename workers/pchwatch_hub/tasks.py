@@ -9,7 +9,7 @@ from celery import Celery
 from kombu.exceptions import KombuError
 from redis import RedisError
 
-from pchwatch_hub import upkeep
+from pchwatch_hub import polling, upkeep
 from pchwatch_hub.judging import judge_inbox
 from pchwatch_hub.store import keys
 from pchwatch_hub.store.connection import TIMEOUT_SECONDS, Redis, redis_url
@@ -44,12 +44,13 @@ class Tasks:
             task_default_queue="tasks",
             task_ignore_result=True,
             task_publish_retry=False,
-            task_time_limit=900,
+            task_time_limit=1800,
             worker_enable_remote_control=False,
             worker_cancel_long_running_tasks_on_connection_loss=False,
             worker_prefetch_multiplier=8,
         )
-        for name, body in ((JUDGE, self._judge), (TIDY, self._tidy)):
+        bodies = {JUDGE: self._judge, TIDY: self._tidy, POLL_BUILDBOT: self._poll_buildbot}
+        for name, body in bodies.items():
             # Redis being away is no bug: log a line, and let the periodic task make up for it.
             self.app.task(name=name, shared=False, throws=(RedisError,))(body)
 
@@ -64,6 +65,8 @@ class Tasks:
     def run_schedule(self) -> None:
         """Every replica runs this for ever; a lease in Redis picks one to send each task."""
         schedule = {TIDY: upkeep.INTERVAL_SECONDS}
+        if self._settings.buildbot_url:
+            schedule[POLL_BUILDBOT] = self._settings.buildbot_interval
         while True:
             try:
                 for name, seconds in schedule.items():
@@ -78,3 +81,7 @@ class Tasks:
 
     def _tidy(self) -> None:
         self.judge_soon(upkeep.tidy(self._redis, self._settings, time.time()))
+
+    def _poll_buildbot(self) -> None:
+        if self._settings.buildbot_url:  # another replica may have been configured otherwise
+            polling.poll(self._redis, polling.master_of(self._settings))

@@ -20,5 +20,9 @@ def tidy(redis: Redis, settings: argparse.Namespace, now: float) -> list[str]:
     commands.expire(redis, now)
     due = [each for each in workers.claim_upkeep(redis, now) if inbox.post(redis, each, Mail(now))]
     overdue = inbox.claim_overdue(redis, now - _TASK_LOST_SECONDS, now)
+    if settings.buildbot_url:
+        redis.hsetnx(keys.BUILDBOT, "polled_at", 0)
+    else:
+        redis.hdel(keys.BUILDBOT, "polled_at")
     redis.set(keys.LAST_TASK, now)
     return due + overdue

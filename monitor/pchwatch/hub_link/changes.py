@@ -152,4 +152,8 @@ def abridged(evidence: Evidence) -> Evidence:
         return tuple(by_kind.values())
 
     deep = evidence.deep and evidence.deep._replace(differences=kinds(evidence.deep.differences))
-    return evidence._replace(differences=kinds(evidence.differences), deep=deep)
+    return evidence._replace(
+        differences=kinds(evidence.differences),
+        changed_since_seen=kinds(evidence.changed_since_seen),
+        deep=deep,
+    )

@@ -3,7 +3,7 @@
 import logging
 import random
 
-from pchwatch.hub_link.client import HubError
+from pchwatch.errors import PchwatchError
 
 log = logging.getLogger(__name__)
 
@@ -22,7 +22,7 @@ class Backoff:
         """Seconds to wait. They vary, so that a fleet does not come back all at once."""
         if str(error) != self._complaint:
             self._complaint = str(error)
-            unforeseen = None if isinstance(error, HubError) else error
+            unforeseen = None if isinstance(error, PchwatchError) else error
             log.log(self._level, "%s: %s", self._what, error, exc_info=unforeseen)
         delay = self._delay * random.uniform(0.5, 1)
         self._delay = min(self._delay * 1.5, _LONGEST_SECONDS)

@@ -10,6 +10,7 @@ from celery.exceptions import SecurityWarning
 
 from pchwatch_hub import settings as hub_settings
 from pchwatch_hub.cli.shared import start_logging
+from pchwatch_hub.polling import master_of
 from pchwatch_hub.store.connection import connect, where
 from pchwatch_hub.tasks import Tasks
 
@@ -26,12 +27,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     settings = hub_settings.resolve(args)
+    polling = f", and polling {master_of(settings).url}" if settings.buildbot_url else ""
     tasks = Tasks(connect(settings), settings)
     # Celery's warning about root is for those who accept pickles.
     warnings.simplefilter("ignore", SecurityWarning)
 
     def on_ready(**_: object) -> None:
-        log.info("judging reports from Redis at %s", where(settings))
+        log.info("judging reports from Redis at %s%s", where(settings), polling)
         threading.Thread(target=tasks.run_schedule, daemon=True).start()
 
     signals.setup_logging.connect(lambda **_: start_logging(), weak=False)

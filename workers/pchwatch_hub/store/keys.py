@@ -3,7 +3,7 @@
 PREFIX = "pchwatch:v1:"
 
 TOKENS = PREFIX + "tokens"  # hash: digest of the secret -> Token
-TOKENS_RESTORED = PREFIX + "tokens-restored"  # string: the backup that has been merged in
+TOKENS_RESTORED = PREFIX + "tokens-restored"  # string: when the backup was merged in
 WAITING = PREFIX + "waiting"  # sorted set: workers with mail, by when a task was last sent
 HEARD = PREFIX + "heard"  # sorted set: agents, by when their picture was last complete
 SILENT = PREFIX + "silent"  # set: agents whose silence has been noticed
@@ -14,7 +14,7 @@ LAST_TASK = PREFIX + "last-task"  # string: when the periodic task last ran
 LAST_INCIDENT = PREFIX + "last-incident"  # string: the highest id
 DEADLINES = PREFIX + "deadlines"  # sorted set: unfinished commands, by when to give up
 AUDIT = PREFIX + "audit"  # stream of AuditEntry
-BUILDBOT = PREFIX + "buildbot"  # hash: the master's URL, the cursor, the last poll
+BUILDBOT = PREFIX + "buildbot"  # hash: the Cursor, and when the last poll ended
 CELERY = PREFIX + "celery:"  # Celery's own keys
 ORDERS_CHANNEL = PREFIX + "orders"  # pub/sub: the name of a worker with a new command
 

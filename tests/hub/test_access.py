@@ -1,0 +1,197 @@
+"""Every route with every role, and the life of a token."""
+
+import json
+import secrets
+
+import pytest
+
+from pchwatch.hub_link import wire
+from pchwatch.hub_link.views import Invalidation
+from pchwatch_hub.store import tokens
+from tests.hub.samples import fresh, stale, state
+from tests.support.processes import free_port
+
+CALLERS = "none unknown revoked agent other-agent viewer operator other-operator admin".split()  # noqa: SIM905
+OPEN = (200,) * 9
+READ = (401, 401, 401, 403, 403, 200, 200, 200, 200)
+OWN_AGENT = (401, 401, 401, 200, 403, 403, 403, 403, 200)
+ROUTES = {
+    "GET /healthz": OPEN,
+    "GET /readyz": OPEN,
+    "GET /metrics": OPEN,
+    "GET /openapi.json": (401, 401, 401, 200, 200, 200, 200, 200, 200),
+    "GET /": READ,
+    "GET /incidents/{incident}": READ,
+    "POST /login": (401, 401, 401, 403, 403, 303, 303, 303, 303),
+    "POST /logout": (303,) * 9,
+    "POST /api/v1/workers/{worker}/reports": OWN_AGENT,
+    "POST /api/v1/workers/{worker}/snapshots": OWN_AGENT,
+    "POST /api/v1/workers/{worker}/orders": OWN_AGENT,
+    "GET /api/v1/fleet": READ,
+    "GET /api/v1/incidents/{incident}": READ,
+    "GET /api/v1/commands/{command}": READ,
+    "POST /api/v1/invalidations": (401, 401, 401, 403, 403, 403, 200, 403, 200),
+    "GET /api/v1/audit": (401, 401, 401, 403, 403, 403, 403, 403, 200),
+}
+
+
+def test_every_route_with_every_role(hub):
+    agent = hub.agent("w1", accepts_invalidate=True)
+    agent.report(state(stale()))
+    callers = {
+        "none": None,
+        "unknown": "pchw_unknown",
+        "revoked": hub.token("revoked", "admin"),
+        "agent": agent.token,
+        "other-agent": hub.token("w2", "agent"),
+        "viewer": hub.token("viewer", "viewer"),
+        "operator": hub.token("operator", "operator", "w3", "w1"),
+        "other-operator": hub.token("other", "operator", "w2"),
+        "admin": hub.admin,
+    }
+    tokens.revoke(hub.redis, "revoked")
+    plan = hub.request("POST", "/api/v1/invalidations", hub.admin, Invalidation("w1")).json
+    names = {"worker": "w1", "incident": 1, "command": plan["commands"][0]["id"]}
+    bodies = {
+        "reports": agent.batch(),
+        "snapshots": wire.Snapshot(1, state(fresh(), tree="/other")),
+        "orders": wire.Poll(1),
+        "invalidations": Invalidation("w1"),
+    }
+
+    def status(route, token):
+        method, path = route.split()
+        body = bodies.get(path.rpartition("/")[2])
+        if path == "/login":
+            token, body = None, f"token={token or ''}".encode()
+        return hub.request(method, path.format(**names), token, body).status
+
+    assert list(callers) == CALLERS
+    assert {r: tuple(status(r, token) for token in callers.values()) for r in ROUTES} == ROUTES
+
+    described = hub.request("GET", "/openapi.json", hub.admin).json["paths"]
+    assert {f"{m.upper()} {path}" for path in described for m in described[path]} == set(ROUTES)
+    assert [hub.request("GET", path).status for path in ("/docs", "/redoc")] == [404, 404]
+
+
+def test_the_description_resolves_and_follows_the_evidence(hub):
+    answer = hub.request("GET", "/openapi.json", hub.admin)
+    schemas = answer.json["components"]["schemas"]
+    references = {
+        p.partition('"')[0] for p in answer.body.decode().split("/components/schemas/")[1:]
+    }
+    assert references <= schemas.keys()
+    assert list(schemas["Evidence"]["properties"]) == list(fresh()._fields)
+
+
+def test_an_agent_cannot_speak_for_another_through_the_body(hub):
+    victim, agent = hub.agent("victim", accepts_invalidate=True), hub.agent("w1")
+    victim.report(state(fresh()))
+    plan = hub.request("POST", "/api/v1/invalidations", hub.admin, Invalidation("victim")).json
+    command = plan["commands"][0]["id"]
+    agent.post(wire.Snapshot(1, state(stale(), worker="victim")), "snapshots")
+    batch = agent.batch(state(stale()), wire.CommandResult(command))
+    report = batch.reports[0]._replace(vitals=batch.reports[0].vitals._replace(worker="victim"))
+    agent.post(batch._replace(reports=(report, batch.reports[1])))
+    hub.settle()
+    assert (hub.status_of("victim")["health"], hub.status_of("w1")["health"]) == ("ok", "stale")
+    assert hub.get(f"commands/{command}")["state"] == "queued"
+
+
+def test_a_cookie_opens_only_pages_and_ends_with_its_token(hub):
+    form = f"token={hub.token('boss', 'admin')}&next=//elsewhere.invalid/".encode()
+    answer = hub.request("POST", "/login", body=form)
+    assert answer.headers["Location"] == "/"
+    assert (
+        "HttpOnly" in answer.headers["Set-Cookie"] and "pchw_" not in answer.headers["Set-Cookie"]
+    )
+    cookie = {"Cookie": answer.headers["Set-Cookie"].partition(";")[0]}
+    assert hub.request("GET", "/", headers=cookie).status == 200
+    asked = hub.request("POST", "/api/v1/invalidations", body=Invalidation("w1"), headers=cookie)
+    assert asked.status == 401
+    tokens.revoke(hub.redis, "boss")
+    assert hub.request("GET", "/", headers=cookie).status == 401
+
+
+def test_a_token_is_printed_alone_stored_hashed_listed_and_revoked(hub):
+    added = hub.console(
+        "token", "add", "ops", "--role", "operator", "--worker", "a", "--worker", "b"
+    )
+    (secret,) = added.stdout.splitlines()
+    assert hub.request("GET", "/api/v1/fleet", secret).status == 200
+    on_disk = b"".join(path.read_bytes() for path in hub.directory.rglob("*.aof"))
+    assert tokens.digest(secret).encode() in on_disk and secret.encode() not in on_disk
+    listed = json.loads(hub.console("token", "list", "--json").stdout)["tokens"]
+    assert [(t["name"], t["role"], t["workers"]) for t in listed] == [
+        ("ops", "operator", ["a", "b"])
+    ]
+    again = hub.console("token", "add", "ops", "--role", "viewer")
+    assert (again.returncode, again.stdout) == (2, "") and "already" in again.stderr
+
+    assert hub.console("token", "revoke", "ops").returncode == 0
+    assert hub.request("GET", "/api/v1/fleet", secret).status == 401
+    assert hub.console("token", "list").stdout == ""
+    assert [e["action"] for e in hub.get("audit")["entries"]][1:] == [
+        "token-revoked",
+        "token-added",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("words", "complaint"),
+    [
+        ("token add a/b --role agent", "without a slash"),
+        ("token add ops --role operator", "needs --worker"),
+        ("token add v --role viewer --worker a", "does not narrow"),
+        ("token revoke nobody", "no token named"),
+        ("token list --redis http://user:hunter2@127.0.0.1", "must be redis://"),
+        ("token list --redis redis://:hunter2@127.0.0.1:{port}", "cannot use Redis at 127.0.0.1"),
+        ("serve --listen 127.0.0.1:{port}", "cannot listen"),
+        ("serve --tls-cert /dev/null", "PEM certificate"),
+        ("worker --buildbot-url ftp://127.0.0.1", "--buildbot-url"),
+        ("forget nobody", "no worker"),
+    ],
+)
+def test_bad_usage_gets_one_line_and_shows_no_password(hub, words, complaint):
+    done = hub.console(*words.format(port=hub.port).split())
+    assert (done.returncode, done.stderr.count("\n")) == (2, 1)
+    assert complaint in done.stderr and "hunter2" not in done.stderr
+
+
+def test_without_the_extra_it_says_what_to_install(hub, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("import sys; sys.modules['uvicorn'] = None\n")
+    done = hub.console("serve", PYTHONPATH=str(tmp_path))
+    assert (done.returncode, done.stderr.count("\n")) == (2, 1)
+    assert "pchwatch[hub]" in done.stderr
+
+
+def test_secrets_as_a_chart_passes_them(make_hub, tmp_path):
+    first, second, password = secrets.token_hex(16), secrets.token_hex(16), "p@ss:w/rd#?%41"
+    (tmp_path / "admin").write_bytes(f"\ufeff{first}\r\n".encode())
+    hub = make_hub(redis_password=password, admin_token_file=tmp_path / "admin", metrics_auth="yes")
+    hub.start().start_api("replica", port=free_port())
+    agent = hub.agent("w1")
+    agent.report(state(fresh()))
+    statuses = [hub.request("GET", "/metrics", each).status for each in (None, agent.token, first)]
+    assert statuses == [401, 403, 200]
+
+    (tmp_path / "password").write_text(password + "\n")
+    del hub.env["PCHWATCH_REDIS_PASSWORD"]
+    hub.env |= {"PCHWATCH_REDIS_PASSWORD_FILE": str(tmp_path / "password")}
+    assert hub.console("token", "list").stdout.count("first-admin") == 1
+    hub.wipe()
+    assert hub.request("GET", "/api/v1/audit", first).status == 200
+
+    hub.env["PCHWATCH_ADMIN_TOKEN"] = second
+    hub.start_api("rotated", port=free_port())
+    assert [hub.request("GET", "/metrics", each).status for each in (first, second)] == [401, 200]
+
+
+def test_the_tokens_file_brings_back_tokens_but_not_revoked_ones(make_hub, tmp_path):
+    hub = make_hub(tokens_file=tmp_path / "tokens.json").start(worker=False)
+    kept, ended = (hub.console("token", "add", n, "--role", "viewer").stdout.strip() for n in "ab")
+    hub.console("token", "revoke", "b")
+    assert (tmp_path / "tokens.json").read_text() == hub.console("token", "export").stdout
+    assert kept not in (tmp_path / "tokens.json").read_text()
+    hub.wipe()
+    assert [hub.request("GET", "/", each).status for each in (kept, ended)] == [200, 401]

@@ -1,0 +1,103 @@
+"""Real agents on real poisoned trees, with a real hub."""
+
+import json
+import shutil
+
+from pchwatch_hub.store import keys
+from tests.support import lab
+from tests.support.processes import PCHWATCH, pchwatch, wait_for
+
+
+def watch(spawn, hub, token, worker, directory, state_dir, *flags):
+    options = ("--hub", hub.url, "--worker", worker, "--owner", "team", "--state-dir", state_dir)
+    return spawn(PCHWATCH, "watch", directory, *options, *flags, env={"PCHWATCH_TOKEN": token})
+
+
+def pchs(hub, worker, verdict):
+    return hub.metric("pchwatch_pchs", worker=worker, verdict=verdict)
+
+
+def test_a_revert_shows_at_the_hub_and_a_remote_invalidate_cures_it(
+    hub, spawn, make_tree, tmp_path
+):
+    tree = make_tree()
+    tree.root.mkdir()
+    token = hub.token("w1", "agent")
+    watch(spawn, hub, token, "w1", tree.root, tmp_path / "s", "--allow-remote-invalidate")
+    lab.revert(tree)
+    wait_for(lambda: pchs(hub, "w1", "stale") == 1, "the hub to show it stale")
+    (incident,) = hub.incidents("w1")
+    assert (incident["pch"], incident["cause"]) == (str(tree.pch), "poisoned-cache")
+
+    env = {"PCHWATCH_TOKEN": hub.token("alice", "operator", "w1")}
+    done = pchwatch("invalidate", "--hub", hub.url, "--worker", "w1", "--wait", "--json", env=env)
+    (command,) = json.loads(done.stdout)["commands"]
+    assert (done.returncode, [each["outcome"] for each in command["repairs"]]) == (0, ["repaired"])
+    assert hub.get(f"incidents/{incident['id']}")["incident"]["closed_at"]
+    assert (pchs(hub, "w1", "fresh"), hub.metric("pchwatch_incidents_open")) == (1, 0)
+    assert hub.metric("pchwatch_repairs_total", outcome="repaired") == 1
+    assert tree.commit(lab.header()) and tree.output() == "10"
+
+
+def test_a_worker_with_no_history_is_caught_through_a_shared_cache(hub, spawn, make_tree, tmp_path):
+    tree = make_tree(settings=(f"CCACHE_REMOTE_STORAGE=file:{tmp_path / 'remote'}",))
+    lab.healthy(tree)
+    assert tree.commit(lab.header(limit="TOP")) and tree.output() == "20"
+    built_by_first = tree.pch.read_bytes()
+    quiet = ("--deep-budget", "0")
+    token = hub.token("first", "agent")
+    first = watch(spawn, hub, token, "first", tree.out, tmp_path / "first", *quiet)
+    wait_for(lambda: pchs(hub, "first", "fresh") == 1, "the first worker's sighting")
+    first.stop()
+
+    shutil.rmtree(tree.root / "ccache")
+    assert tree.commit(lab.header()) and tree.output() == "20"  # it should print 10
+    assert tree.pch.read_bytes() == built_by_first
+    assert pchwatch("check", tree.out).returncode == 0  # alone, it has no way to tell
+    watch(spawn, hub, hub.token("second", "agent"), "second", tree.out, tmp_path / "second", *quiet)
+    wait_for(lambda: pchs(hub, "second", "stale") == 1, "the second worker to be caught")
+    assert [each["impact"] for each in hub.incidents("second")] == ["breaks"]
+    assert (pchs(hub, "first", "fresh"), hub.incidents("first")) == (1, [])
+
+
+def test_an_agent_repairs_alone_and_a_killed_one_tells_the_hub_later(
+    make_hub, spawn, make_tree, tmp_path
+):
+    hub, tree = make_hub(), make_tree()
+    hub.start_redis()
+    lab.revert(tree)
+    arguments = (spawn, hub, hub.token("w1", "agent"), "w1", tree.out, tmp_path / "s", "--repair")
+    agent = watch(*arguments)
+    spool = tmp_path / "s/spool/v1"
+    wait_for(lambda: any(b'"repaired":1' in p.read_bytes() for p in spool.iterdir()), "the repair")
+    agent.kill()
+    watch(*arguments)
+    hub.start_worker(wait=False)
+    hub.start_api()
+    wait_for(lambda: not list(spool.iterdir()) and pchs(hub, "w1", "fresh") == 1, "the spool")
+    hub.settle()
+    assert len(hub.redis.keys(keys.CASE + "*")) == 1
+    assert hub.get("incidents/1")["incident"]["closed_at"]
+
+
+def test_an_agent_refills_a_hub_that_lost_everything(make_hub, spawn, make_tree, tmp_path):
+    hub, tree = make_hub(tokens_file=tmp_path / "tokens.json").start(), make_tree()
+    lab.revert(tree)
+    token = hub.console("token", "add", "w1", "--role", "agent").stdout.strip()
+    watch(spawn, hub, token, "w1", tree.out, tmp_path / "s")
+    wait_for(lambda: pchs(hub, "w1", "stale") == 1, "the first report")
+    hub.processes["redis"].kill()
+    shutil.rmtree(hub.directory / "appendonlydir")
+    hub.start_redis()
+    wait_for(lambda: pchs(hub, "w1", "stale") == 1, "the refill", timeout=120)
+    assert hub.metric("pchwatch_incidents_open") == 1
+
+
+def test_run_reports_without_an_agent(hub, make_tree):
+    tree = make_tree()
+    lab.revert(tree)
+    env = {"PCHWATCH_TOKEN": hub.token("w1", "agent"), "PCHWATCH_HUB": hub.url}
+    command = ("-C", tree.out, "--", "cmake", "--build", tree.out)
+    assert pchwatch("run", *command, env={**env, "PCHWATCH_WORKER": "w1"}).returncode == 0
+    hub.settle()
+    assert (hub.status_of("w1")["health"], hub.status_of("w1")["last_report"]) == ("ok", None)
