@@ -1,0 +1,1 @@
+"""The source of the Prometheus rules and the Grafana files. `make dashboards` writes them."""

@@ -1,0 +1,1 @@
+"""An owners file -> Alertmanager's configuration."""

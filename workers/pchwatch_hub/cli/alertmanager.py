@@ -1,0 +1,62 @@
+"""`pchwatch-hub alertmanager`"""
+
+import argparse
+import os
+import sys
+from typing import Any
+
+import yaml
+
+from pchwatch.errors import OK, PchwatchError
+from pchwatch_hub.alerting import owners, routing
+
+_HEADER = "# Written by `pchwatch-hub alertmanager`. Edit the owners file, not this one.\n"
+
+
+class _Dumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: Any) -> bool:
+        return True  # so that a receiver can be copied into another file
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("owners", metavar="OWNERS", help="a YAML file that says whom to tell")
+    parser.add_argument(
+        "-o", "--output", metavar="FILE", help="replace this file, only if OWNERS is valid"
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    config = routing.configuration(owners.read(args.owners))
+    text = yaml.dump(config, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=1000)
+    data = (_HEADER + text).encode()
+    if args.output is None:
+        sys.stdout.buffer.write(data)
+    else:
+        _replace(args.output, data)
+    return OK
+
+
+def _replace(path: str, data: bytes) -> None:
+    """Never a file that somebody wrote by hand, and never half of one."""
+    target = os.path.realpath(path)
+    mode = None
+    if os.path.exists(target):
+        if not os.path.isfile(target) or not _is_ours_or_empty(target):
+            raise PchwatchError(f"{path}: this command did not write it; move it away first")
+        mode = os.stat(target).st_mode
+    draft = f"{target}.{os.getpid()}.new"
+    try:
+        with open(draft, "xb") as stream:
+            if mode is not None:
+                os.fchmod(stream.fileno(), mode)
+            stream.write(data)
+        os.replace(draft, target)
+    except OSError as error:
+        if os.path.exists(draft):
+            os.unlink(draft)
+        raise PchwatchError(f"{path}: {error.strerror}") from None
+
+
+def _is_ours_or_empty(path: str) -> bool:
+    with open(path, "rb") as stream:
+        return stream.read(len(_HEADER)) in (b"", _HEADER.encode())
