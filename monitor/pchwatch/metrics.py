@@ -1,13 +1,14 @@
 """Worker states -> Prometheus metrics. An agent and the hub export the same names."""
 
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import lru_cache
+from itertools import chain
 from typing import NamedTuple, get_args
 
 from prometheus_client.core import Metric
 
 from pchwatch.evidence import DeepOutcome
-from pchwatch.state import REPAIR_OUTCOMES, Incident, WorkerState
+from pchwatch.state import REPAIR_OUTCOMES, CacheStats, Incident, WorkerState
 from pchwatch.text import printable
 from pchwatch.verdict import IMPACTS, VERDICTS
 
@@ -35,9 +36,15 @@ _FAMILIES = {
     "cache_limit_bytes": ("gauge", "Size limit of the compiler cache."),
 }
 _CACHE_FIELDS = [name.removeprefix("cache_") for name in _FAMILIES if name.startswith("cache_")]
+_SAMPLE_NAMES = {
+    name: f"pchwatch_{name}{'_total' if kind == 'counter' else ''}"
+    for name, (kind, _) in _FAMILIES.items()
+}
+_DEEP_OUTCOMES = get_args(DeepOutcome)
 
-Labels = dict[str, str]
-Sample = tuple[str, Labels, float]
+Labels = tuple[tuple[str, str], ...]
+Sample = tuple[str, Labels, float]  # the family, the sample's own labels, its value
+Group = tuple[Labels, Iterable[Sample]]  # samples, behind the labels that they share
 
 
 class WorkerView(NamedTuple):
@@ -54,54 +61,94 @@ def families(views: Iterable[WorkerView]) -> Iterable[Metric]:
         name: Metric(f"pchwatch_{name}", text, kind) for name, (kind, text) in _FAMILIES.items()
     }
     for view in views:
-        state = view.state
-        worker = {"worker": printable(state.worker), "bot_owner": printable(state.bot_owner)}
-        for name, labels, value in (*_builder_samples(view, worker), *_agent_samples(view, worker)):
-            family = metrics[name]
-            suffix = "_total" if family.type == "counter" else ""
-            family.add_sample(family.name + suffix, labels, value)
-        if view.last_report is not None:
-            detection = metrics["detection_seconds"]
-            detection.add_sample(f"{detection.name}_count", worker, state.detections)
-            detection.add_sample(f"{detection.name}_sum", worker, state.detection_seconds)
+        for shared, samples in _groups(view):
+            for name, own, value in samples:
+                metrics[name].add_sample(_SAMPLE_NAMES[name], dict(shared + own), value)
+        for suffix, value in _detection(view):
+            family = metrics["detection_seconds"]
+            family.add_sample(family.name + suffix, dict(_worker_labels(view)), value)
     return metrics.values()
 
 
-def _builder_samples(view: WorkerView, worker: Labels) -> Iterator[Sample]:
+def exposition(views: Iterable[WorkerView]) -> str:
+    """`families` in Prometheus's text format, several times faster than the library writes it.
+
+    The library escapes every label of every sample, which takes a large fleet's scrape over 1 s.
+    """
+    lines = {
+        name: [f"# HELP {_SAMPLE_NAMES[name]} {text}\n# TYPE {_SAMPLE_NAMES[name]} {kind}\n"]
+        for name, (kind, text) in _FAMILIES.items()
+    }
+    for view in views:
+        for shared, samples in _groups(view):
+            start = _label_text(shared)[1:]
+            for name, own, value in samples:
+                lines[name].append(f"{_SAMPLE_NAMES[name]}{{{start}{_label_text(own)}}} {value}\n")
+        for suffix, value in _detection(view):
+            labels = _label_text(_worker_labels(view))[1:]
+            line = f"pchwatch_detection_seconds{suffix}{{{labels}}} {value}\n"
+            lines["detection_seconds"].append(line)
+    return "".join(chain.from_iterable(lines.values()))
+
+
+@lru_cache(maxsize=20_000)
+def _label_text(labels: Labels) -> str:
+    """Each label behind a comma. `printable` has left no newline to escape."""
+    escaped = ((name, text.replace("\\", "\\\\").replace('"', '\\"')) for name, text in labels)
+    return "".join(f',{name}="{text}"' for name, text in escaped)
+
+
+def _worker_labels(view: WorkerView) -> Labels:
+    return ("worker", printable(view.state.worker)), ("bot_owner", printable(view.state.bot_owner))
+
+
+def _groups(view: WorkerView) -> Iterator[Group]:
+    worker = _worker_labels(view)
     builders = {each.builder for each in view.state.trees} | {i.builder for i in view.incidents}
     for builder in sorted(builders):
-        labels = {**worker, "builder": printable(builder)}
-        trees = [tree for tree in view.state.trees if tree.builder == builder]
-        incidents = [each for each in view.incidents if each.builder == builder]
-        still_open = [each for each in incidents if each.closed_at is None]
-        impacts = Counter(each.impact for each in still_open)
-        for verdict in VERDICTS:
-            count = view.verdicts.get(builder, {}).get(verdict, 0)
-            yield "pchs", {**labels, "verdict": verdict}, count
-        for impact in IMPACTS:
-            yield "incidents_open", {**labels, "impact": impact}, impacts[impact]
-        for each in still_open:
-            about = {"incident": str(each.id), "cause": each.cause, "impact": each.impact}
-            yield "incident_start_timestamp_seconds", {**labels, **about}, each.opened_at
-        yield "incident_recurrences", labels, max((i.occurrence for i in incidents), default=0)
-        for outcome in REPAIR_OUTCOMES:
-            total = sum(tree.repairs.get(outcome, 0) for tree in trees)
-            yield "repairs", {**labels, "outcome": outcome}, total
-        yield "generated_header_changes", labels, sum(tree.generated_changes for tree in trees)
+        yield (*worker, ("builder", printable(builder))), _builder_samples(view, builder)
+    if view.last_report is not None:
+        yield worker, _agent_samples(view.state, view.last_report)
+        for each in view.state.caches:
+            labels = (*worker, ("kind", printable(each.kind)), ("cache", printable(each.name)))
+            yield labels, _cache_samples(each)
 
 
-def _agent_samples(view: WorkerView, worker: Labels) -> Iterator[Sample]:
+def _builder_samples(view: WorkerView, builder: str) -> Iterator[Sample]:
+    trees = [tree for tree in view.state.trees if tree.builder == builder]
+    incidents = [each for each in view.incidents if each.builder == builder]
+    still_open = [each for each in incidents if each.closed_at is None]
+    impacts = [each.impact for each in still_open]
+    counts = view.verdicts.get(builder, {})
+    for verdict in VERDICTS:
+        yield "pchs", (("verdict", verdict),), counts.get(verdict, 0)
+    for impact in IMPACTS:
+        yield "incidents_open", (("impact", impact),), impacts.count(impact)
+    for each in still_open:
+        about = ("incident", str(each.id)), ("cause", each.cause), ("impact", each.impact)
+        yield "incident_start_timestamp_seconds", about, each.opened_at
+    yield "incident_recurrences", (), max([i.occurrence for i in incidents], default=0)
+    for outcome in REPAIR_OUTCOMES:
+        yield "repairs", (("outcome", outcome),), sum([t.repairs.get(outcome, 0) for t in trees])
+    yield "generated_header_changes", (), sum([tree.generated_changes for tree in trees])
+
+
+def _agent_samples(state: WorkerState, last_report: float) -> Iterator[Sample]:
+    yield "last_report_timestamp_seconds", (), last_report
+    yield "watcher_lost_events", (), state.lost_events
+    yield "watcher_blind_spots", (), state.blind_spots
+    yield "deep_check_cpu_seconds", (), state.deep_check_cpu_seconds
+    for outcome in _DEEP_OUTCOMES:
+        yield "deep_checks", (("outcome", outcome),), state.deep_checks.get(outcome, 0)
+
+
+def _cache_samples(stats: CacheStats) -> Iterator[Sample]:
+    for field in _CACHE_FIELDS:
+        if (value := getattr(stats, field)) is not None:
+            yield f"cache_{field}", (), int(value)
+
+
+def _detection(view: WorkerView) -> tuple[tuple[str, float], ...]:
     if view.last_report is None:
-        return
-    state = view.state
-    yield "last_report_timestamp_seconds", worker, view.last_report
-    yield "watcher_lost_events", worker, state.lost_events
-    yield "watcher_blind_spots", worker, state.blind_spots
-    yield "deep_check_cpu_seconds", worker, state.deep_check_cpu_seconds
-    for outcome in get_args(DeepOutcome):
-        yield "deep_checks", {**worker, "outcome": outcome}, state.deep_checks.get(outcome, 0)
-    for cache in state.caches:
-        labels = {**worker, "kind": cache.kind, "cache": printable(cache.name)}
-        for field in _CACHE_FIELDS:
-            if (value := getattr(cache, field)) is not None:
-                yield f"cache_{field}", labels, value
+        return ()
+    return ("_count", view.state.detections), ("_sum", view.state.detection_seconds)

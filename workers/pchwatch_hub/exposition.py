@@ -2,35 +2,33 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from typing import get_args
+from typing import NamedTuple, get_args
 
 from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
-from pchwatch.metrics import WorkerView, families
+from pchwatch.metrics import WorkerView, exposition
 from pchwatch.text import printable
 from pchwatch_hub.records import Summary
 from pchwatch_hub.store import inbox, keys, workers
 from pchwatch_hub.store.connection import Redis
 
 
-class _Collector:
-    def __init__(self, redis: Redis) -> None:
-        self._redis = redis
+class _Collected(NamedTuple):
+    families: list[Metric]
 
-    def collect(self) -> Iterator[Metric]:
-        summaries = workers.summaries(self._redis)
-        heard = workers.heard(self._redis)
-        yield from families(
-            WorkerView(each.state, each.verdicts, each.incidents, heard.get(each.state.worker))
-            for each in summaries
-        )
-        yield _bad_pch_workers(summaries)
-        yield from _hub_metrics(self._redis)
+    def collect(self) -> list[Metric]:
+        return self.families
 
 
 def scrape(redis: Redis) -> bytes:
-    return generate_latest(_Collector(redis))
+    summaries, heard = workers.summaries(redis), workers.heard(redis)
+    own = _Collected([_bad_pch_workers(summaries), *_hub_metrics(redis)])
+    fleet = exposition(
+        WorkerView(each.state, each.verdicts, each.incidents, heard.get(each.state.worker))
+        for each in summaries
+    )
+    return fleet.encode() + generate_latest(own)
 
 
 def _bad_pch_workers(summaries: list[Summary]) -> Metric:

@@ -137,13 +137,22 @@ class _Judging:
 
     def _consult_ledger(self, all_mail: list[Mail]) -> tuple[set[str], list[str]]:
         """Returns the PCHs entered under this worker's name, and the holders to judge again."""
-        trees = [tree for mail in all_mail for tree in dossiers.trees_in(mail)]
-        held = self._dossier.state.trees
-        pairs = suspicion.standings(each for _, each in dossiers.each_pch([*trees, *held]))
-        sightings, to_wake = ledger.record(
-            self._redis, self._worker, pairs, self._now, self._settings.sightings, self._retention
-        )
-        self._doubts = suspicion.doubted(pairs, sightings)
+        news = [e for mail in all_mail for _, e in dossiers.each_pch(dossiers.trees_in(mail))]
+        held = [evidence for _, evidence in dossiers.each_pch(self._dossier.state.trees)]
+        doubts = set(self._dossier.doubted)
+        if doubts:
+            doubts &= set(map(ledger.pair_of, held))
+        if all(mail.report for mail in all_mail):  # no nudge: only the news can change a verdict
+            hashes = {evidence.pch_hash for evidence in news}
+            held = [evidence for evidence in held if evidence.pch_hash in hashes]
+        sightings: dict[str, dict[str, ledger.Sighting]] = {}
+        to_wake: list[str] = []
+        if pairs := suspicion.standings([*news, *held]):
+            share = self._settings.sightings
+            sightings, to_wake = ledger.record(
+                self._redis, self._worker, pairs, self._now, share, self._retention
+            )
+        self._doubts = (doubts - pairs.keys()) | suspicion.doubted(pairs, sightings)
         self._dossier = self._dossier._replace(doubted=tuple(sorted(self._doubts)))
         return set(sightings), to_wake
 

@@ -3,7 +3,6 @@
 import argparse
 import logging
 import time
-from collections.abc import Iterable
 
 from celery import Celery
 from kombu.exceptions import KombuError
@@ -19,6 +18,8 @@ log = logging.getLogger(__name__)
 JUDGE = "pchwatch.judge"
 TIDY = "pchwatch.tidy"
 POLL_BUILDBOT = "pchwatch.poll_buildbot"
+
+_WORKERS_A_TASK = 25  # a Celery message costs more than judging a report does
 
 
 class Tasks:
@@ -54,11 +55,12 @@ class Tasks:
             # Redis being away is no bug: log a line, and let the periodic task make up for it.
             self.app.task(name=name, shared=False, throws=(RedisError,))(body)
 
-    def judge_soon(self, workers: Iterable[str]) -> None:
+    def judge_soon(self, workers: list[str]) -> None:
         """A failure is no loss: the mail is in Redis, and the periodic task finds it."""
         try:
-            for worker in workers:
-                self.app.send_task(JUDGE, (worker,), ignore_result=True)
+            for start in range(0, len(workers), _WORKERS_A_TASK):
+                some = workers[start : start + _WORKERS_A_TASK]
+                self.app.send_task(JUDGE, some, ignore_result=True)
         except (KombuError, RedisError, OSError) as error:
             log.warning("cannot send a task: %s", error)
 
@@ -76,8 +78,16 @@ class Tasks:
                 log.debug("cannot send a periodic task: %s", error)
             time.sleep(0.5)
 
-    def _judge(self, worker: str) -> None:
-        self.judge_soon(judge_inbox(self._redis, self._settings, worker, time.time()))
+    def _judge(self, *workers: str) -> None:
+        more = []
+        for worker in workers:
+            try:
+                more += judge_inbox(self._redis, self._settings, worker, time.time())
+            except RedisError:
+                raise
+            except Exception:  # its mail stays, and shows as a backlog; the others go on
+                log.exception("cannot judge the reports of %r", worker)
+        self.judge_soon(more)
 
     def _tidy(self) -> None:
         self.judge_soon(upkeep.tidy(self._redis, self._settings, time.time()))

@@ -34,22 +34,22 @@ _OUTCOMES: dict[str, inbox.Outcome] = {
 Store = Callable[[Redis, Hub, str, str | None, bytes], Receipt]
 
 
-@router.post("/reports", **described(Receipt, takes=Batch))
-async def post_reports(request: Request, worker: str) -> Response:
+@router.post("/reports", **described(Receipt, takes=Batch, names="worker"))
+async def post_reports(request: Request) -> Response:
     """An agent's changes, or its heartbeat. The answer means that Redis holds them."""
-    return await _receive(request, worker, "reports", _store_batch)
+    return await _receive(request, "reports", _store_batch)
 
 
-@router.post("/snapshots", **described(Receipt, takes=Snapshot))
-async def post_snapshot(request: Request, worker: str) -> Response:
+@router.post("/snapshots", **described(Receipt, takes=Snapshot, names="worker"))
+async def post_snapshot(request: Request) -> Response:
     """Whole trees from `pchwatch run`. The worker's other trees stay as they are."""
-    return await _receive(request, worker, "snapshots", _store_snapshot)
+    return await _receive(request, "snapshots", _store_snapshot)
 
 
-@router.post("/orders", **described(Orders, takes=Poll))
-async def poll_orders(request: Request, worker: str) -> Response:
+@router.post("/orders", **described(Orders, takes=Poll, names="worker"))
+async def poll_orders(request: Request) -> Response:
     """Wait for the worker's commands. Each is offered until the hub has its result."""
-    hub = hub_of(request)
+    hub, worker = hub_of(request), request.path_params["worker"]
     await authenticate_agent(request, worker)
     poll = bodies.decode(Poll, await bodies.read(request))
     await hub.call(_throttle, f"orders:{worker}", 2 * hub.settings.report_rate)
@@ -67,8 +67,8 @@ async def poll_orders(request: Request, worker: str) -> Response:
     return bodies.answer(found)
 
 
-async def _receive(request: Request, worker: str, kind: str, store: Store) -> Response:
-    hub = hub_of(request)
+async def _receive(request: Request, kind: str, store: Store) -> Response:
+    hub, worker = hub_of(request), request.path_params["worker"]
     token = await authenticate_agent(request, worker)
 
     def throttle_and_store(redis: Redis, body: bytes) -> Receipt:
@@ -103,7 +103,7 @@ def _store_batch(redis: Redis, hub: Hub, worker: str, owner: str | None, body: b
     if acceptance is None:
         raise _backlog()
     if acceptance.needs_task:
-        hub.tasks.judge_soon([worker])
+        hub.dispatcher.judge_soon(worker)
     return acceptance.receipt
 
 
@@ -113,7 +113,7 @@ def _store_snapshot(redis: Redis, hub: Hub, worker: str, owner: str | None, body
     if inbox.is_full(redis, worker):
         raise _backlog()
     if inbox.post(redis, worker, Mail(time.time(), snapshot=state, owner=owner)):
-        hub.tasks.judge_soon([worker])
+        hub.dispatcher.judge_soon(worker)
     inbox.count(redis, "accepted")
     return Receipt(1)
 

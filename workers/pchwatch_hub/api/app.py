@@ -52,6 +52,7 @@ def make_app(hub: Hub) -> FastAPI:
     @contextlib.asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
         hub.doorbell.start()
+        hub.dispatcher.start()
         yield
 
     # FastAPI's own documentation pages are open to all, and load scripts from elsewhere.

@@ -1,15 +1,17 @@
 """What every route works with: the settings, Redis and the task queue."""
 
 import argparse
+import asyncio
 import logging
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import redis.exceptions
 from fastapi import Request
-from fastapi.concurrency import run_in_threadpool
 
+from pchwatch_hub.api.dispatcher import Dispatcher
 from pchwatch_hub.api.doorbell import Doorbell
 from pchwatch_hub.problems import Problem
 from pchwatch_hub.store.connection import connect
@@ -24,14 +26,16 @@ class Hub:
     def __init__(self, settings: argparse.Namespace) -> None:
         self.settings = settings
         self.redis = connect(settings)
-        self.tasks = Tasks(self.redis, settings)
+        self.dispatcher = Dispatcher(Tasks(self.redis, settings))
         self.doorbell = Doorbell(self.redis)
+        self._threads = ThreadPoolExecutor(16)
         self._frozen_until = 0.0
         self._complaint = ""
 
     async def call(self, work: Callable[..., T], *arguments: Any) -> T:
         """Run `work(redis, *arguments)` on a thread. Any trouble with Redis becomes a 503."""
-        return await run_in_threadpool(self._guarded, work, arguments)
+        loop = asyncio.get_running_loop()
+        return await loop.run_in_executor(self._threads, self._guarded, work, arguments)
 
     def _guarded(self, work: Callable[..., T], arguments: tuple[Any, ...]) -> T:
         unavailable = Problem("unavailable", "the hub cannot use Redis; try again", retry_after=1)

@@ -14,14 +14,21 @@ _SCALARS = {str: "string", int: "integer", float: "number", bool: "boolean", Non
 _components: dict[str, Any] = {}
 
 
-def described(gives: type, takes: type | None = None, status: int = 200) -> dict[str, Any]:
-    """The arguments that describe a JSON route, which needs a token."""
+def described(gives: type, takes: type | None = None, names: str | None = None) -> dict[str, Any]:
+    """The arguments that describe a JSON route, which needs a token.
+
+    `names` is a path parameter that a busy route reads itself, sparing FastAPI's validation.
+    """
     extra: dict[str, Any] = {"security": [{"token": []}]}
+    if names:
+        extra["parameters"] = [
+            {"name": names, "in": "path", "required": True, "schema": _schema(str)}
+        ]
     if takes:
         extra["requestBody"] = {"required": True, **_content(takes)}
     failure = {"description": "Refused or unavailable", **_content(ProblemBody)}
-    responses = {status: _content(gives), "default": failure}
-    return {"status_code": status, "responses": responses, "openapi_extra": extra}
+    responses = {200: _content(gives), "default": failure}
+    return {"responses": responses, "openapi_extra": extra}
 
 
 def describe(app: FastAPI) -> dict[str, Any]:

@@ -55,12 +55,15 @@ def run(args: argparse.Namespace) -> int:
         server_header=False,
         proxy_headers=False,
         ws="none",
+        http="h11",  # httptools, if it is installed, puts no limit on the size of headers
         timeout_graceful_shutdown=5,
     )
     host, port = listener.getsockname()[:2]
     scheme = "https" if settings.tls_cert else "http"
     log.info("serving on %s://%s:%d", scheme, f"[{host}]" if ":" in host else host, port)
-    gc.freeze()  # or every scrape pays for collections that walk the imported modules
+    # Or each scrape sets off collections that walk every module and every open long poll.
+    gc.freeze()
+    gc.set_threshold(50_000)
     _Server(config, hub).run([listener])
     return OK
 

@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Collection, Iterable, Mapping
 from enum import IntEnum
+from functools import lru_cache
 from typing import NamedTuple
 
 from pchwatch.evidence import Evidence
@@ -82,6 +83,7 @@ return {found, to_wake}
 _FORGET = Script(_EVICT_LUA + "evict(ARGV[1], redis.call('ZRANGE', SIGHTED .. ARGV[1], 0, -1))")
 
 
+@lru_cache(maxsize=4096)
 def short(reported_hash: str) -> str:
     """An agent's hash in a fixed size and alphabet, fit to be part of a key."""
     return hashlib.blake2b(reported_hash.encode(errors="surrogatepass"), digest_size=10).hexdigest()

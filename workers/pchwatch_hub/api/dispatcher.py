@@ -1,0 +1,30 @@
+"""Send the judging tasks for stored reports, off the request's path and many workers to a task."""
+
+import queue
+import threading
+import time
+
+from pchwatch_hub.tasks import Tasks
+
+_GATHER_SECONDS = 0.1
+
+
+class Dispatcher:
+    """What dies with this process is no loss: the periodic task finds unjudged mail."""
+
+    def __init__(self, tasks: Tasks) -> None:
+        self._tasks = tasks
+        self._workers: queue.SimpleQueue[str] = queue.SimpleQueue()
+
+    def start(self) -> None:
+        threading.Thread(target=self._run, daemon=True).start()
+
+    def judge_soon(self, worker: str) -> None:
+        self._workers.put(worker)
+
+    def _run(self) -> None:
+        while True:
+            workers = [self._workers.get()]
+            workers += [self._workers.get() for _ in range(self._workers.qsize())]
+            self._tasks.judge_soon(workers)
+            time.sleep(_GATHER_SECONDS)
