@@ -45,6 +45,7 @@ class Healer:
         tell: Callable[[str], None],
         progress: Callable[[str], None],
     ) -> None:
+        self.variables: dict[str, str] = {}  # what the next run of the build needs
         self._config = config
         self._directories = directories
         self._deep = deep
@@ -116,13 +117,14 @@ class Healer:
             require_owner(root)
             with turn(root, time.monotonic() + _WAIT_FOR_TREE_SECONDS, self._progress):
                 self._progress(f"rebuilding {pch}")
-                result, after = self._clinic.repair(sighting)
+                result, after, variables = self._clinic.repair(sighting)
         except (PchwatchError, OSError) as error:
             self._tell(f"cannot repair {pch}: {describe(error)}")
             return None
         finally:
             self._progress("")
         self._tell(f"{result.outcome} {pch}: {result.message}")
+        self.variables.update(variables)
         return after if after and judge(after.evidence).verdict != "stale" else None
 
     def _report(self, sightings: list[Sighting]) -> None:

@@ -31,7 +31,7 @@ def run_step(command: Sequence[str]) -> Ended:
         # Python ignores these two, and a child would inherit that.
         defaults = (signal.SIGPIPE, signal.SIGXFSZ)
         pid = os.posix_spawnp(
-            command[0], command, os.environ, setsigmask=before, setsigdef=defaults
+            command[0], list(command), os.environ, setsigmask=before, setsigdef=defaults
         )
         cancelled = False
         while not (ended := os.waitpid(pid, os.WNOHANG))[0]:

@@ -3,8 +3,13 @@
 import shlex
 
 from pchwatch.builds.command import CompileCommand, parse
-from pchwatch.builds.tree import Step, Tree
+from pchwatch.builds.tree import Graph, Step, Tree
 from pchwatch.execute import run_for_tree
+
+
+def consumers_of(graph: Graph, root: str, pch: str) -> list[CompileCommand]:
+    commands = (parse(text, root) for text in graph.consumers.get(pch, ()))
+    return [each for each in commands if each and "-c" in each.arguments]
 
 
 def resolved_command(tree: Tree, step: Step) -> CompileCommand | None:

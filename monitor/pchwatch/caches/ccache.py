@@ -4,12 +4,15 @@ import os
 import re
 from collections.abc import Mapping
 
+from pchwatch.builds.arguments import options
 from pchwatch.builds.command import CompileCommand
 from pchwatch.execute import CannotRun, run_for_tree, time_limit
+from pchwatch.files import canonical
 from pchwatch.state import CacheStats
 
 # Depend mode gives the rebuilt PCH a key of its own, which the header's other version cannot take.
 OVERWRITE = {"CCACHE_RECACHE": "1", "CCACHE_DEPEND": "1"}
+RECACHE = {"CCACHE_RECACHE": "1"}
 LOOK_ONLY = {"CCACHE_READONLY": "1"}
 LOOK_AT_REMOTE = {"CCACHE_READONLY": "1", "CCACHE_REMOTE_ONLY": "1"}
 BYPASS = {"CCACHE_DISABLE": "1"}
@@ -84,6 +87,15 @@ def why_no_depend_mode(command: CompileCommand, configured: Mapping[str, str]) -
     if not any(each in ("-MD", "-MMD") or each.startswith("-Wp,-M") for each in arguments):
         return "the compile command has no -MD"
     return None
+
+
+def is_blind_to(pch: str, consumer: CompileCommand) -> bool:
+    """In depend mode ccache hashes a .gch only if `-include` names its header by path.
+
+    One that GCC finds on the include path, as under Meson, is then no part of an object's key.
+    """
+    included = (each[-1] for each in options(consumer.flat_arguments()) if each[0] == "-include")
+    return not any(canonical(os.path.join(consumer.cwd, f"{name}.gch")) == pch for name in included)
 
 
 def is_safe(

@@ -144,7 +144,7 @@ def _treat(clinic: Clinic, tree: Tree, pchs: list[str], args: argparse.Namespace
                 rows |= {row["path"]: row for row in skipped}
                 for number, each in enumerate(chosen, 1):
                     progress(f"[{number}/{len(chosen)}] rebuilding {each.step.pch}")
-                    result, after = clinic.repair(each)
+                    result, after, _ = clinic.repair(each)
                     rows[result.pch] = _row(after or each, result.outcome, result.message)
         except TreeBusy as error:
             advice = "try later" if args.wait else "try later, or add --wait"

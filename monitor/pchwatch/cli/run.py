@@ -59,7 +59,8 @@ def run(args: argparse.Namespace) -> int:
             _tell(f"the build's PCHs were not checked: {describe(error)}")
             return status
         if decision.run_again:
-            _tell("running the build again")
+            os.environ.update(healer.variables)
+            _tell("running the build again" + "".join(f" with {n}" for n in healer.variables))
         elif decision.is_wrong and not status:
             _tell("failing the step: it was built with a stale PCH, so its output may be wrong")
             return FOUND

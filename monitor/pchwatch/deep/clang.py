@@ -124,7 +124,7 @@ def _macro_differences(bench: Bench, served: str, fresh: str) -> tuple[Differenc
         "-Xclang",
         f"-code-completion-at={listing}:1:8",
     ]
-    held = set(re.findall(r"^COMPLETION: (\w+)", ask(served, listing, *complete), re.M))
+    held = set(re.findall(r"^COMPLETION: Pattern : (\w+)", ask(served, listing, *complete), re.M))
     lines = [f'#pragma clang diagnostic warning "-W{w}"' for w in ("macro-redefined", "#warnings")]
     lines += [f"#define {_CANARY} 1", f"#define {_CANARY} 2"]
     lines += [f"#ifdef {n}\n#warning pchwatch has {n}\n#endif" for n in held - actual.keys()]

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from pchwatch.builds.resolve import resolved_command
+from pchwatch.builds.resolve import consumers_of, resolved_command
 from pchwatch.builds.tree import Tree
 from pchwatch.collect import History, Sighting, collect
 from pchwatch.doctor import caching, graph
@@ -22,7 +22,9 @@ def examine(tree: Tree, pchs: Sequence[str], history: History | None) -> list[Fi
             command = resolved_command(tree, tree.steps[pch])
             if command is None:
                 raise PchwatchError("the command that builds it is not known")
-            patient = Patient(tree, tree.steps[pch], command, identify(command), sightings.get(pch))
+            consumers = consumers_of(whole, tree.root, pch)
+            tools, sighting = identify(command), sightings.get(pch)
+            patient = Patient(tree, tree.steps[pch], command, tools, sighting, consumers)
             found += caching.examine(patient)
             found += graph.examine(patient, whole)
         except (PchwatchError, OSError) as error:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from pchwatch.caches import ccache
 from pchwatch.doctor.findings import Finding, Patient
 from pchwatch.errors import PchwatchError
+from pchwatch.text import printable
 
 _NO_TIMESTAMP = ["-Xclang", "-fno-pch-timestamp"]
 _VALIDATE = "-fpch-validate-input-files-content"
@@ -49,12 +50,16 @@ def _through_ccache(
     patient: Patient, settings: dict[str, str], counters: dict[str, int]
 ) -> Iterator[Finding]:
     obstacle = ccache.why_no_depend_mode(patient.command, settings)
-    wanted = {"depend_mode": "true", "direct_mode": "true", "run_second_cpp": "true"}
+    wanted = {"depend_mode": "true", "run_second_cpp": "true"}
+    in_depend_mode = settings.get("depend_mode") == "true"
+    if not in_depend_mode:  # without direct mode, depend mode would never hit
+        wanted["direct_mode"] = "true"
     changes = [
         _setting(patient, key, on) for key, on in wanted.items() if settings.get(key, on) != on
     ]
     if obstacle and "-MD" in obstacle:
         changes.append(patient.adding_flags(["-MD"]))
+    listing = [patient.adding_flags(["-fpch-deps"])] if _has_blind_consumer(patient) else []
     cure = shlex.join(["pchwatch", "invalidate", patient.tree.root, "--all"])
     sloppiness = _sloppiness(settings)
     if lacking := [each for each in ccache.PCH_SLOPPINESS if each not in sloppiness]:
@@ -64,7 +69,13 @@ def _through_ccache(
             f"ccache's sloppiness lacks {' and '.join(lacking)}, so it does not cache the PCH or "
             "the sources that use it. That is slow, not wrong. If the build sets "
             "CCACHE_SLOPPINESS in its own environment, run the doctor there.",
-            "\n".join([*changes, _setting(patient, "sloppiness", ",".join(sloppiness + lacking))]),
+            "\n".join(
+                [
+                    *listing,
+                    *changes,
+                    _setting(patient, "sloppiness", ",".join(sloppiness + lacking)),
+                ]
+            ),
         )
     if "pch_defines" not in sloppiness:
         return
@@ -76,11 +87,26 @@ def _through_ccache(
             "versions of a header that differ only in macros, comments or inactive code then share "
             f"one entry, and one is served for the other. {_NOT_CLEANED}: the last line does that "
             "for the present headers, and `ccache -C` for all, at the cost of a cold build.",
-            "\n".join([*changes, cure]),
+            "\n".join([*listing, *changes, cure]),
+        )
+    elif listing:
+        yield Finding(
+            "pch-not-in-key",
+            "error",
+            "In depend mode ccache does not see a .gch that GCC finds on the include path. After "
+            "the PCH changes, it serves the objects that were compiled with the old one.",
+            "\n".join([*listing, "# then build once from clean with CCACHE_RECACHE=1"]),
         )
     elif counters.get("preprocessed_cache_miss") or counters.get("stats_zeroed_timestamp"):
         message = f"This cache may hold entries from before depend mode. {_NOT_CLEANED}."
         yield Finding("old-entries", "note", message, cure)
+
+
+def _has_blind_consumer(patient: Patient) -> bool:
+    return not patient.is_clang and any(
+        ccache.is_blind_to(patient.step.pch, each) and "-fpch-deps" not in each.flat_arguments()
+        for each in patient.consumers
+    )
 
 
 def _setting(patient: Patient, key: str, value: str) -> str:
@@ -89,11 +115,11 @@ def _setting(patient: Patient, key: str, value: str) -> str:
     stem = {"depend_mode": "DEPEND", "direct_mode": "DIRECT", "run_second_cpp": "CPP2"}.get(key)
     variable = f"CCACHE_{stem or key.upper()}"
     if key in command.cache_settings:
-        return f"# in the compile command, replace {key}={command.cache_settings[key]} with {key}={value}"
+        return _replace(f"{key}={command.cache_settings[key]}", f"{key}={value}")
     for name in (variable, f"CCACHE_NO{stem}"):
         if name in command.environment:
             old, new = f"{name}={command.environment[name]}", f"{variable}={'1' if stem else value}"
-            return f"# in the compile command, replace {old} with {new}"
+            return _replace(old, new)
     place = {
         n: v for n, v in command.environment.items() if n in ("CCACHE_DIR", "CCACHE_CONFIGPATH")
     }
@@ -102,6 +128,10 @@ def _setting(patient: Patient, key: str, value: str) -> str:
     prefix = "".join(f"{name}={shlex.quote(where)} " for name, where in place.items())
     program = patient.tools.cache_program or "ccache"
     return prefix + shlex.join([program, "--set-config", f"{key}={value}"])
+
+
+def _replace(old: str, new: str) -> str:
+    return printable(f"# in the compile command, replace {old} with {new}")
 
 
 def _clang_records(patient: Patient, cached: bool) -> Iterator[Finding]:

@@ -30,6 +30,7 @@ class Patient(NamedTuple):
     command: CompileCommand
     tools: Toolchain
     sighting: Sighting | None
+    consumers: list[CompileCommand]
 
     @property
     def is_clang(self) -> bool:
@@ -52,7 +53,7 @@ class Patient(NamedTuple):
             return shlex.join(["cmake", f"-D{name}={value}", root])
         if options := read_if_present(f"{root}/meson-info/intro-buildoptions.json"):
             name = "c_args" if is_c else "cpp_args"
-            present = next(
+            present: list[str] = next(
                 (each["value"] for each in json.loads(options) if each["name"] == name), []
             )
             return shlex.join(

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 
 from pchwatch.builds.arguments import flag_of, for_another_source, language, options
-from pchwatch.builds.command import CompileCommand, parse
+from pchwatch.builds.command import CompileCommand
 from pchwatch.builds.tree import Graph
 from pchwatch.collect import Sighting, is_system
 from pchwatch.deep.bench import Bench
@@ -23,9 +23,7 @@ def examine(patient: Patient, graph: Graph) -> Iterator[Finding]:
     if sighting and sighting.inputs:
         yield from _missing_edges(patient, sighting, graph)
         if sighting.evidence.recorded:
-            yield from _flag_mismatches(
-                patient, sighting, graph.consumers.get(patient.step.pch, [])
-            )
+            yield from _flag_mismatches(patient, sighting)
 
 
 def _missing_edges(patient: Patient, sighting: Sighting, graph: Graph) -> Iterator[Finding]:
@@ -41,7 +39,7 @@ def _missing_edges(patient: Patient, sighting: Sighting, graph: Graph) -> Iterat
     if unordered:
         message = (
             f"The PCH includes the generated {_few(unordered)}, but no edge makes it wait for the "
-            "generator. A clean or parallel build can compile it too early, and fail or use old text."
+            "generator. A clean or parallel build can compile it too early."
         )
         yield Finding("missing-edge", "error", message, _edge_fix(patient, unordered))
     if untracked := [path for path in untracked if path not in unordered]:
@@ -74,15 +72,12 @@ def _shaping(command: CompileCommand) -> set[tuple[str, ...]]:
     return {each for each in joined if not flag_of(each).startswith(_SEARCH_PATHS)}
 
 
-def _flag_mismatches(
-    patient: Patient, sighting: Sighting, commands: list[str]
-) -> Iterator[Finding]:
+def _flag_mismatches(patient: Patient, sighting: Sighting) -> Iterator[Finding]:
     """Most differences do no harm, so the compiler is asked about each distinct set of flags."""
     own = _shaping(patient.command)
     differing: dict[frozenset[tuple[str, ...]], CompileCommand] = {}
-    for text in commands:
-        consumer = parse(text, patient.tree.root)
-        if consumer and "-c" in consumer.arguments and (change := own ^ _shaping(consumer)):
+    for consumer in patient.consumers:
+        if change := own ^ _shaping(consumer):
             differing.setdefault(frozenset(change), consumer)
     for changed, consumer in list(differing.items())[:_MAX_PROBES]:
         if harm := _refusal(patient, sighting, consumer) or _macro_in_use(sighting, changed):

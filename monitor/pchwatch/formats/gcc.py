@@ -25,7 +25,9 @@ _KNOWN_VERSION = b"014"
 _LANGUAGES = {b"C": "c", b"+": "c++", b"o": "objective-c", b"O": "objective-c++"}
 _ENTRY = struct.Struct("<Q16sQ")
 _TRAILER_BYTES = 12
+_ROOM_FOR_NEWER_VERSIONS = 4096
 _MAX_PATH = 4096
+_PUSHED_MACRO = re.compile(rb"..\0{6}[^\0]\0{7}[A-Za-z_$]", re.S)  # count, name's length, name
 _FIRST_ENTRY = re.compile(rb"\0{5}[\0\1]\0{7}(?=....\0{4}(?!\0{4}).{16}[\0\1]\0{7})", re.S)
 
 
@@ -66,9 +68,15 @@ def _search(tail: bytes) -> tuple[list[Entry], list[str]] | None:
         if start < 8:
             continue
         entries = _table(tail, start)
-        if entries and (names := _names(tail, start)) is not None:
+        names = _names(tail, start) if entries else None
+        # A list of names leaves no doubt. Without one, the heap dump before it has lookalikes.
+        if entries and names is not None and (names or all(map(_looks_like_md5, entries))):
             return entries, names
     return None
+
+
+def _looks_like_md5(entry: Entry) -> bool:
+    return entry.md5.count(0) <= 4 and len(set(entry.md5)) >= 9
 
 
 def _table(tail: bytes, start: int) -> list[Entry] | None:
@@ -81,8 +89,7 @@ def _table(tail: bytes, start: int) -> list[Entry] | None:
     for position in range(first, end, _ENTRY.size):
         raw = tail[position : position + _ENTRY.size]
         size, md5, once_only = _ENTRY.unpack(raw)
-        # An MD5 looks random; the pointers and counts that fill the rest of the file do not.
-        if raw < previous or size >> 32 or once_only > 1 or len(set(md5)) < 9:
+        if raw < previous or size >> 32 or once_only > 1:
             return None
         entries.append(Entry(size, md5, bool(once_only)))
         previous = raw
@@ -91,13 +98,15 @@ def _table(tail: bytes, start: int) -> list[Entry] | None:
 
 def _trailer_is_whole(tail: bytes, start: int) -> bool:
     extra = len(tail) - start - _TRAILER_BYTES
-    if extra <= 0 or struct.unpack_from("<Q", tail, start + 4)[0]:
-        return extra >= 0
-    if extra < 8:
+    if extra < 0:
         return False
+    if struct.unpack_from("<Q", tail, start + 4)[0]:
+        return _PUSHED_MACRO.match(tail, start + 4) is not None
+    if extra < 8:
+        return extra == 0
     # Newer versions append their `#pragma GCC diagnostic` history and stack, behind two counts.
     history, stack = struct.unpack_from("<II", tail, start + _TRAILER_BYTES)
-    return bool(extra >= 8 + 16 * history + 4 * stack)
+    return bool(0 <= extra - (8 + 16 * history + 4 * stack) <= _ROOM_FOR_NEWER_VERSIONS)
 
 
 def _names(tail: bytes, end: int) -> list[str] | None:

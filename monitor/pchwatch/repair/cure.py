@@ -8,12 +8,13 @@
 import os
 import shlex
 from collections.abc import Callable, Mapping
+from functools import cached_property
 from typing import NamedTuple
 
 from pchwatch import deep, toolchain
 from pchwatch.builds.command import CompileCommand
 from pchwatch.builds.discover import reopen
-from pchwatch.builds.resolve import resolved_command
+from pchwatch.builds.resolve import consumers_of, resolved_command
 from pchwatch.caches import ccache, sccache
 from pchwatch.collect import NoHistory, Sighting, collect
 from pchwatch.errors import PchwatchError, describe
@@ -31,6 +32,7 @@ _NOT_FROM_A_CACHE = ("mtime", "missing-dependency", "toolchain-change", "moved-t
 class Repair(NamedTuple):
     result: RepairResult
     after: Sighting | None = None  # with the proof of the cure, where there is one
+    rebuild_with: Mapping[str, str] = {}  # variables without which the cache serves old objects
 
 
 class _Failed(Exception):
@@ -136,7 +138,31 @@ class _Cure:
         return self._done("repaired", "rebuilt; its command uses no cache", after)
 
     def _done(self, outcome: RepairOutcome, message: str, after: Sighting) -> Repair:
-        return Repair(RepairResult(self._step.pch, outcome, message), after)
+        variables = self._to_replace_objects()
+        if variables:
+            outcome = "unverified" if outcome == "repaired" else outcome
+            message += (
+                "; the cache keeps the objects that were compiled against the old PCH, so run the "
+                f"next build with {' '.join(f'{k}={v}' for k, v in variables.items())}"
+            )
+        return Repair(RepairResult(self._step.pch, outcome, message), after, variables)
+
+    def _to_replace_objects(self) -> Mapping[str, str]:
+        """A new PCH makes the build compile its users again, unless their cache key lacks it."""
+        if self._cause is None:
+            return {}
+        if self._tools.cache == "sccache":
+            return sccache.OVERWRITE
+        if self._before.evidence.compiler == "gcc" and self._settings.get("depend_mode") == "true":
+            consumers = consumers_of(self._tree.graph(), self._tree.root, self._step.pch)
+            if any(ccache.is_blind_to(self._step.pch, each) for each in consumers):
+                return ccache.RECACHE
+        return {}
+
+    @cached_property
+    def _settings(self) -> dict[str, str]:
+        program = self._tools.cache_program if self._tools.cache == "ccache" else None
+        return ccache.settings(self._tree.root, self._command, program) if program else {}
 
     def _doubt_without_cache(self) -> str | None:
         suspected = self._cause in ("poisoned-cache", "edited-during-build")
@@ -153,7 +179,9 @@ class _Cure:
             served = ccache.was_hit(self._replay(ccache.LOOK_ONLY))
             is_the_builds = served and hash_file(self._step.pch) == old_hash
             self._empty_place(keep=False)
-        events = self._replay(_overwrite(cache))
+        # Without direct mode nothing would look under depend mode's key.
+        direct = self._settings.get("direct_mode") != "false"
+        events = self._replay(_overwrite(cache) if direct else ccache.RECACHE)
         if not ccache.was_hit(events) and cache != "unknown":
             self._good_hash = hash_file(self._step.pch)
         self._empty_place(keep=self._good_hash is not None)
@@ -167,8 +195,7 @@ class _Cure:
         return self._doubt_about_ccache(events)
 
     def _doubt_about_ccache(self, events: set[str]) -> str | None:
-        program = self._tools.cache_program
-        settings = ccache.settings(self._tree.root, self._command, program) if program else {}
+        settings = self._settings
         if "true" in (settings.get("read_only"), settings.get("read_only_direct")):
             return "the cache is read-only"
         if "recache" not in events and self._cause not in _NOT_FROM_A_CACHE:
