@@ -58,8 +58,10 @@ def _held(query: str) -> str:
     return f"last_over_time(({query})[15m:30s])"
 
 
-def _last_scraped(series: str, source: str) -> str:
-    return f"max_over_time((timestamp({series}) {source})[6h:30s])"
+def _last_scraped(series: str, source: str = "") -> str:
+    """When it was last there. timestamp() says so too, but takes seconds in a large subquery."""
+    present = f"time() + 0 * {series} {source}".strip()
+    return f"max_over_time(({present})[6h:30s])"
 
 
 def _open_incidents(impact: str) -> str:
@@ -73,7 +75,7 @@ def _open_incidents(impact: str) -> str:
 max by ({BUILDER}, incident) (
   {_last_scraped(incident, FROM_HUB)}
   >= on (job) group_left ()
-  max by (job) (max_over_time(timestamp({HUB})[6h:30s]))
+  max by (job) ({_last_scraped(HUB)})
 )
 or on (worker)
 max by ({BUILDER}) (

@@ -12,15 +12,15 @@ groups:
       model:
         expr: |-
           max by (worker, builder, bot_owner, incident) (
-            max_over_time((timestamp(pchwatch_incident_start_timestamp_seconds{impact!="harmless"}) and on (job, instance) pchwatch_hub_redis_up)[6h:30s])
+            max_over_time((time() + 0 * pchwatch_incident_start_timestamp_seconds{impact!="harmless"} and on (job, instance) pchwatch_hub_redis_up)[6h:30s])
             >= on (job) group_left ()
-            max by (job) (max_over_time(timestamp(pchwatch_hub_redis_up)[6h:30s]))
+            max by (job) (max_over_time((time() + 0 * pchwatch_hub_redis_up)[6h:30s]))
           )
           or on (worker)
           max by (worker, builder, bot_owner) (
-            max_over_time((timestamp(pchwatch_incident_start_timestamp_seconds{impact!="harmless"}) unless on (job, instance) pchwatch_hub_redis_up)[6h:30s])
+            max_over_time((time() + 0 * pchwatch_incident_start_timestamp_seconds{impact!="harmless"} unless on (job, instance) pchwatch_hub_redis_up)[6h:30s])
             >= on (worker) group_left ()
-            max by (worker) (max_over_time((timestamp(pchwatch_last_report_timestamp_seconds) unless on (job, instance) pchwatch_hub_redis_up)[6h:30s]))
+            max by (worker) (max_over_time((time() + 0 * pchwatch_last_report_timestamp_seconds unless on (job, instance) pchwatch_hub_redis_up)[6h:30s]))
           )
         instant: true
         range: false
@@ -54,15 +54,15 @@ groups:
       model:
         expr: |-
           max by (worker, builder, bot_owner, incident) (
-            max_over_time((timestamp(pchwatch_incident_start_timestamp_seconds{impact="harmless"}) and on (job, instance) pchwatch_hub_redis_up)[6h:30s])
+            max_over_time((time() + 0 * pchwatch_incident_start_timestamp_seconds{impact="harmless"} and on (job, instance) pchwatch_hub_redis_up)[6h:30s])
             >= on (job) group_left ()
-            max by (job) (max_over_time(timestamp(pchwatch_hub_redis_up)[6h:30s]))
+            max by (job) (max_over_time((time() + 0 * pchwatch_hub_redis_up)[6h:30s]))
           )
           or on (worker)
           max by (worker, builder, bot_owner) (
-            max_over_time((timestamp(pchwatch_incident_start_timestamp_seconds{impact="harmless"}) unless on (job, instance) pchwatch_hub_redis_up)[6h:30s])
+            max_over_time((time() + 0 * pchwatch_incident_start_timestamp_seconds{impact="harmless"} unless on (job, instance) pchwatch_hub_redis_up)[6h:30s])
             >= on (worker) group_left ()
-            max by (worker) (max_over_time((timestamp(pchwatch_last_report_timestamp_seconds) unless on (job, instance) pchwatch_hub_redis_up)[6h:30s]))
+            max by (worker) (max_over_time((time() + 0 * pchwatch_last_report_timestamp_seconds unless on (job, instance) pchwatch_hub_redis_up)[6h:30s]))
           )
         instant: true
         range: false
