@@ -126,6 +126,7 @@ ORDINARY = [
     "FAIL: Clang :: PCH/modified-header-error.c (3 of 9)",
     "[  FAILED  ] Suite.Case (0 ms)",
     "The following tests FAILED:",
+    "test.sh: line 3:  4711 Segmentation fault      (core dumped) ./app",
     "command timed out: 1200 seconds without output running [b'ninja'], attempting to kill",
     "make[2]: *** No rule to make target 'a.h', needed by 'a.o'.  Stop.",
 ]

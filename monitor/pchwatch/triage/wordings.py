@@ -197,7 +197,7 @@ MAKE_FAILURE = re.compile(r"make(?:\.exe)?(?:\[\d+\])?: \*\*\* (?!Waiting for|De
 MAKE_PASSING_IT_ON = re.compile(r"\[(?:[^\]]*[/ ])?[^\]./ ]+\] \w+ 2\s*$")
 OTHER_FAILURE = re.compile(
     r"(?<![\w-])(?:FAIL|UNRESOLVED|TIMEOUT|XPASS): |tests FAILED:|\[  FAILED  \]|CMake Error"
-    r"|command timed out:|process killed by signal"
+    r"|command timed out:|process killed by signal|Segmentation fault"
 )
 LIT_OUTPUT_BEGINS = re.compile(r"Command Output \(std(?:out|err)\):")
 LIT_OUTPUT_ENDS = re.compile(r"(?:^|\s)\*{20}\s*$")
@@ -232,5 +232,6 @@ CUES_WITHOUT_COLON = (
     b"CMake Error",
     b"[  FAILED  ]",
     b"process killed by signal",
+    b"Segmentation fault",
     b"********************",
 )
