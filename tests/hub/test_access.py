@@ -9,6 +9,7 @@ from pchwatch.hub_link import wire
 from pchwatch.hub_link.views import Invalidation
 from pchwatch_hub.store import tokens
 from tests.hub.samples import fresh, stale, state
+from tests.support.hub import self_signed
 from tests.support.processes import free_port
 
 CALLERS = "none unknown revoked agent other-agent viewer operator other-operator admin".split()  # noqa: SIM905
@@ -195,3 +196,16 @@ def test_the_tokens_file_brings_back_tokens_but_not_revoked_ones(make_hub, tmp_p
     assert kept not in (tmp_path / "tokens.json").read_text()
     hub.wipe()
     assert [hub.request("GET", "/", each).status for each in (kept, ended)] == [200, 401]
+
+
+def test_redis_over_tls_is_used_only_with_a_trusted_certificate(make_hub, tmp_path):
+    cert, key = self_signed(tmp_path)
+    port = free_port()
+    serving = ("--tls-port", port, "--tls-cert-file", cert, "--tls-key-file", key)
+    url = f"rediss://127.0.0.1:{port}/0"
+    hub = make_hub(
+        redis_options=(*serving, "--tls-auth-clients", "no"), redis=f"{url}?ssl_ca_certs={cert}"
+    )
+    hub.start().agent("w1").report(state(stale()))
+    assert len(hub.incidents("w1")) == 1
+    assert "certificate verify failed" in hub.console("token", "list", "--redis", url).stderr

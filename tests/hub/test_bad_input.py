@@ -32,6 +32,7 @@ def trees(count, builder="b"):
     return [{"path": f"/{n}", "builder": builder} for n in range(count)]
 
 
+DIFFERENCE = {"input": "x" * 4000, "field": "size", "recorded": 1, "actual": 2}
 BAD_BATCHES = {
     "empty": (b"", "not JSON"),
     "binary": (b"\xff\x00\xfe" * 9, "not JSON"),
@@ -47,6 +48,8 @@ BAD_BATCHES = {
     "type": (in_evidence(input_count="5"), "pchs.0.input_count must be an integer"),
     "literal": (in_evidence(recorded="vibes"), "recorded must be one of content"),
     "long-path": (in_evidence(path="x" * 4097), "at most 4096 characters"),
+    "wordy": (in_evidence(differences=[DIFFERENCE] * 20), "over the limit of 65536"),
+    "result": (in_report(results=[{"command": "\udcff"}]), "the id of its command"),
     "long-label": (in_report(trees=trees(1, "b" * 513)), "over the limit of 512"),
     "many-trees": (in_report(trees=trees(201)), "201 trees are over the limit of 200"),
     "many-reports": (lambda b: b.update(reports=b["reports"] * 101), "over the limit of 200"),
@@ -83,6 +86,13 @@ def test_a_huge_body_is_refused_before_it_is_sent(hub):
     with socket.create_connection(("127.0.0.1", hub.port), timeout=30) as connection:
         connection.sendall(f"POST /api/v1/workers/w1/reports HTTP/1.1\r\n{head}".encode())
         assert connection.recv(100).startswith(b"HTTP/1.1 413")
+
+
+def test_a_strangers_large_body_is_not_waited_for(hub):
+    head = "Host: hub\r\nContent-Length: 500000\r\n\r\n"
+    with socket.create_connection(("127.0.0.1", hub.port), timeout=30) as connection:
+        connection.sendall(f"POST /api/v1/workers/w1/reports HTTP/1.1\r\n{head}".encode())
+        assert connection.recv(100).startswith(b"HTTP/1.1 401")
 
 
 def test_keys_of_a_later_version_are_ignored(hub):

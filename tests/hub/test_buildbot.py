@@ -69,6 +69,10 @@ def test_a_build_that_fails_on_a_poisoned_cache_opens_an_incident_with_no_agent(
     assert run(compiling)["results"] == 0
     assert hub.incidents(WORKER) == []
 
+    ids = [typo["buildid"], failed["buildid"]]  # as the cursor asks after several running builds
+    found = Master(buildbot.url).page("builds", buildid__eq=ids, order="buildid", limit=100)
+    assert [each["buildid"] for each in found] == ids
+
     # A hub that comes late reads the same history, and pages nobody for what is over.
     hub.wipe()
     wait_for(lambda: hub.metric(LAST_POLL), "a poll from the start")

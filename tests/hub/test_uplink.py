@@ -5,7 +5,6 @@ import http.server
 import logging
 import queue
 import socket
-import subprocess
 import threading
 
 import pytest
@@ -19,9 +18,8 @@ from pchwatch.hub_link.views import Command, Fleet, Invalidation
 from pchwatch.state import RepairResult, TreeState
 from pchwatch_hub.store import commands, keys
 from tests.hub.samples import PCH, TREE, fresh, stale, state
-from tests.support.hub import link_settings
+from tests.support.hub import link_settings, self_signed
 from tests.support.processes import PCHWATCH_HUB, free_port, wait_for
-from tests.support.tools import tool
 
 
 class Controls:
@@ -136,6 +134,15 @@ def test_reports_go_out_although_the_spool_cannot_be_written(hub, link, tmp_path
     uplink.publish(state(stale()))
     wait_for(lambda: hub.incidents("w1"), "the incident")
     assert "No space left on device" in caplog.text
+
+
+def test_a_last_report_that_vanishes_from_the_spool_is_made_up_for(hub, link, tmp_path):
+    uplink = link(hub.url, hub.token("w1", "agent"))
+    uplink.publish(state(fresh()))
+    wait_for(lambda: health(hub) == "ok" and not spooled(tmp_path), "the first report")
+    (tmp_path / "agent/spool/v1/000000000002-vital.json").symlink_to("/dev/null")
+    uplink.publish(state(stale()))
+    wait_for(lambda: health(hub) == "stale", "the resync")
 
 
 def test_one_bad_report_does_not_block_those_behind_it(hub, link, tmp_path, caplog):
@@ -297,10 +304,7 @@ def test_bad_settings_are_named_at_once(tmp_path, given, complaint):
 
 
 def test_tls_with_a_private_certificate(hub, link, spawn, tmp_path, caplog):
-    cert, key, port = tmp_path / "cert.pem", tmp_path / "key.pem", free_port()
-    making = [tool("openssl"), "req", "-x509", "-newkey", "ed25519", "-nodes", "-subj", "/CN=hub"]
-    making += ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", cert]
-    subprocess.run(making, check=True, capture_output=True)
+    (cert, key), port = self_signed(tmp_path), free_port()
     options = ("--listen", f":{port}", "--tls-cert", cert, "--tls-key", key)
     server = spawn(PCHWATCH_HUB, "serve", *options, env=hub.env)
     wait_for(lambda: "serving on https" in server.output, "the server")

@@ -205,6 +205,15 @@ def link_settings(url, token, directory, **more):
     return agent_settings.resolve(argparse.Namespace(**given))
 
 
+def self_signed(directory):
+    """A certificate for 127.0.0.1, and its key."""
+    cert, key = directory / "cert.pem", directory / "key.pem"
+    making = [tool("openssl"), "req", "-x509", "-newkey", "ed25519", "-nodes", "-subj", "/CN=hub"]
+    making += ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", cert]
+    subprocess.run(making, check=True, capture_output=True)
+    return cert, key
+
+
 @pytest.fixture
 def hub(tmp_path):
     with Hub(tmp_path / "hub") as running:

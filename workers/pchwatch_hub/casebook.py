@@ -126,7 +126,7 @@ class Casebook:
             if not before.tree:
                 text = f"The worker confirms it: {judgement.reason}"
             elif (before.cause, before.impact) != (cause, impact):
-                text = f"The cause is now {cause}, and the impact {impact}"
+                text = f"Judged again: cause {cause}, impact {impact}"
             elif not same_pch:
                 text = "Another stale PCH took its place"
             self._update(incident, at, text)

@@ -50,6 +50,7 @@ def _apply_report(dossier: Dossier, report: Report) -> Dossier:
     snapshots = dict(dossier.snapshots)
     if report.sequence == 1:
         trees = {path: tree for path, tree in trees.items() if path in snapshots}
+        dossier = dossier._replace(asked={})  # a restarted agent has forgotten its deep checks
     for path, pch in report.gone:
         if pch is None:
             trees.pop(path, None)

@@ -22,8 +22,10 @@ class _Collected(NamedTuple):
 
 
 def scrape(redis: Redis) -> bytes:
-    summaries, heard = workers.summaries(redis), workers.heard(redis)
-    own = _Collected([_bad_pch_workers(summaries), *_hub_metrics(redis)])
+    # Summaries last: they are what must be freshest, and the slow part once they are read.
+    heard, of_hub = workers.heard(redis), list(_hub_metrics(redis))
+    summaries = workers.summaries(redis)
+    own = _Collected([_bad_pch_workers(summaries), *of_hub])
     fleet = exposition(
         WorkerView(each.state, each.verdicts, each.incidents, heard.get(each.state.worker))
         for each in summaries

@@ -64,6 +64,10 @@ class Stream:
         self._vitals: WorkerState | None = None
         self._trees: dict[str, TreeState] = {}
 
+    @property
+    def position(self) -> tuple[str, int]:
+        return self.id, self._sequence
+
     def changes(self, state: WorkerState) -> list[Packed]:
         state = within_limits(state)
         vitals = state._replace(worker="", trees=())
@@ -77,7 +81,7 @@ class Stream:
             known = {each.path: each for each in before.pchs} if before else {}
             news = tuple(each for each in tree.pchs if known.pop(each.path, None) != each)
             gone += [Gone(path, pch) for pch in known]
-            changed.append(tree._replace(pchs=news))
+            changed.append(tree._replace(pchs=tuple(map(fitted, news))))
         new_vitals = None if vitals == self._vitals else vitals
         self._vitals, self._trees = vitals, trees
         if not (new_vitals or changed or gone):
@@ -126,8 +130,8 @@ def _parts(
     gone: list[Gone], trees: list[TreeState]
 ) -> Iterator[tuple[tuple[Gone, ...], tuple[TreeState, ...]]]:
     """Halve the changes until each part fits. Removals come first, to keep within the counts."""
-    pchs = sum(len(tree.pchs) for tree in trees)
-    if _size(gone) + _size(trees) <= _PART_BYTES:
+    count = len(gone) + sum(len(tree.pchs) or 1 for tree in trees)
+    if count <= 1 or _size(gone) + _size(trees) <= _PART_BYTES:
         yield tuple(gone), tuple(trees)
     elif gone and trees:
         yield from _parts(gone, [])
@@ -136,12 +140,14 @@ def _parts(
         half = max(len(gone), len(trees)) // 2
         yield from _parts(gone[:half], trees[:half])
         yield from _parts(gone[half:], trees[half:])
-    elif pchs > 1:
-        (tree,) = trees
-        yield from _parts([], [tree._replace(pchs=tree.pchs[: pchs // 2])])
-        yield from _parts([], [tree._replace(pchs=tree.pchs[pchs // 2 :])])
     else:
-        yield (), tuple(tree._replace(pchs=tuple(map(abridged, tree.pchs))) for tree in trees)
+        (tree,) = trees
+        yield from _parts([], [tree._replace(pchs=tree.pchs[: count // 2])])
+        yield from _parts([], [tree._replace(pchs=tree.pchs[count // 2 :])])
+
+
+def fitted(evidence: Evidence) -> Evidence:
+    return abridged(evidence) if _size(evidence) > wire.MAX_EVIDENCE_BYTES else evidence
 
 
 def abridged(evidence: Evidence) -> Evidence:

@@ -15,6 +15,7 @@ from pchwatch.errors import FormatError
 
 MAX_TEXT = 4096  # PATH_MAX
 MAX_ITEMS = 2000
+_MAX_KEYS = 32
 _MAX_NUMBER = 2**64
 
 T = TypeVar("T")
@@ -92,7 +93,7 @@ def _reader(kind: Any, bounded: bool) -> Reader:
     if get_origin(kind) is tuple:
         return _sequence(_reader(arguments[0], bounded), bounded)
     if get_origin(kind) is Mapping:
-        return _mapping(_reader(str, bounded), _reader(arguments[1], bounded), bounded)
+        return _mapping(_reader(arguments[1], bounded), bounded)
     if kind is str and bounded:
         wanted = f"text of at most {MAX_TEXT} characters"
         return _scalar(lambda data: type(data) is str and len(data) <= MAX_TEXT, wanted)
@@ -151,14 +152,16 @@ def _sequence(item: Reader, bounded: bool) -> Reader:
     return read
 
 
-def _mapping(key: Reader, item: Reader, bounded: bool) -> Reader:
+def _mapping(item: Reader, bounded: bool) -> Reader:
     def read(data: Any) -> dict[str, Any]:
-        if type(data) is not dict or (bounded and len(data) > 32):
-            raise _Mismatch("an object of at most 32 keys")
+        if type(data) is not dict:
+            raise _Mismatch("an object")
+        if bounded and (len(data) > _MAX_KEYS or any(len(name) > _MAX_KEYS for name in data)):
+            raise _Mismatch(f"an object of at most {_MAX_KEYS} short keys")
         items = {}
         for name, each in data.items():
             try:
-                items[key(name)] = item(each)
+                items[name] = item(each)
             except _Mismatch as error:
                 error.where.append(name)
                 raise

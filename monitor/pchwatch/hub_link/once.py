@@ -5,7 +5,7 @@ import threading
 
 from pchwatch.errors import PchwatchError
 from pchwatch.hub_link import codec, wire
-from pchwatch.hub_link.changes import abridged, within_limits
+from pchwatch.hub_link.changes import abridged, fitted, within_limits
 from pchwatch.hub_link.client import Client
 from pchwatch.state import WorkerState
 
@@ -17,10 +17,11 @@ def send_once(settings: argparse.Namespace, state: WorkerState) -> None:
     client = Client(settings)
     route = wire.worker_route(state.worker, "snapshots")
     state = within_limits(state)
-    body = codec.dumps(wire.Snapshot(wire.SCHEMA, state), clip=True)
-    if len(body) > wire.MAX_BODY_BYTES:
-        trees = tuple(tree._replace(pchs=tuple(map(abridged, tree.pchs))) for tree in state.trees)
+    for shorten in (fitted, abridged):
+        trees = tuple(tree._replace(pchs=tuple(map(shorten, tree.pchs))) for tree in state.trees)
         body = codec.dumps(wire.Snapshot(wire.SCHEMA, state._replace(trees=trees)), clip=True)
+        if len(body) <= wire.MAX_BODY_BYTES:
+            break
     outcome: list[PchwatchError | None] = []
 
     def send() -> None:

@@ -65,10 +65,12 @@ class OrderTaker:
 
         refusal = None
         if order.kind == "deep-check":
-            if all([self._controls.request_deep_check(pch) for pch in order.pchs]):  # noqa: C419
+            if all(map(self._controls.request_deep_check, order.pchs)):
                 done([])
             else:
                 refusal = "the agent does not watch that PCH"
+        elif order.kind != "invalidate":
+            refusal = f"this agent is too old for a command of the kind {order.kind!r}"
         elif not self._allow_invalidate:
             refusal = "the agent was not started with --allow-remote-invalidate"
         else:

@@ -52,7 +52,7 @@ class Uplink:
         self._alive_for = 2 * settings.rescan + self._heartbeat
         self._published_at = 0.0
         self._worker = ""
-        self._position = ("", 0)  # of the newest report sent or given up on
+        self._recorded = self._stream.position
         self._suspects = 0  # reports to send singly, to find the one that the hub refuses
         self._resync_after = 0.0
         self._resync_delay = 0.0
@@ -105,11 +105,13 @@ class Uplink:
                     reports = self._stream.changes(state)
                 if reports:
                     self._spool.add(reports)
+                    self._recorded = self._stream.position
                     self._wake.set()
                     self._has_state.set()
             except Exception:
                 log.exception("cannot record a report for the hub")
                 self._stream.restart()
+                self._recorded = self._stream.position
 
     def _take_orders(self) -> None:
         self._has_state.wait()
@@ -137,8 +139,9 @@ class Uplink:
                 self._wake.wait(self._heartbeat - _BATCH_SECONDS)
 
     def _send_batch(self) -> None:
+        # Read first. A heartbeat then shows the hub any report that left the spool unsent.
+        position = self._recorded
         reports = self._spool.oldest(1 if self._suspects else wire.MAX_REPORTS, _BATCH_BYTES)
-        position = self._position
         if reports:
             position = (reports[-1].report.stream, reports[-1].report.sequence)
         # Spooled bytes go as they are, so that no field of another version's is lost.
@@ -153,7 +156,6 @@ class Uplink:
             self._refused(reports, error)
             return
         self._spool.remove(reports)
-        self._position = position
         self._suspects = max(self._suspects - 1, 0)
         if receipt.rival:
             log.warning("another agent reports as %s: give each its own name", self._worker)
@@ -168,7 +170,6 @@ class Uplink:
             return
         (only,) = reports
         log.error("dropped a report (kept as %s): %s", self._spool.set_aside(only), error)
-        self._position = (only.report.stream, only.report.sequence)
         self._suspects = 0
         self._wake.set()
 

@@ -4,7 +4,7 @@ An agent's reports form a stream. The first holds its whole state, and each late
 A restart begins a new stream, and so does a hub that says it has missed something.
 """
 
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 from urllib.parse import quote
 
 from pchwatch.errors import PchwatchError
@@ -14,6 +14,7 @@ SCHEMA = 1
 API = "/api/v1"
 
 MAX_BODY_BYTES = 1024 * 1024
+MAX_EVIDENCE_BYTES = 64 * 1024  # of one PCH, as JSON
 MAX_REPORTS = 200  # in one batch
 MAX_TREES = 200  # of one worker, like the next two
 MAX_PCHS = 1000
@@ -81,7 +82,7 @@ class Order(NamedTuple):
     """A command as an agent gets it. It names only what that agent has reported."""
 
     id: str
-    kind: Literal["invalidate", "deep-check"]
+    kind: str  # invalidate or deep-check; an agent refuses a kind that it does not know
     tree: str
     pchs: tuple[str, ...] = ()
     everything: bool = False

@@ -8,11 +8,11 @@ from collections.abc import Callable, Sequence
 
 from fastapi import APIRouter, Request, Response
 
-from pchwatch.hub_link import wire
+from pchwatch.hub_link import codec, wire
 from pchwatch.hub_link.wire import Batch, Orders, Poll, Receipt, Snapshot
 from pchwatch.state import TreeState, WorkerState
 from pchwatch_hub.api import bodies
-from pchwatch_hub.api.auth import authenticate_agent
+from pchwatch_hub.api.auth import authorise_agent
 from pchwatch_hub.api.context import Hub, hub_of
 from pchwatch_hub.api.description import described
 from pchwatch_hub.problems import Problem
@@ -22,7 +22,8 @@ from pchwatch_hub.store.connection import Redis
 
 router = APIRouter(prefix=wire.API + "/workers/{worker}", tags=["agents"])
 
-_STREAM = re.compile(r"[0-9A-Za-z_-]{1,64}")
+_ID = re.compile(r"[0-9A-Za-z_-]{1,64}")
+_SMALL_BYTES = 16 * 1024
 _MAX_SEQUENCE = 10**12  # Redis's Lua writes JSON numbers with 14 digits
 _OUTCOMES: dict[str, inbox.Outcome] = {
     "invalid": "invalid",
@@ -50,33 +51,44 @@ async def post_snapshot(request: Request) -> Response:
 async def poll_orders(request: Request) -> Response:
     """Wait for the worker's commands. Each is offered until the hub has its result."""
     hub, worker = hub_of(request), request.path_params["worker"]
-    await authenticate_agent(request, worker)
-    poll = bodies.decode(Poll, await bodies.read(request))
-    await hub.call(_throttle, f"orders:{worker}", 2 * hub.settings.report_rate)
-    taken = set(poll.taken)
+    body = await _read(request)
+
+    def fetch(redis: Redis) -> tuple[Poll, Orders]:
+        authorise_agent(redis, request)  # again after a wait: it may have been revoked meanwhile
+        _throttle(redis, f"orders:{worker}", 4 * hub.settings.report_rate)
+        poll = bodies.decode(Poll, body)
+        return poll, commands.deliver(redis, worker, set(poll.taken), time.time())
+
     with hub.doorbell.listen(worker) as rung:
-        found = await hub.call(commands.deliver, worker, taken, time.time())
+        poll, found = await hub.call(fetch)
         if found.orders or poll.wait <= 0 or hub.doorbell.closed:
             return bodies.answer(found)
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(rung.wait(), min(poll.wait, wire.MAX_POLL_SECONDS))
     # A dead agent's poll must not mark a command delivered.
     if rung.is_set() and not hub.doorbell.closed and not await request.is_disconnected():
-        await authenticate_agent(request, worker)  # it may have been revoked meanwhile
-        found = await hub.call(commands.deliver, worker, taken, time.time())
+        _, found = await hub.call(fetch)
     return bodies.answer(found)
+
+
+async def _read(request: Request) -> bytes:
+    """A small body is read before the token is checked, so that one trip to a thread does all."""
+    length = request.headers.get("Content-Length")
+    if length is None or int(length) > _SMALL_BYTES or "Transfer-Encoding" in request.headers:
+        await hub_of(request).call(authorise_agent, request)
+    return await bodies.read(request)
 
 
 async def _receive(request: Request, kind: str, store: Store) -> Response:
     hub, worker = hub_of(request), request.path_params["worker"]
-    token = await authenticate_agent(request, worker)
 
-    def throttle_and_store(redis: Redis, body: bytes) -> Receipt:
+    def check_and_store(redis: Redis, body: bytes) -> Receipt:
+        token = authorise_agent(redis, request)
         _throttle(redis, f"{kind}:{worker}", hub.settings.report_rate)
         return store(redis, hub, worker, token.owner, body)
 
     try:
-        return bodies.answer(await hub.call(throttle_and_store, await bodies.read(request)))
+        return bodies.answer(await hub.call(check_and_store, await _read(request)))
     except Problem as problem:
         if outcome := _OUTCOMES.get(problem.body.error):
             await hub.call(inbox.count, outcome)
@@ -91,11 +103,13 @@ def _throttle(redis: Redis, who: str, per_minute: int) -> None:
 def _store_batch(redis: Redis, hub: Hub, worker: str, owner: str | None, body: bytes) -> Receipt:
     batch = bodies.decode(Batch, body)
     _at_most(len(batch.reports), wire.MAX_REPORTS, "reports in a batch")
-    if batch.stream and not _STREAM.fullmatch(batch.stream):
+    if batch.stream and not _ID.fullmatch(batch.stream):
         raise Problem("invalid", "stream must be like [0-9a-z]+")
     for report in batch.reports:
-        if not _STREAM.fullmatch(report.stream) or not 0 < report.sequence < _MAX_SEQUENCE:
+        if not _ID.fullmatch(report.stream) or not 0 < report.sequence < _MAX_SEQUENCE:
             raise Problem("invalid", "a report needs a stream like [0-9a-z]+ and a sequence from 1")
+        if not all(_ID.fullmatch(result.command) for result in report.results):
+            raise Problem("invalid", "a result needs the id of its command")
         if report.vitals and report.vitals.trees:
             raise Problem("invalid", "vitals must hold no trees")
         _check_limits(report.vitals, report.trees)
@@ -130,6 +144,8 @@ def _check_limits(vitals: WorkerState | None, trees: Sequence[TreeState]) -> Non
         _at_most(len(vitals.caches), wire.MAX_CACHES, "caches")
         labels += [vitals.bot_owner, *(text for c in vitals.caches for text in (c.kind, c.name))]
     _at_most(max(map(len, labels), default=0), wire.MAX_LABEL, "characters in a name")
+    sizes = [len(codec.dumps(evidence)) for tree in trees for evidence in tree.pchs]
+    _at_most(max(sizes, default=0), wire.MAX_EVIDENCE_BYTES, "bytes of evidence for one PCH")
     if not all(tree.path for tree in trees):
         raise Problem("invalid", "a tree needs a path")
 

@@ -37,26 +37,13 @@ def identify(redis: Redis, settings: argparse.Namespace, secret: str) -> Token |
 
 async def authenticate(request: Request, *roles: Role, cookie: bool = False) -> Token:
     """The cookie counts only for pages, which change nothing; so no request can be forged."""
-    hub = hub_of(request)
-    scheme, _, secret = request.headers.get("Authorization", "").partition(" ")
-    if scheme.lower() == "bearer":
-        token = await hub.call(identify, hub.settings, secret.strip())
-        why = "the token is unknown or revoked"
-    elif cookie and (session := request.cookies.get(SESSION_COOKIE)):
-        token = await hub.call(tokens.find_by_session, session)
-        why = "the session has ended"
-    else:
-        token, why = None, "a token is needed, as `Authorization: Bearer TOKEN`"
-    if token is None:
-        raise Problem("unauthenticated", why)
-    if token.role not in roles:
-        needed = " or ".join(roles)
-        raise Problem("forbidden", f"this needs the role {needed}; {token.name!r} is {token.role}")
-    return token
+    return await hub_of(request).call(_authorise, request, roles, cookie)
 
 
-async def authenticate_agent(request: Request, worker: str) -> Token:
-    token = await authenticate(request, "agent", "admin")
+def authorise_agent(redis: Redis, request: Request) -> Token:
+    """For the worker that the URL names."""
+    worker = request.path_params["worker"]
+    token = _authorise(redis, request, ("agent", "admin"), cookie=False)
     if not token.reaches(worker):
         own = token.workers[0]
         raise Problem("forbidden", f"this token speaks for the worker {own!r}, not {worker!r}")
@@ -64,4 +51,21 @@ async def authenticate_agent(request: Request, worker: str) -> Token:
         checked_name(worker)
     except PchwatchError as error:
         raise Problem("not-found", str(error)) from None
+    return token
+
+
+def _authorise(redis: Redis, request: Request, roles: tuple[Role, ...], cookie: bool) -> Token:
+    scheme, _, secret = request.headers.get("Authorization", "").partition(" ")
+    if scheme.lower() == "bearer":
+        token = identify(redis, hub_of(request).settings, secret.strip())
+        why = "the token is unknown or revoked"
+    elif cookie and (session := request.cookies.get(SESSION_COOKIE)):
+        token, why = tokens.find_by_session(redis, session), "the session has ended"
+    else:
+        token, why = None, "a token is needed, as `Authorization: Bearer TOKEN`"
+    if token is None:
+        raise Problem("unauthenticated", why)
+    if token.role not in roles:
+        needed = " or ".join(roles)
+        raise Problem("forbidden", f"this needs the role {needed}; {token.name!r} is {token.role}")
     return token

@@ -1,0 +1,62 @@
+"""Whatever the API acknowledges can be judged, scraped and shown."""
+
+import random
+from collections.abc import Mapping
+from types import NoneType
+from typing import Literal, get_args, get_origin, get_type_hints
+
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from pchwatch.hub_link import codec, wire
+from pchwatch_hub.store import keys
+
+AWKWARD = {
+    str: ["", "a", "/a", "/a/b", "\udcff", "\ud800\0\n", '"\\', "é" * 300],
+    int: [0, 1, -1, 2**64],
+    float: [0.0, -1e19, 1e19, 1e-300, 1.7e9],
+    bool: [False, True],
+    NoneType: [None],
+}
+
+
+def anything(kind, rng):
+    arguments = get_args(kind)
+    if kind in AWKWARD:
+        return rng.choice(AWKWARD[kind])
+    if codec.is_union(kind):
+        return anything(rng.choice(arguments), rng)
+    if get_origin(kind) is Literal:
+        return rng.choice(arguments)
+    if get_origin(kind) is tuple:
+        return tuple(anything(arguments[0], rng) for _ in range(rng.randrange(4)))
+    if get_origin(kind) is Mapping:
+        return {rng.choice(["failed", "same", "\udcff"]): anything(arguments[1], rng)}
+    hints = get_type_hints(kind).items()
+    chosen = [(n, hint) for n, hint in hints if n not in kind._field_defaults or rng.random() < 0.7]
+    return kind(**{name: anything(hint, rng) for name, hint in chosen})
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_random_reports(hub, seed):
+    rng = random.Random(seed)
+    agents = [hub.agent(name) for name in ("w1", "w2", "w3")]
+    accepted = 0
+    for sequence in range(1, 301):
+        report = anything(wire.Report, rng)._replace(stream="s", sequence=sequence, results=())
+        report = report._replace(vitals=report.vitals and report.vitals._replace(trees=()))
+        assert codec.loads(wire.Report, codec.dumps(report)) == report
+        answer = rng.choice(agents).post(wire.Batch(1, report.at, "s", sequence, (report,)))
+        assert answer.status == 200 or answer.json["message"] == "a tree needs a path"
+        accepted += answer.status == 200
+    hub.settle()
+    assert hub.metric("pchwatch_hub_reports_total", outcome="accepted") == accepted > 200
+
+    scraped = text_string_to_metric_families(hub.request("GET", "/metrics").body.decode())
+    series = [(s.name, *sorted(s.labels.items())) for family in scraped for s in family.samples]
+    assert len(series) == len(set(series))
+    incidents = [name.decode().rpartition(":")[2] for name in hub.redis.keys(keys.CASE + "*")]
+    assert incidents
+    pages = [f"{prefix}/incidents/{number}" for number in incidents for prefix in ("", wire.API)]
+    for page in ("/", f"{wire.API}/fleet", *pages):
+        assert hub.request("GET", page, hub.admin).status == 200
