@@ -38,6 +38,14 @@ bench: .venv/dev
 	scripts/install-tools bench
 	$(BIN)/python -m benchmarks $(ONLY)
 
+model: .venv/dev
+	scripts/install-tools fleet
+	$(BIN)/python -m tests.stress.model $(HISTORIES)
+
+fuzz: .venv/dev
+	$(INSTALL) atheris
+	$(BIN)/python -m tests.stress.fuzz $(SECONDS)
+
 $(BIN)/python:
 	$(PYTHON) -m venv .venv
 

@@ -24,7 +24,7 @@ def test_the_demonstration_works_with_whatever_is_at_hand(tmp_path, programs):
     done = subprocess.run(command, env={"PATH": str(tmp_path)}, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
     assert "stale " in done.stdout and "Cured." in done.stdout
-    assert ("\nrepaired " in done.stdout) == ("ccache" in programs)
+    assert ("cache now serves" in done.stdout) == ("ccache" in programs)
 
 
 def run(*command, **options):
@@ -45,7 +45,7 @@ def test_an_installed_copy_checks_watches_and_serves(make_tree, spawn, tmp_path,
         if not (ROOT / ".git").exists():
             pytest.skip("not a git checkout")
         tool("git")
-        url = f"git+{ROOT.as_uri()}"
+        url = ROOT.as_uri().replace("file://", "git+file://localhost")
     install = [*pip, "--python", programs / "python", "install", "--no-compile"]
     install += ["-c", ROOT / "constraints.txt"]
     run(*install, f"pchwatch @ {url}", cwd=tmp_path)

@@ -6,7 +6,15 @@ from pchwatch import settings
 from pchwatch.errors import PchwatchError
 from pchwatch.identity import builder_of
 
-TOML = 'owner = "file"\nworker = "Zoë"\nbuilder = "file"\nrepair = true\ndirs = ["/a:b", "/c"]\n[server]\nx = 1\n'
+TOML = """\
+owner = "file"
+worker = "Zoë"
+builder = "file"
+repair = true
+dirs = ["/a:b", "/c"]
+[server]
+x = 1
+"""
 
 
 def resolve(file, **flags):

@@ -26,6 +26,7 @@ _FAMILIES = {
     "watcher_blind_spots": ("gauge", "Directories, or the ledger, that the agent cannot use."),
     "deep_checks": ("counter", "Deep checks by outcome."),
     "deep_check_cpu_seconds": ("counter", "CPU time that deep checks took."),
+    "deep_checks_waiting": ("gauge", "PCHs whose deep check is due or under way."),
     "cache_up": ("gauge", "Whether the compiler cache's statistics could be read."),
     "cache_hits": ("counter", "Compiler cache hits."),
     "cache_misses": ("counter", "Compiler cache misses."),
@@ -138,6 +139,7 @@ def _agent_samples(state: WorkerState, last_report: float) -> Iterator[Sample]:
     yield "watcher_lost_events", (), state.lost_events
     yield "watcher_blind_spots", (), state.blind_spots
     yield "deep_check_cpu_seconds", (), state.deep_check_cpu_seconds
+    yield "deep_checks_waiting", (), state.deep_checks_waiting
     for outcome in _DEEP_OUTCOMES:
         yield "deep_checks", (("outcome", outcome),), state.deep_checks.get(outcome, 0)
 

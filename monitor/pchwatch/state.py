@@ -70,3 +70,4 @@ class WorkerState(NamedTuple):
     deep_check_cpu_seconds: float = 0.0
     detections: int = 0
     detection_seconds: float = 0.0  # summed, from a stale PCH's last change to its verdict
+    deep_checks_waiting: int = 0

@@ -63,6 +63,9 @@ class DeepChecks:
         )
         return math.inf
 
+    def waiting(self, sightings: Iterable[Sighting]) -> int:
+        return sum(self._urgency(each) > 0 for each in sightings)
+
     def _urgency(self, sighting: Sighting) -> int:
         evidence, pair = sighting.evidence, pair_of(sighting)
         judgement = judge(evidence)

@@ -209,8 +209,10 @@ class Agent:
         due = self._repairs.start_next(self._trees)
         if self._compile_lane.busy:
             return due
-        sightings = [each for tree in self._trees.values() for each in tree.sightings.values()]
-        return min(due, self._deep.start_next(sightings))
+        return min(due, self._deep.start_next(self._sightings()))
+
+    def _sightings(self) -> list[Sighting]:
+        return [each for tree in self._trees.values() for each in tree.sightings.values()]
 
     def _interests(self) -> Interests:
         files = {*self._surveys.tops, *filter(None, [self._ledger.database.path])}
@@ -275,6 +277,7 @@ class Agent:
             blind_spots=len(self._blind_spots),
             deep_checks=dict(self._deep.outcomes),
             deep_check_cpu_seconds=self._deep.cpu_seconds,
+            deep_checks_waiting=self._deep.waiting(self._sightings()),
             detections=self._detections,
             detection_seconds=self._detection_seconds,
         )

@@ -23,9 +23,16 @@ _COMMANDS = {
 }
 
 
+def _formatter(prog: str) -> argparse.HelpFormatter:
+    """Left to find the width itself, argparse imports shutil and three compression libraries."""
+    columns = os.get_terminal_size(1).columns if os.isatty(1) else 0
+    return argparse.HelpFormatter(prog, width=(columns or 80) - 2)
+
+
 def make_parser(load: Collection[str] = _COMMANDS) -> argparse.ArgumentParser:
     """Only the commands in `load` are imported, which keeps `check` quick to start."""
     parser = argparse.ArgumentParser(
+        formatter_class=_formatter,
         prog="pchwatch",
         description="Find, prove and cure stale precompiled headers.",
         epilog="Exit status: 0 nothing wrong, 1 stale or exposed, 2 bad input, 3 not sure.",
@@ -33,7 +40,9 @@ def make_parser(load: Collection[str] = _COMMANDS) -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=f"pchwatch {__version__}")
     commands = parser.add_subparsers(dest="subcommand", metavar="COMMAND", required=True)
     for name, summary in _COMMANDS.items():
-        command = commands.add_parser(name, help=summary, description=summary)
+        command = commands.add_parser(
+            name, help=summary, description=summary, formatter_class=_formatter
+        )
         if name in load:
             module = import_module(f"pchwatch.cli.{name}")
             module.configure(command)

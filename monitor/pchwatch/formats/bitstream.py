@@ -12,9 +12,8 @@ from typing import BinaryIO, NamedTuple
 
 from pchwatch.errors import FormatError
 
-_END_BLOCK, _ENTER_BLOCK, _DEFINE_ABBREVIATION, _UNABBREVIATED, _FIRST_ABBREVIATION = range(5)
-_LITERAL, _FIXED, _VBR, _ARRAY, _CHAR6, _BLOB = range(6)
-_WINDOW_BYTES = 48
+_END_BLOCK, _ENTER_BLOCK, _DEFINE_ABBREVIATION, _UNABBREVIATED, FIRST_ABBREVIATION = range(5)
+LITERAL, FIXED, VBR, _ARRAY, _CHAR6, BLOB = range(6)
 _MAX_TOP_LEVEL_BLOCKS = 64
 _MAX_OPERANDS = 64
 
@@ -56,15 +55,13 @@ def top_level_blocks(stream: BinaryIO, file_size: int) -> list[Extent]:
 
 def entries(block: Block) -> Iterator[Record | Block]:
     """The records and the direct sub-blocks of a block."""
-    if not 2 <= block.width <= 32:
-        raise FormatError("a block has an impossible abbreviation width")
-    bits = _Bits(block.body)
+    bits = _Bits(block)
     abbreviations: list[list[Operand]] = []
     while (kind := bits.fixed(block.width)) != _END_BLOCK:
-        if kind >= _FIRST_ABBREVIATION:
-            if kind - _FIRST_ABBREVIATION >= len(abbreviations):
+        if kind >= FIRST_ABBREVIATION:
+            if kind - FIRST_ABBREVIATION >= len(abbreviations):
                 raise FormatError("a record uses an undefined abbreviation")
-            yield bits.record(abbreviations[kind - _FIRST_ABBREVIATION])
+            yield bits.record(abbreviations[kind - FIRST_ABBREVIATION])
         elif kind == _UNABBREVIATED:
             code = bits.vbr(6)
             yield [code, *(bits.vbr(6) for _ in range(bits.vbr(6)))], None
@@ -76,13 +73,24 @@ def entries(block: Block) -> Iterator[Record | Block]:
             yield Block(block_id, width, bits.aligned_bytes(words * 4))
 
 
+def leading_abbreviations(block: Block) -> tuple[list[list[Operand]], int]:
+    """The layouts that a block begins by defining, and the bit at which its records start."""
+    bits = _Bits(block)
+    layouts = []
+    while bits.fixed(block.width) == _DEFINE_ABBREVIATION:
+        layouts.append(bits.abbreviation())
+    return layouts, bits.position - block.width
+
+
 class _Bits:
     """Every read takes at least one bit or fails, so no count can loop past the data."""
 
-    def __init__(self, data: bytes) -> None:
-        self.data = data
+    def __init__(self, block: Block) -> None:
+        if not 2 <= block.width <= 32:
+            raise FormatError("a block has an impossible abbreviation width")
+        self.data = block.body
         self.position = 0
-        self.end = len(data) * 8
+        self.end = len(block.body) * 8
 
     def fixed(self, width: int) -> int:
         position = self.position
@@ -116,55 +124,34 @@ class _Bits:
         layout = []
         for _ in range(count):
             if self.fixed(1):
-                layout.append((_LITERAL, self.vbr(8)))
-            elif (encoding := self.fixed(3)) in (_FIXED, _VBR):
+                layout.append((LITERAL, self.vbr(8)))
+            elif (encoding := self.fixed(3)) in (FIXED, VBR):
                 width = self.vbr(5)
-                if width > 32 or (encoding == _VBR and width == 1):
+                if width > 32 or (encoding == VBR and width == 1):
                     raise FormatError(f"an operand is {width} bits wide")
-                layout.append((encoding, width) if width else (_LITERAL, 0))
-            elif encoding in (_ARRAY, _CHAR6, _BLOB):
-                layout.append((_FIXED, 6) if encoding == _CHAR6 else (encoding, 0))
+                layout.append((encoding, width) if width else (LITERAL, 0))
+            elif encoding in (_ARRAY, _CHAR6, BLOB):
+                layout.append((FIXED, 6) if encoding == _CHAR6 else (encoding, 0))
             else:
                 raise FormatError(f"unknown operand encoding {encoding}")
-        if layout[0][0] in (_ARRAY, _BLOB):
+        if layout[0][0] in (_ARRAY, BLOB):
             raise FormatError("an abbreviation has no record code")
         return layout
 
     def record(self, layout: list[Operand]) -> Record:
-        """The hot loop of `check`: it shifts one wide integer instead of calling `fixed`."""
-        data, position = self.data, self.position
         values: list[int] = []
-        window = available = 0
         for encoding, width in layout:
-            if encoding == _LITERAL:
-                values.append(width)
-                continue
-            if available < 128:
-                start = position >> 3
-                window = int.from_bytes(data[start : start + _WINDOW_BYTES], "little")
-                window >>= position & 7
-                available = _WINDOW_BYTES * 8 - 7
-            if encoding == _FIXED or (encoding == _VBR and not window >> (width - 1) & 1):
-                values.append(window & ((1 << width) - 1))
-                window >>= width
-                position += width
-                available -= width
-                continue
-            self.position = position
-            if encoding == _BLOB:
+            if encoding == BLOB:
                 return values, self.aligned_bytes(self.vbr(6))
             if encoding == _ARRAY:
                 return values + self._array(layout[-1]), None
-            values.append(self.vbr(width))
-            position, available = self.position, 0
-        if position > self.end:
-            raise FormatError("a block ends in the middle of a record")
-        self.position = position
+            read = {FIXED: self.fixed, VBR: self.vbr}.get(encoding)
+            values.append(read(width) if read else width)
         return values, None
 
     def _array(self, element: Operand) -> list[int]:
         encoding, width = element
-        if encoding not in (_FIXED, _VBR):
+        if encoding not in (FIXED, VBR):
             raise FormatError("an array has no element type")
-        read = self.fixed if encoding == _FIXED else self.vbr
+        read = self.fixed if encoding == FIXED else self.vbr
         return [read(width) for _ in range(self.vbr(6))]

@@ -1,10 +1,21 @@
 """What a clang PCH recorded of its inputs. docs/formats.md gives the layout."""
 
-import os
+import sys
 from typing import BinaryIO, NamedTuple
 
 from pchwatch.errors import FormatError
-from pchwatch.formats.bitstream import Block, Extent, entries, top_level_blocks
+from pchwatch.formats.bitstream import (
+    BLOB,
+    FIRST_ABBREVIATION,
+    FIXED,
+    LITERAL,
+    VBR,
+    Block,
+    Extent,
+    entries,
+    leading_abbreviations,
+    top_level_blocks,
+)
 
 MAGIC = b"CPCH"
 MAX_CONTROL_BYTES = 32 << 20
@@ -15,10 +26,14 @@ _NEWEST_PLAUSIBLE_FORMAT = 63
 _AST, _CONTROL, _INPUT_FILES, _OPTIONS, _UNHASHED_CONTROL = 8, 15, 16, 18, 19
 _METADATA = 1
 _INPUT_FILE, _INPUT_FILE_HASH = 1, 2
-_NO_HASH = (0, 2**64 - 1)  # older versions write all ones
-# Operand counts, with the code: id, size, mtime, overridden, transient, then what versions added.
-_PLAIN_LAYOUTS = (6, 7)
-_TWO_NAME_LAYOUTS = (8, 9)
+_FILE_RECORD, _HASH_RECORD = FIRST_ABBREVIATION, FIRST_ABBREVIATION + 1
+_HASH_LAYOUT = [(LITERAL, _INPUT_FILE_HASH), (FIXED, 32), (FIXED, 32)]
+# Id, size and mtime; flags, whose number has grown; and in newer versions the name's length.
+_INPUT_SHAPES = ("vvvff", "vvvfff", "vvvfffv", "vvvffffv")
+_FROM_MEMORY = 0b11  # the flags `overridden` and `transient`
+_BLOB_LENGTH_WIDTH = 6
+_WINDOW_BYTES = 48
+_ALL_ONES = 2**64 - 1
 
 
 class Input(NamedTuple):
@@ -65,28 +80,63 @@ def read(stream: BinaryIO, file_size: int) -> ClangPch:
     return ClangPch(major, identity, bool(relocatable), inputs, options, blocks[_AST])
 
 
+def _input_layout(block: Block) -> tuple[list[tuple[int, int, int]], int]:
+    """For each number in an input's record: its width, its mask, and its continuation bit."""
+    layouts, start = leading_abbreviations(block)
+    if len(layouts) != 2 or layouts[1] != _HASH_LAYOUT:
+        raise FormatError("of an unknown layout: its inputs are not files and their hashes")
+    code, *operands, blob = layouts[0]
+    shape = "".join({VBR: "v", FIXED: "f"}.get(kind, "?") for kind, _ in operands)
+    if code != (LITERAL, _INPUT_FILE) or blob[0] != BLOB or shape not in _INPUT_SHAPES:
+        raise FormatError(f"of an unknown layout: an input has the operands {shape}")
+    flag_bits = sum(width for kind, width in operands if kind == FIXED)
+    widths = [width for kind, width in operands if kind == VBR] + [_BLOB_LENGTH_WIDTH]
+    fields = [(width, (1 << width - 1) - 1, 1 << width - 1) for width in widths]
+    fields.insert(3, (flag_bits, (1 << flag_bits) - 1, 0))
+    return fields, start
+
+
 def _inputs(block: Block) -> list[Input]:
+    """The hot loop of `check`. All that lies between two paths is read as one integer."""
+    fields, position = _input_layout(block)
+    data, id_width, id_mask = block.body, block.width, (1 << block.width) - 1
+    from_bytes, encoding = int.from_bytes, sys.getfilesystemencoding()
     inputs: list[Input] = []
-    files: list[tuple[list[int], bytes]] = []
-    hashes: dict[int, int] = {}
-    for entry in entries(block):
-        if isinstance(entry, Block):
-            continue
-        values, blob = entry
-        if values[0] == _INPUT_FILE and blob:
-            files.append((values, blob))
-        elif values[0] == _INPUT_FILE_HASH and len(values) == 3:
-            if (value := values[1] | values[2] << 32) not in _NO_HASH:
-                hashes[len(files)] = value
-        else:
-            raise FormatError(f"of an unknown layout: record {values[0]} among its inputs")
-    for number, (values, name) in enumerate(files, 1):
-        if len(values) in _TWO_NAME_LAYOUTS and 0 < values[-1] <= len(name):
-            name = name[: values[-1]]  # as requested; a name that an overlay gave it may follow
-        elif len(values) not in _PLAIN_LAYOUTS:
-            raise FormatError(f"of an unknown layout: an input has {len(values) - 1} operands")
-        if values[1] != number or b"\0" in name:
+    path, size, mtime, flags = "", 0, 0, 0
+    while True:
+        start = position >> 3
+        window = from_bytes(data[start : start + _WINDOW_BYTES], "little") >> (position & 7)
+        if path:
+            if window & id_mask != _HASH_RECORD:
+                raise FormatError("of an unknown layout: an input has no hash record")
+            content = window >> id_width & _ALL_ONES
+            known = None if content in (0, _ALL_ONES) else content  # older versions write ones
+            inputs.append(Input(path, size, mtime, known, flags & _FROM_MEMORY != 0))
+            window >>= id_width + 64
+            position += id_width + 64
+        if window & id_mask != _FILE_RECORD:
+            break
+        window >>= id_width
+        position += id_width
+        values = []
+        for width, mask, more in fields:
+            value, shift = window & mask, width - 1
+            while window & more:
+                window >>= width
+                position += width
+                value |= (window & mask) << shift
+                shift += width - 1
+            window >>= width
+            position += width
+            values.append(value)
+        number, size, mtime, flags = values[:4]
+        start, length = (position + 31) >> 5 << 2, values[-1]
+        position = (start + length + 3) >> 2 << 5
+        # Newer versions may follow the requested name with the one that an overlay gave the file.
+        name = data[start : start + min(values[4], length)]
+        if number != len(inputs) + 1 or not name or 0 in name or start + length > len(data):
             raise FormatError("of an unknown layout: its inputs are not numbered paths")
-        virtual = bool(values[4] or values[5])
-        inputs.append(Input(os.fsdecode(name), values[2], values[3], hashes.get(number), virtual))
+        path = name.decode(encoding, "surrogateescape")
+    if window & id_mask or len(data) * 8 - position > 64:
+        raise FormatError("of an unknown layout: there is more among its inputs than files")
     return inputs

@@ -1,0 +1,80 @@
+"""Trees over LLVM's real headers, and how a whole process is timed."""
+
+import atexit
+import compileall
+import functools
+import os
+import shutil
+import statistics
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import pchwatch
+from tests.support import lab
+
+
+@functools.cache
+def workspace():
+    """BENCH_DIR keeps the trees from one run to the next. They take minutes to build."""
+    compileall.compile_dir(Path(pchwatch.__file__).parent, quiet=1)  # as pip leaves it
+    if kept := os.environ.get("BENCH_DIR"):
+        directory = Path(kept).resolve()
+        directory.mkdir(exist_ok=True)
+    else:
+        directory = Path(tempfile.mkdtemp(prefix="pchwatch-bench-")).resolve()
+        atexit.register(shutil.rmtree, directory)
+    os.environ.update(PCHWATCH_CONFIG=os.devnull, PCHWATCH_STATE_DIR=str(directory / "no-ledger"))
+    return directory
+
+
+def new_directory(name):
+    path = workspace() / name
+    shutil.rmtree(path, ignore_errors=True)
+    path.mkdir()
+    return path
+
+
+def _tree(name, cxx, scenario):
+    tree = lab.Tree(workspace() / name, cxx)
+    if not (tree.root / "ready").exists():
+        scenario(tree)
+        (tree.root / "ready").touch()
+    return tree
+
+
+def eleven_pchs():
+    return _tree("healthy", "clang++-22", lab.llvm_healthy)
+
+
+def poisoned():
+    return _tree("revert", "clang++-22", lab.llvm_revert)
+
+
+def one_pch(cxx):
+    return _tree(f"one-{cxx}", cxx, lambda tree: lab.llvm_tree(tree, libraries=1))
+
+
+def median_seconds(*contenders, rounds=15):
+    """Each contender is a list of commands. They take turns, so that all meet the same noise."""
+    times = [[] for _ in contenders]
+    for _ in range(rounds + 1):
+        for commands, taken in zip(contenders, times, strict=True):
+            start = time.perf_counter()
+            for command in commands:
+                subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+            taken.append(time.perf_counter() - start)
+    return [statistics.median(taken[1:]) for taken in times]
+
+
+def peak_megabytes(command):
+    done = subprocess.run(
+        ["time", "-f", "%M", *command], capture_output=True, text=True, check=True
+    )
+    return int(done.stderr.split()[-1]) * 1024 / 1e6
+
+
+def report(what, value, limit, unit="", detail=""):
+    verdict = "met" if value <= limit else "MISSED"
+    print(f"{what}: {value:.3g}{unit} (target {limit:g}{unit}: {verdict}) {detail}", flush=True)

@@ -1,0 +1,13 @@
+import pytest
+
+from tests.stress.model import run_history
+from tests.support.tools import tool
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_no_verdict_contradicts_the_truth(seed):
+    for name in ("clang++", "g++", "ccache", "cmake", "ninja", "make"):
+        tool(name)
+    observations = run_history(seed)
+    assert [each for each in observations if each.violation] == []
+    assert all(each.pages for each in observations if each.result != "right")
