@@ -43,6 +43,9 @@ def survey(top: str) -> Survey:
     queue = [(top, enclosing is not None)]
     for directory, inside in queue:
         try:
+            # Two links mean no subdirectory, and a nested tree has one. That spares most listings.
+            if inside and os.lstat(directory).st_nlink == 2:
+                continue
             with os.scandir(directory) as listing:
                 entries = list(listing)
         except OSError as error:

@@ -56,7 +56,7 @@ class NinjaTree(Tree):
         log_path, deps_path = self._logs()
         log = read_if_present(log_path) or b""
         try:
-            with open(deps_path, "rb", buffering=0) as stream:
+            with open(deps_path, "rb") as stream:
                 deps = ninja_deps.read(stream, [step.target for step in steps])
         except FileNotFoundError:
             deps = {}

@@ -1,6 +1,7 @@
 """pchwatch check"""
 
 import argparse
+import gc
 
 from pchwatch import settings
 from pchwatch.builds.discover import select
@@ -21,6 +22,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    gc.disable()  # the process is short, and makes many tuples but no cycles
     selections = [select(path) for path in args.paths]
     ledger = existing_ledger(settings.resolve(args).state_dir)
     sightings: dict[str, Sighting] = {}

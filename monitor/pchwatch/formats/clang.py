@@ -1,6 +1,7 @@
 """What a clang PCH recorded of its inputs. docs/formats.md gives the layout."""
 
-import sys
+import os
+from functools import lru_cache
 from typing import BinaryIO, NamedTuple
 
 from pchwatch.errors import FormatError
@@ -32,7 +33,8 @@ _HASH_LAYOUT = [(LITERAL, _INPUT_FILE_HASH), (FIXED, 32), (FIXED, 32)]
 _INPUT_SHAPES = ("vvvff", "vvvfff", "vvvfffv", "vvvffffv")
 _FROM_MEMORY = 0b11  # the flags `overridden` and `transient`
 _BLOB_LENGTH_WIDTH = 6
-_WINDOW_BYTES = 48
+_MAX_PATH = 32_768
+_WINDOW_BYTES = 40
 _ALL_ONES = 2**64 - 1
 
 
@@ -80,8 +82,8 @@ def read(stream: BinaryIO, file_size: int) -> ClangPch:
     return ClangPch(major, identity, bool(relocatable), inputs, options, blocks[_AST])
 
 
-def _input_layout(block: Block) -> tuple[list[tuple[int, int, int]], int]:
-    """For each number in an input's record: its width, its mask, and its continuation bit."""
+def _input_widths(block: Block) -> tuple[tuple[int, ...], int]:
+    """The widths of an input's id, size, mtime, flags and lengths, and where the records start."""
     layouts, start = leading_abbreviations(block)
     if len(layouts) != 2 or layouts[1] != _HASH_LAYOUT:
         raise FormatError("of an unknown layout: its inputs are not files and their hashes")
@@ -89,54 +91,63 @@ def _input_layout(block: Block) -> tuple[list[tuple[int, int, int]], int]:
     shape = "".join({VBR: "v", FIXED: "f"}.get(kind, "?") for kind, _ in operands)
     if code != (LITERAL, _INPUT_FILE) or blob[0] != BLOB or shape not in _INPUT_SHAPES:
         raise FormatError(f"of an unknown layout: an input has the operands {shape}")
+    widths = [width for kind, width in operands if kind == VBR]
     flag_bits = sum(width for kind, width in operands if kind == FIXED)
-    widths = [width for kind, width in operands if kind == VBR] + [_BLOB_LENGTH_WIDTH]
-    fields = [(width, (1 << width - 1) - 1, 1 << width - 1) for width in widths]
-    fields.insert(3, (flag_bits, (1 << flag_bits) - 1, 0))
-    return fields, start
+    return (*widths[:3], flag_bits, *widths[3:], _BLOB_LENGTH_WIDTH), start
 
 
 def _inputs(block: Block) -> list[Input]:
     """The hot loop of `check`. All that lies between two paths is read as one integer."""
-    fields, position = _input_layout(block)
-    data, id_width, id_mask = block.body, block.width, (1 << block.width) - 1
-    from_bytes, encoding = int.from_bytes, sys.getfilesystemencoding()
+    widths, position = _input_widths(block)
+    data, kind_width, kind_mask = block.body, block.width, (1 << block.width) - 1
+    id_width, id_continues = widths[0], 1 << widths[0] - 1
+    from_bytes = int.from_bytes
     inputs: list[Input] = []
-    path, size, mtime, flags = "", 0, 0, 0
-    while True:
-        start = position >> 3
-        window = from_bytes(data[start : start + _WINDOW_BYTES], "little") >> (position & 7)
-        if path:
-            if window & id_mask != _HASH_RECORD:
-                raise FormatError("of an unknown layout: an input has no hash record")
-            content = window >> id_width & _ALL_ONES
-            known = None if content in (0, _ALL_ONES) else content  # older versions write ones
-            inputs.append(Input(path, size, mtime, known, flags & _FROM_MEMORY != 0))
-            window >>= id_width + 64
-            position += id_width + 64
-        if window & id_mask != _FILE_RECORD:
-            break
-        window >>= id_width
-        position += id_width
-        values = []
-        for width, mask, more in fields:
-            value, shift = window & mask, width - 1
-            while window & more:
-                window >>= width
-                position += width
-                value |= (window & mask) << shift
-                shift += width - 1
-            window >>= width
-            position += width
-            values.append(value)
-        number, size, mtime, flags = values[:4]
-        start, length = (position + 31) >> 5 << 2, values[-1]
-        position = (start + length + 3) >> 2 << 5
-        # Newer versions may follow the requested name with the one that an overlay gave the file.
-        name = data[start : start + min(values[4], length)]
-        if number != len(inputs) + 1 or not name or 0 in name or start + length > len(data):
-            raise FormatError("of an unknown layout: its inputs are not numbered paths")
-        path = name.decode(encoding, "surrogateescape")
-    if window & id_mask or len(data) * 8 - position > 64:
+    window = from_bytes(data[position >> 3 :][:_WINDOW_BYTES], "little") >> (position & 7)
+    while window & kind_mask == _FILE_RECORD:
+        window >>= kind_width
+        position += kind_width + id_width
+        while window & id_continues:
+            window >>= id_width
+            position += id_width
+        size, mtime, virtual, name_length, length, bits = _numbers(window >> id_width, widths)
+        start = (position + bits + 31) >> 5 << 2
+        end = (start + length + 3) & ~3
+        window = from_bytes(data[end : end + _WINDOW_BYTES], "little")
+        if window & kind_mask != _HASH_RECORD:
+            raise FormatError("of an unknown layout: an input has no hash record")
+        content = window >> kind_width & _ALL_ONES
+        inputs.append(_input(data[start : start + name_length], size, mtime, content, virtual))
+        window >>= kind_width + 64
+        position = end * 8 + kind_width + 64
+    if window & kind_mask or not 0 < len(data) * 8 - position <= 64:
         raise FormatError("of an unknown layout: there is more among its inputs than files")
     return inputs
+
+
+# A tree's PCHs share most of their headers, so these two mostly answer from memory.
+@lru_cache(maxsize=4096)
+def _numbers(window: int, widths: tuple[int, ...]) -> tuple[int, int, bool, int, int, int]:
+    """Size, mtime, whether virtual, the lengths of the name and the blob, and the bits taken."""
+    values, bits = [], 0
+    for index, width in enumerate(widths[1:]):
+        more = 0 if index == 2 else 1 << width - 1  # the flags have a fixed width
+        value = shift = 0
+        while True:
+            chunk = window >> bits & (1 << width) - 1
+            value |= (chunk & ~more) << shift
+            bits, shift = bits + width, shift + width - 1
+            if not chunk & more:
+                break
+        values.append(value)
+    # Newer versions may follow the requested name with the one that an overlay gave the file.
+    name_length = min(values[3], values[-1])
+    return values[0], values[1], values[2] & _FROM_MEMORY != 0, name_length, values[-1], bits
+
+
+@lru_cache(maxsize=4096)
+def _input(name: bytes, size: int, mtime: int, content: int, virtual: bool) -> Input:
+    if not 0 < len(name) <= _MAX_PATH or 0 in name:
+        raise FormatError("of an unknown layout: an input has no path")
+    known = None if content in (0, _ALL_ONES) else content  # older versions write all ones
+    return Input(os.fsdecode(name), size, mtime, known, virtual)
