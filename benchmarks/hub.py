@@ -9,6 +9,7 @@ import asyncio
 import contextlib
 import gc
 import io
+import math
 import os
 import resource
 import statistics
@@ -34,6 +35,7 @@ PCHS = 11
 BUILD_SECONDS = 300
 STEP_SECONDS = BUILD_SECONDS / (1 + 3 * PCHS)
 PROBE_SECONDS = 10
+PATIENCE_SECONDS = 30
 TREE = "/home/buildbot/worker/clang-x86_64-linux/build"
 
 
@@ -132,6 +134,8 @@ async def probe(agent: Agent, scrapes: list[float]) -> tuple[float, bytes]:
         scrapes.append(time.monotonic() - asked)
         if f'builder="builder-{agent.name}",verdict="stale"}} 1'.encode() in text:
             return time.monotonic() - began, text
+        if time.monotonic() - began > PATIENCE_SECONDS:
+            return math.inf, text
 
 
 async def load(hub: Hub) -> None:

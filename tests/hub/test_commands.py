@@ -179,6 +179,6 @@ def test_a_command_stored_by_one_replica_ends_a_poll_at_another_and_so_does_a_st
         assert [order["id"] for order in polling.result()] == [command]
         polling = pool.submit(agent.orders, wait=50, taken=[command], port=port)
         poll_begun(b"2")
-        hub.processes["replica"].stop()
+        assert hub.processes["replica"].stop() == 0
         assert polling.result() == []
     assert "Traceback" not in hub.processes["replica"].output

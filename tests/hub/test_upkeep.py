@@ -16,7 +16,7 @@ DAY = 86400
 
 def run_tasks(hub, days_ahead):
     settings, now = hub_settings.resolve(argparse.Namespace()), time.time() + days_ahead * DAY
-    waiting = tidy(hub.redis, settings, now)
+    waiting = tidy(hub.redis, settings, now, sent_at=now)
     while waiting:
         waiting += judge_inbox(hub.redis, settings, waiting.pop(), now)
 
@@ -100,6 +100,15 @@ def test_two_tasks_for_one_inbox_judge_it_once(make_hub, monkeypatch):
     run_tasks(hub, 0.001)
     assert len(hub.redis.keys(keys.CASE + "*")) == len(hub.incidents("w1")) == 1
     assert hub.metric("pchwatch_watcher_lost_events_total") == 5
+
+
+def test_a_task_that_only_queues_is_not_sent_again(make_hub):
+    hub = make_hub().start(worker=False)
+    agent, settings = hub.agent("w1"), hub_settings.resolve(argparse.Namespace())
+    before = time.time()
+    agent.post(agent.batch(state(stale())))
+    assert tidy(hub.redis, settings, before + 200, sent_at=before) == []
+    assert tidy(hub.redis, settings, before + 200, sent_at=before + 199) == ["w1"]
 
 
 def test_a_retired_worker_can_be_forgotten(hub):

@@ -5,6 +5,8 @@ import http.server
 import logging
 import queue
 import socket
+import subprocess
+import sys
 import threading
 
 import pytest
@@ -316,3 +318,9 @@ def test_tls_with_a_private_certificate(hub, link, spawn, tmp_path, caplog):
         link(url, token, ca_file=cert).publish(state(stale()))
         wait_for(lambda: hub.incidents("w1"), "the incident")
     assert "in clear" not in caplog.text
+
+
+def test_the_agents_side_imports_nothing_of_the_hub():
+    code = "import sys, pchwatch.hub_link, pchwatch.cli.remote; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
+    assert not {"pchwatch_hub", "redis", "celery", "fastapi", "pydantic", "jinja2"} & set(loaded)

@@ -73,7 +73,7 @@ class Tasks:
             try:
                 for name, seconds in schedule.items():
                     if self._redis.set(keys.LEASE + name, 1, nx=True, px=int(seconds * 1000)):
-                        self.app.send_task(name, ignore_result=True)
+                        self.app.send_task(name, [time.time()], ignore_result=True)
             except Exception as error:  # the consumer logs an outage already
                 log.debug("cannot send a periodic task: %s", error)
             time.sleep(0.5)
@@ -89,9 +89,9 @@ class Tasks:
                 log.exception("cannot judge the reports of %r", worker)
         self.judge_soon(more)
 
-    def _tidy(self) -> None:
-        self.judge_soon(upkeep.tidy(self._redis, self._settings, time.time()))
+    def _tidy(self, sent_at: float) -> None:
+        self.judge_soon(upkeep.tidy(self._redis, self._settings, time.time(), sent_at))
 
-    def _poll_buildbot(self) -> None:
+    def _poll_buildbot(self, _sent_at: float) -> None:
         if self._settings.buildbot_url:  # another replica may have been configured otherwise
             polling.poll(self._redis, polling.master_of(self._settings))

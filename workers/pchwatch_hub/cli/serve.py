@@ -5,8 +5,10 @@ import contextlib
 import gc
 import logging
 import resource
+import signal
 import socket
 import ssl
+import sys
 
 import uvicorn
 from redis import RedisError
@@ -64,6 +66,8 @@ def run(args: argparse.Namespace) -> int:
     # Or each scrape sets off collections that walk every module and every open long poll.
     gc.freeze()
     gc.set_threshold(50_000)
+    # Uvicorn raises the signal again once it has stopped in good order.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit(OK))
     _Server(config, hub).run([listener])
     return OK
 
