@@ -5,9 +5,9 @@ from pathlib import Path
 import pytest
 
 from pchwatch.builds.make import LooseFiles
-from pchwatch.collect import Sighting
 from pchwatch.evidence import Difference, Evidence
 from pchwatch.ledger import Ledger, book, database
+from pchwatch.sighting import Sighting
 from pchwatch.verdict import judge
 
 DAY = 86400

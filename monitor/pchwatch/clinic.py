@@ -4,9 +4,10 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING
 
 from pchwatch.builds.tree import Tree
-from pchwatch.collect import Sighting, collect
+from pchwatch.collect import collect
 from pchwatch.identity import builder_of
 from pchwatch.ledger import Ledger
+from pchwatch.sighting import Sighting
 from pchwatch.verdict import judge
 
 if TYPE_CHECKING:

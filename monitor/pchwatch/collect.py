@@ -1,19 +1,18 @@
 """Gather the evidence on a tree's PCHs. It only reads, so it is safe during a build."""
 
 import os
-from collections.abc import Iterable, Sequence
-from typing import NamedTuple, Protocol
+from collections.abc import Iterable
+from typing import Protocol
 
 from pchwatch import toolchain
 from pchwatch.builds.command import CompileCommand, parse
 from pchwatch.builds.tree import Plan, Step, Tree, outdated
 from pchwatch.compare import Comparer, Comparison
 from pchwatch.errors import FormatError, PchwatchError, describe
-from pchwatch.evidence import MAX_DIFFERENCES, Difference, Evidence
+from pchwatch.evidence import Difference, Evidence
 from pchwatch.files import (
     Snapshot,
     Stamp,
-    canonical,
     hash_file,
     hash_words,
     stamp_or_none,
@@ -21,49 +20,7 @@ from pchwatch.files import (
 )
 from pchwatch.formats import pch as pch_format
 from pchwatch.formats.clang import ClangPch
-
-_SYSTEM_PREFIXES = ("/usr/", "/lib/", "/lib64/", "/nix/store/", "/Library/", "/Applications/")
-_SYSTEM_PARTS = ("/lib/clang/", "/lib/gcc/", "/include/c++/", "/sysroot/")
-
-
-class Sighting(NamedTuple):
-    """The evidence on one PCH, and what is needed to act on it."""
-
-    evidence: Evidence
-    tree: Tree
-    step: Step
-    stamps: dict[str, Stamp | None]  # the PCH and its inputs, as they were seen
-    command: CompileCommand | None = None
-    inputs: Sequence[str] = ()
-    hashes: Sequence[str] = ()  # of the inputs, where they were hashed
-    tracked: Sequence[str] | None = None
-
-    def knowing(self, **facts: object) -> "Sighting":
-        return self._replace(evidence=self.evidence._replace(**facts))  # type: ignore[arg-type]
-
-    def explain(self, differences: Iterable[Difference]) -> tuple[Difference, ...]:
-        """Add what is known of each differing file. Generated files come first."""
-        built = self.stamps[self.step.pch]
-        tracked = {found.identity for p in self.tracked or () if (found := self.stamps.get(p))}
-        explained = []
-        for difference in differences:
-            if difference.input is not None and difference.field != "compiler":
-                found, path = self.stamps.get(difference.input), canonical(difference.input)
-                generated = self.tree.is_generated(path)
-                difference = difference._replace(
-                    input=path,
-                    generated=generated,
-                    tracked=self.tracked is None
-                    or (found is not None and found.identity in tracked),
-                    changed_later=bool(found and built and found.ctime_ns > built.mtime_ns),
-                    system=not generated and is_system(path),
-                )
-            explained.append(difference)
-        unique = sorted(
-            dict.fromkeys(explained),
-            key=lambda d: (d.field != "compiler", not d.generated, d.system),
-        )
-        return tuple(unique[:MAX_DIFFERENCES])
+from pchwatch.sighting import Sighting
 
 
 class History(Protocol):
@@ -80,10 +37,6 @@ class NoHistory:
 
     def recall(self, sighting: Sighting) -> Sighting:
         return sighting
-
-
-def is_system(path: str) -> bool:
-    return path.startswith(_SYSTEM_PREFIXES) or any(part in path for part in _SYSTEM_PARTS)
 
 
 def collect(
@@ -168,7 +121,9 @@ class _Gatherer:
         tools = self._toolchain(command) if command else None
         arguments = command.flat_arguments() if command else []
         paths = self._input_paths(records, plan, command, arguments)
-        stamps = sighting.stamps | {p: self.files[p] for p in (*paths, *(plan.tracked or ()))}
+        compiler = [tools.compiler] if tools and tools.compiler else []
+        looked_at = (*paths, *(plan.tracked or ()), *compiler)
+        stamps = sighting.stamps | {path: self.files[path] for path in looked_at}
         rebuild = plan.rebuild
         if plan.tracked is None and not rebuild:
             rebuild = outdated(built.mtime_ns, paths, (), self.files)

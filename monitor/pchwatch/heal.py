@@ -9,9 +9,9 @@ from typing import NamedTuple
 
 from pchwatch.builds.discover import select
 from pchwatch.clinic import Clinic
-from pchwatch.collect import Sighting
 from pchwatch.errors import PchwatchError, describe
 from pchwatch.report import in_one_line, report_of
+from pchwatch.sighting import Sighting
 from pchwatch.statedir import open_ledger
 from pchwatch.verdict import is_unsettled, judge
 
@@ -32,7 +32,10 @@ def directories_of(command: Sequence[str]) -> list[str]:
     named = [value for flag, value in pairwise(words) if flag in ("-C", "--build", "--directory")]
     named += [word[2:] for word in words if word.startswith("-C") and len(word) > 2]
     named += [word.partition("=")[2] for word in words if word.startswith("--directory=")]
-    return [path for path in named if os.path.isdir(path)] or ["."]
+    directories = [path for path in named if os.path.isdir(path)] or ["."]
+    if words and os.path.basename(words[0]) == "ninja":  # it built nothing where it has no manifest
+        return [path for path in directories if os.path.exists(f"{path}/build.ninja")]
+    return directories
 
 
 class Healer:

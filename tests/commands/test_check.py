@@ -6,6 +6,7 @@ import pytest
 
 from tests.support import lab
 from tests.support.checks import check, fingerprint, named, outcome
+from tests.support.plain import MakeTree
 from tests.support.processes import PCHWATCH, pchwatch, pchwatch_json
 from tests.support.tools import tool
 from tests.support.users import as_nobody
@@ -216,3 +217,11 @@ def test_eleven_pchs_over_llvm_headers_are_fresh(make_tree, generator):
     status, output = pchwatch_json("check", tree.out)
     assert (status, [each["verdict"] for each in output["pchs"]]) == (0, ["fresh"] * 11)
     assert check("--deep", tree.pchs[0])["reason"] == "it matches a fresh compile"
+
+
+def test_a_manifest_that_anyone_could_have_left_is_not_trusted(tmp_path):
+    tree = MakeTree(tmp_path / "shared", launcher="")
+    assert tree.build()
+    assert check(tree.pch)["tree"] == str(tree.root)
+    tree.root.chmod(0o1777)
+    assert check(tree.pch)["tree"] is None

@@ -60,7 +60,12 @@ def test_the_cure_lasts_through_four_clean_builds(
 def test_a_pch_with_no_cache_behind_it_is_just_rebuilt(make_tree):
     tree = make_tree()
     lab.old_mtime(tree)
-    assert invalidate(tree.out) == (0, "repaired", "rebuilt; its command uses no cache")
+    homeless = {"PCHWATCH_STATE_DIR": "/dev/null/state"}
+    assert invalidate(tree.out, env=homeless) == (
+        0,
+        "repaired",
+        "rebuilt; its command uses no cache",
+    )
     assert tree.build()
 
 

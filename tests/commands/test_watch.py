@@ -11,6 +11,7 @@ import pytest
 from tests.support import lab
 from tests.support.agent import status
 from tests.support.gate import Gate, hold_build
+from tests.support.plain import MakeTree
 from tests.support.processes import PCHWATCH, pchwatch, wait_for
 from tests.support.tools import tool
 
@@ -73,6 +74,7 @@ def test_without_deep_checks_history_makes_a_suspect_across_a_restart(make_tree,
     watched_builds(agent, tree, A, TOP)
     agent.process.kill()
     tree.commit(A)
+    assert status()["pchs"][0]["reason"] == "it has changed since it was last checked"
     agent = watch(tree.out, *NO_DEEP)
     report = agent.wait_for_sighting(tree.pch)
     assert (report["verdict"], report["mismatches"][0]["input"]) == ("suspect", str(tree.inc))
@@ -143,6 +145,27 @@ def test_a_backdated_input_is_noticed_from_its_event(make_tree, watch):
     agent.wait_for_verdict("fresh")
     os.utime(tree.inc, (1_600_000_000, 1_600_000_000))
     wait_for(lambda: agent.metric("incident_start_timestamp_seconds", cause="mtime"))
+
+
+def test_a_compiler_upgrade_is_noticed_at_a_rescan(make_tree, watch, tmp_path):
+    link = tmp_path / "clang++"
+    link.symlink_to(tool("clang++-19"))
+    tree = make_tree(ccache=None)
+    tree.cxx = str(link)
+    lab.healthy(tree)
+    agent = watch(tree.out, "--rescan", "0.2")
+    agent.wait_for_verdict("fresh")
+    (tmp_path / "new").symlink_to(tool("clang++-22"))
+    (tmp_path / "new").replace(link)
+    wait_for(lambda: agent.metric("incident_start_timestamp_seconds", cause="toolchain-change"))
+
+
+def test_a_hand_written_tree_is_followed_through_clean_builds(watch, tmp_path):
+    agent = watch(tmp_path / "project", *ONLY_EVENTS)
+    tree = MakeTree(tmp_path / "project")
+    assert watched_builds(agent, tree, A)["verdict"] == "fresh"
+    tree.commit(LONGER)
+    agent.wait_for_metric("incidents_open", 1, impact="harmless")
 
 
 def test_a_half_written_gch_is_pending_then_unknown_if_abandoned(make_tree, watch):

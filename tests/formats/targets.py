@@ -1,17 +1,20 @@
 """Each parser as a function of bytes, for property tests and for the fuzzer.
 
-Any input must give a result or a FormatError.
+Any input must give a result or one of the project's own errors.
 """
 
 import contextlib
 import io
 import os
 import struct
+from pathlib import Path
 
 from pchwatch.builds import arguments, command
-from pchwatch.errors import FormatError
-from pchwatch.formats import bitstream, depfile, ninja_deps, ninja_log, ninja_manifest, pch
+from pchwatch.errors import PchwatchError
+from pchwatch.formats import depfile, ninja_deps, ninja_log, ninja_manifest, pch
 from pchwatch.formats.makefile import Makefile
+from pchwatch.hub_link import codec, wire
+from pchwatch.triage import triage
 
 
 def _clang(data):
@@ -20,10 +23,6 @@ def _clang(data):
         return struct.pack("<II", 1 | number << 2 | 5 << 10, len(body) // 4) + body
 
     pch.read(io.BytesIO(b"CPCH" + block(19, b"") + block(15, data) + block(8, b"")))
-
-
-def _bitstream(data):
-    assert len(list(bitstream.entries(bitstream.Block(0, 3, data)))) <= len(data) * 8
 
 
 def _gcc(data):
@@ -62,10 +61,19 @@ def _command(data):
         assert "CCACHE_RECACHE=1" in parsed.with_environment({"CCACHE_RECACHE": "1"})
 
 
+def _build_log(data):
+    report = triage([data[:7], data[7:]])
+    assert len(report.findings) <= len(data)
+
+
+def _report(data):
+    batch = codec.loads(wire.Batch, data, bounded=True)
+    assert codec.loads(wire.Batch, codec.dumps(batch)) == batch
+
+
 # name: the parser, and a valid input to start from
 TARGETS = {
-    "clang": (_clang, bytes.fromhex("a20f18d0000000000000")),
-    "bitstream": (_bitstream, bytes.fromhex("1a6340a10c00000000")),
+    "clang": (_clang, (Path(__file__).parents[1] / "data/clang-22-control-block.bin").read_bytes()),
     "gcc": (_gcc, struct.pack("<QQ3sQQQ16sQ12x", 1, 3, b"a.h", 1, 0, 7, bytes(range(1, 17)), 0)),
     "ninja_deps": (
         _ninja_deps,
@@ -75,6 +83,17 @@ TARGETS = {
     "ninja_manifest": (
         _ninja_manifest,
         b"v = 1\nrule r\n  command = cc $in ${v} $\n $out\nbuild a.pch | b: r c |d ||e\n  v = 2\n",
+    ),
+    "build_log": (
+        _build_log,
+        b"FAILED: a.o\nfatal error: file '/a.inc' has been modified since the precompiled header "
+        b"'/a.pch' was built: size changed (was 1, now 2)\na.c:1:1: error: oops\n",
+    ),
+    "report": (
+        _report,
+        b'{"schema":1,"sent_at":1.5,"stream":"9f","sequence":2,"reports":[{"stream":"9f",'
+        b'"sequence":2,"at":1,"trees":[{"path":"/b","builder":"b","pchs":[{"path":"/b/p",'
+        b'"differences":[{"input":"i","field":"size","recorded":1,"actual":null}]}]}]}]}',
     ),
     "depfile": (depfile.parse, b"a.pch: b\\ c.h $$d \\\n e.h\ne.h:\n"),
     "makefile": (_makefile, b"A := a $(B)\nB += b\nx.gch: $(A) | d\n\tcc $(A) $$x\n-include x.d\n"),
@@ -86,5 +105,5 @@ TARGETS = {
 
 
 def feed(name, data):
-    with contextlib.suppress(FormatError):
+    with contextlib.suppress(PchwatchError):
         TARGETS[name][0](data)

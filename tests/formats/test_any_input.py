@@ -1,4 +1,4 @@
-"""No input makes a parser raise anything but FormatError, or return more than the input holds."""
+"""No input makes a parser raise a foreign error, or return more than the input holds."""
 
 import pytest
 from hypothesis import given, settings
@@ -9,14 +9,15 @@ from tests.formats.targets import TARGETS, feed
 
 @pytest.mark.parametrize("name", TARGETS)
 def test_truncated_at_every_byte(name):
-    sample = TARGETS[name][1]
+    parser, sample = TARGETS[name]
+    parser(sample)  # whole, it is valid
     for length in range(len(sample) + 1):
         feed(name, sample[:length])
 
 
 @pytest.mark.parametrize("name", TARGETS)
 @settings(max_examples=300, deadline=None, derandomize=True)
-@given(edits=st.lists(st.tuples(st.integers(0, 200), st.integers(0, 4), st.binary(max_size=12))))
+@given(edits=st.lists(st.tuples(st.integers(0, 1000), st.integers(0, 4), st.binary(max_size=12))))
 def test_damaged_anywhere(name, edits):
     data = bytearray(TARGETS[name][1])
     for position, length, replacement in edits:

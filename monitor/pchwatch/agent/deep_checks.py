@@ -10,10 +10,10 @@ from pchwatch import deep, toolchain
 from pchwatch.agent.jobs import Lane
 from pchwatch.builds.resolve import resolved_command
 from pchwatch.caches import ccache
-from pchwatch.collect import Sighting
 from pchwatch.errors import PchwatchError, describe
 from pchwatch.evidence import DeepResult
 from pchwatch.ledger import Ledger
+from pchwatch.sighting import Sighting
 from pchwatch.verdict import is_unsettled, judge
 
 # Unspent budget is saved up for this long, so that one clean build's PCHs need not wait.

@@ -17,18 +17,22 @@ from pchwatch.agent.repairs import Order, Repairs
 from pchwatch.agent.surveys import Surveys
 from pchwatch.agent.watched import WatchedTree
 from pchwatch.builds.discover import Location
-from pchwatch.collect import Sighting
 from pchwatch.files import unchanged
 from pchwatch.identity import Identity, builder_of
 from pchwatch.ledger import Entry, Ledger
 from pchwatch.metrics import WorkerView
 from pchwatch.repair import Repair
+from pchwatch.sighting import Sighting
 from pchwatch.state import INCIDENT_EXPIRY_SECONDS, CacheStats, RepairResult, WorkerState
-from pchwatch.verdict import VERDICTS, judge
+from pchwatch.verdict import judge
 
 _TIDY_SECONDS = 3600
 _IDLE_CACHE_POLL_SECONDS = 300
 _DEBOUNCE_SECONDS = 0.02
+_LOG_LEVELS = {
+    **dict.fromkeys(("fresh", "pending", "incident-expired"), logging.INFO),
+    **dict.fromkeys(("stale", "suspect", "unknown"), logging.WARNING),
+}
 _LANES = ("a deep check or repair", "the search for trees", "reading cache statistics")
 
 log = logging.getLogger("pchwatch")
@@ -167,11 +171,8 @@ class Agent:
                 self._detection_seconds += max(0, entry.at - max(began, self._started_at))
 
     def _announce(self, entry: Entry) -> None:
-        level = logging.WARNING if entry.event in ("stale", "suspect", "unknown") else logging.INFO
-        level = (
-            level if entry.event in VERDICTS or entry.event == "incident-expired" else logging.DEBUG
-        )
-        log.log(level, "%s %s: %s", entry.event, entry.path, entry.detail)
+        if entry.event in _LOG_LEVELS:
+            log.log(_LOG_LEVELS[entry.event], "%s %s: %s", entry.event, entry.path, entry.detail)
 
     def _catch_up_with_ledger(self) -> None:
         """`invalidate` and `run` put their proofs there too."""
@@ -212,7 +213,8 @@ class Agent:
         return min(due, self._deep.start_next(self._sightings()))
 
     def _sightings(self) -> list[Sighting]:
-        return [each for tree in self._trees.values() for each in tree.sightings.values()]
+        trees = (tree for tree in self._trees.values() if not tree.under_repair)
+        return [each for tree in trees for each in tree.sightings.values()]
 
     def _interests(self) -> Interests:
         files = {*self._surveys.tops, *filter(None, [self._ledger.database.path])}

@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 
 from pchwatch.agent.jobs import Lane
 from pchwatch.agent.watched import WatchedTree
-from pchwatch.collect import Sighting
 from pchwatch.errors import PchwatchError, describe
 from pchwatch.files import unchanged
 from pchwatch.repair import Repair, TreeBusy, exclusive, repair, require_owner
+from pchwatch.sighting import Sighting
 from pchwatch.state import RepairResult
 from pchwatch.verdict import judge
 

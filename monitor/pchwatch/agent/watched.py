@@ -10,11 +10,12 @@ from pchwatch.agent.events import with_ancestors
 from pchwatch.agent.limits import MAX_INPUT_DIRECTORIES
 from pchwatch.builds.discover import BrokenTree, Location, open_tree, relocate
 from pchwatch.builds.tree import Tree
-from pchwatch.collect import Sighting, collect, is_system
+from pchwatch.collect import collect
 from pchwatch.evidence import Evidence
 from pchwatch.files import Stamp, canonical, stamp_or_none, unchanged
 from pchwatch.ledger import Ledger
 from pchwatch.locks import is_locked
+from pchwatch.sighting import Sighting, is_system
 from pchwatch.verdict import judge
 
 # Ninja writes its record of a PCH a moment after the PCH, and no event that we watch says so.
@@ -35,6 +36,7 @@ class WatchedTree:
         self.files: frozenset[str] = frozenset()
         self.inputs: frozenset[str] = frozenset()
         self.relevant: frozenset[str] = frozenset()  # those, and every directory above them
+        self.under_repair = False
         self.retry_at = 0.0
         self.last_seen = time.monotonic()
         self._retry_after = _FIRST_RETRY_SECONDS
@@ -63,7 +65,8 @@ class WatchedTree:
 
     def refresh(self, ledger: Ledger) -> tuple[list[Sighting], list[str]]:
         """Look again where something changed. Returns new sightings, and PCHs that are gone."""
-        if is_locked(self.root):  # a repair's steps must not open and close incidents
+        self.under_repair = is_locked(self.root)
+        if self.under_repair:  # a repair's steps must not open and close incidents
             self.retry_at = time.monotonic() + _DURING_REPAIR_SECONDS
             return [], []
         reloaded = self._reload()
@@ -73,7 +76,7 @@ class WatchedTree:
         moved = [pch for pch in present if reloaded or self._has_changed(pch, now)]
         due = moved + [pch for pch in present if pch not in moved and self._may_settle(pch)]
         self._records |= {pch: self._record_stamps(pch) for pch in due}
-        fresh = collect(self.tree, due, ledger) if self.tree and due else []
+        fresh = collect(self.tree, due, ledger, ask_build=True) if self.tree and due else []
         for pch in (*gone, *due):
             self.sightings.pop(pch, None)
         self.sightings |= {each.step.pch: each for each in fresh}

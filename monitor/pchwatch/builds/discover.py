@@ -8,6 +8,7 @@ from pchwatch.errors import FormatError, PchwatchError, describe
 from pchwatch.files import canonical, is_within, stamp, unchanged
 
 MAKEFILES = ("GNUmakefile", "makefile", "Makefile")
+_STICKY_AND_OPEN = 0o1002
 MARKERS = frozenset({"build.ninja", "CMakeCache.txt", *MAKEFILES})
 # CMake's trial builds lie under CMakeFiles, and no real tree does.
 _SKIPPED = frozenset({"CMakeFiles", "meson-private", ".git", ".hg", ".svn", "node_modules"})
@@ -154,6 +155,8 @@ def select(path: str) -> Selection:
 
 
 def _generated_kind(directory: str) -> str | None:
+    if _is_shared(directory):
+        return None
     if os.path.exists(f"{directory}/build.ninja"):
         return "ninja"
     return "cmake-make" if os.path.exists(f"{directory}/CMakeFiles/Makefile.cmake") else None
@@ -167,7 +170,17 @@ def _enclosing_tree(directory: str) -> Location | None:
     return Location(directory, kind)
 
 
+def _is_shared(directory: str) -> bool:
+    """Anyone can leave a manifest in /tmp, and its commands would run as that directory's owner."""
+    try:
+        return os.stat(directory).st_mode & _STICKY_AND_OPEN == _STICKY_AND_OPEN
+    except OSError:
+        return False
+
+
 def _makefile_in(directory: str) -> str | None:
+    if _is_shared(directory):
+        return None
     return next((name for name in MAKEFILES if os.path.isfile(f"{directory}/{name}")), None)
 
 

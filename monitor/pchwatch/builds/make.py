@@ -11,6 +11,7 @@ from pchwatch.files import Snapshot, is_within, read_if_present
 from pchwatch.formats import depfile
 from pchwatch.formats.makefile import Makefile
 
+_ASK_SECONDS = 30
 _PCH_USE = re.compile(rb"\.[gp]ch\b")
 _PCH_RULE = re.compile(rb"\.[gp]ch:")
 
@@ -156,14 +157,18 @@ class PlainMakeTree(LooseFiles):
 
     def dry_run(self, step: Step, *goals: str) -> list[str]:
         """What make would run if the PCH's header had just changed."""
-        from pchwatch.execute import run_for_tree
+        from pchwatch.execute import may_run_for, run_for_tree, time_limit
 
+        if not may_run_for(self.root):
+            return []
         # Not -B: even under -n, that really remakes every included file that has a rule.
         headers = [*step.declared[:1], *_read_depfile(self, step)[:1]]
         names = {name for path in headers for name in (path, os.path.relpath(path, self.root))}
         changed = [f"--what-if={name}" for name in names or [step.target.removesuffix(".gch")]]
         command = ["make", "-n", "--no-print-directory", "-f", step.manifest, *changed]
-        done = run_for_tree(self.root, [*command, "--", *goals], self.root)
+        done = run_for_tree(
+            self.root, [*command, "--", *goals], self.root, {}, time_limit(_ASK_SECONDS)
+        )
         return done.stdout.replace("\\\n", " ").splitlines()
 
     def build_command(self, step: Step) -> list[str]:

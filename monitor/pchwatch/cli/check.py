@@ -7,9 +7,10 @@ from pchwatch import settings
 from pchwatch.builds.discover import select
 from pchwatch.cli import verdicts
 from pchwatch.cli.output import print_json, progress, say
-from pchwatch.collect import Sighting, collect
+from pchwatch.collect import collect
 from pchwatch.evidence import Evidence
 from pchwatch.report import report_of
+from pchwatch.sighting import Sighting
 from pchwatch.statedir import existing_ledger
 from pchwatch.text import plural
 

@@ -13,12 +13,13 @@ from pchwatch.cli import remote
 from pchwatch.cli.output import print_json, progress, say, warn
 from pchwatch.cli.verdicts import INDENT
 from pchwatch.clinic import Clinic
-from pchwatch.collect import Sighting
 from pchwatch.errors import FOUND, OK, UNCERTAIN, PchwatchError
 from pchwatch.files import canonical
+from pchwatch.ledger.database import LedgerOutOfReach
 from pchwatch.repair import TreeBusy, describe_repair, require_owner, turn
 from pchwatch.repair.guard import Aside
 from pchwatch.report import report_of
+from pchwatch.sighting import Sighting
 from pchwatch.statedir import existing_ledger, open_ledger
 from pchwatch.verdict import judge
 
@@ -56,7 +57,11 @@ def run(args: argparse.Namespace) -> int:
     else:
         for tree, _ in trees:
             require_owner(tree.root)
-        clinic = Clinic(open_ledger(config.state_dir), config.builder)
+        try:
+            clinic = Clinic(open_ledger(config.state_dir), config.builder)
+        except LedgerOutOfReach as error:  # as under sudo, for a user with no home
+            warn(f"{error}; going on without it")
+            clinic = Clinic(None, config.builder)
     rows: list[Row] = []
     try:
         for tree, pchs in trees:

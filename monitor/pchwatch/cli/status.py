@@ -1,14 +1,22 @@
 """pchwatch status"""
 
 import argparse
-import os
 import time
 
 from pchwatch import settings
 from pchwatch.cli import remote, verdicts
 from pchwatch.cli.output import print_json, say
 from pchwatch.errors import FOUND, PchwatchError
+from pchwatch.files import stamp_or_none
+from pchwatch.report import Report
 from pchwatch.statedir import agent_is_running, existing_ledger
+
+_UNSEEN: Report = {
+    **dict.fromkeys(("cause", "impact", "evidence", "fix")),
+    "verdict": "unknown",
+    "reason": "it has changed since it was last checked",
+    "mismatches": [],
+}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -28,7 +36,11 @@ def run(args: argparse.Namespace) -> int:
             f"no ledger in {config.state_dir}: run `pchwatch watch` first, or give its --state-dir"
         )
     running = agent_is_running(config.state_dir)
-    reports = [each for each in ledger.reports() if os.path.exists(each["path"])]
+    reports = []
+    for report in ledger.reports():
+        if found := stamp_or_none(report["path"]):
+            outdated = not running and found.ctime_ns / 1e9 > report["checked_at"]
+            reports.append(report | _UNSEEN if outdated else report)
     incidents = [each for each in ledger.incidents() if each.closed_at is None]
     history = ledger.history(max(0, args.history))
     if args.json:

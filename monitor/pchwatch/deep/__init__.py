@@ -2,7 +2,6 @@
 
 from typing import NamedTuple
 
-from pchwatch.collect import Sighting
 from pchwatch.deep import clang, gcc
 from pchwatch.deep.bench import Bench, Inconclusive
 from pchwatch.errors import FormatError, describe
@@ -11,6 +10,7 @@ from pchwatch.execute import CannotRun, Supervisor, scratch_directory
 from pchwatch.files import unchanged
 from pchwatch.formats import pch
 from pchwatch.formats.clang import ClangPch
+from pchwatch.sighting import Sighting
 from pchwatch.verdict import is_unsettled, judge
 
 

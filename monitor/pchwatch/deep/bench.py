@@ -7,10 +7,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from pchwatch import toolchain
 from pchwatch.builds.arguments import without_outputs
 from pchwatch.builds.resolve import resolved_command
-from pchwatch.collect import Sighting
 from pchwatch.evidence import Difference
 from pchwatch.execute import CannotRun, Finished, Supervisor, run_for_tree
 from pchwatch.files import read_bytes
+from pchwatch.sighting import Sighting
 
 # 26 hours apart, so that __DATE__, __TIME__ and __TIMESTAMP__ all differ between two compiles.
 TIME_ZONES = ("WEST+12", "EAST-14")

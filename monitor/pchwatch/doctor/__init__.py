@@ -4,11 +4,12 @@ from collections.abc import Sequence
 
 from pchwatch.builds.resolve import consumers_of, resolved_command
 from pchwatch.builds.tree import Tree
-from pchwatch.collect import History, Sighting, collect
+from pchwatch.collect import History, collect
 from pchwatch.doctor import caching, graph
 from pchwatch.doctor.findings import Finding, Patient
 from pchwatch.errors import PchwatchError, describe
 from pchwatch.report import in_one_line, report_of
+from pchwatch.sighting import Sighting
 from pchwatch.toolchain import identify
 
 

@@ -9,8 +9,8 @@ from pchwatch.builds.arguments import language
 from pchwatch.builds.cmake import cmake_setting
 from pchwatch.builds.command import CompileCommand
 from pchwatch.builds.tree import Step, Tree
-from pchwatch.collect import Sighting
 from pchwatch.files import read_if_present
+from pchwatch.sighting import Sighting
 from pchwatch.toolchain import Toolchain
 
 

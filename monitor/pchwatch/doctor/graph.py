@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from pchwatch.builds.arguments import flag_of, for_another_source, language, options
 from pchwatch.builds.command import CompileCommand
 from pchwatch.builds.tree import Graph
-from pchwatch.collect import Sighting, is_system
 from pchwatch.deep.bench import Bench
 from pchwatch.doctor.findings import Finding, Patient
 from pchwatch.execute import scratch_directory
 from pchwatch.files import canonical, read_bytes
+from pchwatch.sighting import Sighting, is_system
 from pchwatch.text import printable
 
 _SEARCH_PATHS = ("-I", "-isystem", "-iquote", "-idirafter")

@@ -7,12 +7,12 @@ from collections.abc import Collection, Sequence
 from sqlite3 import Connection
 from typing import NamedTuple
 
-from pchwatch.collect import Sighting
 from pchwatch.evidence import DeepResult, Difference, Evidence
 from pchwatch.files import Stamp, hash_file
 from pchwatch.ledger import incidents
 from pchwatch.ledger.database import Database
 from pchwatch.report import Report, in_one_line, report_of
+from pchwatch.sighting import Sighting
 from pchwatch.state import RECURRENCE_WINDOW_SECONDS, Incident, RepairResult, TreeState
 from pchwatch.verdict import closes_incident, judge
 

@@ -50,6 +50,10 @@ class LedgerError(PchwatchError):
     pass
 
 
+class LedgerOutOfReach(LedgerError):
+    """It may be sound, but cannot be opened or created from here."""
+
+
 class Database:
     """If a write fails, as on a full disk, work goes on in memory until `save` succeeds."""
 
@@ -108,7 +112,7 @@ class Database:
     def _error(self, error: Exception) -> LedgerError:
         if type(error) is sqlite3.DatabaseError:
             return LedgerError(f"the ledger {self.path} is corrupt ({error}); move it aside")
-        return LedgerError(f"cannot use the ledger {self.path}: {error}")
+        return LedgerOutOfReach(f"cannot use the ledger {self.path}: {error}")
 
 
 def _transact(connection: sqlite3.Connection, work: Callable[[sqlite3.Connection], _T]) -> _T:

@@ -16,12 +16,13 @@ from pchwatch.builds.command import CompileCommand
 from pchwatch.builds.discover import reopen
 from pchwatch.builds.resolve import consumers_of, resolved_command
 from pchwatch.caches import ccache, sccache
-from pchwatch.collect import NoHistory, Sighting, collect
+from pchwatch.collect import NoHistory, collect
 from pchwatch.errors import PchwatchError, describe
 from pchwatch.evidence import DeepResult
 from pchwatch.execute import Finished, run_for_tree, scratch_directory
 from pchwatch.files import hash_file, stamp_or_none, unchanged
 from pchwatch.repair.guard import Aside, TreeBusy, require_idle
+from pchwatch.sighting import Sighting
 from pchwatch.state import RepairOutcome, RepairResult
 from pchwatch.verdict import judge
 
