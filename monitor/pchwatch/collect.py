@@ -20,7 +20,7 @@ from pchwatch.files import (
 )
 from pchwatch.formats import pch as pch_format
 from pchwatch.formats.clang import ClangPch
-from pchwatch.sighting import Sighting
+from pchwatch.sighting import Sighting, is_system
 
 
 class History(Protocol):
@@ -133,6 +133,9 @@ class _Gatherer:
         sighting = sighting.knowing(
             rebuild=rebuild, input_count=len(paths), cache=tools.cache if tools else "unknown"
         )
+        if command and not compiler and any(is_system(p) and not stamps[p] for p in paths):
+            why = f"neither its compiler, {command.compiler}, nor its system headers are here"
+            return sighting.knowing(error=why)
         if rebuild:
             return sighting
         if not paths:

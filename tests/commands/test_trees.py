@@ -187,6 +187,21 @@ def test_a_system_header_upgraded_under_a_pch(tmp_path):
     assert outcome(check(tree.out)) == ("stale", "toolchain-change", "breaks")
 
 
+def test_a_toolchain_that_cannot_be_seen_from_here_accuses_nobody(make_tree, tmp_path):
+    """As for an agent in a container that has the build tree mounted, but no compiler."""
+    system = tmp_path / "toolchain/sysroot/include"
+    system.mkdir(parents=True)
+    (system / "library.h").write_text("int version;\n")
+    (tmp_path / "toolchain/clang++").symlink_to(tool("clang++"))
+    tree = make_tree(ccache=None, flags=f"-MMD -isystem{system}")
+    tree.cxx = str(tmp_path / "toolchain/clang++")
+    tree.create().write("pch.h", (tree.src / "pch.h").read_text() + "#include <library.h>\n")
+    assert tree.build()
+    shutil.rmtree(tmp_path / "toolchain")
+    report = check(tree.out)
+    assert (report["verdict"], "neither its compiler" in report["reason"]) == ("unknown", True)
+
+
 @pytest.mark.parametrize("compiler", ["clang++-14", "clang++-19"])
 def test_a_relocatable_pch_is_read_against_its_sysroot(tmp_path, compiler):
     root = tmp_path / "tree"
