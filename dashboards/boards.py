@@ -205,6 +205,12 @@ def worker(links: Links) -> models.Dashboard:
                 {"CPU": scope.increase("deep_check_cpu_seconds_total", "worker") + " / 3600"},
             ),
             graph(
+                "Deep checks waiting",
+                "PCHs whose deep check is due or under way. If this stays up, raise --deep-budget.",
+                "none",
+                {"waiting": scope.gauge("deep_checks_waiting", "worker")},
+            ),
+            graph(
                 "Lost file events",
                 "Overflows of the kernel's event queue in the preceding hour. Rescans cover them.",
                 "none",
