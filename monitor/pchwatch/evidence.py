@@ -33,6 +33,7 @@ class DeepResult(NamedTuple):
     reason: str | None = None
     macros_differ: bool | None = None  # None: they could not be compared
     differences: tuple[Difference, ...] = ()
+    keyed_by_old_pch: bool = False  # the cache may have looked it up by the PCH that it replaced
 
 
 class Evidence(NamedTuple):

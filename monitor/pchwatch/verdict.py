@@ -137,12 +137,13 @@ def _impact(evidence: Evidence, cause: Cause, mismatches: tuple[Difference, ...]
         return "breaks" if evidence.rejection_is_error else "harmless"
     if evidence.compiler == "clang" and fields - {"hash", "macro"}:
         return "breaks"  # clang refuses the PCH as soon as a source needs that header
-    macros_differ = evidence.deep.macros_differ if evidence.deep else None
-    if macros_differ or evidence.once_only_differs:
+    deep = evidence.deep
+    if (deep and deep.macros_differ) or evidence.once_only_differs:
         return "breaks"
-    # A cache confuses two PCHs only if they preprocess alike, so macros are all that can differ.
-    # After any other cause the declarations may differ too.
-    if macros_differ is False and cause == "poisoned-cache" and evidence.cache != "unknown":
+    # A cache that keys by preprocessed text confuses two PCHs only if macros are all that can
+    # differ. In every other case the declarations may differ too.
+    keyed_by_text = cause == "poisoned-cache" and evidence.cache != "unknown"
+    if keyed_by_text and deep and deep.macros_differ is False and not deep.keyed_by_old_pch:
         return "harmless"
     return "undetermined"
 

@@ -86,8 +86,21 @@ def test_a_same_size_comment_edit_that_gives_the_same_pch_is_fresh(make_tree):
     assert check("--deep", tree.out)["verdict"] == "fresh"
 
 
-def test_a_stale_gch_is_harmless_unless_the_header_has_pragma_once(make_tree):
-    tree = make_tree("g++")
+@pytest.mark.parametrize("generator", ["Ninja", "Unix Makefiles"])
+def test_a_gch_that_the_cache_found_by_the_one_it_replaced_is_not_harmless(make_tree, generator):
+    """Its macros agree with the header, and its declarations do not."""
+    tree = make_tree("g++", generator)
+    lab.healthy(tree)
+    tree.write("Calls.td", lab.header(table=2))
+    assert tree.build() and tree.commit(lab.header())
+    tree.write("Calls.td", lab.header().replace("LOW = 10", "LOW = 11"))
+    assert tree.build() and tree.output() == "10"
+    assert outcome(check("--deep", tree.out)) == ("stale", "poisoned-cache", "undetermined")
+
+
+@pytest.mark.parametrize("generator", ["Ninja", "Unix Makefiles"])
+def test_a_stale_gch_is_harmless_unless_the_header_has_pragma_once(make_tree, generator):
+    tree = make_tree("g++", generator)
     flip_and_revert(tree, lab.header(), lab.header(table=2))
     assert tree.output() == "10"
     assert outcome(check("--deep", tree.out)) == ("stale", "poisoned-cache", "harmless")

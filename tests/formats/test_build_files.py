@@ -99,6 +99,16 @@ def test_a_torn_log_line_is_ignored():
     assert list(dict.fromkeys(found)) == [None, (30, 0xFF), (40, 0xEE)]
 
 
+def test_a_single_log_line_shows_a_first_build_unless_the_log_was_compacted():
+    def is_first(*entries):
+        log = "".join(f"1\t2\t{seconds * 10**9}\t{name}\tff\n" for seconds, name in entries)
+        return ninja_log.is_only_entry(log.encode(), "a.pch", 100 * 10**9)
+
+    assert is_first((90, "a.inc"), (100, "a.pch"), (200, "a.o"))
+    assert not is_first((90, "a.pch"), (100, "a.pch"))
+    assert not is_first((200, "a.o"), (100, "a.pch"))
+
+
 def test_deps_are_those_that_ninja_lists_and_a_torn_tail_gives_an_earlier_state(tmp_path):
     (tmp_path / "build.ninja").write_text(
         "rule r\n  command = touch $out && cp $in $out.d\n  deps = gcc\n  depfile = $out.d\n"

@@ -4,7 +4,8 @@ from tests.stress.model import run_history
 from tests.support.tools import tool
 
 
-@pytest.mark.parametrize("seed", range(6))
+# The last two serve a .gch with other declarations and the same macros.
+@pytest.mark.parametrize("seed", [*range(4), 257, 432])
 def test_no_verdict_contradicts_the_truth(seed):
     for name in ("clang++", "g++", "ccache", "cmake", "ninja", "make"):
         tool(name)

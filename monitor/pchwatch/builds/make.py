@@ -60,6 +60,12 @@ class CMakeMakeTree(Tree):
                 plans[step.pch] = Plan(tracked, rebuild, read)
         return plans
 
+    def is_first_build(self, step: Step) -> bool:
+        """CMake copies depfiles into compiler_depend.make only as the next build starts."""
+        name = f"{self.root}/{os.path.dirname(step.manifest)}/compiler_depend.make"
+        gathered = read_if_present(name)
+        return gathered is not None and os.fsencode(os.path.basename(step.pch)) not in gathered
+
     def graph(self) -> Graph:
         """CMake runs each target's Makefile in turn, so order comes from the targets' own edges."""
         graph = _graph_of(

@@ -49,6 +49,10 @@ class NinjaTree(Tree):
     def records(self, step: Step) -> list[str]:
         return [*self._logs(), *super().records(step)]
 
+    def is_first_build(self, step: Step) -> bool:
+        log = read_if_present(self._logs()[0]) or b""
+        return ninja_log.is_only_entry(log, step.target, os.stat(step.pch).st_mtime_ns)
+
     def _logs(self) -> list[str]:
         return [os.path.join(self._records_directory, f".ninja_{kind}") for kind in ("log", "deps")]
 

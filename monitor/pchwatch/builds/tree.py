@@ -69,6 +69,10 @@ class Tree(ABC):
         """The step's command, even if the build tool has to be asked for it."""
         return self.known_command(step)
 
+    def is_first_build(self, step: Step) -> bool:
+        """Whether the build's records show that this PCH replaced no earlier one."""
+        return False
+
     def records(self, step: Step) -> list[str]:
         """Files in which the build tool notes what it did."""
         return [step.depfile] if step.depfile else []

@@ -4,8 +4,9 @@ import os
 
 from pchwatch import toolchain
 from pchwatch.builds.arguments import for_another_source, for_preprocessing
+from pchwatch.caches import ccache
 from pchwatch.deep.bench import Bench, Inconclusive
-from pchwatch.evidence import DeepResult, Difference
+from pchwatch.evidence import DeepOutcome, DeepResult, Difference
 from pchwatch.formats.gcc import GccPch
 
 
@@ -29,7 +30,16 @@ def compare(bench: Bench, served: GccPch) -> DeepResult:
     differences = bench.macro_differences(names, recorded, actual)
     if not bench.sighting.evidence.differences and any(d.input is None for d in differences):
         raise Inconclusive("it was built with macros that its command does not show")
-    return DeepResult("differs" if names else "same", None, bool(names), differences)
+    outcome: DeepOutcome = "differs" if names else "same"
+    return DeepResult(outcome, None, bool(names), differences, _may_be_keyed_by_old_pch(bench))
+
+
+def _may_be_keyed_by_old_pch(bench: Bench) -> bool:
+    """CMake has the PCH's own command `-include` its header. If the old .gch is still there, ccache
+    hashes that in place of the header's text, and may serve any PCH that once followed it.
+    """
+    tree, step = bench.sighting.tree, bench.sighting.step
+    return not ccache.is_blind_to(step.pch, bench.command) and not tree.is_first_build(step)
 
 
 def _macros_of(bench: Bench, name: str, pch: str, language: str) -> dict[str, str]:

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 _MASK = 2**64 - 1
+_SLACK_NS = 5 * 10**9  # edges that run side by side are logged a little out of order
 _HEADER = re.compile(rb"# ninja log v(\d{1,4})\r?\n")
 _LINE = re.compile(rb"\d+\t\d+\t(-?\d{1,20})\t[^\t\n]*\t([0-9a-f]{1,16})\r?\n")
 
@@ -25,6 +26,16 @@ def find(log: bytes, output: str) -> LogEntry | None:
         if line := _LINE.match(log, end):
             return LogEntry(int(line[1]), int(line[2], 16))
     return None
+
+
+def is_only_entry(log: bytes, output: str, written_ns: int) -> bool:
+    """Whether the log shows that an output was built exactly once.
+
+    Compacting the log drops older lines, but shuffles the rest: later outputs then come before it.
+    """
+    before, *after = log.split(b"\t" + os.fsencode(output) + b"\t")
+    earlier = (int(line[1]) for line in _LINE.finditer(before))
+    return len(after) == 1 and all(mtime < written_ns + _SLACK_NS for mtime in earlier)
 
 
 def command_hasher(log: bytes) -> Callable[[bytes], int] | None:

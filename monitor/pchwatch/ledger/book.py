@@ -189,8 +189,8 @@ def _packed(hashes: Sequence[str]) -> bytes:
 
 
 def _deep_result(stored: str) -> DeepResult:
-    outcome, reason, macros_differ, differences = json.loads(stored)
-    return DeepResult(outcome, reason, macros_differ, tuple(Difference(*d) for d in differences))
+    result = DeepResult(*json.loads(stored))
+    return result._replace(differences=tuple(Difference(*each) for each in result.differences))
 
 
 def _save_pair(db: Connection, now: float, evidence: Evidence, hashes: bytes) -> None:
