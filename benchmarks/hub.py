@@ -147,7 +147,8 @@ async def load(hub: Hub) -> None:
         for n, agent in enumerate(agents)
         for job in (agent.build, agent.poll)
     ]
-    await asyncio.sleep(STEP_SECONDS + 3)  # until every agent has sent its first report
+    # Not measured: the whole fleet connects within one step, at twice the steady load.
+    await asyncio.sleep(3 * STEP_SECONDS)
     began, cpu_before, requests_before = time.monotonic(), cpu_seconds(hub), answers.total()
     depths, delays, scrapes = [], [], []
 

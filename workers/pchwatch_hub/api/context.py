@@ -28,7 +28,7 @@ class Hub:
         self.redis = connect(settings)
         self.dispatcher = Dispatcher(Tasks(self.redis, settings))
         self.doorbell = Doorbell(self.redis)
-        self._threads = ThreadPoolExecutor(16)
+        self._threads = ThreadPoolExecutor(4)  # more only fight over the GIL
         self._frozen_until = 0.0
         self._complaint = ""
 
