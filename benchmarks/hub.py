@@ -12,6 +12,7 @@ import io
 import math
 import os
 import resource
+import signal
 import statistics
 import tempfile
 import time
@@ -218,6 +219,7 @@ def main() -> None:
     _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     gc.set_threshold(50_000)  # the simulated agents share the hub's two cores
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the hub is stopped too
     with tempfile.TemporaryDirectory() as directory:
         hub = Hub(directory)
         try:
