@@ -20,7 +20,7 @@ def identify(directories: list[str], worker: str | None, owner: str | None) -> I
     """Settings first, then the first Buildbot worker that holds one of the directories."""
     if base := next(filter(None, map(worker_base, directories)), None):
         worker = worker or _worker_name(_text_of(f"{base}/{_TAC}"))
-        owner = owner or _owners(_text_of(f"{base}/info/admin"))
+        owner = owner or owners_in(_text_of(f"{base}/info/admin"))
     return Identity(worker or os.uname().nodename, owner or "")
 
 
@@ -68,7 +68,8 @@ def _worker_name(tac: str) -> str | None:
     return name
 
 
-def _owners(admin: str) -> str:
+def owners_in(admin: str) -> str:
+    """Buildbot's info/admin as the label `bot_owner`, for the agent and the hub alike."""
     owners = (" ".join(each.split()) for each in re.split(r"[,\r\n]", admin))
     # A new worker's file holds a placeholder.
     return ", ".join(each for each in owners if each and "youraddress.invalid" not in each)[

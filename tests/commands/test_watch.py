@@ -285,6 +285,8 @@ def test_bad_set_ups_get_one_line_and_status_2(watch, tmp_path):
 
     assert "needs a DIR" in refusal("watch")
     assert "no ledger" in refusal("status")
+    assert "do not go with it" in refusal("invalidate", tmp_path, "--incident", 1)
+    assert "slash" in refusal("watch", tmp_path, "--worker", "a/b", "--hub", "http://127.0.0.1:1")
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
         assert "already in use" in refusal("watch", tmp_path, "--metrics", f"127.0.0.1:{port}")

@@ -188,6 +188,7 @@ def test_an_agent_takes_over_the_incident_that_a_log_opened(hub, master):
     assert [(i["id"], i["tree"], i["cause"]) for i in hub.incidents("w1")] == [
         (1, TREE, "poisoned-cache")
     ]
+    assert hub.incidents("w1")[0]["builder"] == "Clang (x86)", "so that it pages only once"
 
 
 def test_a_failure_that_the_agent_has_repaired_meanwhile_opens_nothing(hub, master):

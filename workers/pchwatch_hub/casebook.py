@@ -117,6 +117,7 @@ class Casebook:
                 impact = before.impact
             incident = incident._replace(
                 id=before.id,
+                builder=before.builder,  # under another label it would page again
                 impact=impact,
                 proven_by="content" if before.proven_by == "content" else judgement.evidence,
                 opened_at=before.opened_at,

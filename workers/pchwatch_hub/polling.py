@@ -3,7 +3,6 @@
 import argparse
 import contextlib
 import logging
-import re
 import threading
 import time
 from collections.abc import Iterator, Mapping
@@ -13,6 +12,7 @@ from redis import RedisError
 
 from pchwatch.errors import PchwatchError
 from pchwatch.hub_link import codec, wire
+from pchwatch.identity import owners_in
 from pchwatch.triage import Finding
 from pchwatch.triage.builds import EXCEPTION, FAILURE, SUCCESS, WARNINGS, Record
 from pchwatch.triage.fetching import FetchError, TooLarge
@@ -194,7 +194,7 @@ class _Poll:
             self._master.build_url(build),
             _time(build.get("started_at"), finished_at),
             finished_at,
-            _owners(_text(worker, "workerinfo", "admin")),
+            owners_in(_text(worker, "workerinfo", "admin")),
             _text(properties, "builddir", 0),
             failures,
             tuple(map(_blamed, changes[:20])),
@@ -233,12 +233,6 @@ def _logged(finding: Finding) -> LoggedFailure:
 def _blamed(change: Record) -> str:
     subject = _text(change, "comments").strip().partition("\n")[0]
     return f"{_text(change, 'revision')[:12]} {subject[:200]} ({_text(change, 'author')[:200]})"
-
-
-def _owners(admin: str) -> str:
-    """Spelt as an agent spells info/admin, so that one route serves both."""
-    owners = (" ".join(each.split()) for each in re.split(r"[,\r\n]", admin))
-    return ", ".join(each for each in owners if each and "youraddress.invalid" not in each)[:200]
 
 
 def _time(value: object, latest: float) -> float:

@@ -47,8 +47,8 @@ def run(args: argparse.Namespace) -> int:
         if config.hub is None:
             raise PchwatchError("invalidate needs a DIR, or --hub URL and --worker NAME")
         return remote.invalidate(args, config)
-    if args.hub:
-        raise PchwatchError("give either a DIR or --hub, not both")
+    if args.hub or args.incident is not None:
+        raise PchwatchError("a DIR is repaired here: --hub and --incident do not go with it")
     for number in (signal.SIGTERM, signal.SIGHUP):  # so that the old PCH is put back
         signal.signal(number, signal.default_int_handler)
     trees = _choose(args)

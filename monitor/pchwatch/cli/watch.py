@@ -56,7 +56,9 @@ def _watch(directories: list[str], config: argparse.Namespace) -> None:
     uplink = None
     if config.hub:
         from pchwatch.hub_link import Uplink
+        from pchwatch.hub_link.wire import checked_name
 
+        checked_name(identity.worker)
         uplink = Uplink(config, agent)
         agent.on_publish = uplink.publish
         uplink.start()
