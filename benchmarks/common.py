@@ -25,7 +25,8 @@ def workspace():
     else:
         directory = Path(tempfile.mkdtemp(prefix="pchwatch-bench-")).resolve()
         atexit.register(shutil.rmtree, directory)
-    os.environ.update(PCHWATCH_CONFIG=os.devnull, PCHWATCH_STATE_DIR=str(directory / "no-ledger"))
+    absent = str(directory / "absent")  # no settings file and no ledger
+    os.environ.update(XDG_CONFIG_HOME=absent, PCHWATCH_STATE_DIR=absent)
     return directory
 
 

@@ -60,7 +60,17 @@ def collect(
     except (OSError, FormatError) as error:
         why = f"its inputs cannot be listed: {describe(error)}"
         return [gatherer.failed(step, why, None) for step in steps]
-    return [gatherer.sighting(step, plans[step.pch]) for step in steps]
+    sightings = [gatherer.sighting(step, plans[step.pch]) for step in steps]
+    if not history and not any(each.evidence.differences for each in sightings):
+        return sightings
+    # Look again before accusing, or before the hashes go on record as belonging together.
+    changed = {path for path, was in gatherer.files.items() if stamp_or_none(path) != was}
+    for index, each in enumerate(sightings):
+        if not changed.isdisjoint(each.stamps):
+            sightings[index] = each.knowing(in_flux=True)
+        elif history and each.evidence.pch_hash:
+            sightings[index] = history.recall(each)
+    return sightings
 
 
 def _is_hidden(pch: str) -> bool:
@@ -85,17 +95,13 @@ class _Gatherer:
     def sighting(self, step: Step, plan: Plan) -> Sighting:
         try:
             records = pch_format.read_file(step.pch)
-            sighting = self._examine(step, plan, records)
+            return self._examine(step, plan, records)
         except pch_format.UnreadablePch as error:
             return self.failed(step, str(error), error.compiler)
         except FileNotFoundError:
             return self._bare(step, None).knowing(in_flux=True)
         except (OSError, PchwatchError) as error:
             return self.failed(step, describe(error), None)
-        # Look again before accusing, or before the hashes go on record as belonging together.
-        if (sighting.evidence.differences or self._history) and not unchanged(sighting.stamps):
-            return sighting.knowing(in_flux=True)
-        return self._history.recall(sighting) if self._history else sighting
 
     def failed(self, step: Step, error: str, compiler: str | None) -> Sighting:
         from pchwatch.builds.activity import is_open_for_writing

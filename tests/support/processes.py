@@ -1,8 +1,10 @@
 """Run the product and its servers as real processes, on loopback."""
 
 import contextlib
+import itertools
 import json
 import os
+import random
 import signal
 import socket
 import subprocess
@@ -51,10 +53,24 @@ def wait_for(condition, what="the condition", timeout=60):
     raise AssertionError(f"timed out waiting for {what}; last saw {last!r}")
 
 
+def _own_ports():
+    """Below the kernel's range for outgoing connections, and apart from other test workers'."""
+    worker = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw")) % 8
+    ports = list(range(12_000 + 2_500 * worker, 14_500 + 2_500 * worker))
+    random.Random().shuffle(ports)
+    return itertools.cycle(ports)
+
+
+_PORTS = _own_ports()
+
+
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        return probe.getsockname()[1]
+    """Never the same twice in a row, which asking the kernel for port 0 does not promise."""
+    for port in itertools.islice(_PORTS, 2_500):
+        with socket.socket() as probe, contextlib.suppress(OSError):
+            probe.bind(("127.0.0.1", port))
+            return port
+    raise AssertionError("no free port")
 
 
 def metric(url, name, **labels):

@@ -148,6 +148,19 @@ def test_a_password_in_a_url_is_refused_and_not_shown(serve):
     assert done.returncode == 2 and "password" in done.stderr and "hunter2" not in done.stderr
 
 
+def test_a_master_is_never_hung_up_on_for_too_long_an_answer(serve, monkeypatch):
+    monkeypatch.setattr("pchwatch.triage.master._MAX_JSON_BYTES", 1000)
+    written = threading.Event()
+
+    def answer(handler):
+        reply(handler, bytes(32 << 20), Content_Length=str(32 << 20))
+        written.set()
+
+    with pytest.raises(TooLarge):
+        Master(serve(answer)).page("builds")
+    assert written.wait(30)
+
+
 def test_reads_are_bounded_in_time_and_size(serve):
     def endless(handler):
         reply(handler)

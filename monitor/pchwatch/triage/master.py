@@ -2,6 +2,7 @@
 
 import json
 import re
+import sys
 import time
 from collections.abc import Iterator
 from typing import Any
@@ -154,6 +155,13 @@ class Master:
         time.sleep(max(0, self._next_request - time.monotonic()))
         self._next_request = time.monotonic() + self._min_interval
         url = f"{self._api}{path}?{urlencode(query, doseq=True)}".removesuffix("?")
-        return b"".join(
-            fetch(url, max_bytes=_MAX_JSON_BYTES, timeout=self._timeout, deadline=2 * self._timeout)
-        )
+        # Too long an answer is still read to its end. Buildbot 4.3 writes it from a thread, and a
+        # client that hangs up meanwhile can leave the master's web server unable to answer anyone.
+        kept, size = [], 0
+        limits = {"timeout": self._timeout, "deadline": 2 * self._timeout}
+        for chunk in fetch(url, max_bytes=sys.maxsize, **limits):
+            if (size := size + len(chunk)) <= _MAX_JSON_BYTES:
+                kept.append(chunk)
+        if size > _MAX_JSON_BYTES:
+            raise TooLarge(f"{url}: the answer is larger than the limit of {_MAX_JSON_BYTES} bytes")
+        return b"".join(kept)
