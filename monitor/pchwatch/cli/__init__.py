@@ -1,6 +1,7 @@
 """The `pchwatch` command. Each subcommand is a module with `configure(parser)` and `run(args)`."""
 
 import argparse
+import gc
 import os
 import sys
 from collections.abc import Collection, Sequence
@@ -39,7 +40,9 @@ def make_parser(load: Collection[str] = _COMMANDS) -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"pchwatch {__version__}")
     commands = parser.add_subparsers(dest="subcommand", metavar="COMMAND", required=True)
-    for name, summary in _COMMANDS.items():
+    # With no command to load, all are listed, for the help text or the error.
+    for name in [each for each in _COMMANDS if each in load] or _COMMANDS:
+        summary = _COMMANDS[name]
         command = commands.add_parser(
             name, help=summary, description=summary, formatter_class=_formatter
         )
@@ -52,7 +55,10 @@ def make_parser(load: Collection[str] = _COMMANDS) -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     words = sys.argv[1:] if argv is None else list(argv)
+    gc.disable()  # importing makes many objects and no garbage
     args = make_parser(load=words[:1]).parse_args(words)
+    gc.freeze()
+    gc.enable()
     try:
         status: int = args.handler(args)
         sys.stdout.flush()

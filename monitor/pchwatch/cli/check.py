@@ -50,6 +50,7 @@ def run(args: argparse.Namespace) -> int:
         total = verdicts.summary(reports) if reports else f"no precompiled headers in {where}"
         unbuilt = len(expected) - len(sightings)
         say(f"{total} ({plural(unbuilt, 'PCH')} not built yet)" if unbuilt else total)
+    gc.freeze()  # spares the collection at exit
     return verdicts.exit_status(reports)
 
 
