@@ -5,6 +5,7 @@ import re
 from typing import NamedTuple
 
 from pchwatch.files import read_if_present
+from pchwatch.text import decode_saved
 
 _TAC = "buildbot.tac"
 _MAX_LABEL = 200
@@ -45,8 +46,7 @@ def _text_of(path: str) -> str:
         data = read_if_present(path) or b""
     except OSError:  # buildbot.tac is often readable by the worker's user alone
         return ""
-    utf16 = data[:2] in (b"\xff\xfe", b"\xfe\xff")
-    return data.decode("utf-16" if utf16 else "utf-8-sig", "replace")
+    return decode_saved(data, "replace")
 
 
 def _worker_name(tac: str) -> str | None:

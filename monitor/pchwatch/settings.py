@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from pchwatch.errors import PchwatchError, describe
+from pchwatch.text import decode_saved
 
 HUB_TABLE = "server"  # pchwatch-hub's settings; `hub` is the agent's key for the hub's URL
 _BOOLEANS = {
@@ -145,8 +146,7 @@ def _read_file(named: str | None, table: str | None) -> tuple[str | None, dict[s
     try:
         with open(file, "rb") as stream:
             data = stream.read()
-        utf16 = data[:2] in (b"\xff\xfe", b"\xfe\xff")
-        stored = tomllib.loads(data.decode("utf-16" if utf16 else "utf-8-sig"))
+        stored = tomllib.loads(decode_saved(data))
     except OSError as error:
         raise PchwatchError(describe(error)) from None
     except ValueError as error:

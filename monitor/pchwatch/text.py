@@ -10,3 +10,9 @@ def printable(text: str) -> str:
 
 def plural(count: int, noun: str) -> str:
     return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
+
+
+def decode_saved(data: bytes, errors: str = "strict") -> str:
+    """A text file as editors save it: UTF-8, with or without a byte order mark, or UTF-16."""
+    utf16 = data[:2] in (b"\xff\xfe", b"\xfe\xff")
+    return data.decode("utf-16" if utf16 else "utf-8-sig", errors)

@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 from pchwatch import __version__
 from pchwatch.errors import FormatError, PchwatchError, describe
 from pchwatch.hub_link import codec
+from pchwatch.text import decode_saved
 
 T = TypeVar("T")
 
@@ -40,8 +41,7 @@ def read_secret(path: str) -> str:
     try:
         with open(path, "rb") as stream:
             data = stream.read(_MAX_SECRET_BYTES + 1)
-        utf16 = data[:2] in (b"\xff\xfe", b"\xfe\xff")
-        secret = data.decode("utf-16" if utf16 else "utf-8-sig").strip()
+        secret = decode_saved(data).strip()
     except OSError as error:
         raise PchwatchError(describe(error)) from None
     except UnicodeDecodeError:
