@@ -1,0 +1,105 @@
+"""Evidence to verdict, cause and impact, row by row."""
+
+import pytest
+
+from pchwatch.evidence import DeepResult, Difference, Evidence
+from pchwatch.verdict import judge
+
+# Evidence as the first release stored and sent it, which names tools instead of their habits.
+CLANG = Evidence("/t/a.pch", "/t", "clang", recorded="size", cache="ccache")
+GCC = Evidence("/t/a.gch", "/t", "gcc", recorded="content", cache="ccache")
+
+SAME, UNSURE = DeepResult("same"), DeepResult("inconclusive", "why")
+MACROS_DIFFER = DeepResult("differs", macros_differ=True)
+MACROS_AGREE = DeepResult("differs", macros_differ=False)
+MACROS_UNKNOWN = DeepResult("differs")
+
+
+def differs(field, **more):
+    return {"differences": (Difference("/t/a.inc", field, 1, 2, **more),)}
+
+
+SEEN = {"seen_with_other_inputs": True}
+LATER = {"changed_later": True}
+
+# the evidence, what is added to it, and: verdict, strength of the evidence, cause, impact
+TABLE = [
+    (CLANG, {}, "fresh size"),
+    (CLANG, {"recorded": "size+mtime"}, "fresh size+mtime"),
+    (CLANG, {"recorded": "content"}, "fresh content"),
+    (CLANG, {"deep": SAME}, "fresh content"),
+    (GCC, {}, "fresh content"),
+    (GCC, {"unlisted_count": 3}, "fresh content"),
+    (GCC, {"deep": UNSURE}, "fresh content"),
+    (CLANG, {"in_flux": True, **differs("size")}, "pending"),
+    (CLANG, {"in_flux": True, "error": "cut short"}, "pending"),
+    (CLANG, {"rebuild": "a.inc is newer", **differs("size")}, "pending"),
+    (CLANG, {"error": "unreadable", "rebuild": "a.inc is newer"}, "unknown"),
+    (CLANG, {"recorded": None}, "unknown"),
+    (CLANG, {"deep": UNSURE}, "unknown size"),
+    (CLANG, SEEN, "suspect size"),
+    (CLANG, {**SEEN, "deep": UNSURE}, "suspect size"),
+    (CLANG, {**SEEN, "deep": SAME}, "fresh content"),
+    (CLANG, {**SEEN, "recorded": "content"}, "fresh content"),
+    (GCC, SEEN, "suspect content"),
+    (CLANG, differs("size"), "stale size poisoned-cache breaks"),
+    (CLANG, {**differs("size"), "cache": None}, "stale size edited-during-build breaks"),
+    (CLANG, differs("size", **LATER), "stale size mtime breaks"),
+    (CLANG, differs("size", **LATER, tracked=False), "stale size missing-dependency breaks"),
+    (CLANG, differs("size", **LATER, system=True), "stale size toolchain-change breaks"),
+    (CLANG, differs("size", system=True), "stale size poisoned-cache breaks"),
+    (CLANG, differs("mtime"), "stale size+mtime mtime breaks"),
+    (CLANG, differs("missing"), "stale size moved-tree breaks"),
+    (CLANG, differs("missing", system=True), "stale size toolchain-change breaks"),
+    (CLANG, differs("hash"), "stale content poisoned-cache undetermined"),
+    (
+        CLANG,
+        {**differs("compiler"), "rejection_is_error": True},
+        "stale size toolchain-change breaks",
+    ),
+    (CLANG, {"deep": MACROS_DIFFER}, "stale content poisoned-cache breaks"),
+    (CLANG, {"deep": MACROS_AGREE}, "stale content poisoned-cache harmless"),
+    (CLANG, {"deep": MACROS_AGREE, "cache": "sccache"}, "stale content poisoned-cache harmless"),
+    (
+        CLANG,
+        {"deep": MACROS_AGREE, "cache": "unknown"},
+        "stale content poisoned-cache undetermined",
+    ),
+    (
+        CLANG,
+        {"deep": MACROS_AGREE, "cache": None},
+        "stale content edited-during-build undetermined",
+    ),
+    (CLANG, {"deep": MACROS_UNKNOWN}, "stale content poisoned-cache undetermined"),
+    (GCC, differs("hash"), "stale content poisoned-cache undetermined"),
+    (GCC, differs("missing"), "stale content moved-tree undetermined"),
+    (GCC, differs("compiler"), "stale content toolchain-change harmless"),
+    (
+        GCC,
+        {**differs("compiler"), "rejection_is_error": True},
+        "stale content toolchain-change breaks",
+    ),
+    (GCC, {**differs("hash"), "once_only_differs": True}, "stale content poisoned-cache breaks"),
+    (GCC, {**differs("hash"), "deep": MACROS_DIFFER}, "stale content poisoned-cache breaks"),
+    (
+        GCC,
+        {**differs("hash"), "deep": SAME._replace(macros_differ=False)},
+        "stale content poisoned-cache harmless",
+    ),
+    (
+        GCC,
+        {**differs("hash"), "deep": MACROS_AGREE._replace(keyed_by_old_pch=True)},
+        "stale content poisoned-cache undetermined",
+    ),
+    (GCC, {**differs("hash", **LATER), "deep": MACROS_AGREE}, "stale content mtime undetermined"),
+]
+
+
+def in_words(evidence):
+    found = judge(evidence)
+    return " ".join(filter(None, (found.verdict, found.evidence, found.cause, found.impact)))
+
+
+@pytest.mark.parametrize(("evidence", "more", "expected"), TABLE)
+def test_the_table(evidence, more, expected):
+    assert in_words(evidence._replace(**more)) == expected
