@@ -9,7 +9,7 @@ import subprocess
 import sys
 
 from benchmarks.common import eleven_pchs, median_seconds, one_pch, peak_megabytes, report
-from pchwatch.formats import pch
+from pchwatch.compilers import pch
 from tests.support.processes import PCHWATCH
 
 DIRECTORIES, EDGES, HEADERS, INPUTS_EACH = 5_000, 10_000, 8_000, 1_250

@@ -22,11 +22,11 @@ from collections.abc import Iterator
 import psutil
 import uvloop
 
-from pchwatch.evidence import DeepResult, Difference, Evidence
-from pchwatch.hub_link import codec, wire
-from pchwatch.hub_link.changes import Stream
-from pchwatch.state import CacheStats, TreeState, WorkerState
-from pchwatch_hub.records import Token
+from pchwatch.hub_client.changes import Stream
+from pchwatch.model.evidence import DeepResult, Difference, Evidence
+from pchwatch.model.state import CacheStats, TreeState, WorkerState
+from pchwatch.protocol import codec, wire
+from pchwatch_hub.rules.records import Token
 from pchwatch_hub.store import inbox, keys, tokens
 from tests.support.hub import Hub
 

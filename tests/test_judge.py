@@ -2,8 +2,8 @@
 
 import pytest
 
-from pchwatch.evidence import DeepResult, Difference, Evidence
-from pchwatch.verdict import judge
+from pchwatch.model.evidence import DeepResult, Difference, Evidence
+from pchwatch.model.verdict import judge
 
 # Evidence as the first release stored and sent it, which names tools instead of their habits.
 CLANG = Evidence("/t/a.pch", "/t", "clang", recorded="size", cache="ccache")

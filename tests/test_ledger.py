@@ -5,48 +5,50 @@ from pathlib import Path
 import pytest
 
 from pchwatch.builds.make import LooseFiles
-from pchwatch.evidence import Difference, Evidence
-from pchwatch.ledger import Ledger, book, database
-from pchwatch.sighting import Sighting
-from pchwatch.verdict import judge
+from pchwatch.checks.observation import Observation
+from pchwatch.ledger import database
+from pchwatch.ledger import ledger as ledger_module
+from pchwatch.ledger.ledger import Ledger
+from pchwatch.model.evidence import Difference, Evidence
+from pchwatch.model.verdict import judge
 
 DAY = 86400
 GREW = (Difference("/t/a.inc", "size", 1, 2),)
 
 
-def sighting(path="/t/a.pch", pch="1", inputs="2", **facts):
+def observation(path="/t/a.pch", pch="1", inputs="2", **facts):
     tree = LooseFiles("/t", [path])
     evidence = Evidence(path, "/t", "clang", recorded="size", pch_hash=pch, inputs_hash=inputs)
     stamps = {path: None, "/t/a.inc": None}
-    found = Sighting(evidence, tree, tree.steps[path], stamps, None, ["/t/a.inc"], [inputs * 32])
-    return found.knowing(**facts)
+    found = Observation(evidence, tree, tree.steps[path], stamps, None, ["/t/a.inc"], [inputs * 32])
+    return found.with_evidence(**facts)
 
 
 @pytest.fixture
 def clock(monkeypatch):
     now = [time.time()]
-    monkeypatch.setattr(book.time, "time", lambda: now[0])
+    monkeypatch.setattr(ledger_module.time, "time", lambda: now[0])
     return now
 
 
-def test_a_sighting_that_was_pending_or_proven_bad_casts_no_suspicion():
+def test_an_observation_that_was_pending_or_proven_bad_casts_no_suspicion():
     ledger = Ledger(None)
     ledger.record(
-        [sighting(inputs="3", rebuild="newer"), sighting(inputs="4", differences=GREW)], "b"
+        [observation(inputs="3", rebuild="newer"), observation(inputs="4", differences=GREW)], "b"
     )
-    assert judge(ledger.recall(sighting()).evidence).verdict == "fresh"
-    ledger.record([sighting(inputs="5")], "b")
-    assert judge(ledger.recall(sighting()).evidence).verdict == "suspect"
+    assert judge(ledger.recall(observation()).evidence).verdict == "fresh"
+    ledger.record([observation(inputs="5")], "b")
+    assert judge(ledger.recall(observation()).evidence).verdict == "suspect"
 
 
 def test_incidents_count_recurrences_and_expire_unless_seen_again(clock):
     ledger = Ledger(None)
     odd = "/t/\udcff.pch"
     for facts in ({"differences": GREW}, {}, {"differences": GREW}):
-        ledger.record([sighting(odd, **facts)], "b")
+        ledger.record([observation(odd, **facts)], "b")
     assert [(each.pch, each.occurrence) for each in ledger.incidents()] == [(odd, 1), (odd, 2)]
     clock[0] += 2 * DAY
-    ledger.record([sighting(odd, differences=GREW)], "b")
+    ledger.record([observation(odd, differences=GREW)], "b")
     clock[0] += 2 * DAY
     assert ledger.tidy(30) == []
     clock[0] += 2 * DAY
@@ -55,11 +57,11 @@ def test_incidents_count_recurrences_and_expire_unless_seen_again(clock):
 
 
 def test_retention_bounds_every_table_by_size_and_by_age(clock, monkeypatch):
-    monkeypatch.setattr(book, "MAX_ROWS", dict.fromkeys(book.MAX_ROWS, 10))
+    monkeypatch.setattr(ledger_module, "MAX_ROWS", dict.fromkeys(ledger_module.MAX_ROWS, 10))
     ledger = Ledger(None)
     for number in range(40):
         clock[0] += 1
-        ledger.record([sighting(pch=str(number), differences=GREW[: number % 2 == 0])], "b")
+        ledger.record([observation(pch=str(number), differences=GREW[: number % 2 == 0])], "b")
 
     def sizes():
         ledger.tidy(30)
@@ -91,7 +93,7 @@ def test_a_version_1_ledger_opens_whole(tmp_path, monkeypatch, writable, later_v
     assert [each["verdict"] for each in ledger.reports()] == ["stale"]
     assert [each.event for each in ledger.history(9)] == ["stale", "incident-opened", "repair"]
     assert ledger.tree_state("/t", "b", ()).repairs == {"failed": 1}
-    (mismatch,) = judge(ledger.recall(sighting()).evidence).mismatches
+    (mismatch,) = judge(ledger.recall(observation()).evidence).mismatches
     assert mismatch.recorded == "#define LIMIT TOP"
     assert writable or path.read_bytes() == stored
     ledger.database.close()

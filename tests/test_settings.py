@@ -2,9 +2,9 @@ import argparse
 
 import pytest
 
-from pchwatch import settings
-from pchwatch.errors import PchwatchError
-from pchwatch.identity import builder_of
+from pchwatch.builds.worker import builder_of
+from pchwatch.util import settings
+from pchwatch.util.errors import PchwatchError
 
 TOML = """\
 owner = "file"

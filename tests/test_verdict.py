@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pchwatch.evidence import DeepResult, Difference, Evidence
-from pchwatch.verdict import closes_incident, judge
+from pchwatch.model.evidence import DeepResult, Difference, Evidence
+from pchwatch.model.verdict import closes_incident, judge
 
 SOUND = Evidence("/t/a.pch", "/t", "clang", recorded="size", cache="ccache")
 ANY_EVIDENCE = st.builds(Evidence, **dict.fromkeys(Evidence._fields, ...))

@@ -8,8 +8,8 @@ import logging
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from pchwatch.triage import Report
 from pchwatch.triage.builds import FAILURE, Record, content_chunks, triage_steps
+from pchwatch.triage.report import Report
 
 __all__ = ["BlameFilter", "is_message_needed"]
 

@@ -5,10 +5,10 @@ import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from pchwatch.evidence import Difference, Strength
-from pchwatch.files import Snapshot, read_bytes
 from pchwatch.formats.clang import ClangPch
 from pchwatch.formats.gcc import GccPch
+from pchwatch.model.evidence import Difference, Strength
+from pchwatch.util.files import Snapshot, read_bytes
 
 _BOM = b"\xef\xbb\xbf"
 _EMBED = re.compile(rb"^[ \t]*#[ \t]*embed\b.*", re.M)

@@ -3,9 +3,9 @@ import subprocess
 
 import pytest
 
-from pchwatch import deep
 from pchwatch.builds.discover import tree_of
-from pchwatch.collect import collect
+from pchwatch.checks import deep
+from pchwatch.checks.collect import collect
 from tests.support import lab
 from tests.support.checks import check, fingerprint, named, outcome
 from tests.support.plain import MakeTree
@@ -141,9 +141,9 @@ def test_flags_that_the_makefile_does_not_show_accuse_nobody(tmp_path, compiler,
 def test_a_result_is_discarded_if_an_input_changes_meanwhile(make_tree):
     tree = make_tree()
     lab.healthy(tree)
-    (sighting,) = collect(tree_of(str(tree.pch)), [str(tree.pch)])
+    (observation,) = collect(tree_of(str(tree.pch)), [str(tree.pch)])
     tree.inc.write_text(lab.header(limit="TOP"))
-    assert deep.deep_check(sighting).result is None
+    assert deep.deep_check(observation).result is None
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can act for another user")

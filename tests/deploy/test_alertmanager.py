@@ -8,7 +8,7 @@ import pytest
 import yaml
 
 from dashboards.alerts import GROUPS
-from pchwatch.errors import PchwatchError
+from pchwatch.util.errors import PchwatchError
 from pchwatch_hub.alerting import owners as owners_file
 from tests.deploy.servers import generate_config, request, start_alertmanager
 from tests.support.processes import wait_for

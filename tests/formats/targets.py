@@ -9,12 +9,14 @@ import os
 import struct
 from pathlib import Path
 
-from pchwatch.builds import arguments, command
-from pchwatch.errors import PchwatchError
-from pchwatch.formats import depfile, ninja_deps, ninja_log, ninja_manifest, pch
+from pchwatch.builds import shell as command
+from pchwatch.compilers import gnu_flags as arguments
+from pchwatch.compilers import pch
+from pchwatch.formats import depfile, ninja_deps, ninja_log, ninja_manifest
 from pchwatch.formats.makefile import Makefile
-from pchwatch.hub_link import codec, wire
-from pchwatch.triage import triage
+from pchwatch.protocol import codec, wire
+from pchwatch.triage.reading import triage
+from pchwatch.util.errors import PchwatchError
 
 
 def _clang(data):

@@ -7,10 +7,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pchwatch.builds.command import parse
-from pchwatch.errors import FormatError
+from pchwatch.builds.shell import parse
 from pchwatch.formats import depfile, ninja_deps, ninja_log, ninja_manifest
 from pchwatch.formats.makefile import Makefile
+from pchwatch.util.errors import FormatError
 from tests.support.tools import tool
 
 MANIFEST = b"""\

@@ -6,8 +6,8 @@ import subprocess
 
 import pytest
 
-from pchwatch.errors import FormatError
-from pchwatch.formats import pch
+from pchwatch.compilers import pch
+from pchwatch.util.errors import FormatError
 from tests.support.checks import check
 from tests.support.processes import pchwatch_json
 from tests.support.tools import tool

@@ -5,8 +5,9 @@ import subprocess
 
 import pytest
 
-from pchwatch.errors import FormatError
-from pchwatch.formats import depfile, pch
+from pchwatch.compilers import pch
+from pchwatch.formats import depfile
+from pchwatch.util.errors import FormatError
 from tests.support.checks import check, named
 from tests.support.processes import pchwatch_json
 from tests.support.tools import tool

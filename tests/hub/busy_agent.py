@@ -9,8 +9,9 @@ import sys
 import time
 from pathlib import Path
 
-from pchwatch.hub_link import Uplink, codec, wire
-from pchwatch.hub_link.spool import Spool
+from pchwatch.hub_client.spool import Spool
+from pchwatch.hub_client.uplink import Uplink
+from pchwatch.protocol import codec, wire
 from tests.hub.samples import stale, state
 from tests.support.hub import link_settings
 

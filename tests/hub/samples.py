@@ -1,7 +1,7 @@
 """Worker states made by hand."""
 
-from pchwatch.evidence import DeepResult, Difference, Evidence
-from pchwatch.state import TreeState, WorkerState
+from pchwatch.model.evidence import DeepResult, Difference, Evidence
+from pchwatch.model.state import TreeState, WorkerState
 
 TREE = "/b/clang-x86/build"
 PCH = f"{TREE}/lib/CodeGen/cmake_pch.hxx.pch"

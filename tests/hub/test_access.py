@@ -5,8 +5,8 @@ import secrets
 
 import pytest
 
-from pchwatch.hub_link import wire
-from pchwatch.hub_link.views import Invalidation
+from pchwatch.protocol import wire
+from pchwatch.protocol.views import Invalidation
 from pchwatch_hub.store import tokens
 from tests.hub.samples import fresh, stale, state
 from tests.support.hub import self_signed

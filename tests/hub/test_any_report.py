@@ -8,7 +8,7 @@ from typing import Literal, get_args, get_origin, get_type_hints
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-from pchwatch.hub_link import codec, wire
+from pchwatch.protocol import codec, wire
 from pchwatch_hub.store import keys
 
 AWKWARD = {
@@ -55,7 +55,7 @@ def test_random_reports(hub, seed):
     scraped = text_string_to_metric_families(hub.request("GET", "/metrics").body.decode())
     series = [(s.name, *sorted(s.labels.items())) for family in scraped for s in family.samples]
     assert len(series) == len(set(series))
-    incidents = [name.decode().rpartition(":")[2] for name in hub.redis.keys(keys.CASE + "*")]
+    incidents = [name.decode().rpartition(":")[2] for name in hub.redis.keys(keys.INCIDENT + "*")]
     assert incidents
     pages = [f"{prefix}/incidents/{number}" for number in incidents for prefix in ("", wire.API)]
     for page in ("/", f"{wire.API}/fleet", *pages):

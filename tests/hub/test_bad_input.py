@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from pchwatch.hub_link import codec, wire
+from pchwatch.protocol import codec, wire
 from pchwatch_hub.store import inbox, keys
 from tests.hub.samples import fresh, stale, state
 from tests.support.processes import wait_for

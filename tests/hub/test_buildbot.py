@@ -11,8 +11,8 @@ from urllib.parse import parse_qs, urlsplit
 import pytest
 
 from pchwatch.triage.master import Master
-from pchwatch_hub import polling
 from pchwatch_hub.store import keys
+from pchwatch_hub.tasks import buildbot as polling
 from tests.hub.samples import TREE, fresh, stale, state
 from tests.support import lab
 from tests.support.buildbot import ADMIN, AUTHOR, BUILDERS, WORKER, buildbot  # noqa: F401

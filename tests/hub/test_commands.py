@@ -5,9 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from pchwatch.hub_link.views import Invalidation
-from pchwatch.hub_link.wire import CommandResult
-from pchwatch.state import RepairResult, TreeState
+from pchwatch.model.state import RepairResult, TreeState
+from pchwatch.protocol.views import Invalidation
+from pchwatch.protocol.wire import CommandResult
 from pchwatch_hub.store import commands, keys
 from tests.hub.samples import PCH, SAME, TREE, fresh, stale, state
 from tests.support.processes import free_port, pchwatch, wait_for

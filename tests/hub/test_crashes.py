@@ -48,4 +48,4 @@ def test_no_report_is_lost_and_no_incident_opens_twice(make_hub, spawn, tmp_path
     for worker in WORKERS:
         assert len(opened[worker]) == len(set(opened[worker]))
         assert set(spooled(worker)) <= set(opened[worker])
-    assert len(hub.redis.keys(keys.CASE + "*")) == sum(map(len, opened.values()))
+    assert len(hub.redis.keys(keys.INCIDENT + "*")) == sum(map(len, opened.values()))

@@ -76,7 +76,7 @@ def test_an_agent_repairs_alone_and_a_killed_one_tells_the_hub_later(
     hub.start_api()
     wait_for(lambda: not list(spool.iterdir()) and pchs(hub, "w1", "fresh") == 1, "the spool")
     hub.settle()
-    assert len(hub.redis.keys(keys.CASE + "*")) == 1
+    assert len(hub.redis.keys(keys.INCIDENT + "*")) == 1
     assert hub.get("incidents/1")["incident"]["closed_at"]
 
 

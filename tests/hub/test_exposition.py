@@ -6,8 +6,8 @@ from types import SimpleNamespace
 from prometheus_client import generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
-from pchwatch.metrics import WorkerView, exposition, families
-from pchwatch.state import CacheStats, Incident, TreeState, WorkerState
+from pchwatch.model.state import CacheStats, Incident, TreeState, WorkerState
+from pchwatch.protocol.metrics import WorkerView, exposition, families
 from tests.hub.samples import stale, state
 from tests.support.tools import tool
 

@@ -4,9 +4,9 @@ import time
 
 import pytest
 
-from pchwatch.evidence import DeepResult, Difference
-from pchwatch.hub_link import wire
-from pchwatch.state import CacheStats, TreeState, WorkerState
+from pchwatch.model.evidence import DeepResult, Difference
+from pchwatch.model.state import CacheStats, TreeState, WorkerState
+from pchwatch.protocol import wire
 from tests.hub.samples import DIFFERS, HEADER, PCH, SAME, TREE, fresh, stale, state
 
 

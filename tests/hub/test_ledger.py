@@ -2,7 +2,7 @@
 
 import pytest
 
-from pchwatch.evidence import DeepResult, Difference
+from pchwatch.model.evidence import DeepResult, Difference
 from pchwatch_hub.store import keys
 from tests.hub.samples import DIFFERS, HEADER, PCH, SAME, TREE, fresh, stale, state
 

@@ -4,7 +4,7 @@ import shlex
 
 import pytest
 
-from pchwatch.evidence import Difference
+from pchwatch.model.evidence import Difference
 from tests.hub.browser import WIDTH, phone, press, sign_in, text_of
 from tests.hub.samples import DIFFERS, HEADER, PCH, TREE, fresh, stale, state
 

@@ -3,11 +3,11 @@
 import argparse
 import time
 
-from pchwatch.hub_link import wire
+from pchwatch.protocol import wire
 from pchwatch_hub import settings as hub_settings
-from pchwatch_hub.judging import judge_inbox
 from pchwatch_hub.store import inbox, keys
-from pchwatch_hub.upkeep import tidy
+from pchwatch_hub.tasks.judging import judge_inbox
+from pchwatch_hub.tasks.upkeep import tidy
 from tests.hub.samples import fresh, stale, state
 from tests.support.processes import wait_for
 
@@ -98,7 +98,7 @@ def test_two_tasks_for_one_inbox_judge_it_once(make_hub, monkeypatch):
     monkeypatch.setattr(inbox, "consume", overtaken)
     judge_inbox(hub.redis, settings, "w1", time.time())
     run_tasks(hub, 0.001)
-    assert len(hub.redis.keys(keys.CASE + "*")) == len(hub.incidents("w1")) == 1
+    assert len(hub.redis.keys(keys.INCIDENT + "*")) == len(hub.incidents("w1")) == 1
     assert hub.metric("pchwatch_watcher_lost_events_total") == 5
 
 
@@ -125,4 +125,4 @@ def test_closed_incidents_are_bounded(hub):
     agent = hub.agent("w1")
     for _ in range(3):
         agent.report(*[state(stale()), state(fresh())] * 100)
-    assert len(hub.redis.keys(keys.CASE + "*")) == 200
+    assert len(hub.redis.keys(keys.INCIDENT + "*")) == 200

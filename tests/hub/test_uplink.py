@@ -11,13 +11,15 @@ import threading
 
 import pytest
 
-from pchwatch.errors import PchwatchError
-from pchwatch.evidence import Difference
-from pchwatch.hub_link import Uplink, codec, send_once, wire
-from pchwatch.hub_link.changes import Stream
-from pchwatch.hub_link.client import Client
-from pchwatch.hub_link.views import Command, Fleet, Invalidation
-from pchwatch.state import RepairResult, TreeState
+from pchwatch.hub_client.changes import Stream
+from pchwatch.hub_client.client import Client
+from pchwatch.hub_client.once import send_once
+from pchwatch.hub_client.uplink import Uplink
+from pchwatch.model.evidence import Difference
+from pchwatch.model.state import RepairResult, TreeState
+from pchwatch.protocol import codec, wire
+from pchwatch.protocol.views import Command, Fleet, Invalidation
+from pchwatch.util.errors import PchwatchError
 from pchwatch_hub.store import commands, keys
 from tests.hub.samples import PCH, TREE, fresh, stale, state
 from tests.support.hub import link_settings, self_signed

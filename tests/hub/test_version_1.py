@@ -6,12 +6,12 @@ import shutil
 import time
 from pathlib import Path
 
-from pchwatch.hub_link import codec, wire
-from pchwatch.hub_link.spool import Spool
+from pchwatch.hub_client.spool import Spool
+from pchwatch.protocol import codec, wire
 from pchwatch_hub import settings as hub_settings
-from pchwatch_hub.judging import judge_inbox
-from pchwatch_hub.polling import Cursor
 from pchwatch_hub.store import commands, keys, tokens
+from pchwatch_hub.tasks.buildbot import Cursor
+from pchwatch_hub.tasks.judging import judge_inbox
 from tests.hub.samples import DIFFERS, HEADER, PCH, fresh, stale, state
 
 V1 = Path(__file__).with_name("v1")

@@ -17,7 +17,7 @@ from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
 
-from pchwatch.ledger import Ledger
+from pchwatch.ledger.ledger import Ledger
 from tests.support import lab
 from tests.support.agent import Watch
 from tests.support.processes import Process, wait_for

@@ -31,7 +31,8 @@ MASTER_CFG = """
 import json
 from buildbot.plugins import reporters, schedulers, steps, util, worker
 from buildbot.reporters.base import ReporterBase
-from pchwatch.buildbot import BlameFilter, is_message_needed
+from pchwatch.buildbot import BlameFilter
+from pchwatch.buildbot import is_message_needed
 
 class Recorder(ReporterBase):
     def sendMessage(self, reports):

@@ -20,10 +20,10 @@ from typing import NamedTuple
 import pytest
 import redis
 
-from pchwatch import settings as agent_settings
-from pchwatch.hub_link import codec, wire
-from pchwatch.hub_link.changes import Stream
-from pchwatch_hub.records import Token
+from pchwatch.hub_client.changes import Stream
+from pchwatch.protocol import codec, wire
+from pchwatch.util import settings as agent_settings
+from pchwatch_hub.rules.records import Token
 from pchwatch_hub.store import keys, tokens
 from tests.support.processes import PCHWATCH_HUB, Process, free_port, metric, wait_for
 from tests.support.tools import tool

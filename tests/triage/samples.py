@@ -1,6 +1,7 @@
 """Log text that several test modules share."""
 
-from pchwatch.triage import Finding, triage
+from pchwatch.triage.reading import triage
+from pchwatch.triage.report import Finding
 
 HEADER = "/srv/ci/build/gen/Ops.inc"
 PCH = "/srv/ci/build/CMakeFiles/core.dir/cmake_pch.hxx.pch"

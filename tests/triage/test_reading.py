@@ -11,16 +11,16 @@ import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from pchwatch.errors import FormatError
-from pchwatch.triage import triage
 from pchwatch.triage.decoding import BLOCK_BYTES
+from pchwatch.triage.reading import triage
 from pchwatch.triage.report import MAX_FINDINGS
 from pchwatch.triage.scanning import WINDOW_BYTES
+from pchwatch.util.errors import FormatError
 from tests.triage.samples import HEADER, PCH, STALE, STALE_ERROR, STALE_FINDING, read
 
 LOGS = Path(__file__).with_name("logs")
 EXPECTED = json.loads((LOGS / "expected.json").read_text())
-patient = settings(deadline=None, suppress_health_check=list(HealthCheck))
+subject = settings(deadline=None, suppress_health_check=list(HealthCheck))
 
 
 def each_line(template):
@@ -124,7 +124,7 @@ ORDINARY = [
     "CMake Error at CMakeLists.txt:3 (message):",
     "ModuleNotFoundError: No module named 'yaml'",
     "FAIL: Clang :: PCH/modified-header-error.c (3 of 9)",
-    "[  FAILED  ] Suite.Case (0 ms)",
+    "[  FAILED  ] Suite.IncidentRecord (0 ms)",
     "The following tests FAILED:",
     "test.sh: line 3:  4711 Segmentation fault      (core dumped) ./app",
     "command timed out: 1200 seconds without output running [b'ninja'], attempting to kill",
@@ -249,7 +249,7 @@ def test_findings_past_the_limit_still_decide_the_fault():
     assert sum(finding.count for finding in report.findings) == MAX_FINDINGS + 51
 
 
-@patient
+@subject
 @given(st.lists(st.sampled_from([STALE.rstrip(), *ORDINARY, *HARMLESS]), min_size=1), st.data())
 def test_counts_are_exact_in_any_order_and_any_chunks(parts, data):
     log = "\n".join(parts).encode()
@@ -260,14 +260,14 @@ def test_counts_are_exact_in_any_order_and_any_chunks(parts, data):
     assert report.other_errors == sum(part in ORDINARY for part in parts)
 
 
-@patient
+@subject
 @given(st.text(st.characters(categories=["L", "N"], include_characters=" /\\:.'-()+"), min_size=1))
 def test_paths_come_back_as_the_log_has_them(path):
     (finding,) = read(STALE.replace(HEADER, path)).findings
     assert finding.input == path
 
 
-@patient
+@subject
 @given(st.binary(), st.integers(0, len(STALE)))
 def test_any_bytes_give_a_report_or_a_clear_error(junk, position):
     try:

@@ -3,8 +3,8 @@
 import argparse
 from collections.abc import Callable
 
-from pchwatch import settings
-from pchwatch.settings import HUB_TABLE, Setting, address, boolean, number, path
+from pchwatch.util import settings
+from pchwatch.util.settings import HUB_TABLE, Setting, address, boolean, number, path
 
 
 def count(low: int, high: int) -> Callable[[str], int]:

@@ -4,12 +4,12 @@ import os
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from pchwatch import toolchain
-from pchwatch.builds.command import CompileCommand, parse
-from pchwatch.builds.tree import Tree
+from pchwatch.builds import toolchain
+from pchwatch.builds.base import Tree
+from pchwatch.builds.shell import CompileCommand, parse
 from pchwatch.caches import ccache, sccache
-from pchwatch.errors import PchwatchError
-from pchwatch.state import CacheStats
+from pchwatch.model.state import CacheStats
+from pchwatch.util.errors import PchwatchError
 
 _MAX_CACHES = 32
 

@@ -6,15 +6,16 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterable
 
-from pchwatch import deep, toolchain
-from pchwatch.agent.jobs import Lane
+from pchwatch.agent.jobs import JobRunner
+from pchwatch.builds import toolchain
 from pchwatch.builds.resolve import resolved_command
 from pchwatch.caches import ccache
-from pchwatch.errors import PchwatchError, describe
-from pchwatch.evidence import DeepResult
-from pchwatch.ledger import Ledger
-from pchwatch.sighting import Sighting
-from pchwatch.verdict import is_unsettled, judge
+from pchwatch.checks import deep
+from pchwatch.checks.observation import Observation
+from pchwatch.ledger.ledger import Ledger
+from pchwatch.model.evidence import DeepResult
+from pchwatch.model.verdict import is_unsettled, judge
+from pchwatch.util.errors import PchwatchError, describe
 
 # Unspent budget is saved up for this long, so that one clean build's PCHs need not wait.
 _SAVING_SECONDS = 600
@@ -25,53 +26,53 @@ log = logging.getLogger("pchwatch")
 Pair = tuple[str | None, str | None]
 
 
-def pair_of(sighting: Sighting) -> Pair:
-    return sighting.evidence.pch_hash, sighting.evidence.inputs_hash
+def pair_of(observation: Observation) -> Pair:
+    return observation.evidence.pch_hash, observation.evidence.inputs_hash
 
 
 class DeepChecks:
     def __init__(
         self,
         budget_percent: float,
-        lane: Lane,
+        runner: JobRunner,
         ledger: Ledger,
-        on_result: Callable[[Sighting], None],
+        on_result: Callable[[Observation], None],
     ) -> None:
         self.outcomes: Counter[str] = Counter()
         self.cpu_seconds = 0.0
         self.requested: set[str] = set()
         self._share = budget_percent / 100
-        self._lane = lane
+        self._runner = runner
         self._ledger = ledger
         self._on_result = on_result
         self._paid_off_at = 0.0
         self._from_safe_cache: set[Pair] = set()
         self._impossible: set[Pair] = set()
 
-    def start_next(self, sightings: Iterable[Sighting]) -> float:
+    def start_next(self, observations: Iterable[Observation]) -> float:
         """Returns when to ask again, by time.monotonic, if nothing happens before then."""
-        ranked = [(rank, each) for each in sightings if (rank := self._urgency(each))]
+        ranked = [(rank, each) for each in observations if (rank := self._urgency(each))]
         if not ranked:
             return math.inf
-        rank, sighting = max(ranked, key=lambda entry: entry[0])
+        rank, observation = max(ranked, key=lambda entry: entry[0])
         affordable_at = self._paid_off_at - _SAVING_SECONDS
-        if sighting.step.pch not in self.requested and affordable_at > time.monotonic():
+        if observation.step.output not in self.requested and affordable_at > time.monotonic():
             return affordable_at
-        self._lane.start(
-            lambda: self._check(sighting, skip_if_safe=rank == 1),
-            lambda done: self._finish(sighting, done),
+        self._runner.start(
+            lambda: self._check(observation, skip_if_safe=rank == 1),
+            lambda done: self._finish(observation, done),
         )
         return math.inf
 
-    def waiting(self, sightings: Iterable[Sighting]) -> int:
-        return sum(self._urgency(each) > 0 for each in sightings)
+    def waiting(self, observations: Iterable[Observation]) -> int:
+        return sum(self._urgency(each) > 0 for each in observations)
 
-    def _urgency(self, sighting: Sighting) -> int:
-        evidence, pair = sighting.evidence, pair_of(sighting)
+    def _urgency(self, observation: Observation) -> int:
+        evidence, pair = observation.evidence, pair_of(observation)
         judgement = judge(evidence)
         if judgement.verdict == "pending":
             return 0
-        if evidence.deep or pair in self._impossible or not deep.can_tell_more(sighting):
+        if evidence.deep or pair in self._impossible or not deep.can_tell_more(observation):
             self.requested.discard(evidence.path)
             return 0
         if evidence.path in self.requested:
@@ -82,33 +83,33 @@ class DeepChecks:
             return 3
         if evidence.recorded != "size":
             return 0
-        if self._ledger.awaits_proof(sighting):
+        if self._ledger.awaits_proof(observation):
             return 2
         if pair in self._from_safe_cache:
             return 0
-        return 2 if _an_input_changed_later(sighting) else 1
+        return 2 if _an_input_changed_later(observation) else 1
 
-    def _check(self, sighting: Sighting, skip_if_safe: bool) -> deep.DeepCheck | str:
+    def _check(self, observation: Observation, skip_if_safe: bool) -> deep.DeepCheck | str:
         """A result, or why there is none. No reason means that none is needed."""
         try:
-            if skip_if_safe and _is_from_safe_source(sighting):
+            if skip_if_safe and _is_from_safe_source(observation):
                 return ""
-            return deep.deep_check(sighting, self._lane.check_for_stop, background=True)
+            return deep.deep_check(observation, self._runner.check_for_stop, background=True)
         except (PchwatchError, OSError) as error:
             return describe(error)
 
-    def _finish(self, sighting: Sighting, done: deep.DeepCheck | str | None) -> None:
-        pch = sighting.step.pch
+    def _finish(self, observation: Observation, done: deep.DeepCheck | str | None) -> None:
+        pch = observation.step.output
         if not isinstance(done, deep.DeepCheck):
             remembered = self._from_safe_cache if done == "" else self._impossible
             if len(remembered) > _MAX_REMEMBERED:
                 remembered.clear()
-            remembered.add(pair_of(sighting))
+            remembered.add(pair_of(observation))
             if done:
                 log.warning("cannot deep-check %s: %s", pch, done)
             if done and pch in self.requested:
                 reason = f"the deep check cannot run: {done}"
-                self._on_result(sighting.knowing(deep=DeepResult("inconclusive", reason)))
+                self._on_result(observation.with_evidence(deep=DeepResult("inconclusive", reason)))
             return
         self.cpu_seconds += done.cpu_seconds
         if self._share:
@@ -116,17 +117,17 @@ class DeepChecks:
             self._paid_off_at += done.cpu_seconds / self._share
         if done.result:
             self.outcomes[done.result.outcome] += 1
-        self._on_result(sighting.knowing(deep=done.result))
+        self._on_result(observation.with_evidence(deep=done.result))
 
 
-def _an_input_changed_later(sighting: Sighting) -> bool:
-    built = sighting.stamps[sighting.step.pch]
-    stamps = (sighting.stamps[path] for path in sighting.inputs)
+def _an_input_changed_later(observation: Observation) -> bool:
+    built = observation.stamps[observation.step.output]
+    stamps = (observation.stamps[path] for path in observation.inputs)
     return built is not None and any(each and each.ctime_ns > built.mtime_ns for each in stamps)
 
 
-def _is_from_safe_source(sighting: Sighting) -> bool:
-    command = resolved_command(sighting.tree, sighting.step)
+def _is_from_safe_source(observation: Observation) -> bool:
+    command = resolved_command(observation.tree, observation.step)
     if command is None:
         return False
     tools = toolchain.identify(command)
@@ -134,5 +135,5 @@ def _is_from_safe_source(sighting: Sighting) -> bool:
         return not tools.depends_on_path
     if tools.cache != "ccache" or tools.cache_program is None:
         return False
-    asking = (sighting.tree.root, command, tools.cache_program)
+    asking = (observation.tree.root, command, tools.cache_program)
     return ccache.is_safe(command, ccache.settings(*asking), ccache.counters(*asking))

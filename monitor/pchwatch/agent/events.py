@@ -14,10 +14,10 @@ from watchdog import events
 from watchdog.observers import Observer
 from watchdog.observers.api import ObservedWatch
 
+from pchwatch.builds.base import is_pch_name
 from pchwatch.builds.discover import MARKERS
-from pchwatch.builds.tree import is_pch_name
-from pchwatch.errors import describe
-from pchwatch.files import stamp_or_none
+from pchwatch.util.errors import describe
+from pchwatch.util.files import stamp_or_none
 
 # Never opens or reads: a build makes hundreds of thousands of those.
 _CHANGES: list[type[events.FileSystemEvent]] = [

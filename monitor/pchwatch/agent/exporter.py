@@ -6,8 +6,8 @@ from prometheus_client import CollectorRegistry, ProcessCollector, start_http_se
 from prometheus_client.core import Metric
 from prometheus_client.registry import Collector
 
-from pchwatch.errors import PchwatchError, describe
-from pchwatch.metrics import WorkerView, families
+from pchwatch.protocol.metrics import WorkerView, families
+from pchwatch.util.errors import PchwatchError, describe
 
 
 class _Collector(Collector):

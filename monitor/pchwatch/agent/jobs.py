@@ -15,7 +15,7 @@ class Stopping(BaseException):
     """Raised inside a job when the agent is told to end."""
 
 
-class Lane:
+class JobRunner:
     def __init__(self, name: str, post: Post, stopping: threading.Event) -> None:
         self.busy = False
         self._name = name

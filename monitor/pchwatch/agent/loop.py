@@ -1,4 +1,4 @@
-"""The agent's main loop. It alone touches the ledger and the sightings."""
+"""The agent's main loop. It alone touches the ledger and the observations."""
 
 import argparse
 import logging
@@ -12,19 +12,19 @@ from collections.abc import Callable, Sequence
 from pchwatch.agent.cache_health import CacheHealth
 from pchwatch.agent.deep_checks import DeepChecks
 from pchwatch.agent.events import Interests, Watcher, with_ancestors
-from pchwatch.agent.jobs import Lane
+from pchwatch.agent.jobs import JobRunner
 from pchwatch.agent.repairs import Order, Repairs
 from pchwatch.agent.surveys import Surveys
 from pchwatch.agent.watched import WatchedTree
 from pchwatch.builds.discover import Location
-from pchwatch.files import unchanged
-from pchwatch.identity import Identity, builder_of
-from pchwatch.ledger import Entry, Ledger
-from pchwatch.metrics import WorkerView
-from pchwatch.repair import Repair
-from pchwatch.sighting import Sighting
-from pchwatch.state import INCIDENT_EXPIRY_SECONDS, CacheStats, RepairResult, WorkerState
-from pchwatch.verdict import judge
+from pchwatch.builds.worker import Identity, builder_of
+from pchwatch.checks.observation import Observation
+from pchwatch.ledger.ledger import HistoryEntry, Ledger
+from pchwatch.model.state import INCIDENT_EXPIRY_SECONDS, CacheStats, RepairResult, WorkerState
+from pchwatch.model.verdict import judge
+from pchwatch.protocol.metrics import WorkerView
+from pchwatch.repair.rebuild import Repair
+from pchwatch.util.files import unchanged
 
 _TIDY_SECONDS = 3600
 _IDLE_CACHE_POLL_SECONDS = 300
@@ -33,7 +33,7 @@ _LOG_LEVELS = {
     **dict.fromkeys(("fresh", "pending", "incident-expired"), logging.INFO),
     **dict.fromkeys(("stale", "suspect", "unknown"), logging.WARNING),
 }
-_LANES = ("a deep check or repair", "the search for trees", "reading cache statistics")
+_RUNNERS = ("a deep check or repair", "the search for trees", "reading cache statistics")
 
 log = logging.getLogger("pchwatch")
 
@@ -54,12 +54,12 @@ class Agent:
         self._stop_asked = False
         self._trees: dict[str, WatchedTree] = {}
         self._known: dict[str, frozenset[str]] = {}  # each tree's PCHs, for other threads to read
-        self._lanes = [Lane(name, self._inbox.put, self._stopping) for name in _LANES]
-        self._compile_lane, survey_lane, self._cache_lane = self._lanes
+        self._runners = [JobRunner(name, self._inbox.put, self._stopping) for name in _RUNNERS]
+        self._compile_runner, survey_runner, self._cache_runner = self._runners
         self._watcher = Watcher(lambda: self._inbox.put(None))
-        self._surveys = Surveys(directories, config.rescan, survey_lane, self._adopt)
-        self._deep = DeepChecks(config.deep_budget, self._compile_lane, ledger, self._deepened)
-        self._repairs = Repairs(config.repair, self._compile_lane, self._repaired)
+        self._surveys = Surveys(directories, config.rescan, survey_runner, self._adopt)
+        self._deep = DeepChecks(config.deep_budget, self._compile_runner, ledger, self._deepened)
+        self._repairs = Repairs(config.repair, self._compile_runner, self._repaired)
         self._cache_health = CacheHealth()
         self._caches: tuple[CacheStats, ...] = ()
         self._cache_activity: object = None
@@ -78,8 +78,8 @@ class Agent:
                 next_at = self._pass()
         finally:
             self._stopping.set()
-            for lane in self._lanes:
-                lane.join()
+            for runner in self._runners:
+                runner.join()
             self._watcher.stop()
             self._ledger.database.save()
 
@@ -161,16 +161,18 @@ class Agent:
         self._ledger.forget(gone)
         self._record(watched, seen)
 
-    def _record(self, watched: WatchedTree, sightings: Sequence[Sighting]) -> None:
-        for entry in self._ledger.record(sightings, watched.builder) if sightings else ():
+    def _record(self, watched: WatchedTree, observations: Sequence[Observation]) -> None:
+        for entry in self._ledger.record(observations, watched.builder) if observations else ():
             self._announce(entry)
             if entry.event == "incident-opened":
-                stamps = next(each.stamps for each in sightings if each.step.pch == entry.path)
+                stamps = next(
+                    each.stamps for each in observations if each.step.output == entry.path
+                )
                 began = max(each.ctime_ns for each in stamps.values() if each) / 1e9
                 self._detections += 1
                 self._detection_seconds += max(0, entry.at - max(began, self._started_at))
 
-    def _announce(self, entry: Entry) -> None:
+    def _announce(self, entry: HistoryEntry) -> None:
         if entry.event in _LOG_LEVELS:
             log.log(_LOG_LEVELS[entry.event], "%s %s: %s", entry.event, entry.path, entry.detail)
 
@@ -178,19 +180,19 @@ class Agent:
         """`invalidate` and `run` put their proofs there too."""
         for watched in self._trees.values():
             changed = []
-            for pch, known in watched.sightings.items():
+            for pch, known in watched.observations.items():
                 if known.evidence.pch_hash and not known.evidence.in_flux:
                     recalled = self._ledger.recall(known)
                     if recalled.evidence != known.evidence and unchanged(known.stamps):
-                        watched.sightings[pch] = recalled
+                        watched.observations[pch] = recalled
                         changed.append(recalled)
             self._record(watched, changed)
 
-    def _deepened(self, sighting: Sighting) -> None:
-        watched = self._trees.get(sighting.tree.root)
+    def _deepened(self, observation: Observation) -> None:
+        watched = self._trees.get(observation.tree.root)
         if watched:
-            if sighting.evidence.deep:
-                self._ledger.record_deep(sighting)
+            if observation.evidence.deep:
+                self._ledger.record_deep(observation)
             self._refresh(watched)
             self._catch_up_with_ledger()
 
@@ -205,16 +207,16 @@ class Agent:
             self._refresh(self._trees[root])
 
     def _start_compiling(self) -> float:
-        if self._compile_lane.busy:
+        if self._compile_runner.busy:
             return math.inf
         due = self._repairs.start_next(self._trees)
-        if self._compile_lane.busy:
+        if self._compile_runner.busy:
             return due
-        return min(due, self._deep.start_next(self._sightings()))
+        return min(due, self._deep.start_next(self._observations()))
 
-    def _sightings(self) -> list[Sighting]:
+    def _observations(self) -> list[Observation]:
         trees = (tree for tree in self._trees.values() if not tree.under_repair)
-        return [each for tree in trees for each in tree.sightings.values()]
+        return [each for tree in trees for each in tree.observations.values()]
 
     def _interests(self) -> Interests:
         files = {*self._surveys.tops, *filter(None, [self._ledger.database.path])}
@@ -232,7 +234,7 @@ class Agent:
         self._tidy_at = now + _TIDY_SECONDS
         for root, watched in list(self._trees.items()):
             # Noted again, so that an incident whose PCH is still there does not expire.
-            self._record(watched, list(watched.sightings.values()))
+            self._record(watched, list(watched.observations.values()))
             if now - watched.last_seen > INCIDENT_EXPIRY_SECONDS:
                 del self._trees[root]
         for entry in self._ledger.tidy(self._config.retention_days):
@@ -241,12 +243,12 @@ class Agent:
     def _poll_caches(self, rescan: bool, now: float) -> None:
         """Asking costs a process or two, so an idle machine is asked seldom."""
         trees = [watched.tree for watched in self._trees.values() if watched.tree]
-        if self._cache_lane.busy or not trees or not (rescan or self._cache_activity is None):
+        if self._cache_runner.busy or not trees or not (rescan or self._cache_activity is None):
             return
         activity = [watched.activity() for watched in self._trees.values()]
         if activity != self._cache_activity or now >= self._cache_poll_at:
             self._cache_activity, self._cache_poll_at = activity, now + _IDLE_CACHE_POLL_SECONDS
-            self._cache_lane.start(lambda: self._cache_health.poll(trees), self._polled)
+            self._cache_runner.start(lambda: self._cache_health.poll(trees), self._polled)
 
     def _polled(self, caches: tuple[CacheStats, ...] | None) -> None:
         self._caches = self._caches if caches is None else caches
@@ -279,11 +281,11 @@ class Agent:
             blind_spots=len(self._blind_spots),
             deep_checks=dict(self._deep.outcomes),
             deep_check_cpu_seconds=self._deep.cpu_seconds,
-            deep_checks_waiting=self._deep.waiting(self._sightings()),
+            deep_checks_waiting=self._deep.waiting(self._observations()),
             detections=self._detections,
             detection_seconds=self._detection_seconds,
         )
-        self._known = {root: frozenset(each.sightings) for root, each in self._trees.items()}
+        self._known = {root: frozenset(each.observations) for root, each in self._trees.items()}
         self.view = WorkerView(state, verdicts, self._ledger.incidents(), time.time())
         self.on_publish(state)
         while self._repairs.finished:

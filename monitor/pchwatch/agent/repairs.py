@@ -6,14 +6,15 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from pchwatch.agent.jobs import Lane
+from pchwatch.agent.jobs import JobRunner
 from pchwatch.agent.watched import WatchedTree
-from pchwatch.errors import PchwatchError, describe
-from pchwatch.files import unchanged
-from pchwatch.repair import Repair, TreeBusy, exclusive, repair, require_owner
-from pchwatch.sighting import Sighting
-from pchwatch.state import RepairResult
-from pchwatch.verdict import judge
+from pchwatch.checks.observation import Observation
+from pchwatch.model.state import RepairResult
+from pchwatch.model.verdict import judge
+from pchwatch.repair.guard import TreeBusy, exclusive, require_owner
+from pchwatch.repair.rebuild import Repair, repair
+from pchwatch.util.errors import PchwatchError, describe
+from pchwatch.util.files import unchanged
 
 FIRST_BACKOFF_SECONDS = 60
 MAX_BACKOFF_SECONDS = 6 * 3600
@@ -31,10 +32,10 @@ class Order:
     done: Callable[[list[RepairResult]], None]
     results: dict[str, RepairResult] = field(default_factory=dict)
 
-    def remaining(self, watched: WatchedTree) -> list[Sighting]:
+    def remaining(self, watched: WatchedTree) -> list[Observation]:
         return [
             each
-            for pch, each in watched.sightings.items()
+            for pch, each in watched.observations.items()
             if pch not in self.results
             and (pch in self.named if self.named else self.everything or _is_stale(each))
         ]
@@ -42,12 +43,12 @@ class Order:
 
 class Repairs:
     def __init__(
-        self, unattended: bool, lane: Lane, on_result: Callable[[str, Repair], None]
+        self, unattended: bool, runner: JobRunner, on_result: Callable[[str, Repair], None]
     ) -> None:
         self.orders: list[Order] = []
         self.finished: list[Order] = []
         self._unattended = unattended
-        self._lane = lane
+        self._runner = runner
         self._on_result = on_result
         self._busy_until: dict[str, float] = {}
         self._backoff: dict[str, tuple[float, float]] = {}  # by PCH: not before, and the last wait
@@ -55,7 +56,7 @@ class Repairs:
     def start_next(self, trees: Mapping[str, WatchedTree]) -> float:
         """Returns when to ask again, by time.monotonic, if nothing happens before then."""
         now = time.monotonic()
-        waiting: list[tuple[float, Sighting, Order | None]] = []
+        waiting: list[tuple[float, Observation, Order | None]] = []
         for order in list(self.orders):
             remaining = order.remaining(trees[order.tree]) if order.tree in trees else []
             if remaining and now < order.deadline:
@@ -63,34 +64,36 @@ class Repairs:
             else:
                 self._close(order, remaining)
         for root, watched in trees.items() if self._unattended else ():
-            for pch, sighting in watched.sightings.items():
-                if _is_stale(sighting) and sighting.tree.has_build:
+            for pch, observation in watched.observations.items():
+                if _is_stale(observation) and observation.tree.has_build:
                     due = max(self._busy_until.get(root, 0), self._backoff.get(pch, (0, 0))[0])
-                    waiting.append((due, sighting, None))
-        for due, sighting, asked in waiting:
+                    waiting.append((due, observation, None))
+        for due, observation, asked in waiting:
             if due <= now:
-                self._start(sighting, asked)
+                self._start(observation, asked)
                 return math.inf
         return min((due for due, _, _ in waiting), default=math.inf)
 
-    def _close(self, order: Order, remaining: list[Sighting]) -> None:
-        for pch in (each.step.pch for each in remaining):
+    def _close(self, order: Order, remaining: list[Observation]) -> None:
+        for pch in (each.step.output for each in remaining):
             order.results[pch] = RepairResult(pch, "deferred", "builds kept the tree busy")
         for pch in set(order.named) - order.results.keys():
             order.results[pch] = RepairResult(pch, "failed", "it is not built at present")
         self.orders.remove(order)
         self.finished.append(order)
 
-    def _start(self, sighting: Sighting, order: Order | None) -> None:
-        root, pch = sighting.tree.root, sighting.step.pch
+    def _start(self, observation: Observation, order: Order | None) -> None:
+        root, pch = observation.tree.root, observation.step.output
 
         def work() -> Repair | str:
             try:
                 require_owner(root)
                 with exclusive(root):
-                    if not unchanged(sighting.stamps) or not unchanged(sighting.tree.manifests):
+                    if not unchanged(observation.stamps) or not unchanged(
+                        observation.tree.manifests
+                    ):
                         return "it changed"
-                    return repair(sighting, self._lane.check_for_stop)
+                    return repair(observation, self._runner.check_for_stop)
             except (TreeBusy, FileNotFoundError) as error:
                 return str(error)
             except (PchwatchError, OSError) as error:
@@ -106,7 +109,7 @@ class Repairs:
                 self._back_off(pch, done.result)
                 self._on_result(root, done)
 
-        self._lane.start(work, then)
+        self._runner.start(work, then)
 
     def _back_off(self, pch: str, result: RepairResult) -> None:
         if result.outcome == "failed":
@@ -121,5 +124,5 @@ class Repairs:
             self._backoff.pop(pch, None)
 
 
-def _is_stale(sighting: Sighting) -> bool:
-    return judge(sighting.evidence).verdict == "stale"
+def _is_stale(observation: Observation) -> bool:
+    return judge(observation.evidence).verdict == "stale"

@@ -4,9 +4,9 @@ import os
 import time
 from collections.abc import Callable
 
-from pchwatch.agent.jobs import Lane
-from pchwatch.agent.limits import MAX_FRONTIER
+from pchwatch.agent.jobs import JobRunner
 from pchwatch.builds.discover import Location, Survey, survey
+from pchwatch.model.limits import MAX_FRONTIER
 
 # The wait after a walk, as a multiple of the CPU time that it took.
 _AFTER_A_HINT = 20
@@ -18,7 +18,7 @@ class Surveys:
         self,
         directories: list[str],
         rescan: float,
-        lane: Lane,
+        runner: JobRunner,
         on_found: Callable[[Location], None],
     ) -> None:
         self.directories = directories
@@ -26,7 +26,7 @@ class Surveys:
         self.unreadable: list[str] = []
         self.wanted = False
         self._rescan = rescan
-        self._lane = lane
+        self._runner = runner
         self._on_found = on_found
         self._ended = self._cost = 0.0
 
@@ -45,9 +45,9 @@ class Surveys:
             due = self._ended + max(self._rescan, self._cost * _WHEN_IDLE)
         if due > time.monotonic():
             return due
-        if not self._lane.busy:
+        if not self._runner.busy:
             self.wanted = False
-            self._lane.start(self._walk, self._finish)
+            self._runner.start(self._walk, self._finish)
         return time.monotonic() + self._rescan
 
     def _walk(self) -> tuple[list[Survey], float]:

@@ -1,4 +1,4 @@
-"""One watched tree: its latest sightings, and which of them need another look."""
+"""One watched tree: its latest observations, and which of them need another look."""
 
 import math
 import os
@@ -7,16 +7,16 @@ from collections import Counter
 from functools import lru_cache
 
 from pchwatch.agent.events import with_ancestors
-from pchwatch.agent.limits import MAX_INPUT_DIRECTORIES
+from pchwatch.builds.base import Tree
 from pchwatch.builds.discover import BrokenTree, Location, open_tree, relocate
-from pchwatch.builds.tree import Tree
-from pchwatch.collect import collect
-from pchwatch.evidence import Evidence
-from pchwatch.files import Stamp, canonical, stamp_or_none, unchanged
-from pchwatch.ledger import Ledger
-from pchwatch.locks import is_locked
-from pchwatch.sighting import Sighting, is_system
-from pchwatch.verdict import judge
+from pchwatch.checks.collect import collect
+from pchwatch.checks.observation import Observation, is_system
+from pchwatch.ledger.ledger import Ledger
+from pchwatch.model.evidence import Evidence
+from pchwatch.model.limits import MAX_INPUT_DIRECTORIES
+from pchwatch.model.verdict import judge
+from pchwatch.system.locks import is_locked
+from pchwatch.util.files import Stamp, canonical, stamp_or_none, unchanged
 
 # Ninja writes its record of a PCH a moment after the PCH, and no event that we watch says so.
 _FIRST_RETRY_SECONDS = 0.05
@@ -32,7 +32,7 @@ class WatchedTree:
         self.builder = builder
         self.tree: Tree | None = None
         self.problem: BrokenTree | None = None
-        self.sightings: dict[str, Sighting] = {}
+        self.observations: dict[str, Observation] = {}
         self.files: frozenset[str] = frozenset()
         self.inputs: frozenset[str] = frozenset()
         self.relevant: frozenset[str] = frozenset()  # those, and every directory above them
@@ -53,7 +53,7 @@ class WatchedTree:
             self.location, self.tree, self.retry_at = merged, None, 0.0
 
     def evidence(self) -> tuple[Evidence, ...]:
-        found = tuple(each.evidence for each in self.sightings.values())
+        found = tuple(each.evidence for each in self.observations.values())
         if self.problem:
             in_flux, error = self.problem.in_flux, str(self.problem)
             return (*found, Evidence(self.root, self.root, in_flux=in_flux, error=error))
@@ -61,10 +61,10 @@ class WatchedTree:
 
     def activity(self) -> list[list[Stamp | None]]:
         """Differs from one call to the next if a build ran between them."""
-        return [self._record_stamps(pch) for pch in self.sightings]
+        return [self._record_stamps(pch) for pch in self.observations]
 
-    def refresh(self, ledger: Ledger) -> tuple[list[Sighting], list[str]]:
-        """Look again where something changed. Returns new sightings, and PCHs that are gone."""
+    def refresh(self, ledger: Ledger) -> tuple[list[Observation], list[str]]:
+        """Look again where something changed. Returns new observations, and PCHs that are gone."""
         self.under_repair = is_locked(self.root)
         if self.under_repair:  # a repair's steps must not open and close incidents
             self.retry_at = time.monotonic() + _DURING_REPAIR_SECONDS
@@ -72,15 +72,15 @@ class WatchedTree:
         reloaded = self._reload()
         now = _Now()
         present = [pch for pch in self.tree.steps if now[pch]] if self.tree else []
-        gone = [pch for pch in self.sightings if pch not in present]
+        gone = [pch for pch in self.observations if pch not in present]
         moved = [pch for pch in present if reloaded or self._has_changed(pch, now)]
         due = moved + [pch for pch in present if pch not in moved and self._may_settle(pch)]
         self._records |= {pch: self._record_stamps(pch) for pch in due}
         fresh = collect(self.tree, due, ledger, ask_build=True) if self.tree and due else []
         for pch in (*gone, *due):
-            self.sightings.pop(pch, None)
-        self.sightings |= {each.step.pch: each for each in fresh}
-        gone += [pch for pch in due if pch not in self.sightings]
+            self.observations.pop(pch, None)
+        self.observations |= {each.step.output: each for each in fresh}
+        gone += [pch for pch in due if pch not in self.observations]
         if reloaded or fresh or not self.files:
             self._choose_interests()
             self.relevant = with_ancestors(self.files | self.inputs)
@@ -101,11 +101,11 @@ class WatchedTree:
         return self.tree is not before
 
     def _has_changed(self, pch: str, now: "_Now") -> bool:
-        known = self.sightings.get(pch)
+        known = self.observations.get(pch)
         return known is None or any(now[path] != was for path, was in known.stamps.items())
 
     def _may_settle(self, pch: str) -> bool:
-        evidence = self.sightings[pch].evidence
+        evidence = self.observations[pch].evidence
         if evidence.in_flux or (evidence.error and evidence.compiler != "msvc"):
             return True
         return bool(evidence.rebuild) and self._record_stamps(pch) != self._records.get(pch)
@@ -133,7 +133,7 @@ class WatchedTree:
             self.files = frozenset(files)
             return
         self.files = frozenset((*files, *self.tree.steps, *self.tree.manifests))
-        paths = {path for each in self.sightings.values() for path in each.inputs}
+        paths = {path for each in self.observations.values() for path in each.inputs}
         inputs = [
             path
             for path in map(_canonical, paths)

@@ -6,7 +6,7 @@ from collections.abc import Collection
 
 import psutil
 
-from pchwatch.files import is_within, read_bytes
+from pchwatch.util.files import is_within, read_bytes
 
 _BUILD_TOOLS = frozenset({"ninja", "ninja-build", "samu", "make", "gmake", "cmake", "meson"})
 

@@ -3,9 +3,9 @@
 import os
 from typing import NamedTuple
 
-from pchwatch.builds.tree import PCH_SUFFIXES, Tree, is_pch_name
-from pchwatch.errors import FormatError, PchwatchError, describe
-from pchwatch.files import canonical, is_within, stamp, unchanged
+from pchwatch.builds.base import PCH_SUFFIXES, Tree, is_pch_name
+from pchwatch.util.errors import FormatError, PchwatchError, describe
+from pchwatch.util.files import canonical, is_within, stamp, unchanged
 
 MAKEFILES = ("GNUmakefile", "makefile", "Makefile")
 _STICKY_AND_OPEN = 0o1002

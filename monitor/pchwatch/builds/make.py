@@ -4,12 +4,12 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 
-from pchwatch.builds.cmake import configured_tool
-from pchwatch.builds.command import parse
-from pchwatch.builds.tree import Graph, Plan, Step, Tree, is_pch_name, outdated
-from pchwatch.files import Snapshot, is_within, read_if_present
+from pchwatch.builds.base import BuildPlan, Graph, Step, Tree, is_pch_name, outdated
+from pchwatch.builds.generators import configured_tool
+from pchwatch.builds.shell import parse
 from pchwatch.formats import depfile
 from pchwatch.formats.makefile import Makefile
+from pchwatch.util.files import Snapshot, is_within, read_if_present
 
 _ASK_SECONDS = 30
 _PCH_USE = re.compile(rb"\.[gp]ch\b")
@@ -25,7 +25,7 @@ class CMakeMakeTree(Tree):
             if _PCH_RULE.search(data):
                 for step in self.steps_in(name, data):
                     if is_pch_name(step.target):
-                        self.steps[step.pch] = step
+                        self.steps[step.output] = step
 
     def target_makefiles(self) -> Iterator[tuple[str, bytes]]:
         listing = read_if_present(self.note_manifest("CMakeFiles/TargetDirectories.txt")) or b""
@@ -50,21 +50,21 @@ class CMakeMakeTree(Tree):
             declared = self.absolute(rule.prerequisites)
             yield Step(output, target, name, command, declared, f"{output}.d")
 
-    def plans(self, steps: Sequence[Step], files: Snapshot) -> dict[str, Plan]:
+    def plans(self, steps: Sequence[Step], files: Snapshot) -> dict[str, BuildPlan]:
         plans = {}
         for step in steps:
-            if built := files[step.pch]:
+            if built := files[step.output]:
                 read = _read_depfile(self, step)
                 tracked = [*step.declared, *read] if read else None
                 rebuild = outdated(built.mtime_ns, read, step.declared, files)
-                plans[step.pch] = Plan(tracked, rebuild, read)
+                plans[step.output] = BuildPlan(tracked, rebuild, read)
         return plans
 
     def is_first_build(self, step: Step) -> bool:
         """CMake copies depfiles into compiler_depend.make only as the next build starts."""
         name = f"{self.root}/{os.path.dirname(step.manifest)}/compiler_depend.make"
         gathered = read_if_present(name)
-        return gathered is not None and os.fsencode(os.path.basename(step.pch)) not in gathered
+        return gathered is not None and os.fsencode(os.path.basename(step.output)) not in gathered
 
     def graph(self) -> Graph:
         """CMake runs each target's Makefile in turn, so order comes from the targets' own edges."""
@@ -102,8 +102,8 @@ class LooseFiles(Tree):
             target = os.path.relpath(pch, root)
             self.steps[pch] = Step(pch, target, "", None, (), _find_depfile(root, pch))
 
-    def plans(self, steps: Sequence[Step], files: Snapshot) -> dict[str, Plan]:
-        return {step.pch: Plan(None, None, _read_depfile(self, step)) for step in steps}
+    def plans(self, steps: Sequence[Step], files: Snapshot) -> dict[str, BuildPlan]:
+        return {step.output: BuildPlan(None, None, _read_depfile(self, step)) for step in steps}
 
     def build_command(self, step: Step) -> list[str]:
         return []
@@ -126,10 +126,10 @@ class PlainMakeTree(LooseFiles):
             target = target or step.target
             self.steps[pch] = step._replace(target=target, manifest=makefile, declared=declared)
 
-    def plans(self, steps: Sequence[Step], files: Snapshot) -> dict[str, Plan]:
+    def plans(self, steps: Sequence[Step], files: Snapshot) -> dict[str, BuildPlan]:
         plans = {}
         for step in steps:
-            if built := files[step.pch]:
+            if built := files[step.output]:
                 read = _read_depfile(self, step)
                 tracked: Sequence[str] | None = None
                 if self._makefile.includes_others:
@@ -138,18 +138,18 @@ class PlainMakeTree(LooseFiles):
                     tracked = step.declared
                 required = read if self._makefile.includes_others else ()
                 rebuild = outdated(built.mtime_ns, required, step.declared, files)
-                plans[step.pch] = Plan(tracked, rebuild, read)
+                plans[step.output] = BuildPlan(tracked, rebuild, read)
         return plans
 
     def ask_command(self, step: Step) -> str | None:
-        if step.pch not in self._commands:
+        if step.output not in self._commands:
             commands = (parse(line, self.root) for line in self.dry_run(step, step.target))
-            found = (each.text for each in commands if each and each.makes(step.pch))
-            self._commands[step.pch] = next(found, None)
-        return self._commands[step.pch]
+            found = (each.text for each in commands if each and each.makes(step.output))
+            self._commands[step.output] = next(found, None)
+        return self._commands[step.output]
 
     def known_command(self, step: Step) -> str | None:
-        return self._commands.get(step.pch)
+        return self._commands.get(step.output)
 
     def graph(self) -> Graph:
         graph = _graph_of(self, self._makefile)
@@ -163,7 +163,7 @@ class PlainMakeTree(LooseFiles):
 
     def dry_run(self, step: Step, *goals: str) -> list[str]:
         """What make would run if the PCH's header had just changed."""
-        from pchwatch.execute import may_run_for, run_for_tree, time_limit
+        from pchwatch.system.process import may_run_for, run_for_tree, time_limit
 
         if not may_run_for(self.root):
             return []
@@ -207,6 +207,6 @@ def _find_depfile(root: str, pch: str) -> str | None:
 
 def _read_depfile(tree: Tree, step: Step) -> list[str]:
     data = read_if_present(step.depfile) if step.depfile else None
-    name = os.path.basename(step.pch)
+    name = os.path.basename(step.output)
     rules = depfile.parse(data or b"")
     return tree.absolute(next((rules[t] for t in rules if os.path.basename(t) == name), []))

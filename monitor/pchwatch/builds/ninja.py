@@ -5,11 +5,11 @@ import re
 from collections.abc import Sequence
 from typing import BinaryIO
 
-from pchwatch.builds.cmake import configured_tool
-from pchwatch.builds.tree import Graph, Plan, Step, Tree, is_pch_name, outdated
-from pchwatch.files import Snapshot, Stamp, read_if_present
+from pchwatch.builds.base import BuildPlan, Graph, Step, Tree, is_pch_name, outdated
+from pchwatch.builds.generators import configured_tool
 from pchwatch.formats import depfile, ninja_deps, ninja_log, ninja_manifest
 from pchwatch.formats.ninja_manifest import Edge, Manifest
+from pchwatch.util.files import Snapshot, Stamp, read_if_present
 
 
 class NinjaTree(Tree):
@@ -51,12 +51,12 @@ class NinjaTree(Tree):
 
     def is_first_build(self, step: Step) -> bool:
         log = read_if_present(self._logs()[0]) or b""
-        return ninja_log.is_only_entry(log, step.target, os.stat(step.pch).st_mtime_ns)
+        return ninja_log.is_only_entry(log, step.target, os.stat(step.output).st_mtime_ns)
 
     def _logs(self) -> list[str]:
         return [os.path.join(self._records_directory, f".ninja_{kind}") for kind in ("log", "deps")]
 
-    def plans(self, steps: Sequence[Step], files: Snapshot) -> dict[str, Plan]:
+    def plans(self, steps: Sequence[Step], files: Snapshot) -> dict[str, BuildPlan]:
         log_path, deps_path = self._logs()
         log = read_if_present(log_path) or b""
         try:
@@ -65,9 +65,9 @@ class NinjaTree(Tree):
         except FileNotFoundError:
             deps = {}
         return {
-            step.pch: self._plan(step, built, log, deps.get(step.target), files)
+            step.output: self._plan(step, built, log, deps.get(step.target), files)
             for step in steps
-            if (built := files[step.pch])
+            if (built := files[step.output])
         }
 
     def _plan(
@@ -77,29 +77,29 @@ class NinjaTree(Tree):
         log: bytes,
         deps: ninja_deps.Dependencies | None,
         files: Snapshot,
-    ) -> Plan:
-        edge = self._edges[step.pch]
+    ) -> BuildPlan:
+        edge = self._edges[step.output]
         read: list[str] = []
         if edge.value("deps"):
             if deps is None or built.mtime_ns > deps.mtime_ns:
-                return Plan(None, "ninja's record of its inputs is missing or older than it")
+                return BuildPlan(None, "ninja's record of its inputs is missing or older than it")
             read = self.absolute(deps.inputs)
         elif step.depfile:
             if not (data := read_if_present(step.depfile)):
-                return Plan(None, "its depfile is missing")
+                return BuildPlan(None, "its depfile is missing")
             read = self.absolute(next(iter(depfile.parse(data).values()), []))
         tracked = [*step.declared, *read]
         entry = ninja_log.find(log, step.target)
         if entry is None:
-            return Plan(tracked, "ninja has no record of building it", read)
+            return BuildPlan(tracked, "ninja has no record of building it", read)
         command = step.command or ""
         if response := edge.value("rspfile_content"):
             command += f";rspfile={response}"
         hasher = ninja_log.command_hasher(log)
         if hasher and hasher(os.fsencode(command)) != entry.command_hash:
-            return Plan(tracked, "its command changed", read)
+            return BuildPlan(tracked, "its command changed", read)
         built_ns = entry.mtime_ns if edge.value("restat") else min(entry.mtime_ns, built.mtime_ns)
-        return Plan(tracked, outdated(built_ns, read, step.declared, files), read)
+        return BuildPlan(tracked, outdated(built_ns, read, step.declared, files), read)
 
     def graph(self) -> Graph:
         graph = Graph({}, set(), {})
@@ -116,7 +116,7 @@ class NinjaTree(Tree):
         return graph
 
     def known_command(self, step: Step) -> str | None:
-        return command_of(self._edges[step.pch])
+        return command_of(self._edges[step.output])
 
     def build_command(self, step: Step) -> list[str]:
         return [configured_tool(self.root) or "ninja", "-f", step.manifest, "--", step.target]

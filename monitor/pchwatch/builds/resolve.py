@@ -2,9 +2,9 @@
 
 import shlex
 
-from pchwatch.builds.command import CompileCommand, parse
-from pchwatch.builds.tree import Graph, Step, Tree
-from pchwatch.execute import run_for_tree
+from pchwatch.builds.base import Graph, Step, Tree
+from pchwatch.builds.shell import CompileCommand, parse
+from pchwatch.system.process import run_for_tree
 
 
 def consumers_of(graph: Graph, root: str, pch: str) -> list[CompileCommand]:

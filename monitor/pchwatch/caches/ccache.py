@@ -4,11 +4,11 @@ import os
 import re
 from collections.abc import Mapping
 
-from pchwatch.builds.arguments import options
-from pchwatch.builds.command import CompileCommand
-from pchwatch.execute import CannotRun, run_for_tree, time_limit
-from pchwatch.files import canonical
-from pchwatch.state import CacheStats
+from pchwatch.builds.shell import CompileCommand
+from pchwatch.compilers.gnu_flags import options
+from pchwatch.model.state import CacheStats
+from pchwatch.system.process import CannotRun, run_for_tree, time_limit
+from pchwatch.util.files import canonical
 
 # Depend mode gives the rebuilt PCH a key of its own, which the header's other version cannot take.
 OVERWRITE = {"CCACHE_RECACHE": "1", "CCACHE_DEPEND": "1"}

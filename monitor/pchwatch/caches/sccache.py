@@ -5,9 +5,9 @@ import os
 import socket
 from typing import Any
 
-from pchwatch.builds.command import CompileCommand
-from pchwatch.execute import CannotRun, run_for_tree, time_limit
-from pchwatch.state import CacheStats
+from pchwatch.builds.shell import CompileCommand
+from pchwatch.model.state import CacheStats
+from pchwatch.system.process import CannotRun, run_for_tree, time_limit
 
 OVERWRITE = {"SCCACHE_RECACHE": "1"}
 

@@ -8,8 +8,8 @@ from collections.abc import Collection, Sequence
 from importlib import import_module
 
 from pchwatch import __version__
-from pchwatch.errors import BAD_INPUT, PchwatchError, describe
-from pchwatch.text import printable
+from pchwatch.util.errors import BAD_INPUT, PchwatchError, describe
+from pchwatch.util.text import printable
 
 _COMMANDS = {
     "check": "say whether each precompiled header (PCH) matches its inputs",

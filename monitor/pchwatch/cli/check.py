@@ -3,16 +3,16 @@
 import argparse
 import gc
 
-from pchwatch import settings
 from pchwatch.builds.discover import select
+from pchwatch.checks.collect import collect
+from pchwatch.checks.observation import Observation
 from pchwatch.cli import verdicts
-from pchwatch.cli.output import print_json, progress, say
-from pchwatch.collect import collect
-from pchwatch.evidence import Evidence
-from pchwatch.report import report_of
-from pchwatch.sighting import Sighting
-from pchwatch.statedir import existing_ledger
-from pchwatch.text import plural
+from pchwatch.ledger.statedir import existing_ledger
+from pchwatch.model.evidence import Evidence
+from pchwatch.model.report import report_of
+from pchwatch.util import settings
+from pchwatch.util.console import print_json, progress, say
+from pchwatch.util.text import plural
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -26,20 +26,20 @@ def run(args: argparse.Namespace) -> int:
     gc.disable()  # the process is short, and makes many tuples but no cycles
     selections = [select(path) for path in args.paths]
     ledger = existing_ledger(settings.resolve(args).state_dir)
-    sightings: dict[str, Sighting] = {}
+    observations: dict[str, Observation] = {}
     expected: set[str] = set()
     evidence = []
     for selection in selections:
         for tree, pchs in selection.trees:
             wanted = [pch for pch in pchs if pch not in expected]
             expected.update(wanted)
-            for sighting in collect(tree, wanted, ledger, ask_build=args.deep):
-                sightings[sighting.step.pch] = sighting
+            for observation in collect(tree, wanted, ledger, ask_build=args.deep):
+                observations[observation.step.output] = observation
         for directory, problem in selection.problems:
             evidence.append(Evidence(directory, in_flux=problem.in_flux, error=str(problem)))
     if args.deep:
-        _deepen(sightings)
-    evidence += [sighting.evidence for sighting in sightings.values()]
+        _deepen(observations)
+    evidence += [observation.evidence for observation in observations.values()]
     reports = [report_of(each) for each in sorted(evidence, key=lambda each: each.path)]
     if args.json:
         print_json(pchs=reports)
@@ -48,19 +48,19 @@ def run(args: argparse.Namespace) -> int:
             verdicts.show(report)
         where = ", ".join(args.paths)
         total = verdicts.summary(reports) if reports else f"no precompiled headers in {where}"
-        unbuilt = len(expected) - len(sightings)
+        unbuilt = len(expected) - len(observations)
         say(f"{total} ({plural(unbuilt, 'PCH')} not built yet)" if unbuilt else total)
     gc.freeze()  # spares the collection at exit
     return verdicts.exit_status(reports)
 
 
-def _deepen(sightings: dict[str, Sighting]) -> None:
-    from pchwatch import deep
+def _deepen(observations: dict[str, Observation]) -> None:
+    from pchwatch.checks import deep
 
-    todo = [pch for pch, sighting in sightings.items() if deep.can_tell_more(sighting)]
+    todo = [pch for pch, observation in observations.items() if deep.can_tell_more(observation)]
     try:
         for number, pch in enumerate(todo, 1):
             progress(f"[{number}/{len(todo)}] compiling afresh: {pch}")
-            sightings[pch] = deep.deepened(sightings[pch])
+            observations[pch] = deep.deepened(observations[pch])
     finally:
         progress("")

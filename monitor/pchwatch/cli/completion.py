@@ -2,7 +2,7 @@
 
 import argparse
 
-from pchwatch.errors import OK
+from pchwatch.util.errors import OK
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

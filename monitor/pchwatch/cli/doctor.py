@@ -3,14 +3,15 @@
 import argparse
 import textwrap
 
-from pchwatch import doctor, settings
 from pchwatch.builds.discover import select
-from pchwatch.cli.output import print_json, progress, say
+from pchwatch.doctor import examine as doctor
 from pchwatch.doctor import inotify
-from pchwatch.doctor.findings import Finding
-from pchwatch.errors import FOUND, OK, UNCERTAIN
-from pchwatch.statedir import existing_ledger
-from pchwatch.text import plural
+from pchwatch.doctor.subject import Finding
+from pchwatch.ledger.statedir import existing_ledger
+from pchwatch.util import settings
+from pchwatch.util.console import print_json, progress, say
+from pchwatch.util.errors import FOUND, OK, UNCERTAIN
+from pchwatch.util.text import plural
 
 _COLOURS = {"error": "red", "note": "blue"}
 

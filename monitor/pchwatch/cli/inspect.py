@@ -3,13 +3,13 @@
 import argparse
 from typing import Any
 
-from pchwatch.cli.output import print_json, say
-from pchwatch.errors import OK, FormatError, PchwatchError
-from pchwatch.files import Snapshot, canonical
-from pchwatch.formats import pch
+from pchwatch.compilers import pch
 from pchwatch.formats.clang import ClangPch
 from pchwatch.formats.gcc import GccPch
-from pchwatch.text import plural
+from pchwatch.util.console import print_json, say
+from pchwatch.util.errors import OK, FormatError, PchwatchError
+from pchwatch.util.files import Snapshot, canonical
+from pchwatch.util.text import plural
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -53,14 +53,14 @@ def _clang_inputs(records: ClangPch) -> list[dict[str, Any]]:
 def _gcc_inputs(path: str, records: GccPch) -> list[dict[str, Any]]:
     """The table has no paths. An entry gets that of the input that matches it now, if one does."""
     from pchwatch.builds.discover import tree_of
-    from pchwatch.collect import collect
+    from pchwatch.checks.collect import collect
     from pchwatch.compare import Comparer
 
     files = Snapshot()
     comparer = Comparer(files)
     paths: dict[tuple[int, bytes], list[str]] = {}
-    for sighting in collect(tree_of(path), [path]):
-        for name in filter(files.__getitem__, sighting.inputs):
+    for observation in collect(tree_of(path), [path]):
+        for name in filter(files.__getitem__, observation.inputs):
             for key in comparer.gcc_keys(name):
                 paths.setdefault(key, []).append(name)
     inputs = []

@@ -6,22 +6,22 @@ import signal
 import time
 from typing import Any
 
-from pchwatch import settings
+from pchwatch.builds.base import Tree
 from pchwatch.builds.discover import reopen, select
-from pchwatch.builds.tree import Tree
+from pchwatch.checks.observation import Observation
 from pchwatch.cli import remote
-from pchwatch.cli.output import print_json, progress, say, warn
 from pchwatch.cli.verdicts import INDENT
-from pchwatch.clinic import Clinic
-from pchwatch.errors import FOUND, OK, UNCERTAIN, PchwatchError
-from pchwatch.files import canonical
 from pchwatch.ledger.database import LedgerOutOfReach
-from pchwatch.repair import TreeBusy, describe_repair, require_owner, turn
-from pchwatch.repair.guard import Aside
-from pchwatch.report import report_of
-from pchwatch.sighting import Sighting
-from pchwatch.statedir import existing_ledger, open_ledger
-from pchwatch.verdict import judge
+from pchwatch.ledger.statedir import existing_ledger, open_ledger
+from pchwatch.model.report import report_of
+from pchwatch.model.verdict import judge
+from pchwatch.repair.guard import Backup, TreeBusy, require_owner, turn
+from pchwatch.repair.rebuild import describe_repair
+from pchwatch.repair.session import Session
+from pchwatch.util import settings
+from pchwatch.util.console import print_json, progress, say, warn
+from pchwatch.util.errors import FOUND, OK, UNCERTAIN, PchwatchError
+from pchwatch.util.files import canonical
 
 _COLOURS = {"repaired": "green", "failed": "red"}
 
@@ -53,26 +53,26 @@ def run(args: argparse.Namespace) -> int:
         signal.signal(number, signal.default_int_handler)
     trees = _choose(args)
     if args.dry_run:
-        clinic = Clinic(existing_ledger(config.state_dir), config.builder, keep_records=False)
+        session = Session(existing_ledger(config.state_dir), config.builder, keep_records=False)
     else:
         for tree, _ in trees:
             require_owner(tree.root)
         try:
-            clinic = Clinic(open_ledger(config.state_dir), config.builder)
+            session = Session(open_ledger(config.state_dir), config.builder)
         except LedgerOutOfReach as error:  # as under sudo, for a user with no home
             warn(f"{error}; going on without it")
-            clinic = Clinic(None, config.builder)
+            session = Session(None, config.builder)
     rows: list[Row] = []
     try:
         for tree, pchs in trees:
             rows += (
-                _preview(clinic, tree, pchs, args)
+                _preview(session, tree, pchs, args)
                 if args.dry_run
-                else _treat(clinic, tree, pchs, args)
+                else _treat(session, tree, pchs, args)
             )
     finally:
         progress("")
-    if trouble := clinic.ledger.database.trouble:
+    if trouble := session.ledger.database.trouble:
         warn(trouble)
     if args.json:
         print_json(dry_run=args.dry_run, repairs=rows)
@@ -107,19 +107,21 @@ def _choose(args: argparse.Namespace) -> list[tuple[Tree, list[str]]]:
 
 
 def _split(
-    clinic: Clinic, tree: Tree, pchs: list[str], args: argparse.Namespace
-) -> tuple[list[Sighting], list[Row]]:
+    session: Session, tree: Tree, pchs: list[str], args: argparse.Namespace
+) -> tuple[list[Observation], list[Row]]:
     """What to repair, and a row for each other PCH that is in doubt."""
     if args.all or args.pch:
-        sightings = clinic.examine(tree, pchs)
-        if args.pch and (unbuilt := set(pchs) - {each.step.pch for each in sightings}):
+        observations = session.examine(tree, pchs)
+        if args.pch and (unbuilt := set(pchs) - {each.step.output for each in observations}):
             raise PchwatchError(f"{min(unbuilt)} is not built yet; build, then invalidate it")
-        return sightings, []
-    sightings = clinic.examine(tree, pchs, deepen=clinic.is_in_doubt, on_deepen=_show_deepening)
-    chosen = [each for each in sightings if judge(each.evidence).verdict == "stale"]
+        return observations, []
+    observations = session.examine(
+        tree, pchs, deepen=session.is_in_doubt, on_deepen=_show_deepening
+    )
+    chosen = [each for each in observations if judge(each.evidence).verdict == "stale"]
     return chosen, [
         _row(each, "skipped", f"{judgement.verdict}: {judgement.reason}; --pch rebuilds it anyway")
-        for each in sightings
+        for each in observations
         if (judgement := judge(each.evidence)).verdict in ("suspect", "unknown")
     ]
 
@@ -128,13 +130,13 @@ def _show_deepening(pch: str) -> None:
     progress(f"compiling afresh: {pch}")
 
 
-def _preview(clinic: Clinic, tree: Tree, pchs: list[str], args: argparse.Namespace) -> list[Row]:
-    chosen, rows = _split(clinic, tree, pchs, args)
+def _preview(session: Session, tree: Tree, pchs: list[str], args: argparse.Namespace) -> list[Row]:
+    chosen, rows = _split(session, tree, pchs, args)
     planned = (_row(each, "planned", "would be rebuilt", describe_repair(each)) for each in chosen)
     return [*planned, *rows]
 
 
-def _treat(clinic: Clinic, tree: Tree, pchs: list[str], args: argparse.Namespace) -> list[Row]:
+def _treat(session: Session, tree: Tree, pchs: list[str], args: argparse.Namespace) -> list[Row]:
     deadline = time.monotonic() + (args.timeout if args.wait else 0)
     rows: dict[str, Row] = {}
     while pchs:
@@ -143,13 +145,13 @@ def _treat(clinic: Clinic, tree: Tree, pchs: list[str], args: argparse.Namespace
                 tree = reopen(tree)
                 pchs = [pch for pch in pchs if pch in tree.steps]
                 for pch in pchs:
-                    Aside(tree.steps[pch]).put_back()  # what a killed repair left
-                chosen, skipped = _split(clinic, tree, pchs, args)
+                    Backup(tree.steps[pch]).put_back()  # what a killed repair left
+                chosen, skipped = _split(session, tree, pchs, args)
                 rows = {p: row for p, row in rows.items() if p not in pchs}
                 rows |= {row["path"]: row for row in skipped}
                 for number, each in enumerate(chosen, 1):
-                    progress(f"[{number}/{len(chosen)}] rebuilding {each.step.pch}")
-                    result, after, _ = clinic.repair(each)
+                    progress(f"[{number}/{len(chosen)}] rebuilding {each.step.output}")
+                    result, after, _ = session.repair(each)
                     rows[result.pch] = _row(after or each, result.outcome, result.message)
         except TreeBusy as error:
             advice = "try later" if args.wait else "try later, or add --wait"
@@ -161,8 +163,10 @@ def _treat(clinic: Clinic, tree: Tree, pchs: list[str], args: argparse.Namespace
     return list(rows.values())
 
 
-def _row(sighting: Sighting, outcome: str, message: str, steps: list[str] | None = None) -> Row:
-    report = report_of(sighting.evidence)
+def _row(
+    observation: Observation, outcome: str, message: str, steps: list[str] | None = None
+) -> Row:
+    report = report_of(observation.evidence)
     return {
         "path": report["path"],
         "outcome": outcome,

@@ -4,12 +4,12 @@ import argparse
 import time
 from collections import Counter
 
-from pchwatch.cli.output import print_json, progress, say, warn
-from pchwatch.errors import FOUND, OK, UNCERTAIN, PchwatchError
-from pchwatch.hub_link import codec, wire
-from pchwatch.hub_link.client import Client, HubError
-from pchwatch.hub_link.views import Command, Fleet, Invalidation, Plan
-from pchwatch.text import plural
+from pchwatch.hub_client.client import Client, HubError
+from pchwatch.protocol import codec, wire
+from pchwatch.protocol.views import Command, Fleet, Invalidation, Plan
+from pchwatch.util.console import print_json, progress, say, warn
+from pchwatch.util.errors import FOUND, OK, UNCERTAIN, PchwatchError
+from pchwatch.util.text import plural
 
 _UNFINISHED = ("queued", "delivered")
 _COLOURS = {

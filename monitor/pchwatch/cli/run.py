@@ -5,10 +5,10 @@ import contextlib
 import os
 import signal
 
-from pchwatch import settings
-from pchwatch.cli.output import progress, warn
-from pchwatch.errors import FOUND, PchwatchError, describe
-from pchwatch.step import exit_like, run_step
+from pchwatch.system.passthrough import exit_like, run_step
+from pchwatch.util import settings
+from pchwatch.util.console import progress, warn
+from pchwatch.util.errors import FOUND, PchwatchError, describe
 
 # A shell's statuses for a command that cannot be run, and for one that is not found.
 _CANNOT_RUN, _NOT_FOUND = 126, 127
@@ -36,7 +36,7 @@ def run(args: argparse.Namespace) -> int:
     if args.directory:
         os.chdir(args.directory)
         os.environ["PWD"] = os.getcwd()
-    healer = None
+    after_build = None
     while True:
         try:
             status, cancelled = run_step(command)
@@ -49,18 +49,18 @@ def run(args: argparse.Namespace) -> int:
             if signal.getsignal(number) == signal.SIG_DFL:
                 signal.signal(number, signal.default_int_handler)
         try:
-            from pchwatch.heal import Healer, directories_of
+            from pchwatch.repair.after_build import AfterBuild, directories_of
 
-            healer = healer or Healer(
+            after_build = after_build or AfterBuild(
                 config, directories_of(command), args.deep, not args.no_repair, _tell, progress
             )
-            decision = healer.after_build()
+            decision = after_build.after_build()
         except Exception as error:  # no fault of ours may fail a good build
             _tell(f"the build's PCHs were not checked: {describe(error)}")
             return status
         if decision.run_again:
-            os.environ.update(healer.variables)
-            _tell("running the build again" + "".join(f" with {n}" for n in healer.variables))
+            os.environ.update(after_build.variables)
+            _tell("running the build again" + "".join(f" with {n}" for n in after_build.variables))
         elif decision.is_wrong and not status:
             _tell("failing the step: it was built with a stale PCH, so its output may be wrong")
             return FOUND

@@ -3,13 +3,13 @@
 import argparse
 import time
 
-from pchwatch import settings
 from pchwatch.cli import remote, verdicts
-from pchwatch.cli.output import print_json, say
-from pchwatch.errors import FOUND, PchwatchError
-from pchwatch.files import stamp_or_none
-from pchwatch.report import Report
-from pchwatch.statedir import agent_is_running, existing_ledger
+from pchwatch.ledger.statedir import agent_is_running, existing_ledger
+from pchwatch.model.report import Report
+from pchwatch.util import settings
+from pchwatch.util.console import print_json, say
+from pchwatch.util.errors import FOUND, PchwatchError
+from pchwatch.util.files import stamp_or_none
 
 _UNSEEN: Report = {
     **dict.fromkeys(("cause", "impact", "evidence", "fix")),

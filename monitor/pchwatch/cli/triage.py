@@ -4,11 +4,12 @@ import argparse
 import sys
 from typing import BinaryIO
 
-from pchwatch.cli.output import print_json, say
-from pchwatch.errors import FOUND, OK, FormatError, PchwatchError
-from pchwatch.triage import Report, triage
 from pchwatch.triage.decoding import BLOCK_BYTES
+from pchwatch.triage.reading import triage
 from pchwatch.triage.rendering import as_markdown, as_text
+from pchwatch.triage.report import Report
+from pchwatch.util.console import print_json, say
+from pchwatch.util.errors import FOUND, OK, FormatError, PchwatchError
 
 
 def configure(parser: argparse.ArgumentParser) -> None:

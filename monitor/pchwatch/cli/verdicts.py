@@ -3,11 +3,11 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from pchwatch.cli.output import say
-from pchwatch.errors import FOUND, OK, UNCERTAIN
-from pchwatch.report import Report, mismatch_in_words
-from pchwatch.text import plural
-from pchwatch.verdict import VERDICTS
+from pchwatch.model.report import Report, mismatch_in_words
+from pchwatch.model.verdict import VERDICTS
+from pchwatch.util.console import say
+from pchwatch.util.errors import FOUND, OK, UNCERTAIN
+from pchwatch.util.text import plural
 
 INDENT = " " * 9
 _COLOURS = {"fresh": "green", "pending": "blue", "stale": "red"}

@@ -5,13 +5,13 @@ import logging
 import os
 import signal
 
-from pchwatch import settings
 from pchwatch.agent import exporter
 from pchwatch.agent.loop import Agent
-from pchwatch.errors import OK, PchwatchError
-from pchwatch.identity import identify
-from pchwatch.statedir import claimed_by_agent, open_ledger
-from pchwatch.text import printable
+from pchwatch.builds.worker import identify
+from pchwatch.ledger.statedir import claimed_by_agent, open_ledger
+from pchwatch.util import settings
+from pchwatch.util.errors import OK, PchwatchError
+from pchwatch.util.text import printable
 
 log = logging.getLogger("pchwatch")
 
@@ -55,8 +55,8 @@ def _watch(directories: list[str], config: argparse.Namespace) -> None:
     url = exporter.serve(config.metrics, lambda: agent.view) if config.metrics else None
     uplink = None
     if config.hub:
-        from pchwatch.hub_link import Uplink
-        from pchwatch.hub_link.wire import checked_name
+        from pchwatch.hub_client.uplink import Uplink
+        from pchwatch.protocol.wire import checked_name
 
         checked_name(identity.worker)
         uplink = Uplink(config, agent)

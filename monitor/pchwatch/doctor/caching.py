@@ -4,41 +4,41 @@ import shlex
 from collections.abc import Iterator
 
 from pchwatch.caches import ccache
-from pchwatch.doctor.findings import Finding, Patient
-from pchwatch.errors import PchwatchError
-from pchwatch.text import printable
+from pchwatch.doctor.subject import Finding, Subject
+from pchwatch.util.errors import PchwatchError
+from pchwatch.util.text import printable
 
 _NO_TIMESTAMP = ["-Xclang", "-fno-pch-timestamp"]
 _VALIDATE = "-fpch-validate-input-files-content"
 _NOT_CLEANED = "Switching on depend mode does not clean a cache that is already poisoned"
 
 
-def examine(patient: Patient) -> Iterator[Finding]:
-    cached = patient.tools.cache is not None
-    if patient.tools.cache == "sccache":
-        yield _through_sccache(patient)
-    elif patient.tools.cache == "ccache" and patient.tools.cache_program:
-        asking = (patient.tree.root, patient.command, patient.tools.cache_program)
+def examine(subject: Subject) -> Iterator[Finding]:
+    cached = subject.tools.cache is not None
+    if subject.tools.cache == "sccache":
+        yield _through_sccache(subject)
+    elif subject.tools.cache == "ccache" and subject.tools.cache_program:
+        asking = (subject.tree.root, subject.command, subject.tools.cache_program)
         settings = ccache.settings(*asking)
         cached = settings.get("disable") != "true" and "pch_defines" in _sloppiness(settings)
         if settings.get("disable") != "true":
-            yield from _through_ccache(patient, settings, ccache.counters(*asking))
+            yield from _through_ccache(subject, settings, ccache.counters(*asking))
     elif cached:
-        wrapper = patient.command.cache or [*patient.command.wrappers, patient.command.compiler][0]
+        wrapper = subject.command.cache or [*subject.command.wrappers, subject.command.compiler][0]
         raise PchwatchError(f"its command runs through {wrapper}, whose settings cannot be read")
-    if patient.is_clang:
-        yield from _clang_records(patient, cached)
+    if subject.is_clang:
+        yield from _clang_records(subject, cached)
 
 
-def _through_sccache(patient: Patient) -> Finding:
-    off = ["cmake", "-DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON", patient.tree.root]
+def _through_sccache(subject: Subject) -> Finding:
+    off = ["cmake", "-DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON", subject.tree.root]
     return Finding(
         "sccache-pch",
         "error",
         "sccache keys a PCH by its preprocessed text, which leaves out macro definitions. After an "
         "edit to a macro it serves the old PCH. No setting of sccache prevents that: build "
         "without the PCH, compile it without sccache, or use ccache in depend mode.",
-        shlex.join(off) if patient.is_cmake else "# take sccache out of the PCH's compile command",
+        shlex.join(off) if subject.is_cmake else "# take sccache out of the PCH's compile command",
     )
 
 
@@ -47,20 +47,20 @@ def _sloppiness(settings: dict[str, str]) -> list[str]:
 
 
 def _through_ccache(
-    patient: Patient, settings: dict[str, str], counters: dict[str, int]
+    subject: Subject, settings: dict[str, str], counters: dict[str, int]
 ) -> Iterator[Finding]:
-    obstacle = ccache.why_no_depend_mode(patient.command, settings)
+    obstacle = ccache.why_no_depend_mode(subject.command, settings)
     wanted = {"depend_mode": "true", "run_second_cpp": "true"}
     in_depend_mode = settings.get("depend_mode") == "true"
     if not in_depend_mode:  # without direct mode, depend mode would never hit
         wanted["direct_mode"] = "true"
     changes = [
-        _setting(patient, key, on) for key, on in wanted.items() if settings.get(key, on) != on
+        _setting(subject, key, on) for key, on in wanted.items() if settings.get(key, on) != on
     ]
     if obstacle and "-MD" in obstacle:
-        changes.append(patient.adding_flags(["-MD"]))
-    listing = [patient.adding_flags(["-fpch-deps"])] if _has_blind_consumer(patient) else []
-    cure = shlex.join(["pchwatch", "invalidate", patient.tree.root, "--all"])
+        changes.append(subject.adding_flags(["-MD"]))
+    listing = [subject.adding_flags(["-fpch-deps"])] if _has_blind_consumer(subject) else []
+    cure = shlex.join(["pchwatch", "invalidate", subject.tree.root, "--all"])
     sloppiness = _sloppiness(settings)
     if lacking := [each for each in ccache.PCH_SLOPPINESS if each not in sloppiness]:
         yield Finding(
@@ -73,7 +73,7 @@ def _through_ccache(
                 [
                     *listing,
                     *changes,
-                    _setting(patient, "sloppiness", ",".join(sloppiness + lacking)),
+                    _setting(subject, "sloppiness", ",".join(sloppiness + lacking)),
                 ]
             ),
         )
@@ -102,16 +102,16 @@ def _through_ccache(
         yield Finding("old-entries", "note", message, cure)
 
 
-def _has_blind_consumer(patient: Patient) -> bool:
-    return not patient.is_clang and any(
-        ccache.is_blind_to(patient.step.pch, each) and "-fpch-deps" not in each.flat_arguments()
-        for each in patient.consumers
+def _has_blind_consumer(subject: Subject) -> bool:
+    return not subject.is_clang and any(
+        ccache.is_blind_to(subject.step.output, each) and "-fpch-deps" not in each.flat_arguments()
+        for each in subject.consumers
     )
 
 
-def _setting(patient: Patient, key: str, value: str) -> str:
+def _setting(subject: Subject, key: str, value: str) -> str:
     """The line that changes a setting, at the place where it would otherwise be overruled."""
-    command = patient.command
+    command = subject.command
     stem = {"depend_mode": "DEPEND", "direct_mode": "DIRECT", "run_second_cpp": "CPP2"}.get(key)
     variable = f"CCACHE_{stem or key.upper()}"
     if key in command.cache_settings:
@@ -126,7 +126,7 @@ def _setting(patient: Patient, key: str, value: str) -> str:
     if directory := command.cache_settings.get("cache_dir"):
         place["CCACHE_DIR"] = directory
     prefix = "".join(f"{name}={shlex.quote(where)} " for name, where in place.items())
-    program = patient.tools.cache_program or "ccache"
+    program = subject.tools.cache_program or "ccache"
     return prefix + shlex.join([program, "--set-config", f"{key}={value}"])
 
 
@@ -134,8 +134,8 @@ def _replace(old: str, new: str) -> str:
     return printable(f"# in the compile command, replace {old} with {new}")
 
 
-def _clang_records(patient: Patient, cached: bool) -> Iterator[Finding]:
-    arguments = patient.command.flat_arguments()
+def _clang_records(subject: Subject, cached: bool) -> Iterator[Finding]:
+    arguments = subject.command.flat_arguments()
     validation = [] if _VALIDATE in arguments else [_VALIDATE]
     if cached and _NO_TIMESTAMP[1] not in arguments:
         yield Finding(
@@ -143,7 +143,7 @@ def _clang_records(patient: Patient, cached: bool) -> Iterator[Finding]:
             "error",
             "The cached PCH holds its inputs' mtimes. When the cache serves it for the same "
             "contents with other mtimes, clang refuses it and the build fails.",
-            patient.adding_flags(_NO_TIMESTAMP + validation),
+            subject.adding_flags(_NO_TIMESTAMP + validation),
         )
     elif _NO_TIMESTAMP[1] in arguments and validation:
         yield Finding(
@@ -151,5 +151,5 @@ def _clang_records(patient: Patient, cached: bool) -> Iterator[Finding]:
             "warning",
             "The PCH records only its inputs' sizes, so an edit that keeps the size shows only in "
             "a deep check. With content hashes, a plain `pchwatch check` proves it stale.",
-            patient.adding_flags(validation),
+            subject.adding_flags(validation),
         )

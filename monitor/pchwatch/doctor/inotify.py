@@ -5,9 +5,9 @@ import glob
 import os
 from collections.abc import Sequence
 
-from pchwatch.agent.limits import MAX_FRONTIER, MAX_INPUT_DIRECTORIES
-from pchwatch.builds.tree import Tree
-from pchwatch.doctor.findings import Finding
+from pchwatch.builds.base import Tree
+from pchwatch.doctor.subject import Finding
+from pchwatch.model.limits import MAX_FRONTIER, MAX_INPUT_DIRECTORIES
 
 # The second is the limit within a user namespace, as in a rootless container.
 _LIMITS = ("fs.inotify.max_user_watches", "user.max_inotify_watches")

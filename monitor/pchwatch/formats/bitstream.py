@@ -10,7 +10,7 @@ import struct
 from collections.abc import Iterator
 from typing import BinaryIO, NamedTuple
 
-from pchwatch.errors import FormatError
+from pchwatch.util.errors import FormatError
 
 _END_BLOCK, _ENTER_BLOCK, _DEFINE_ABBREVIATION, _UNABBREVIATED, FIRST_ABBREVIATION = range(5)
 LITERAL, FIXED, VBR, _ARRAY, _CHAR6, BLOB = range(6)

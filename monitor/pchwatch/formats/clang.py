@@ -4,7 +4,6 @@ import os
 from functools import lru_cache
 from typing import BinaryIO, NamedTuple
 
-from pchwatch.errors import FormatError
 from pchwatch.formats.bitstream import (
     BLOB,
     FIRST_ABBREVIATION,
@@ -17,6 +16,7 @@ from pchwatch.formats.bitstream import (
     leading_abbreviations,
     top_level_blocks,
 )
+from pchwatch.util.errors import FormatError
 
 MAGIC = b"CPCH"
 MAX_CONTROL_BYTES = 32 << 20

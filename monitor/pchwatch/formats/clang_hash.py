@@ -80,12 +80,12 @@ def _short(data: bytes) -> int:
         low = _rotate(a - b, 43) + _rotate(c ^ _SEED, 30) + d
         return _pair(low, a + _rotate(b ^ _K3, 20) - c + size + _SEED)
 
-    def lane(a: int, z: int, at: int) -> tuple[int, int]:
+    def runner(a: int, z: int, at: int) -> tuple[int, int]:
         mixed = _rotate(a + z, 52) + _rotate(a, 37) + _rotate(a + word(at), 7)
         a += word(at) + word(at + 8)
         return a + z, mixed + _rotate(a, 31)
 
-    v_first, v_second = lane(word(0) + (size + word(size - 16)) * _K0, word(24), 8)
-    w_first, w_second = lane(word(16) + word(size - 32), last, size - 24)
+    v_first, v_second = runner(word(0) + (size + word(size - 16)) * _K0, word(24), 8)
+    w_first, w_second = runner(word(16) + word(size - 32), last, size - 24)
     mixed = _shift_mix((v_first + w_second) * _K2 + (w_first + v_second) * _K0)
     return _shift_mix((_SEED ^ mixed * _K0) + v_second) * _K2

@@ -14,7 +14,7 @@ import re
 import struct
 from typing import BinaryIO, NamedTuple
 
-from pchwatch.errors import FormatError
+from pchwatch.util.errors import FormatError
 
 MAGIC = b"gpch"
 UNFINISHED_MAGIC = b"gpcW"
@@ -31,7 +31,7 @@ _PUSHED_MACRO = re.compile(rb"..\0{6}[^\0]\0{7}[A-Za-z_$]", re.S)  # count, name
 _FIRST_ENTRY = re.compile(rb"\0{5}[\0\1]\0{7}(?=....\0{4}(?!\0{4}).{16}[\0\1]\0{7})", re.S)
 
 
-class Entry(NamedTuple):
+class FileDigest(NamedTuple):
     size: int
     md5: bytes
     once_only: bool
@@ -40,7 +40,7 @@ class Entry(NamedTuple):
 class GccPch(NamedTuple):
     language: str
     identity: str  # the compiler's checksum; another compiler refuses the PCH
-    entries: list[Entry]
+    entries: list[FileDigest]
     names: list[str]  # relative to where the compiler ran
 
 
@@ -60,7 +60,7 @@ def read(stream: BinaryIO, file_size: int) -> GccPch:
     raise FormatError("truncated, or of an unknown layout: it does not end in a table of inputs")
 
 
-def _search(tail: bytes) -> tuple[list[Entry], list[str]] | None:
+def _search(tail: bytes) -> tuple[list[FileDigest], list[str]] | None:
     position = 0
     while match := _FIRST_ENTRY.search(tail, position):
         position = match.start() + 1
@@ -75,11 +75,11 @@ def _search(tail: bytes) -> tuple[list[Entry], list[str]] | None:
     return None
 
 
-def _looks_like_md5(entry: Entry) -> bool:
+def _looks_like_md5(entry: FileDigest) -> bool:
     return entry.md5.count(0) <= 4 and len(set(entry.md5)) >= 9
 
 
-def _table(tail: bytes, start: int) -> list[Entry] | None:
+def _table(tail: bytes, start: int) -> list[FileDigest] | None:
     count, any_once_only = struct.unpack_from("<QQ", tail, start)
     first = start + 16
     end = first + count * _ENTRY.size
@@ -91,7 +91,7 @@ def _table(tail: bytes, start: int) -> list[Entry] | None:
         size, md5, once_only = _ENTRY.unpack(raw)
         if raw < previous or size >> 32 or once_only > 1:
             return None
-        entries.append(Entry(size, md5, bool(once_only)))
+        entries.append(FileDigest(size, md5, bool(once_only)))
         previous = raw
     return entries if any_once_only == any(entry.once_only for entry in entries) else None
 

@@ -15,7 +15,7 @@ from array import array
 from collections.abc import Collection
 from typing import BinaryIO, NamedTuple
 
-from pchwatch.errors import FormatError
+from pchwatch.util.errors import FormatError
 
 _MAGIC = b"# ninjadeps\n"
 _HEADER_BYTES = 16

@@ -72,11 +72,11 @@ def _rapidhash(data: bytes) -> int:
     seed ^= fold(seed ^ secrets[0], secrets[1]) ^ size
     if size > 16:
         done = size - size % 48 if size > 48 else 0
-        lanes = [seed] * 3
+        runners = [seed] * 3
         for at in range(0, done, 16):
-            lane = at // 16 % 3
-            lanes[lane] = fold(word(at) ^ secrets[lane], word(at + 8) ^ lanes[lane])
-        seed = lanes[0] ^ lanes[1] ^ lanes[2]
+            runner = at // 16 % 3
+            runners[runner] = fold(word(at) ^ secrets[runner], word(at + 8) ^ runners[runner])
+        seed = runners[0] ^ runners[1] ^ runners[2]
         if size - done > 16:
             seed = fold(word(done) ^ secrets[2], word(done + 8) ^ seed ^ secrets[1])
         if size - done > 32:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Iterator
 from typing import BinaryIO, NamedTuple
 
-from pchwatch.errors import FormatError
+from pchwatch.util.errors import FormatError
 
 MAX_VALUE_CHARACTERS = 16 << 20
 _MAX_NESTING = 32

@@ -5,7 +5,7 @@ import sqlite3
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from pchwatch.errors import PchwatchError
+from pchwatch.util.errors import PchwatchError
 
 APPLICATION_ID = 0x50434857  # PCHW
 

@@ -4,8 +4,8 @@ import os
 from sqlite3 import Connection
 from typing import Any
 
-from pchwatch.state import INCIDENT_EXPIRY_SECONDS, RECURRENCE_WINDOW_SECONDS, Incident
-from pchwatch.verdict import Judgement, closes_incident
+from pchwatch.model.state import INCIDENT_EXPIRY_SECONDS, RECURRENCE_WINDOW_SECONDS, Incident
+from pchwatch.model.verdict import Judgement, closes_incident
 
 _SELECT = f"SELECT {', '.join(Incident._fields)} FROM incidents"
 RECENT = f"{_SELECT} WHERE closed_at IS NULL OR opened_at > ? ORDER BY id"

@@ -6,12 +6,12 @@ import time
 from collections.abc import Callable, Iterator
 
 from pchwatch.builds.activity import is_open_for_writing, running_build
-from pchwatch.builds.tree import Step
-from pchwatch.errors import FormatError, PchwatchError
-from pchwatch.execute import user_name
-from pchwatch.files import read_if_present
-from pchwatch.formats import pch
-from pchwatch.locks import locked
+from pchwatch.builds.base import Step
+from pchwatch.compilers import pch
+from pchwatch.system.locks import locked
+from pchwatch.system.process import user_name
+from pchwatch.util.errors import FormatError, PchwatchError
+from pchwatch.util.files import read_if_present
 
 _RETRY_SECONDS = 0.25
 
@@ -60,14 +60,14 @@ def turn(root: str, deadline: float, on_wait: Callable[[str], None]) -> Iterator
         yield
 
 
-class Aside:
+class Backup:
     """Holds the best PCH so far while its place is empty: ccache takes one on disk for an input."""
 
     def __init__(self, step: Step) -> None:
-        self._pch = step.pch
+        self._pch = step.output
         self._depfile = step.depfile
         self._listing = read_if_present(step.depfile) if step.depfile else None
-        directory, name = os.path.split(step.pch)
+        directory, name = os.path.split(step.output)
         if directory.endswith(".gch"):  # GCC would try any file in there
             directory = os.path.dirname(directory)
         self._path = os.path.join(directory, f".{name}.pchwatch-aside")

@@ -3,8 +3,3 @@
 decoding (bytes -> clean UTF-8) -> scanning (lines worth a look) -> reading (what each line is,
 by the table in wordings) -> report (whose fault). master and builds do the same for Buildbot.
 """
-
-from pchwatch.triage.reading import triage
-from pchwatch.triage.report import Finding, Report
-
-__all__ = ["Finding", "Report", "triage"]

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
-from pchwatch.errors import FormatError
 from pchwatch.triage.reading import triage
 from pchwatch.triage.report import Report, combined
+from pchwatch.util.errors import FormatError
 
 Record = Mapping[str, Any]  # a build, step, log, ... as Buildbot's data API gives it
 

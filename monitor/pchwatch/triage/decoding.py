@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from itertools import chain
 from typing import Any
 
-from pchwatch.errors import FormatError
+from pchwatch.util.errors import FormatError
 
 BLOCK_BYTES = 256 * 1024
 _SAMPLE_BYTES = 8192

@@ -9,7 +9,7 @@ from typing import Any
 from urllib.parse import quote, urlsplit
 
 from pchwatch import __version__
-from pchwatch.errors import PchwatchError, describe
+from pchwatch.util.errors import PchwatchError, describe
 
 _READ_BYTES = 256 * 1024
 _DEFAULT_PORTS = {"http": 80, "https": 443}

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Callable, Iterator
 
-from pchwatch.text import plural, printable
 from pchwatch.triage.report import MAX_FINDINGS, Fault, Finding, Report
+from pchwatch.util.text import plural, printable
 
 Quote = Callable[[str], str]  # applied to everything that came from the log
 

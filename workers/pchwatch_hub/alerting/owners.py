@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from pchwatch.errors import PchwatchError
+from pchwatch.util.errors import PchwatchError
 
 MAX_BYTES = 1024 * 1024
 

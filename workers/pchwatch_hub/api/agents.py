@@ -8,15 +8,15 @@ from collections.abc import Callable, Sequence
 
 from fastapi import APIRouter, Request, Response
 
-from pchwatch.hub_link import codec, wire
-from pchwatch.hub_link.wire import Batch, Orders, Poll, Receipt, Snapshot
-from pchwatch.state import TreeState, WorkerState
+from pchwatch.model.state import TreeState, WorkerState
+from pchwatch.protocol import codec, wire
+from pchwatch.protocol.wire import Batch, Orders, Poll, Receipt, Snapshot
 from pchwatch_hub.api import bodies
 from pchwatch_hub.api.auth import authorise_agent
 from pchwatch_hub.api.context import Hub, hub_of
 from pchwatch_hub.api.description import described
-from pchwatch_hub.problems import Problem
-from pchwatch_hub.records import Mail
+from pchwatch_hub.rules.records import InboxItem
+from pchwatch_hub.services.problems import Problem
 from pchwatch_hub.store import commands, inbox
 from pchwatch_hub.store.connection import Redis
 
@@ -59,14 +59,14 @@ async def poll_orders(request: Request) -> Response:
         poll = bodies.decode(Poll, body)
         return poll, commands.deliver(redis, worker, set(poll.taken), time.time())
 
-    with hub.doorbell.listen(worker) as rung:
+    with hub.notifier.listen(worker) as rung:
         poll, found = await hub.call(fetch)
-        if found.orders or poll.wait <= 0 or hub.doorbell.closed:
+        if found.orders or poll.wait <= 0 or hub.notifier.closed:
             return bodies.answer(found)
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(rung.wait(), min(poll.wait, wire.MAX_POLL_SECONDS))
     # A dead agent's poll must not mark a command delivered.
-    if rung.is_set() and not hub.doorbell.closed and not await request.is_disconnected():
+    if rung.is_set() and not hub.notifier.closed and not await request.is_disconnected():
         _, found = await hub.call(fetch)
     return bodies.answer(found)
 
@@ -126,7 +126,7 @@ def _store_snapshot(redis: Redis, hub: Hub, worker: str, owner: str | None, body
     _check_limits(state, state.trees)
     if inbox.is_full(redis, worker):
         raise _backlog()
-    if inbox.post(redis, worker, Mail(time.time(), snapshot=state, owner=owner)):
+    if inbox.post(redis, worker, InboxItem(time.time(), snapshot=state, owner=owner)):
         hub.dispatcher.judge_soon(worker)
     inbox.count(redis, "accepted")
     return Receipt(1)

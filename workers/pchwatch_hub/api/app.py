@@ -8,12 +8,12 @@ from fastapi.responses import JSONResponse, PlainTextResponse
 from starlette.exceptions import HTTPException
 
 from pchwatch import __version__
-from pchwatch_hub import exposition
 from pchwatch_hub.api import agents, bodies, description, pages, people
 from pchwatch_hub.api.auth import READERS, authenticate
 from pchwatch_hub.api.context import Hub, hub_of
-from pchwatch_hub.problems import Problem, ProblemBody
-from pchwatch_hub.records import ROLES
+from pchwatch_hub.rules.records import ROLES
+from pchwatch_hub.services import metrics as exposition
+from pchwatch_hub.services.problems import Problem, ProblemBody
 
 router = APIRouter(tags=["service"], default_response_class=PlainTextResponse)
 
@@ -51,7 +51,7 @@ async def get_description(request: Request) -> Response:
 def make_app(hub: Hub) -> FastAPI:
     @contextlib.asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        hub.doorbell.start()
+        hub.notifier.start()
         hub.dispatcher.start()
         yield
 

@@ -6,11 +6,11 @@ import logging
 
 from fastapi import Request
 
-from pchwatch.errors import PchwatchError
-from pchwatch.hub_link.wire import checked_name
+from pchwatch.protocol.wire import checked_name
+from pchwatch.util.errors import PchwatchError
 from pchwatch_hub.api.context import hub_of
-from pchwatch_hub.problems import Problem
-from pchwatch_hub.records import Role, Token
+from pchwatch_hub.rules.records import Role, Token
+from pchwatch_hub.services.problems import Problem
 from pchwatch_hub.store import keys, tokens
 from pchwatch_hub.store.connection import Redis
 

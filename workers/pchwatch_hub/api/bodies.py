@@ -6,9 +6,9 @@ from typing import Any, TypeVar, cast
 from fastapi import Request, Response
 from starlette.requests import ClientDisconnect
 
-from pchwatch.errors import FormatError
-from pchwatch.hub_link import codec, wire
-from pchwatch_hub.problems import Problem
+from pchwatch.protocol import codec, wire
+from pchwatch.util.errors import FormatError
+from pchwatch_hub.services.problems import Problem
 
 T = TypeVar("T")
 

@@ -12,10 +12,10 @@ import redis.exceptions
 from fastapi import Request
 
 from pchwatch_hub.api.dispatcher import Dispatcher
-from pchwatch_hub.api.doorbell import Doorbell
-from pchwatch_hub.problems import Problem
+from pchwatch_hub.api.notifier import CommandNotifier
+from pchwatch_hub.services.problems import Problem
 from pchwatch_hub.store.connection import connect
-from pchwatch_hub.tasks import Tasks
+from pchwatch_hub.tasks.app import Tasks
 
 log = logging.getLogger(__name__)
 
@@ -27,7 +27,7 @@ class Hub:
         self.settings = settings
         self.redis = connect(settings)
         self.dispatcher = Dispatcher(Tasks(self.redis, settings))
-        self.doorbell = Doorbell(self.redis)
+        self.notifier = CommandNotifier(self.redis)
         self._threads = ThreadPoolExecutor(4)  # more only fight over the GIL
         self._frozen_until = 0.0
         self._complaint = ""

@@ -7,8 +7,8 @@ from typing import Any, Literal, get_args, get_origin, get_type_hints
 from fastapi import FastAPI
 from fastapi.openapi.utils import get_openapi
 
-from pchwatch.hub_link.codec import is_union
-from pchwatch_hub.problems import ProblemBody
+from pchwatch.protocol.codec import is_union
+from pchwatch_hub.services.problems import ProblemBody
 
 _SCALARS = {str: "string", int: "integer", float: "number", bool: "boolean", NoneType: "null"}
 _components: dict[str, Any] = {}

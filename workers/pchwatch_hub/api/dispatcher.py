@@ -4,7 +4,7 @@ import queue
 import threading
 import time
 
-from pchwatch_hub.tasks import Tasks
+from pchwatch_hub.tasks.app import Tasks
 
 _GATHER_SECONDS = 0.1
 

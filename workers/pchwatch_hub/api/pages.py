@@ -15,13 +15,13 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 from markupsafe import Markup
 
-from pchwatch.text import plural, printable
-from pchwatch_hub import fleet
+from pchwatch.util.text import plural, printable
 from pchwatch_hub.api import bodies
 from pchwatch_hub.api.auth import READERS, SESSION_COOKIE, authenticate, identify
 from pchwatch_hub.api.context import hub_of
 from pchwatch_hub.api.people import find_incident
-from pchwatch_hub.problems import Problem
+from pchwatch_hub.services import fleet
+from pchwatch_hub.services.problems import Problem
 from pchwatch_hub.store import inbox, tokens
 
 router = APIRouter(tags=["pages"], default_response_class=HTMLResponse)

@@ -5,16 +5,16 @@ from typing import NamedTuple
 
 from fastapi import APIRouter, Request, Response
 
-from pchwatch.hub_link import wire
-from pchwatch.hub_link.views import Command, Fleet, Invalidation, Plan
-from pchwatch_hub import fleet, invalidation
+from pchwatch.protocol import wire
+from pchwatch.protocol.views import Command, Fleet, Invalidation, Plan
 from pchwatch_hub.api import bodies
 from pchwatch_hub.api.auth import READERS, authenticate
 from pchwatch_hub.api.context import hub_of
 from pchwatch_hub.api.description import described
-from pchwatch_hub.fleet import IncidentDetail
-from pchwatch_hub.problems import Problem
-from pchwatch_hub.records import AuditEntry
+from pchwatch_hub.rules.records import AuditEntry
+from pchwatch_hub.services import fleet, invalidation
+from pchwatch_hub.services.fleet import IncidentDetail
+from pchwatch_hub.services.problems import Problem
 from pchwatch_hub.store import audit, commands
 
 router = APIRouter(prefix=wire.API, tags=["people"])

@@ -7,8 +7,8 @@ from collections.abc import Collection, Sequence
 from importlib import import_module
 
 from pchwatch import __version__
-from pchwatch.errors import BAD_INPUT, PchwatchError, describe
-from pchwatch.text import printable
+from pchwatch.util.errors import BAD_INPUT, PchwatchError, describe
+from pchwatch.util.text import printable
 
 _COMMANDS = {
     "serve": "serve the API, the pages and /metrics",

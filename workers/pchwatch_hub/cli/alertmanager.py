@@ -7,7 +7,7 @@ from typing import Any
 
 import yaml
 
-from pchwatch.errors import OK, PchwatchError
+from pchwatch.util.errors import OK, PchwatchError
 from pchwatch_hub.alerting import owners, routing
 
 _HEADER = "# Written by `pchwatch-hub alertmanager`. Edit the owners file, not this one.\n"

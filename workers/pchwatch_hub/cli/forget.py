@@ -3,12 +3,12 @@
 import argparse
 import time
 
-from pchwatch.cli.output import say
-from pchwatch.errors import OK, PchwatchError
-from pchwatch.hub_link.wire import checked_name
+from pchwatch.protocol.wire import checked_name
+from pchwatch.util.console import say
+from pchwatch.util.errors import OK, PchwatchError
 from pchwatch_hub import settings as hub_settings
 from pchwatch_hub.cli.shared import redis_session
-from pchwatch_hub.records import AuditEntry, Mail
+from pchwatch_hub.rules.records import AuditEntry, InboxItem
 from pchwatch_hub.store import audit, inbox, workers
 
 
@@ -20,9 +20,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     worker, now = checked_name(args.name), time.time()
     with redis_session(hub_settings.resolve(args)) as redis, redis.pipeline() as transaction:
-        if workers.dossier(redis, worker) is None:
+        if workers.record(redis, worker) is None:
             raise PchwatchError(f"no worker {worker!r} has reported")
-        inbox.post_within(transaction, worker, Mail(now, forget=True))
+        inbox.post_within(transaction, worker, InboxItem(now, forget=True))
         audit.write(transaction, AuditEntry(now, "pchwatch-hub", "worker-forgotten", worker=worker))
         transaction.execute()
     say(f"{worker} will be forgotten in a moment; it comes back if it reports again")

@@ -13,8 +13,8 @@ import sys
 import uvicorn
 from redis import RedisError
 
-from pchwatch.errors import OK, PchwatchError, describe
-from pchwatch.hub_link.client import is_token, read_secret
+from pchwatch.hub_client.client import is_token, read_secret
+from pchwatch.util.errors import OK, PchwatchError, describe
 from pchwatch_hub import settings as hub_settings
 from pchwatch_hub.api.app import make_app
 from pchwatch_hub.api.context import Hub
@@ -78,7 +78,7 @@ class _Server(uvicorn.Server):
         self._hub = hub
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        self._hub.doorbell.close()
+        self._hub.notifier.close()
         await super().shutdown(sockets)
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from redis import RedisError
 
-from pchwatch.errors import PchwatchError
+from pchwatch.util.errors import PchwatchError
 from pchwatch_hub.store.connection import Redis, connect, where
 
 

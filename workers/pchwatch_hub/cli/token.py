@@ -8,13 +8,13 @@ import sys
 import time
 from collections.abc import Iterator
 
-from pchwatch.cli.output import print_json, say
-from pchwatch.errors import OK, PchwatchError
-from pchwatch.hub_link import codec
-from pchwatch.hub_link.wire import MAX_LABEL, checked_name
+from pchwatch.protocol import codec
+from pchwatch.protocol.wire import MAX_LABEL, checked_name
+from pchwatch.util.console import print_json, say
+from pchwatch.util.errors import OK, PchwatchError
 from pchwatch_hub import settings as hub_settings
 from pchwatch_hub.cli.shared import redis_session
-from pchwatch_hub.records import ROLES, Token
+from pchwatch_hub.rules.records import ROLES, Token
 from pchwatch_hub.store import tokens
 from pchwatch_hub.store.connection import Redis
 

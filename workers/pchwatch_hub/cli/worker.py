@@ -10,9 +10,9 @@ from celery.exceptions import SecurityWarning
 
 from pchwatch_hub import settings as hub_settings
 from pchwatch_hub.cli.shared import start_logging
-from pchwatch_hub.polling import master_of
 from pchwatch_hub.store.connection import connect, where
-from pchwatch_hub.tasks import Tasks
+from pchwatch_hub.tasks.app import Tasks
+from pchwatch_hub.tasks.buildbot import master_of
 
 log = logging.getLogger(__name__)
 

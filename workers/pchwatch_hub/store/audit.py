@@ -2,8 +2,8 @@
 
 import re
 
-from pchwatch.hub_link import codec
-from pchwatch_hub.records import AuditEntry
+from pchwatch.protocol import codec
+from pchwatch_hub.rules.records import AuditEntry
 from pchwatch_hub.store import keys
 from pchwatch_hub.store.connection import Redis
 

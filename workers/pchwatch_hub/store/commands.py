@@ -3,10 +3,10 @@
 from collections import Counter
 from collections.abc import Collection
 
-from pchwatch.hub_link import codec
-from pchwatch.hub_link.views import Command
-from pchwatch.hub_link.wire import Order, Orders
-from pchwatch_hub.records import AuditEntry, Mail, Note
+from pchwatch.protocol import codec
+from pchwatch.protocol.views import Command
+from pchwatch.protocol.wire import Order, Orders
+from pchwatch_hub.rules.records import AuditEntry, InboxItem, Note
 from pchwatch_hub.store import audit, inbox, keys
 from pchwatch_hub.store.connection import Redis, names
 
@@ -109,4 +109,6 @@ def _audit(transaction: Redis, command: Command, at: float, step: str, detail: s
 
 def _note(transaction: Redis, command: Command, at: float, text: str) -> None:
     if command.incidents:
-        inbox.post_within(transaction, command.worker, Mail(at, note=Note(command.incidents, text)))
+        inbox.post_within(
+            transaction, command.worker, InboxItem(at, note=Note(command.incidents, text))
+        )

@@ -11,8 +11,8 @@ from redis.backoff import NoBackoff
 from redis.exceptions import NoScriptError
 from redis.retry import Retry
 
-from pchwatch.errors import PchwatchError
-from pchwatch.hub_link.client import read_secret
+from pchwatch.hub_client.client import read_secret
+from pchwatch.util.errors import PchwatchError
 from pchwatch_hub.store import keys
 
 TIMEOUT_SECONDS = 3.0

@@ -6,9 +6,9 @@ task sends another, and a repeated or late one finds the inbox empty.
 
 from typing import Literal, NamedTuple
 
-from pchwatch.hub_link import codec
-from pchwatch.hub_link.wire import Batch, Receipt
-from pchwatch_hub.records import Mail
+from pchwatch.protocol import codec
+from pchwatch.protocol.wire import Batch, Receipt
+from pchwatch_hub.rules.records import InboxItem
 from pchwatch_hub.store import keys
 from pchwatch_hub.store.connection import Redis, Script, names
 
@@ -128,7 +128,7 @@ def accept(
     arguments: list[str | bytes | int] = []
     for report in batch.reports:
         age = min(max(batch.sent_at - report.at, 0), _MAX_AGE_SECONDS)
-        mail = Mail(now - age, report=report, owner=owner)
+        mail = InboxItem(now - age, report=report, owner=owner)
         arguments += [report.stream, report.sequence, codec.dumps(mail)]
     reply = _ACCEPT(redis, worker, now, MAX_BACKLOG_BYTES, batch.stream, batch.sequence, *arguments)
     if reply is None:
@@ -141,12 +141,12 @@ def is_full(redis: Redis, worker: str) -> bool:
     return int(redis.hget(keys.LINK + worker, "backlog") or 0) > MAX_BACKLOG_BYTES
 
 
-def post(redis: Redis, worker: str, mail: Mail) -> bool:
+def post(redis: Redis, worker: str, mail: InboxItem) -> bool:
     """True if the caller should send a judging task."""
     return bool(_POST(redis, worker, codec.dumps(mail), mail.at))
 
 
-def post_within(transaction: Redis, worker: str, mail: Mail) -> None:
+def post_within(transaction: Redis, worker: str, mail: InboxItem) -> None:
     """The periodic task sends the judging task."""
     _POST.queue(transaction, worker, codec.dumps(mail), 0)
 

@@ -20,9 +20,9 @@ ORDERS_CHANNEL = PREFIX + "orders"  # pub/sub: the name of a worker with a new c
 
 # Each of these is followed by a name or an id.
 LINK = PREFIX + "link:"  # hash: the agent's streams, and the bytes in its inbox
-INBOX = PREFIX + "inbox:"  # list of Mail
-DOSSIER = PREFIX + "worker:"  # string: Dossier
-CASE = PREFIX + "incident:"  # string: Case
+INBOX = PREFIX + "inbox:"  # list of InboxItem
+WORKER = PREFIX + "worker:"  # string: WorkerRecord
+INCIDENT = PREFIX + "incident:"  # string: IncidentRecord
 COMMAND = PREFIX + "command:"  # hash: the Command as asked, its delivery, and its end
 UNFINISHED = PREFIX + "unfinished:"  # set: a worker's commands that have no result
 PCH = PREFIX + "pch:"  # hash: inputs -> "standing first-seen worker"

@@ -6,7 +6,7 @@ from enum import IntEnum
 from functools import lru_cache
 from typing import NamedTuple
 
-from pchwatch.evidence import Evidence
+from pchwatch.model.evidence import Evidence
 from pchwatch_hub.store import keys
 from pchwatch_hub.store.connection import Redis, Script, names
 from pchwatch_hub.store.inbox import POST_LUA

@@ -10,9 +10,9 @@ import time
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from pchwatch.errors import FormatError, PchwatchError, describe
-from pchwatch.hub_link import codec
-from pchwatch_hub.records import AuditEntry, Token
+from pchwatch.protocol import codec
+from pchwatch.util.errors import FormatError, PchwatchError, describe
+from pchwatch_hub.rules.records import AuditEntry, Token
 from pchwatch_hub.store import audit, keys
 from pchwatch_hub.store.connection import Redis
 

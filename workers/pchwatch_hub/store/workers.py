@@ -1,7 +1,7 @@
 """Dossiers, summaries and cases, and which agents have fallen silent."""
 
-from pchwatch.hub_link import codec
-from pchwatch_hub.records import AuditEntry, Case, Dossier, Summary
+from pchwatch.protocol import codec
+from pchwatch_hub.rules.records import AuditEntry, IncidentRecord, Summary, WorkerRecord
 from pchwatch_hub.store import audit, keys
 from pchwatch_hub.store.connection import Redis, Script, names
 
@@ -34,14 +34,14 @@ return due
 """)
 
 
-def dossier(redis: Redis, worker: str) -> Dossier | None:
-    stored = redis.get(keys.DOSSIER + worker)
-    return codec.loads(Dossier, stored) if stored else None
+def record(redis: Redis, worker: str) -> WorkerRecord | None:
+    stored = redis.get(keys.WORKER + worker)
+    return codec.loads(WorkerRecord, stored) if stored else None
 
 
-def case(redis: Redis, incident: int) -> Case | None:
-    stored = redis.get(f"{keys.CASE}{incident}")
-    return codec.loads(Case, stored) if stored else None
+def incident(redis: Redis, incident: int) -> IncidentRecord | None:
+    stored = redis.get(f"{keys.INCIDENT}{incident}")
+    return codec.loads(IncidentRecord, stored) if stored else None
 
 
 def summaries(redis: Redis) -> list[Summary]:
@@ -52,17 +52,17 @@ def heard(redis: Redis) -> dict[str, float]:
     return {name.decode(): at for name, at in redis.zrange(keys.HEARD, 0, -1, withscores=True)}
 
 
-def save(transaction: Redis, known: Dossier, summary: Summary, upkeep_at: float) -> None:
+def save(transaction: Redis, known: WorkerRecord, summary: Summary, upkeep_at: float) -> None:
     worker = known.state.worker
-    transaction.set(keys.DOSSIER + worker, codec.dumps(known))
+    transaction.set(keys.WORKER + worker, codec.dumps(known))
     transaction.hset(keys.SUMMARIES, worker, codec.dumps(summary))
     transaction.zadd(keys.UPKEEP, {worker: upkeep_at})
 
 
 def delete(transaction: Redis, worker: str) -> None:
     # Set first: deleting a key that is not there would not abort a rival transaction.
-    transaction.set(keys.DOSSIER + worker, "")
-    transaction.delete(keys.DOSSIER + worker)
+    transaction.set(keys.WORKER + worker, "")
+    transaction.delete(keys.WORKER + worker)
     transaction.hdel(keys.LINK + worker, "streams")
     transaction.hdel(keys.SUMMARIES, worker)
     transaction.zrem(keys.UPKEEP, worker)

@@ -1,0 +1,127 @@
+"""What every build system answers."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+from pchwatch.util.files import Snapshot, Stamp, is_within, stamp_or_none
+
+PCH_SUFFIXES = (".pch", ".gch")
+
+
+class Step(NamedTuple):
+    """How a build makes one PCH."""
+
+    output: str  # absolute
+    target: str  # as the build names it
+    manifest: str  # the file to hand to the build tool
+    command: str | None  # a shell command, run in the tree's root
+    declared: Sequence[str] = ()  # absolute inputs that the manifest itself lists
+    depfile: str | None = None
+
+
+class BuildPlan(NamedTuple):
+    """What the next build will do about a PCH."""
+
+    tracked: Sequence[str] | None  # absolute inputs that it watches; None: that cannot be told
+    rebuild: str | None = None
+    read: Sequence[str] = ()  # absolute files that the compiler said it read
+
+
+class Graph(NamedTuple):
+    """What bears on a tree's PCHs in its whole build graph. Paths are canonical."""
+
+    needs: dict[str, list[str]]  # what the build makes before each of its outputs
+    made: set[str]  # outputs of real commands
+    consumers: dict[str, list[str]]  # by PCH: the commands that use it
+
+
+class Tree(ABC):
+    """A build tree as its manifests stood when they were read."""
+
+    has_build = True
+
+    def __init__(self, root: str) -> None:
+        self.root = root
+        self.steps: dict[str, Step] = {}
+        self.manifests: dict[str, Stamp | None] = {}  # a change to one outdates this object
+        self._real_directories: dict[str, str] = {}
+
+    @abstractmethod
+    def plans(self, steps: Sequence[Step], files: Snapshot) -> dict[str, BuildPlan]:
+        """Each existing PCH's plan. It runs no program and writes nothing."""
+
+    @abstractmethod
+    def build_command(self, step: Step) -> list[str]:
+        """Has the build tool itself make the PCH, which keeps its records in order."""
+
+    def graph(self) -> Graph:
+        """Reads every manifest whole, which only the doctor can afford."""
+        return Graph({}, set(), {})
+
+    def known_command(self, step: Step) -> str | None:
+        """The step's command, as far as it is known without running anything."""
+        return step.command
+
+    def ask_command(self, step: Step) -> str | None:
+        """The step's command, even if the build tool has to be asked for it."""
+        return self.known_command(step)
+
+    def is_first_build(self, step: Step) -> bool:
+        """Whether the build's records show that this PCH replaced no earlier one."""
+        return False
+
+    def records(self, step: Step) -> list[str]:
+        """Files in which the build tool notes what it did."""
+        return [step.depfile] if step.depfile else []
+
+    def is_generated(self, path: str) -> bool:
+        return is_within(path, self.root) and (self._out_of_source or path.endswith(".inc"))
+
+    def absolute(self, paths: Iterable[str]) -> list[str]:
+        prefix = self.root.rstrip("/") + "/"
+        return [path if path.startswith("/") else prefix + path for path in paths]
+
+    def node(self, name: str) -> str:
+        """A name from a manifest as a canonical path."""
+        directory, base = os.path.split(os.path.join(self.root, name))
+        if directory not in self._real_directories:
+            self._real_directories[directory] = os.path.realpath(directory)
+        return os.path.join(self._real_directories[directory], base)
+
+    def note_manifest(self, name: str) -> str:
+        """Stamp a manifest before it is read, and return its path."""
+        path = os.path.join(self.root, name)
+        self.manifests.setdefault(path, stamp_or_none(path))
+        return path
+
+    @cached_property
+    def _out_of_source(self) -> bool:
+        def has(name: str) -> bool:
+            return os.path.exists(os.path.join(self.root, name))
+
+        return has("meson-private") or (has("CMakeCache.txt") and not has("CMakeLists.txt"))
+
+
+def is_pch_name(path: str) -> bool:
+    """GCC also takes every file in a directory named `header.h.gch` for a PCH."""
+    if path.endswith(PCH_SUFFIXES):
+        return True
+    return os.path.dirname(path).endswith(".gch") and not path.endswith((".d", ".tmp"))
+
+
+def outdated(
+    built_ns: int, required: Iterable[str], optional: Iterable[str], files: Snapshot
+) -> str | None:
+    """Why ninja or make would build again. An optional input may be a phony target."""
+    for paths, must_exist in ((required, True), (optional, False)):
+        for path in paths:
+            found = files[path]
+            if found is None:
+                if must_exist:
+                    return f"{path} is gone"
+            elif found.mtime_ns > built_ns:
+                return f"{path} is newer"
+    return None

@@ -1,0 +1,92 @@
+"""Which compiler and which cache a command really runs, once PATH and symlinks are followed."""
+
+import os
+from typing import NamedTuple
+
+from pchwatch.builds.shell import CompileCommand
+
+_CACHES = ("sccache", "ccache")
+_HARMLESS_WRAPPERS = frozenset({"distcc", "icecc", "nice", "time"})
+_MAX_LINKS = 40
+
+
+class Toolchain(NamedTuple):
+    compiler: str | None  # the real one, behind any cache that poses as it
+    links: list[str]  # the compiler's path and all that it resolves through
+    cache: str | None  # ccache, sccache, or unknown for a wrapper that may be one
+    cache_program: str | None
+    depends_on_path: bool  # the build's PATH may lead elsewhere than ours
+
+
+def identify(command: CompileCommand) -> Toolchain:
+    search = command.environment.get("PATH") or os.environ.get("PATH", os.defpath)
+    candidates = _candidates(command.compiler, command.cwd, search)
+    bare = "/" not in command.compiler
+    program = command.cache and next(iter(_candidates(command.cache, command.cwd, search)), None)
+    cache = command.cache and os.path.basename(command.cache)
+    if candidates and (posing := _cache_behind(candidates[0])):
+        cache, program, bare = cache or posing, program or os.path.realpath(candidates[0]), True
+        candidates = _candidates(os.path.basename(command.compiler), command.cwd, search)
+    compiler = next((path for path in candidates if not _cache_behind(path)), None)
+    wrappers = [w for w in command.wrappers if os.path.basename(w) not in _HARMLESS_WRAPPERS]
+    scripts = [p for w in wrappers for p in _candidates(w, command.cwd, search)[:1]]
+    for script in (*scripts, *filter(None, [compiler])):
+        cache = cache or _cache_in_script(script)
+    return Toolchain(
+        compiler,
+        _links(compiler) if compiler else [],
+        cache or ("unknown" if wrappers else None),
+        program,
+        bare and "PATH" not in command.environment,
+    )
+
+
+def changed_since(toolchain: Toolchain, time_ns: int) -> bool:
+    """By ctime, since a package manager installs files with their old mtimes."""
+    return any(os.lstat(path).st_ctime_ns > time_ns for path in toolchain.links)
+
+
+def identity_now(root: str, compiler: str, language: str) -> str | None:
+    """What the compiler would record of itself, found by precompiling an empty header."""
+    from pchwatch.compilers import pch
+    from pchwatch.system.process import run_for_tree, scratch_directory
+    from pchwatch.util.errors import PchwatchError
+
+    try:
+        with scratch_directory(root) as scratch:
+            with open(f"{scratch}/empty.h", "w"):
+                pass
+            command = [compiler, "-x", f"{language}-header", "-c", "empty.h", "-o", "empty.gch"]
+            run_for_tree(root, command, scratch, {"CCACHE_DISABLE": "1"})
+            return pch.read_file(f"{scratch}/empty.gch").identity
+    except (OSError, PchwatchError):
+        return None
+
+
+def _candidates(name: str, cwd: str, search: str) -> list[str]:
+    places = [""] if "/" in name else search.split(os.pathsep)
+    paths = (os.path.join(cwd, place, name) for place in places)
+    return [path for path in paths if os.access(path, os.X_OK) and not os.path.isdir(path)]
+
+
+def _cache_behind(path: str) -> str | None:
+    name = os.path.basename(os.path.realpath(path))
+    return name if name in _CACHES else None
+
+
+def _cache_in_script(path: str) -> str | None:
+    try:
+        with open(path, "rb") as file:
+            text = file.read(8192)
+    except OSError:
+        return None
+    if not text.startswith(b"#!"):
+        return None
+    return next((name for name in _CACHES if name.encode() in text), "unknown")
+
+
+def _links(path: str) -> list[str]:
+    chain = [path]
+    while os.path.islink(chain[-1]) and len(chain) < _MAX_LINKS:
+        chain.append(os.path.join(os.path.dirname(chain[-1]), os.readlink(chain[-1])))
+    return chain

@@ -1,0 +1,77 @@
+"""Whose machine this is: the worker, its owner and each tree's builder, from Buildbot's files."""
+
+import os
+import re
+from typing import NamedTuple
+
+from pchwatch.util.files import read_if_present
+from pchwatch.util.text import decode_saved
+
+_TAC = "buildbot.tac"
+_MAX_LABEL = 200
+_OBJECT_DIRECTORY = re.compile(r"build|_build|builddir|out|obj|llvm\.obj|stage\d.*")
+
+
+class Identity(NamedTuple):
+    worker: str
+    owner: str
+
+
+def identify(directories: list[str], worker: str | None, owner: str | None) -> Identity:
+    """Settings first, then the first Buildbot worker that holds one of the directories."""
+    if base := next(filter(None, map(worker_base, directories)), None):
+        worker = worker or _worker_name(_text_of(f"{base}/{_TAC}"))
+        owner = owner or owners_in(_text_of(f"{base}/info/admin"))
+    return Identity(worker or os.uname().nodename, owner or "")
+
+
+def worker_base(directory: str) -> str | None:
+    while not os.path.exists(f"{directory}/{_TAC}"):
+        if directory == "/":
+            return None
+        directory = os.path.dirname(directory)
+    return directory
+
+
+def builder_of(root: str) -> str:
+    """The builder's directory on a Buildbot worker; elsewhere the tree's name, or its parent's."""
+    if (base := worker_base(root)) and base != root:
+        return os.path.relpath(root, base).partition("/")[0]
+    parent, name = os.path.split(root)
+    return (_OBJECT_DIRECTORY.fullmatch(name) and os.path.basename(parent)) or name or root
+
+
+def _text_of(path: str) -> str:
+    try:
+        data = read_if_present(path) or b""
+    except OSError:  # buildbot.tac is often readable by the worker's user alone
+        return ""
+    return decode_saved(data, "replace")
+
+
+def _worker_name(tac: str) -> str | None:
+    """buildbot.tac is Python and holds a password: it is parsed, and only this literal is kept."""
+    import ast
+    import warnings
+
+    try:
+        with warnings.catch_warnings(action="ignore"):  # a warning would quote a line
+            module = ast.parse(tac)
+    except (SyntaxError, ValueError):
+        return None
+    name = None
+    for node in module.body:
+        match node:
+            case ast.Assign([ast.Name("workername" | "slavename")], value):
+                is_text = isinstance(value, ast.Constant) and isinstance(value.value, str)
+                name = str(ast.literal_eval(value))[:_MAX_LABEL] if is_text else None
+    return name
+
+
+def owners_in(admin: str) -> str:
+    """Buildbot's info/admin as the label `bot_owner`, for the agent and the hub alike."""
+    owners = (" ".join(each.split()) for each in re.split(r"[,\r\n]", admin))
+    # A new worker's file holds a placeholder.
+    return ", ".join(each for each in owners if each and "youraddress.invalid" not in each)[
+        :_MAX_LABEL
+    ]

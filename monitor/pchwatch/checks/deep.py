@@ -1,0 +1,61 @@
+"""The deep check: compile afresh, outside the tree and past the cache, and compare."""
+
+from typing import NamedTuple
+
+from pchwatch.checks.observation import Observation
+from pchwatch.compilers import clang, gcc, pch
+from pchwatch.compilers.sandbox import Inconclusive, Sandbox
+from pchwatch.formats.clang import ClangPch
+from pchwatch.model.evidence import DeepResult
+from pchwatch.model.verdict import is_unsettled, judge
+from pchwatch.system.process import CannotRun, Supervisor, scratch_directory
+from pchwatch.util.errors import FormatError, describe
+from pchwatch.util.files import unchanged
+
+
+class DeepCheck(NamedTuple):
+    result: DeepResult | None  # None: something changed meanwhile, so it was discarded
+    cpu_seconds: float
+
+
+def can_tell_more(observation: Observation) -> bool:
+    judgement, deep = judge(observation.evidence), observation.evidence.deep
+    if deep:
+        return deep.outcome == "inconclusive"
+    return judgement.verdict == "fresh" or is_unsettled(judgement)
+
+
+def deep_check(
+    observation: Observation, supervisor: Supervisor | None = None, background: bool = False
+) -> DeepCheck:
+    """Raises CannotRun if there is no command to run, or no right to run it."""
+    sandbox = None
+    try:
+        with scratch_directory(observation.tree.root) as scratch:
+            sandbox = Sandbox(observation, scratch, supervisor, background)
+            records = pch.read_file(observation.step.output)
+            if isinstance(records, ClangPch):
+                result = clang.compare(sandbox, records)
+            else:
+                result = gcc.compare(sandbox, records)
+    except (Inconclusive, FormatError, OSError) as error:
+        result = DeepResult("inconclusive", f"the deep check was inconclusive: {describe(error)}")
+    cpu_seconds = sandbox.cpu_seconds if sandbox else 0.0
+    if not unchanged(observation.stamps) or not unchanged(observation.tree.manifests):
+        return DeepCheck(None, cpu_seconds)
+    return DeepCheck(
+        result._replace(differences=observation.explain(result.differences)), cpu_seconds
+    )
+
+
+def deepened(observation: Observation, supervisor: Supervisor | None = None) -> Observation:
+    """The observation with a deep result, whatever came of trying."""
+    try:
+        result = deep_check(observation, supervisor).result
+    except CannotRun as error:
+        result = DeepResult("inconclusive", f"the deep check cannot run: {error}")
+    return (
+        observation.with_evidence(deep=result)
+        if result
+        else observation.with_evidence(in_flux=True)
+    )

@@ -1,0 +1,56 @@
+"""One look at one PCH."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from pchwatch.builds.base import Step, Tree
+from pchwatch.builds.shell import CompileCommand
+from pchwatch.model.evidence import MAX_DIFFERENCES, Difference, Evidence
+from pchwatch.util.files import Stamp, canonical
+
+_SYSTEM_PREFIXES = ("/usr/", "/lib/", "/lib64/", "/nix/store/", "/Library/", "/Applications/")
+_SYSTEM_PARTS = ("/lib/clang/", "/lib/gcc/", "/include/c++/", "/sysroot/")
+
+
+class Observation(NamedTuple):
+    """The evidence on one PCH, and what is needed to act on it."""
+
+    evidence: Evidence
+    tree: Tree
+    step: Step
+    stamps: dict[str, Stamp | None]  # the PCH and its inputs, as they were seen
+    command: CompileCommand | None = None
+    inputs: Sequence[str] = ()
+    hashes: Sequence[str] = ()  # of the inputs, where they were hashed
+    tracked: Sequence[str] | None = None
+
+    def with_evidence(self, **facts: object) -> "Observation":
+        return self._replace(evidence=self.evidence._replace(**facts))  # type: ignore[arg-type]
+
+    def explain(self, differences: Iterable[Difference]) -> tuple[Difference, ...]:
+        """Add what is known of each differing file. Generated files come first."""
+        built = self.stamps[self.step.output]
+        tracked = {found.identity for p in self.tracked or () if (found := self.stamps.get(p))}
+        explained = []
+        for difference in differences:
+            if difference.input is not None and difference.field != "compiler":
+                found, path = self.stamps.get(difference.input), canonical(difference.input)
+                generated = self.tree.is_generated(path)
+                difference = difference._replace(
+                    input=path,
+                    generated=generated,
+                    tracked=self.tracked is None
+                    or (found is not None and found.identity in tracked),
+                    changed_later=bool(found and built and found.ctime_ns > built.mtime_ns),
+                    system=not generated and is_system(path),
+                )
+            explained.append(difference)
+        unique = sorted(
+            dict.fromkeys(explained),
+            key=lambda d: (d.field != "compiler", not d.generated, d.system),
+        )
+        return tuple(unique[:MAX_DIFFERENCES])
+
+
+def is_system(path: str) -> bool:
+    return path.startswith(_SYSTEM_PREFIXES) or any(part in path for part in _SYSTEM_PARTS)

@@ -1,0 +1,1 @@
+"""A build machine's side of the link to a hub. Standard library only."""

@@ -1,0 +1,165 @@
+"""Successive worker states -> reports of what changed, each small enough for the hub."""
+
+import os
+import time
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from pchwatch.model.evidence import Difference, Evidence
+from pchwatch.model.state import TreeState, WorkerState
+from pchwatch.model.verdict import judge
+from pchwatch.protocol import codec, wire
+from pchwatch.protocol.wire import CommandResult, Gone, Report
+
+_PART_BYTES = wire.MAX_BODY_BYTES // 4
+
+
+class Packed(NamedTuple):
+    body: bytes
+    vital: bool  # it opens or closes an incident, or answers a command: the last to be dropped
+
+
+def within_limits(state: WorkerState) -> WorkerState:
+    """What the hub will take. Healthy PCHs go first, and leaving any out is a blind spot."""
+    trees = state.trees
+    overflows = len(trees) > wire.MAX_TREES or sum(len(t.pchs) for t in trees) > wire.MAX_PCHS
+    if overflows:
+        trees = tuple(sorted(trees, key=lambda tree: min(map(_calm, tree.pchs), default=3)))
+        trees = trees[: wire.MAX_TREES]
+        ranked = sorted((_calm(pch), t.path, pch.path) for t in trees for pch in t.pchs)
+        kept = {(tree, pch) for _, tree, pch in ranked[: wire.MAX_PCHS]}
+        trees = tuple(
+            tree._replace(pchs=tuple(pch for pch in tree.pchs if (tree.path, pch.path) in kept))
+            for tree in trees
+        )
+    label = wire.MAX_LABEL
+    caches = {(each.kind[:label], each.name[:label]): each for each in state.caches}
+    return state._replace(
+        bot_owner=state.bot_owner[:label],
+        # Mappings are copied, in case the caller goes on counting in them.
+        trees=tuple(t._replace(builder=t.builder[:label], repairs=dict(t.repairs)) for t in trees),
+        caches=tuple(each._replace(kind=kind, name=name) for (kind, name), each in caches.items())[
+            : wire.MAX_CACHES
+        ],
+        deep_checks=dict(state.deep_checks),
+        blind_spots=state.blind_spots + overflows,
+    )
+
+
+def _calm(evidence: Evidence) -> int:
+    return {"stale": 0, "fresh": 2, "pending": 2}.get(judge(evidence).verdict, 1)
+
+
+class Stream:
+    """Numbers the reports, and remembers what the hub has been told."""
+
+    def __init__(self, accepts_invalidate: bool) -> None:
+        self._accepts_invalidate = accepts_invalidate
+        self._uncured: set[str] = set()
+        self.restart()
+
+    def restart(self) -> None:
+        self.id = os.urandom(8).hex()
+        self._sequence = 0
+        self._vitals: WorkerState | None = None
+        self._trees: dict[str, TreeState] = {}
+
+    @property
+    def position(self) -> tuple[str, int]:
+        return self.id, self._sequence
+
+    def changes(self, state: WorkerState) -> list[Packed]:
+        state = within_limits(state)
+        vitals = state._replace(worker="", trees=())
+        trees = {tree.path: tree for tree in state.trees}
+        gone = [Gone(path) for path in self._trees if path not in trees]
+        changed = []
+        for path, tree in trees.items():
+            before = self._trees.get(path)
+            if tree == before:
+                continue
+            known = {each.path: each for each in before.pchs} if before else {}
+            news = tuple(each for each in tree.pchs if known.pop(each.path, None) != each)
+            gone += [Gone(path, pch) for pch in known]
+            changed.append(tree._replace(pchs=tuple(map(fitted, news))))
+        new_vitals = None if vitals == self._vitals else vitals
+        self._vitals, self._trees = vitals, trees
+        if not (new_vitals or changed or gone):
+            return []
+        packed: list[Packed] = []
+        for part_gone, part_trees in _parts(gone, changed):
+            report = self._next()._replace(gone=part_gone, trees=part_trees)
+            if new_vitals and not packed:
+                report = report._replace(
+                    vitals=new_vitals, accepts_invalidate=self._accepts_invalidate
+                )
+            packed.append(Packed(codec.dumps(report, clip=True), self._is_vital(part_trees)))
+        return packed
+
+    def result(self, result: CommandResult) -> Packed:
+        repairs = result.repairs
+        while len(repairs) > 1 and _size(repairs) > _PART_BYTES:
+            worst_first = sorted(repairs, key=lambda each: each.outcome == "repaired")
+            repairs = tuple(worst_first[: len(repairs) // 2])
+        report = self._next()._replace(results=(result._replace(repairs=repairs),))
+        return Packed(codec.dumps(report, clip=True), True)
+
+    def _next(self) -> Report:
+        self._sequence += 1
+        return Report(self.id, self._sequence, time.time())
+
+    def _is_vital(self, trees: tuple[TreeState, ...]) -> bool:
+        vital = False
+        for evidence in (each for tree in trees for each in tree.pchs):
+            judgement = judge(evidence)
+            if judgement.verdict == "stale":
+                self._uncured.add(evidence.path)
+                vital = True
+            elif judgement.verdict == "fresh" and evidence.path in self._uncured:
+                vital = True
+                if judgement.evidence != "size":
+                    self._uncured.remove(evidence.path)
+        return vital
+
+
+def _size(value: object) -> int:
+    return len(codec.dumps(value, clip=True))
+
+
+def _parts(
+    gone: list[Gone], trees: list[TreeState]
+) -> Iterator[tuple[tuple[Gone, ...], tuple[TreeState, ...]]]:
+    """Halve the changes until each part fits. Removals come first, to keep within the counts."""
+    count = len(gone) + sum(len(tree.pchs) or 1 for tree in trees)
+    if count <= 1 or _size(gone) + _size(trees) <= _PART_BYTES:
+        yield tuple(gone), tuple(trees)
+    elif gone and trees:
+        yield from _parts(gone, [])
+        yield from _parts([], trees)
+    elif len(gone) > 1 or len(trees) > 1:
+        half = max(len(gone), len(trees)) // 2
+        yield from _parts(gone[:half], trees[:half])
+        yield from _parts(gone[half:], trees[half:])
+    else:
+        (tree,) = trees
+        yield from _parts([], [tree._replace(pchs=tree.pchs[: count // 2])])
+        yield from _parts([], [tree._replace(pchs=tree.pchs[count // 2 :])])
+
+
+def fitted(evidence: Evidence) -> Evidence:
+    return abridged(evidence) if _size(evidence) > wire.MAX_EVIDENCE_BYTES else evidence
+
+
+def abridged(evidence: Evidence) -> Evidence:
+    """One difference of each kind, which is all that the verdict depends on."""
+
+    def kinds(differences: tuple[Difference, ...]) -> tuple[Difference, ...]:
+        by_kind = {each._replace(input=None, recorded=0, actual=0): each for each in differences}
+        return tuple(by_kind.values())
+
+    deep = evidence.deep and evidence.deep._replace(differences=kinds(evidence.deep.differences))
+    return evidence._replace(
+        differences=kinds(evidence.differences),
+        changed_since_seen=kinds(evidence.changed_since_seen),
+        deep=deep,
+    )

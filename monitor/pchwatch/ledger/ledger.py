@@ -1,0 +1,255 @@
+"""What the ledger remembers, and for how long."""
+
+import json
+import os
+import time
+from collections.abc import Collection, Sequence
+from sqlite3 import Connection
+from typing import NamedTuple
+
+from pchwatch.checks.observation import Observation
+from pchwatch.ledger import incidents
+from pchwatch.ledger.database import Database
+from pchwatch.model.evidence import DeepResult, Difference, Evidence
+from pchwatch.model.report import Report, in_one_line, report_of
+from pchwatch.model.state import RECURRENCE_WINDOW_SECONDS, Incident, RepairResult, TreeState
+from pchwatch.model.verdict import closes_incident, judge
+from pchwatch.util.files import Stamp, hash_file
+
+MAX_ROWS = {"pairs": 5_000, "files": 50_000, "history": 20_000, "incidents": 5_000}
+# The cause may have been passing, such as a full disk.
+RETRY_INCONCLUSIVE_SECONDS = 6 * 3600
+_TOUCH_SECONDS = 3600
+_KEPT_DIGITS = 16  # of each input's hash: enough to tell which one changed
+
+_blob, _text = os.fsencode, os.fsdecode
+
+
+class HistoryEntry(NamedTuple):
+    at: float
+    path: str
+    event: str  # a verdict, or generated-change, repair, incident-opened, -closed or -expired
+    detail: str
+
+
+class Ledger:
+    def __init__(self, path: str | None, writable: bool = True) -> None:
+        """Without a path it lives in memory."""
+        self.database = Database(path, writable)
+        self._known: dict[str, tuple[Stamp, str]] = {}
+        self._unsaved: dict[str, tuple[str, str]] = {}
+
+    def hash_of(self, path: str, stamp: Stamp) -> str:
+        if (known := self._known.get(path)) and known[0] == stamp:
+            return known[1]
+        key = " ".join(map(str, stamp))
+        sql = "SELECT hash FROM files WHERE path = ? AND stamp = ?"
+        stored = self.database.rows(sql, _blob(path), key)
+        settled = stamp.is_settled
+        found: str = stored[0][0] if stored else hash_file(path)
+        if not stored:
+            self._unsaved[path] = (key if settled else "", found)
+        if settled:
+            if len(self._known) > MAX_ROWS["files"]:
+                self._known.clear()
+            self._known[path] = (stamp, found)
+        return found
+
+    def recall(self, observation: Observation) -> Observation:
+        """Add what is known of these PCH bytes from earlier observations."""
+        evidence = observation.evidence
+        sql = "SELECT inputs_hash, input_hashes, bad, deep FROM pairs WHERE pch_hash = ?"
+        deep, other = None, None
+        for inputs_hash, hashes, bad, stored in self.database.rows(
+            f"{sql} ORDER BY seen_at", evidence.pch_hash
+        ):
+            if inputs_hash == evidence.inputs_hash:
+                deep = _deep_result(stored) if stored else None
+            elif not bad:
+                other = hashes.hex()
+        if other is None:
+            return observation.with_evidence(deep=deep)
+        before = [other[at : at + _KEPT_DIGITS] for at in range(0, len(other), _KEPT_DIGITS)]
+        changed = [
+            Difference(path, "hash", old, new[:_KEPT_DIGITS])
+            for path, old, new in zip(observation.inputs, before, observation.hashes, strict=False)
+            if not new.startswith(old) and len(before) == len(observation.hashes)
+        ]
+        return observation.with_evidence(
+            deep=deep, seen_with_other_inputs=True, changed_since_seen=observation.explain(changed)
+        )
+
+    def record(self, observations: Sequence[Observation], builder: str) -> list[HistoryEntry]:
+        """Note observations of one tree. Returns what is new: verdicts, incidents, changed headers."""
+        now = time.time()
+        unsaved, self._unsaved = self._unsaved, {}
+        tree = observations[0].tree if observations else None
+        generated = {p for p in unsaved if tree and p not in tree.steps and tree.is_generated(p)}
+        # Only plain data goes into the closure: it is kept for as long as the disk is full.
+        seen = [(each.evidence, _packed(each.hashes)) for each in observations]
+        root = tree.root if tree else ""
+
+        def work(db: Connection) -> list[HistoryEntry]:
+            entries = _save_hashes(db, now, root, unsaved, generated)
+            for evidence, hashes in seen:
+                judgement = judge(evidence)
+                _save_pair(db, now, evidence, hashes)
+                entries += _save_report(db, now, root, builder, report_of(evidence))
+                changes = incidents.update(db, now, root, builder, evidence.path, judgement)
+                entries += [HistoryEntry(now, evidence.path, *change) for change in changes]
+            return _log(db, entries)
+
+        return self.database.change(work)
+
+    def record_deep(self, observation: Observation) -> None:
+        """Keep a deep result for its pair of hashes, whatever is in the tree by now."""
+        now, evidence, hashes = time.time(), observation.evidence, _packed(observation.hashes)
+        self.database.change(lambda db: _save_pair(db, now, evidence, hashes))
+
+    def forget(self, pchs: Collection[str]) -> None:
+        """These PCHs are gone. Their incidents stay: the poison is still in the cache."""
+        paths = [(_blob(path),) for path in pchs]
+        if paths:
+            self.database.change(
+                lambda db: db.executemany("DELETE FROM pchs WHERE path = ?", paths)
+            )
+
+    def record_repair(self, tree: str, result: RepairResult) -> None:
+        now = time.time()
+
+        def work(db: Connection) -> None:
+            _count(db, now, tree, result.outcome)
+            _log(
+                db, [HistoryEntry(now, result.pch, "repair", f"{result.outcome}: {result.message}")]
+            )
+
+        self.database.change(work)
+
+    def tree_state(self, tree: str, builder: str, pchs: Sequence[Evidence]) -> TreeState:
+        sql = "SELECT name, value FROM counters WHERE tree = ?"
+        counters = dict(self.database.rows(sql, _blob(tree)))
+        changes = counters.pop("generated_changes", 0)
+        return TreeState(tree, builder, tuple(pchs), counters, changes)
+
+    def incidents(self) -> list[Incident]:
+        """The open ones, and the others of the recurrence window."""
+        since = time.time() - RECURRENCE_WINDOW_SECONDS
+        return [incidents.from_row(row) for row in self.database.rows(incidents.RECENT, since)]
+
+    def awaits_proof(self, observation: Observation) -> bool:
+        """Whether it looks fresh, but on evidence too weak to close its open incident."""
+        judgement = judge(observation.evidence)
+        sql = "SELECT proven_by FROM incidents WHERE pch = ? AND closed_at IS NULL"
+        return judgement.verdict == "fresh" and any(
+            not closes_incident(proven_by, judgement)
+            for (proven_by,) in self.database.rows(sql, _blob(observation.step.output))
+        )
+
+    def reports(self) -> list[Report]:
+        rows = self.database.rows("SELECT report, builder, since, seen_at FROM pchs ORDER BY path")
+        return [
+            {**json.loads(report), "builder": _text(builder), "since": since, "checked_at": seen}
+            for report, builder, since, seen in rows
+        ]
+
+    def history(self, limit: int) -> list[HistoryEntry]:
+        sql = "SELECT at, path, event, detail FROM history ORDER BY id DESC LIMIT ?"
+        rows = self.database.rows(sql, limit)[::-1]
+        return [
+            HistoryEntry(at, _text(path), event, _text(detail)) for at, path, event, detail in rows
+        ]
+
+    def tidy(self, retention_days: float, only_if_due: bool = False) -> list[HistoryEntry]:
+        """Expire incidents, and keep every table within its age and size."""
+        now = time.time()
+        oldest = now - retention_days * 86400
+        due = "SELECT 1 FROM counters WHERE name = 'tidied' AND seen_at > ?"
+        if only_if_due and self.database.rows(due, now - _TOUCH_SECONDS):
+            return []
+
+        def work(db: Connection) -> list[HistoryEntry]:
+            _count(db, now, "", "tidied")
+            expired = [HistoryEntry(now, pch, *change) for pch, change in incidents.expire(db, now)]
+            for table in ("files", "pairs", "pchs", "counters", "history", "incidents"):
+                age = {"history": "at", "incidents": "closed_at"}.get(table, "seen_at")
+                db.execute(f"DELETE FROM {table} WHERE {age} < ?", (oldest,))
+                if table in MAX_ROWS:
+                    limit = f"SELECT {age} FROM {table} ORDER BY {age} DESC LIMIT 1 OFFSET ?"
+                    db.execute(f"DELETE FROM {table} WHERE {age} <= ({limit})", (MAX_ROWS[table],))
+            db.execute(
+                "UPDATE pairs SET deep = NULL WHERE deep LIKE ? AND deep_at < ?",
+                (
+                    '["inconclusive"%',
+                    now - RETRY_INCONCLUSIVE_SECONDS,
+                ),
+            )
+            return _log(db, expired)
+
+        return self.database.change(work)
+
+
+def _packed(hashes: Sequence[str]) -> bytes:
+    return bytes.fromhex("".join(each[:_KEPT_DIGITS] for each in hashes))
+
+
+def _deep_result(stored: str) -> DeepResult:
+    result = DeepResult(*json.loads(stored))
+    return result._replace(differences=tuple(Difference(*each) for each in result.differences))
+
+
+def _save_pair(db: Connection, now: float, evidence: Evidence, hashes: bytes) -> None:
+    verdict = judge(evidence).verdict
+    if evidence.pch_hash and verdict != "pending":
+        deep = json.dumps(evidence.deep) if evidence.deep else None
+        db.execute(
+            "INSERT INTO pairs VALUES (?1, ?2, ?3, ?4, ?5, ?6, ?6)"
+            " ON CONFLICT (pch_hash, inputs_hash) DO UPDATE SET bad = ?4, seen_at = ?6,"
+            " deep = coalesce(?5, deep), deep_at = iif(?5 IS NULL OR ?5 = deep, deep_at, ?6)",
+            (evidence.pch_hash, evidence.inputs_hash, hashes, verdict == "stale", deep, now),
+        )
+
+
+def _save_hashes(
+    db: Connection, now: float, tree: str, hashes: dict[str, tuple[str, str]], generated: set[str]
+) -> list[HistoryEntry]:
+    entries = []
+    for path in sorted(generated):
+        before = db.execute("SELECT hash FROM files WHERE path = ?", (_blob(path),)).fetchone()
+        if before and before[0] != hashes[path][1]:
+            entries.append(
+                HistoryEntry(now, path, "generated-change", f"{before[0]} -> {hashes[path][1]}")
+            )
+            _count(db, now, tree, "generated_changes")
+    rows = ((_blob(path), stamp, value, now) for path, (stamp, value) in hashes.items())
+    db.executemany("INSERT OR REPLACE INTO files VALUES (?, ?, ?, ?)", rows)
+    return entries
+
+
+def _save_report(
+    db: Connection, now: float, tree: str, builder: str, new: Report
+) -> list[HistoryEntry]:
+    path = _blob(new["path"])
+    row = db.execute("SELECT report, since FROM pchs WHERE path = ?", (path,)).fetchone()
+    old = json.loads(row[0]) if row else {}
+    since = row[1] if old.get("verdict") == new["verdict"] else now
+    db.execute(
+        "INSERT OR REPLACE INTO pchs VALUES (?, ?, ?, ?, ?, ?)",
+        (path, _blob(tree), _blob(builder), json.dumps(new), since, now),
+    )
+    if all(old.get(key) == new[key] for key in ("verdict", "cause", "impact", "evidence")):
+        return []
+    return [HistoryEntry(now, new["path"], new["verdict"], in_one_line(new))]
+
+
+def _count(db: Connection, now: float, tree: str, name: str) -> None:
+    db.execute(
+        "INSERT INTO counters VALUES (?1, ?2, 1, ?3)"
+        " ON CONFLICT (tree, name) DO UPDATE SET value = value + 1, seen_at = ?3",
+        (_blob(tree), name, now),
+    )
+
+
+def _log(db: Connection, entries: list[HistoryEntry]) -> list[HistoryEntry]:
+    rows = ((each.at, _blob(each.path), each.event, _blob(each.detail)) for each in entries)
+    db.executemany("INSERT INTO history (at, path, event, detail) VALUES (?, ?, ?, ?)", rows)
+    return entries

@@ -1,0 +1,58 @@
+"""A verdict as the JSON that `check` prints and the ledger keeps."""
+
+from typing import Any
+
+from pchwatch.model.evidence import Evidence
+from pchwatch.model.verdict import judge
+
+Report = dict[str, Any]
+
+
+def report_of(evidence: Evidence) -> Report:
+    judgement = judge(evidence)
+    return {
+        "path": evidence.path,
+        "tree": evidence.tree,
+        "compiler": evidence.compiler,
+        "verdict": judgement.verdict,
+        "reason": judgement.reason,
+        "cause": judgement.cause,
+        "impact": judgement.impact,
+        "evidence": judgement.evidence,
+        "fix": judgement.fix,
+        "mismatches": [
+            {
+                "input": each.input,
+                "generated": each.generated,
+                "field": each.field,
+                "recorded": each.recorded,
+                "actual": each.actual,
+            }
+            for each in judgement.mismatches
+        ],
+    }
+
+
+def mismatch_in_words(mismatch: dict[str, Any]) -> str:
+    name = mismatch["input"] or "an input"
+    if mismatch["generated"]:
+        name += " (generated)"
+    if mismatch["field"] == "missing":
+        return f"{name}: is gone"
+    if mismatch["field"] == "hash":
+        return f"{name}: its content differs"
+    recorded, actual = (
+        "undefined" if value is None else f"`{value}`" if isinstance(value, str) else value
+        for value in (mismatch["recorded"], mismatch["actual"])
+    )
+    return f"{name}: {mismatch['field']} was {recorded}, now {actual}"
+
+
+def in_one_line(report: Report) -> str:
+    """All but the verdict and the path."""
+    words = str(report["reason"])
+    if report["cause"]:
+        words = f"{report['cause']}, {report['impact']}: {words}"
+    if report["mismatches"]:
+        words += f"; {mismatch_in_words(report['mismatches'][0])}"
+    return words

@@ -1,0 +1,73 @@
+"""A worker's state as plain data: what /metrics is drawn from, on an agent and on the hub."""
+
+from collections.abc import Mapping
+from typing import Literal, NamedTuple, get_args
+
+from pchwatch.model.evidence import Evidence, Strength
+
+# unverified: the tree is mended, but the cache is not proven to be. deferred: a build was running.
+RepairOutcome = Literal["repaired", "unverified", "failed", "deferred"]
+REPAIR_OUTCOMES: tuple[RepairOutcome, ...] = get_args(RepairOutcome)
+
+RECURRENCE_WINDOW_SECONDS = 24 * 3600
+INCIDENT_EXPIRY_SECONDS = 3 * 24 * 3600
+
+
+class RepairResult(NamedTuple):
+    pch: str
+    outcome: RepairOutcome
+    message: str
+
+
+class Incident(NamedTuple):
+    """One PCH path in one tree, from proven stale until seen fresh."""
+
+    id: int
+    builder: str
+    tree: str
+    pch: str
+    cause: str
+    impact: str
+    proven_by: Strength | None
+    opened_at: float
+    occurrence: int = 1  # incidents of this PCH within the recurrence window, this one included
+    closed_at: float | None = None
+
+
+class TreeState(NamedTuple):
+    """A watched tree. One that a clean builder has deleted stays, with no PCHs."""
+
+    path: str
+    builder: str
+    pchs: tuple[Evidence, ...] = ()
+    repairs: Mapping[str, int] = {}  # running totals by outcome
+    generated_changes: int = 0
+
+
+class CacheStats(NamedTuple):
+    """A compiler cache's own counters. None: it does not say."""
+
+    kind: str
+    name: str  # its directory or address
+    up: bool = True
+    hits: int | None = None
+    misses: int | None = None
+    errors: int | None = None
+    uncacheable: int | None = None
+    evictions: int | None = None
+    size_bytes: int | None = None
+    limit_bytes: int | None = None
+
+
+class WorkerState(NamedTuple):
+    worker: str
+    bot_owner: str
+    trees: tuple[TreeState, ...] = ()
+    caches: tuple[CacheStats, ...] = ()
+    lost_events: int = 0
+    blind_spots: int = 0  # directories that cannot be watched or read, and a ledger that fails
+    deep_checks: Mapping[str, int] = {}  # running totals by outcome
+    deep_check_cpu_seconds: float = 0.0
+    detections: int = 0
+    detection_seconds: float = 0.0  # summed, from a stale PCH's last change to its verdict
+    deep_checks_waiting: int = 0

@@ -1,0 +1,154 @@
+"""Evidence -> verdict. Pure: the agent and the hub call the same function."""
+
+import shlex
+from typing import Literal, NamedTuple, get_args
+
+from pchwatch.model.evidence import Difference, Evidence, Strength
+
+Verdict = Literal["fresh", "pending", "stale", "suspect", "unknown"]
+Impact = Literal["breaks", "harmless", "undetermined"]
+Cause = Literal[
+    "poisoned-cache",
+    "mtime",
+    "missing-dependency",
+    "toolchain-change",
+    "moved-tree",
+    "edited-during-build",
+]
+
+VERDICTS: tuple[Verdict, ...] = get_args(Verdict)
+IMPACTS: tuple[Impact, ...] = get_args(Impact)
+
+_STALE_BECAUSE: dict[Cause, str] = {
+    "poisoned-cache": "the compiler cache served a PCH that was built from other inputs",
+    "mtime": "an input was replaced or touched without becoming newer than the PCH",
+    "missing-dependency": "an input changed, and the build does not know that the PCH needs it",
+    "toolchain-change": "the compiler or its headers changed after the PCH was built",
+    "moved-tree": "the PCH names files that are no longer where it was built",
+    "edited-during-build": "an input changed while the PCH compiled, or the PCH was copied in",
+}
+_FRESH_BECAUSE: dict[Strength, str] = {
+    "content": "contents match",
+    "size+mtime": "sizes and mtimes match",
+    "size": "sizes match, content unverified",
+}
+
+
+class Judgement(NamedTuple):
+    verdict: Verdict
+    reason: str
+    evidence: Strength | None = None
+    cause: Cause | None = None
+    impact: Impact | None = None
+    fix: str | None = None
+    mismatches: tuple[Difference, ...] = ()
+
+
+def judge(evidence: Evidence) -> Judgement:
+    deep = evidence.deep
+    if evidence.in_flux:
+        return Judgement("pending", "it or an input is being written")
+    if evidence.error:
+        return Judgement("unknown", evidence.error)
+    if evidence.rebuild:
+        return Judgement("pending", f"the next build remakes it: {evidence.rebuild}")
+    if evidence.recorded is None:
+        return Judgement("unknown", "it holds no record of its inputs")
+    if evidence.differences or (deep and deep.outcome == "differs"):
+        return _stale(evidence)
+    if deep and deep.outcome == "same":
+        return Judgement("fresh", "it matches a fresh compile", "content")
+    if evidence.seen_with_other_inputs and not _content_is_bound_to_paths(evidence):
+        return _suspect(evidence)
+    if deep and evidence.recorded == "size":
+        return Judgement("unknown", f"sizes match, but {deep.reason}", "size")
+    reason = _FRESH_BECAUSE[evidence.recorded]
+    if evidence.unlisted_count:
+        reason += f"; {evidence.unlisted_count} of the files that it read are unverified"
+    return Judgement("fresh", reason, evidence.recorded)
+
+
+def is_unsettled(judgement: Judgement) -> bool:
+    """Whether there are signs of a fault that a deep check could confirm or weigh."""
+    return judgement.verdict == "suspect" or judgement.impact == "undetermined"
+
+
+def closes_incident(proven_by: Strength | None, judgement: Judgement) -> bool:
+    """Sizes matched all along in a fault that took content to prove, so they cannot end it."""
+    return judgement.verdict == "fresh" and (proven_by != "content" or judgement.evidence != "size")
+
+
+def _content_is_bound_to_paths(evidence: Evidence) -> bool:
+    # GCC's table has no paths, so it misses two headers that swap contents.
+    return evidence.recorded == "content" and evidence.compiler == "clang"
+
+
+def _suspect(evidence: Evidence) -> Judgement:
+    reason = "the same PCH bytes were seen before with other inputs"
+    fix = shlex.join(["pchwatch", "check", "--deep", evidence.path])
+    if evidence.deep:
+        reason, fix = f"{reason}, and {evidence.deep.reason}", _cure(evidence)
+    changed = evidence.changed_since_seen
+    return Judgement("suspect", reason, evidence.recorded, fix=fix, mismatches=changed)
+
+
+def _stale(evidence: Evidence) -> Judgement:
+    mismatches = evidence.differences + (evidence.deep.differences if evidence.deep else ())
+    mismatches = mismatches or evidence.changed_since_seen
+    cause = _cause(evidence, mismatches)
+    return Judgement(
+        "stale",
+        _STALE_BECAUSE[cause],
+        _proof(evidence),
+        cause,
+        _impact(evidence, cause, mismatches),
+        _cure(evidence),
+        mismatches,
+    )
+
+
+def _proof(evidence: Evidence) -> Strength:
+    """The weakest kind of evidence that shows the fault, and so can later show it gone."""
+    fields = {difference.field for difference in evidence.differences}
+    if evidence.compiler == "clang" and fields & {"size", "missing", "compiler"}:
+        return "size"
+    return "size+mtime" if fields == {"mtime"} else "content"
+
+
+def _cause(evidence: Evidence, mismatches: tuple[Difference, ...]) -> Cause:
+    later = [each for each in mismatches if each.changed_later]
+    if any(each.field == "compiler" for each in mismatches):
+        return "toolchain-change"
+    if any(each.field == "missing" and not each.system for each in mismatches):
+        return "moved-tree"
+    if any(each.system and (each.changed_later or each.field == "missing") for each in mismatches):
+        return "toolchain-change"
+    if any(not each.tracked for each in later):
+        return "missing-dependency"
+    if later or (mismatches and all(each.field == "mtime" for each in mismatches)):
+        return "mtime"
+    return "poisoned-cache" if evidence.cache else "edited-during-build"
+
+
+def _impact(evidence: Evidence, cause: Cause, mismatches: tuple[Difference, ...]) -> Impact:
+    fields = {difference.field for difference in mismatches}
+    if "compiler" in fields:
+        # GCC reads the header itself when it refuses the PCH: slower, but right.
+        return "breaks" if evidence.rejection_is_error else "harmless"
+    if evidence.compiler == "clang" and fields - {"hash", "macro"}:
+        return "breaks"  # clang refuses the PCH as soon as a source needs that header
+    deep = evidence.deep
+    if (deep and deep.macros_differ) or evidence.once_only_differs:
+        return "breaks"
+    # A cache that keys by preprocessed text confuses two PCHs only if macros are all that can
+    # differ. In every other case the declarations may differ too.
+    keyed_by_text = cause == "poisoned-cache" and evidence.cache != "unknown"
+    if keyed_by_text and deep and deep.macros_differ is False and not deep.keyed_by_old_pch:
+        return "harmless"
+    return "undetermined"
+
+
+def _cure(evidence: Evidence) -> str:
+    if evidence.tree is None:
+        return shlex.join(["rm", "--", evidence.path])
+    return shlex.join(["pchwatch", "invalidate", evidence.tree, "--pch", evidence.path])

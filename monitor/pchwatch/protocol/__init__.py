@@ -1,0 +1,1 @@
+"""What crosses the network: reports, views and metrics."""

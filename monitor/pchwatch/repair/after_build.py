@@ -1,0 +1,156 @@
+"""What `pchwatch run` does after each run of the build: examine, repair, and decide."""
+
+import argparse
+import os
+import time
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+from typing import NamedTuple
+
+from pchwatch.builds.discover import select
+from pchwatch.checks.observation import Observation
+from pchwatch.ledger.statedir import open_ledger
+from pchwatch.model.report import in_one_line, report_of
+from pchwatch.model.verdict import is_unsettled, judge
+from pchwatch.repair.session import Session
+from pchwatch.util.errors import PchwatchError, describe
+
+# The agent's own repair may be under way, and soon gives way or ends.
+_WAIT_FOR_TREE_SECONDS = 30
+
+
+class Decision(NamedTuple):
+    run_again: bool = False
+    is_wrong: bool = False  # a PCH that may do harm is still stale
+
+
+def directories_of(command: Sequence[str]) -> list[str]:
+    """Where the command builds: what it names with -C or --build, or else here."""
+    tools = {"ninja", "samu", "make", "gmake", "cmake", "meson"}
+    start = next((at for at, word in enumerate(command) if os.path.basename(word) in tools), None)
+    words = [] if start is None else command[start:]
+    named = [value for flag, value in pairwise(words) if flag in ("-C", "--build", "--directory")]
+    named += [word[2:] for word in words if word.startswith("-C") and len(word) > 2]
+    named += [word.partition("=")[2] for word in words if word.startswith("--directory=")]
+    directories = [path for path in named if os.path.isdir(path)] or ["."]
+    if words and os.path.basename(words[0]) == "ninja":  # it built nothing where it has no manifest
+        return [path for path in directories if os.path.exists(f"{path}/build.ninja")]
+    return directories
+
+
+class AfterBuild:
+    def __init__(
+        self,
+        config: argparse.Namespace,
+        directories: list[str],
+        deep: bool,
+        may_repair: bool,
+        tell: Callable[[str], None],
+        progress: Callable[[str], None],
+    ) -> None:
+        self.variables: dict[str, str] = {}  # what the next run of the build needs
+        self._config = config
+        self._directories = directories
+        self._deep = deep
+        self._may_repair = may_repair
+        self._tell = tell
+        self._progress = progress
+        self._treated: set[str] = set()
+        self._hub_failed = False
+        try:
+            ledger = open_ledger(config.state_dir)
+        except PchwatchError as error:
+            tell(f"{error}; going on without it")
+            ledger = None
+        self._clinic = Session(ledger, config.builder, in_build_environment=True)
+
+    def after_build(self) -> Decision:
+        observations = self._examine()
+        self._report(observations)
+        run_again = is_wrong = repaired = False
+        for index, observation in enumerate(observations):
+            report = report_of(observation.evidence)
+            if report["verdict"] in ("stale", "suspect", "unknown"):
+                self._tell(f"{report['verdict']} {report['path']}: {in_one_line(report)}")
+            if report["verdict"] == "stale":
+                after = self._repair(observation)
+                observations[index], repaired = after or observation, repaired or after is not None
+                if report["impact"] != "harmless":
+                    run_again, is_wrong = run_again or after is not None, is_wrong or after is None
+        if repaired:
+            self._report(observations)
+        self._clinic.ledger.tidy(self._config.retention_days, only_if_due=True)
+        if trouble := self._clinic.ledger.database.trouble:
+            self._tell(trouble)
+        return Decision(run_again, is_wrong)
+
+    def _examine(self) -> list[Observation]:
+        observations: list[Observation] = []
+        try:
+            for directory in self._directories:
+                for tree, pchs in select(directory).trees:
+                    observations += self._clinic.examine(
+                        tree, pchs, self._wants_proof, self._deepening
+                    )
+        finally:
+            self._progress("")
+        return observations
+
+    def _deepening(self, pch: str) -> None:
+        self._progress(f"compiling afresh: {pch}")
+
+    def _wants_proof(self, observation: Observation) -> bool:
+        judgement = judge(observation.evidence)
+        if self._deep and judgement.verdict == "fresh" and judgement.evidence != "content":
+            return True
+        # Where it will be repaired anyway, how much harm it does is not worth a compile.
+        will_repair = self._may_repair and observation.step.output not in self._treated
+        return self._clinic.is_in_doubt(observation) or (
+            is_unsettled(judgement) and not will_repair
+        )
+
+    def _repair(self, observation: Observation) -> Observation | None:
+        """The PCH as it is afterwards, if the tree is mended."""
+        from pchwatch.repair.guard import require_owner, turn
+
+        pch, root = observation.step.output, observation.tree.root
+        if not self._may_repair or pch in self._treated or not observation.tree.has_build:
+            self._tell(f"fix: {judge(observation.evidence).fix}")
+            return None
+        self._treated.add(pch)
+        try:
+            require_owner(root)
+            with turn(root, time.monotonic() + _WAIT_FOR_TREE_SECONDS, self._progress):
+                self._progress(f"rebuilding {pch}")
+                result, after, variables = self._clinic.repair(observation)
+        except (PchwatchError, OSError) as error:
+            self._tell(f"cannot repair {pch}: {describe(error)}")
+            return None
+        finally:
+            self._progress("")
+        self._tell(f"{result.outcome} {pch}: {result.message}")
+        self.variables.update(variables)
+        return after if after and judge(after.evidence).verdict != "stale" else None
+
+    def _report(self, observations: list[Observation]) -> None:
+        if not self._config.hub or self._hub_failed or not observations:
+            return
+        from pchwatch.builds.worker import identify
+        from pchwatch.hub_client.once import send_once
+        from pchwatch.model.state import WorkerState
+
+        trees = {each.tree.root: each.tree for each in observations}
+        states = tuple(
+            self._clinic.ledger.tree_state(
+                root,
+                self._clinic.builder(tree),
+                [each.evidence for each in observations if each.tree.root == root],
+            )
+            for root, tree in trees.items()
+        )
+        identity = identify(list(trees), self._config.worker, self._config.owner)
+        try:
+            send_once(self._config, WorkerState(*identity, trees=states))
+        except PchwatchError as error:
+            self._hub_failed = True
+            self._tell(f"not reported to the hub: {error}")

@@ -1,0 +1,66 @@
+"""Examine and repair in the foreground, keeping the ledger: what `invalidate` and `run` share."""
+
+from collections.abc import Callable, Iterable
+from typing import TYPE_CHECKING
+
+from pchwatch.builds.base import Tree
+from pchwatch.builds.worker import builder_of
+from pchwatch.checks.collect import collect
+from pchwatch.checks.observation import Observation
+from pchwatch.ledger.ledger import Ledger
+from pchwatch.model.verdict import judge
+
+if TYPE_CHECKING:
+    from pchwatch.repair.rebuild import Repair
+
+
+class Session:
+    def __init__(
+        self,
+        ledger: Ledger | None,
+        builder: str | None,
+        keep_records: bool = True,
+        in_build_environment: bool = False,
+    ) -> None:
+        self.ledger = ledger or Ledger(None)
+        self._builder = builder
+        self._keep_records = keep_records
+        self._in_build_environment = in_build_environment
+
+    def builder(self, tree: Tree) -> str:
+        return self._builder or builder_of(tree.root)
+
+    def examine(
+        self,
+        tree: Tree,
+        pchs: Iterable[str],
+        deepen: Callable[[Observation], bool] = lambda _: False,
+        on_deepen: Callable[[str], None] = lambda _: None,
+    ) -> list[Observation]:
+        observations = collect(
+            tree, pchs, self.ledger, ask_build=True, in_build_environment=self._in_build_environment
+        )
+        for index, observation in enumerate(observations):
+            if observation.evidence.deep is None and deepen(observation):
+                from pchwatch.checks import deep
+
+                on_deepen(observation.step.output)
+                observations[index] = deep.deepened(observation)
+        if self._keep_records:
+            self.ledger.record(observations, self.builder(tree))
+        return observations
+
+    def is_in_doubt(self, observation: Observation) -> bool:
+        return judge(observation.evidence).verdict == "suspect" or self.ledger.awaits_proof(
+            observation
+        )
+
+    def repair(self, observation: Observation) -> "Repair":
+        """The caller holds the tree's lock."""
+        from pchwatch.repair.rebuild import repair
+
+        done = repair(observation)
+        self.ledger.record_repair(observation.tree.root, done.result)
+        if done.after:
+            self.ledger.record([done.after], self.builder(observation.tree))
+        return done

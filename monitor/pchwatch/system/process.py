@@ -1,0 +1,150 @@
+"""Run a tree's own commands: as the tree's owner, and so that they can be stopped whole."""
+
+import contextlib
+import os
+import pwd
+import signal
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from pchwatch.util.errors import PchwatchError, describe
+
+_POLL_SECONDS = 0.05
+# A parent make's job server and options are not ours to pass on.
+_NOT_INHERITED = ("MAKEFLAGS", "MFLAGS", "MAKELEVEL", "PCHWATCH_TOKEN")
+
+Supervisor = Callable[[int], None]  # called with the child's session id while it runs; may raise
+
+
+class CannotRun(PchwatchError):
+    """The command was not started, or gave no answer."""
+
+
+class Finished(NamedTuple):
+    status: int
+    stdout: str
+    stderr: str
+    cpu_seconds: float
+
+    @property
+    def complaint(self) -> str:
+        """The line of its output that best says why it failed."""
+        lines = [line for line in (self.stderr + "\n" + self.stdout).splitlines() if line.strip()]
+        chosen = next((line for line in lines if "error" in line), lines[-1] if lines else "")
+        return chosen.strip()[:300] or f"exit status {self.status}"
+
+
+def time_limit(seconds: float) -> Supervisor:
+    deadline = time.monotonic() + seconds
+
+    def supervise(_: int) -> None:
+        if time.monotonic() > deadline:
+            raise CannotRun(f"no answer within {seconds:g} s")
+
+    return supervise
+
+
+def user_name(uid: int) -> str:
+    try:
+        return pwd.getpwuid(uid).pw_name
+    except KeyError:
+        return f"#{uid}"
+
+
+def may_run_for(root: str) -> bool:
+    return os.geteuid() in (0, os.stat(root).st_uid)
+
+
+@contextlib.contextmanager
+def scratch_directory(root: str) -> Iterator[str]:
+    """A temporary directory that the tree's owner can write to."""
+    with tempfile.TemporaryDirectory(prefix="pchwatch-") as directory:
+        if (owner := os.stat(root)).st_uid != os.geteuid() == 0:
+            # Still root's, and sticky, so that the owner cannot swap what root puts there.
+            os.chown(directory, 0, owner.st_gid)
+            os.chmod(directory, 0o1770)
+        yield directory
+
+
+def run_for_tree(
+    root: str,
+    command: Sequence[str],
+    cwd: str,
+    variables: Mapping[str, str | None] = {},
+    supervisor: Supervisor | None = None,
+    background: bool = False,
+) -> Finished:
+    """Whoever can write to a tree chooses its commands, so they get that user's rights alone."""
+    owner = os.stat(root)
+    if not may_run_for(root):
+        raise CannotRun(f"{root} belongs to {user_name(owner.st_uid)}: run pchwatch as that user")
+    merged = {**os.environ, **dict.fromkeys(_NOT_INHERITED), **variables}
+    identity: dict[str, Any] = {}
+    if owner.st_uid != os.geteuid():
+        identity = {"user": owner.st_uid, "group": owner.st_gid, "extra_groups": []}
+        merged["HOME"] = os.path.expanduser(f"~{user_name(owner.st_uid)}")
+    with tempfile.TemporaryFile() as stdout, tempfile.TemporaryFile() as stderr:
+        try:
+            child = subprocess.Popen(
+                ["nice", "-n", "19", *command] if background else command,
+                cwd=cwd,
+                env={name: value for name, value in merged.items() if value is not None},
+                stdin=subprocess.DEVNULL,
+                stdout=stdout,
+                stderr=stderr,
+                start_new_session=True,
+                **identity,
+            )
+        except OSError as error:
+            raise CannotRun(f"cannot run {describe(error)}") from None
+        if background:
+            _lower_session_priority(child.pid)
+        cpu_seconds = _wait(child, supervisor)
+        stdout.seek(0)
+        stderr.seek(0)
+        return Finished(
+            child.returncode, os.fsdecode(stdout.read()), os.fsdecode(stderr.read()), cpu_seconds
+        )
+
+
+def _lower_session_priority(pid: int) -> None:
+    """With Linux's autogroups, `nice` only counts within a session, and this one is new."""
+    with contextlib.suppress(OSError), open(f"/proc/{pid}/autogroup", "w") as group:
+        group.write("19")
+
+
+def _wait(child: "subprocess.Popen[bytes]", supervisor: Supervisor | None) -> float:
+
+    try:
+        pause = 0.002
+        while not (ended := os.wait4(child.pid, os.WNOHANG if supervisor else 0))[0]:
+            time.sleep(pause)
+            pause = min(_POLL_SECONDS, pause * 1.5)
+            if supervisor:
+                supervisor(child.pid)
+    except BaseException:
+        _end(child)
+        raise
+    child.returncode = os.waitstatus_to_exitcode(ended[1])
+    return ended[2].ru_utime + ended[2].ru_stime
+
+
+def _end(child: "subprocess.Popen[bytes]") -> None:
+    """Kill the whole session. Ninja gives each job its own process group.
+
+    Not SIGTERM: ninja and make would delete their target, which a new build may now be writing.
+    """
+    import psutil
+
+    found = True
+    while found:
+        found = False
+        for process in psutil.process_iter():
+            with contextlib.suppress(psutil.Error, OSError):
+                if os.getsid(process.pid) == child.pid and process.status() != "zombie":
+                    process.send_signal(signal.SIGKILL)
+                    found = True
+    child.wait()

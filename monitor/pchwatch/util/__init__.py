@@ -1,0 +1,1 @@
+"""What any program needs: errors, text, files, settings, the console and subcommands."""

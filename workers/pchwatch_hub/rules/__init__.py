@@ -1,0 +1,1 @@
+"""What the hub keeps, and the rules by which that changes. No I/O."""

@@ -1,0 +1,211 @@
+"""One worker's incidents: when they open, merge, close and expire. No I/O of its own."""
+
+from collections.abc import Callable, Collection, Iterable
+
+from pchwatch.model.evidence import Evidence
+from pchwatch.model.state import (
+    INCIDENT_EXPIRY_SECONDS,
+    RECURRENCE_WINDOW_SECONDS,
+    Incident,
+    TreeState,
+)
+from pchwatch.model.verdict import Judgement, closes_incident
+from pchwatch.protocol.wire import MAX_PCHS
+from pchwatch_hub.rules.records import Build, Event, IncidentRecord, IncidentSummary, LoggedFailure
+from pchwatch_hub.rules.suspicion import is_bad_anywhere
+
+MAX_CLOSED = 200
+_MAX_EVENTS = 50
+_MAX_BUILDS = 10
+
+
+class IncidentTracker:
+    def __init__(
+        self,
+        worker: str,
+        entries: Iterable[IncidentSummary],
+        load: Callable[[int], IncidentRecord | None],
+        next_id: Callable[[], int],
+    ) -> None:
+        self._worker = worker
+        self._load = load
+        self._next_id = next_id
+        self.entries = {entry.incident.id: entry for entry in entries}  # oldest first
+        self.changed: dict[int, IncidentRecord] = {}
+        self.dropped: list[int] = []
+
+    @property
+    def open(self) -> list[Incident]:
+        return [e.incident for e in self.entries.values() if e.incident.closed_at is None]
+
+    def observe(self, tree: TreeState, evidence: Evidence, judgement: Judgement, at: float) -> None:
+        """Take in what the worker itself says of one PCH."""
+        place = (tree.path, evidence.path)
+        incident = next((each for each in self.open if (each.tree, each.pch) == place), None)
+        if judgement.verdict == "stale":
+            self._stale(incident or self._from_log(tree, evidence), tree, evidence, judgement, at)
+        elif incident and closes_incident(incident.proven_by, judgement):
+            self._close(incident, at, f"Closed: the PCH is fresh ({judgement.reason})")
+
+    def still_stale(self, places: Collection[tuple[str, str]], at: float) -> None:
+        for incident in self.open:
+            if (incident.tree, incident.pch) in places:
+                self._seen(incident.id, at)
+
+    def failed_build(self, build: Build) -> None:
+        for failure in build.failures:
+            incident = self._concerning(build, failure)
+            if incident is None:
+                place = (build.builder, "", failure.pch or "")
+                logged = Incident(0, *place, failure.cause, "breaks", None, build.finished_at)
+                incident = self._open(logged, "Opened from a build log")
+            case = self._case(incident.id)
+            if all(each.url != build.url for each in case.builds):
+                builds = (*case.builds, build._replace(failures=(failure,)))
+                self.changed[incident.id] = case._replace(builds=builds[-_MAX_BUILDS:])
+                self._seen(incident.id, build.finished_at)
+                text = f"Build {build.number} of {build.builder} failed on it"
+                self._update(incident._replace(impact="breaks"), build.finished_at, text)
+
+    def good_build(self, build: Build, agent_decides: bool) -> None:
+        """A green build can hold a stale PCH, so it never overrules a working agent."""
+        for incident in self.open:
+            failed = [b for b in self._case(incident.id).builds if b.builder == build.builder]
+            if not failed or (build.started_at, build.id) < (failed[-1].started_at, failed[-1].id):
+                continue
+            if not incident.tree or not (agent_decides or incident.proven_by == "content"):
+                text = f"Closed: build {build.number} of {build.builder} succeeded"
+                self._close(incident, build.finished_at, text)
+
+    def note(self, incidents: Iterable[int], text: str, at: float) -> None:
+        for number in incidents:
+            if number in self.entries:
+                self._update(self.entries[number].incident, at, text)
+
+    def expire(self, now: float, retention: float) -> None:
+        still_open = sorted(self.open, key=lambda each: -self.entries[each.id].last_seen_at)
+        for rank, incident in enumerate(still_open):
+            unseen = now - self.entries[incident.id].last_seen_at
+            if unseen > INCIDENT_EXPIRY_SECONDS or rank >= MAX_PCHS:
+                self._close(incident, now, "Expired: the PCH was not seen again, stale or cured")
+                self.changed[incident.id] = self.changed[incident.id]._replace(expired=True)
+        ends = {n: e.incident.closed_at for n, e in self.entries.items()}
+        closed = sorted(((at, n) for n, at in ends.items() if at is not None), reverse=True)
+        self.drop(
+            [n for rank, (at, n) in enumerate(closed) if rank >= MAX_CLOSED or now - at > retention]
+        )
+
+    def drop(self, incidents: list[int]) -> None:
+        for number in incidents:
+            del self.entries[number]
+            self.changed.pop(number, None)
+        self.dropped += incidents
+
+    def _stale(
+        self,
+        before: Incident | None,
+        tree: TreeState,
+        evidence: Evidence,
+        judgement: Judgement,
+        at: float,
+    ) -> None:
+        cause, impact = str(judgement.cause), str(judgement.impact)
+        place = (tree.builder, tree.path, evidence.path)
+        incident = Incident(0, *place, cause, impact, judgement.evidence, at)
+        if before is None:
+            incident = self._open(incident, f"Opened: {judgement.reason}")
+        else:
+            case = self._case(before.id)
+            same_pch = case.evidence is not None and case.evidence.pch_hash == evidence.pch_hash
+            # Every clean build gets the same PCH again, before any deep check has settled it.
+            if case.builds or (same_pch and impact == "undetermined"):
+                impact = before.impact
+            incident = incident._replace(
+                id=before.id,
+                builder=before.builder,  # under another label it would page again
+                impact=impact,
+                proven_by="content" if before.proven_by == "content" else judgement.evidence,
+                opened_at=before.opened_at,
+                occurrence=before.occurrence,
+            )
+            text = None
+            if not before.tree:
+                text = f"The worker confirms it: {judgement.reason}"
+            elif (before.cause, before.impact) != (cause, impact):
+                text = f"Judged again: cause {cause}, impact {impact}"
+            elif not same_pch:
+                text = "Another stale PCH took its place"
+            self._update(incident, at, text)
+        self.changed[incident.id] = self._case(incident.id)._replace(evidence=evidence)
+        bad = evidence.pch_hash if is_bad_anywhere(evidence, judgement) else None
+        self.entries[incident.id] = self.entries[incident.id]._replace(pch_hash=bad)
+        self._seen(incident.id, at)
+
+    def _from_log(self, tree: TreeState, evidence: Evidence) -> Incident | None:
+        """The incident that a build log opened before the worker spoke."""
+        for incident in self.open:
+            builds = () if incident.tree else self._case(incident.id).builds
+            if builds and _is_about(builds[-1], incident.pch, tree.builder, evidence.path):
+                return incident
+        return None
+
+    def _concerning(self, build: Build, failure: LoggedFailure) -> Incident | None:
+        """Also one that the agent closed after the build began: a poll is slower than a repair."""
+        incidents = [entry.incident for entry in reversed(self.entries.values())]
+        repaired = [i for i in incidents if i.tree and (i.closed_at or 0) > build.started_at]
+        for each in self.open + repaired:
+            if _is_about(build, failure.pch or "", each.builder, each.pch):
+                return each
+        return None
+
+    def _open(self, incident: Incident, text: str) -> Incident:
+        earlier = sum(
+            (each.builder, each.tree, each.pch) == (incident.builder, incident.tree, incident.pch)
+            and incident.opened_at - each.opened_at < RECURRENCE_WINDOW_SECONDS
+            for each, *_ in self.entries.values()
+        )
+        incident = incident._replace(id=self._next_id(), occurrence=earlier + 1)
+        self.entries[incident.id] = IncidentSummary(incident, incident.opened_at)
+        self.changed[incident.id] = IncidentRecord(self._worker, incident)
+        self._update(incident, incident.opened_at, text)
+        return incident
+
+    def _close(self, incident: Incident, at: float, text: str) -> None:
+        at = max(at, incident.opened_at)
+        self._update(incident._replace(closed_at=at), at, text)
+
+    def _seen(self, number: int, at: float) -> None:
+        entry = self.entries[number]
+        self.entries[number] = entry._replace(last_seen_at=max(entry.last_seen_at, at))
+
+    def _update(self, incident: Incident, at: float, text: str | None) -> None:
+        case = self._case(incident.id)
+        timeline = (*case.timeline, Event(at, text)) if text else case.timeline
+        if len(timeline) > _MAX_EVENTS:
+            timeline = timeline[:1] + timeline[2:]
+        self.changed[incident.id] = case._replace(incident=incident, timeline=timeline)
+        self.entries[incident.id] = self.entries[incident.id]._replace(incident=incident)
+
+    def _case(self, number: int) -> IncidentRecord:
+        known = self.changed.get(number) or self._load(number)
+        return known or IncidentRecord(self._worker, self.entries[number].incident)
+
+
+def _is_about(build: Build, logged_pch: str, builder: str, pch: str) -> bool:
+    """A log gives a PCH's path whole, from the build directory, or not at all.
+
+    An agent names a builder after its directory, which need not be Buildbot's name for it.
+    """
+    directory = build.directory.rstrip("/")
+    same_builder = builder == build.builder or (
+        directory != ""
+        and (pch.startswith(f"{directory}/") or builder == directory.rpartition("/")[2])
+    )
+    if same_builder:
+        return _ends(pch, logged_pch) or _ends(logged_pch, pch)
+    return logged_pch.startswith("/") and logged_pch == pch
+
+
+def _ends(path: str, tail: str) -> bool:
+    parts = [part for part in tail.split("/") if part not in ("", ".", "..")]
+    return not parts or path.split("/")[-len(parts) :] == parts

@@ -1,0 +1,115 @@
+"""How a worker's mail changes its record. Pure."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from pchwatch.hub_client.changes import within_limits
+from pchwatch.model.evidence import Evidence
+from pchwatch.model.state import (
+    INCIDENT_EXPIRY_SECONDS,
+    RECURRENCE_WINDOW_SECONDS,
+    TreeState,
+    WorkerState,
+)
+from pchwatch.protocol.wire import Report
+from pchwatch_hub.rules.records import InboxItem, Summary, WorkerRecord
+from pchwatch_hub.rules.suspicion import judge_in_fleet
+from pchwatch_hub.store.ledger import short
+
+
+def each_pch(trees: Iterable[TreeState]) -> Iterator[tuple[TreeState, Evidence]]:
+    return ((tree, evidence) for tree in trees for evidence in tree.pchs)
+
+
+def trees_in(mail: InboxItem) -> tuple[TreeState, ...]:
+    source = mail.report or mail.snapshot
+    return source.trees if source else ()
+
+
+def apply(record: WorkerRecord, mail: InboxItem, agent_is_up: bool) -> WorkerRecord:
+    if mail.report:
+        record = _apply_report(record, mail.report)
+    elif mail.snapshot:
+        record = _apply_snapshot(record, mail.snapshot, mail.at, agent_is_up)
+    elif not mail.build:
+        return record
+    owner = mail.owner or record.state.bot_owner or (mail.build.owner if mail.build else "")
+    state = within_limits(record.state._replace(bot_owner=owner))
+    state = state._replace(blind_spots=record.state.blind_spots or state.blind_spots)
+    paths = {tree.path for tree in state.trees}
+    return record._replace(
+        state=state,
+        snapshots={path: at for path, at in record.snapshots.items() if path in paths},
+        updated_at=max(record.updated_at, mail.at),
+    )
+
+
+def _apply_report(record: WorkerRecord, report: Report) -> WorkerRecord:
+    state = record.state
+    trees = {tree.path: tree for tree in state.trees}
+    snapshots = dict(record.snapshots)
+    if report.sequence == 1:
+        trees = {path: tree for path, tree in trees.items() if path in snapshots}
+        record = record._replace(asked={})  # a restarted agent has forgotten its deep checks
+    for path, pch in report.gone:
+        if pch is None:
+            trees.pop(path, None)
+        elif path in trees:
+            kept = tuple(each for each in trees[path].pchs if each.path != pch)
+            trees[path] = trees[path]._replace(pchs=kept)
+    for tree in report.trees:
+        watched = snapshots.pop(tree.path, None) is None and tree.path in trees
+        earlier = trees[tree.path].pchs if watched else ()
+        pchs = {each.path: each for each in (*earlier, *tree.pchs)}
+        trees[tree.path] = tree._replace(pchs=tuple(pchs.values()))
+    if report.vitals:
+        state = report.vitals._replace(worker=state.worker)
+        record = record._replace(accepts_invalidate=report.accepts_invalidate)
+    return record._replace(state=state._replace(trees=tuple(trees.values())), snapshots=snapshots)
+
+
+def _apply_snapshot(
+    record: WorkerRecord, seen: WorkerState, at: float, agent_is_up: bool
+) -> WorkerRecord:
+    """An agent's next change builds on its own last report, so its trees are left to it."""
+    state = record.state
+    trees = {tree.path: tree for tree in state.trees}
+    snapshots = dict(record.snapshots)
+    for tree in seen.trees:
+        if not agent_is_up or tree.path not in trees or tree.path in snapshots:
+            trees[tree.path] = tree
+            snapshots[tree.path] = at
+    owner = state.bot_owner if agent_is_up else seen.bot_owner or state.bot_owner
+    state = state._replace(bot_owner=owner, trees=tuple(trees.values()))
+    return record._replace(state=state, snapshots=snapshots)
+
+
+def without_old_snapshots(record: WorkerRecord, now: float) -> WorkerRecord:
+    kept = {p: at for p, at in record.snapshots.items() if now - at <= INCIDENT_EXPIRY_SECONDS}
+    trees = (t for t in record.state.trees if t.path in kept or t.path not in record.snapshots)
+    return record._replace(state=record.state._replace(trees=tuple(trees)), snapshots=kept)
+
+
+def holdings(record: WorkerRecord) -> set[str]:
+    """The PCHs in its trees, and the bad ones that its cache is not known to be rid of."""
+    hashes = {evidence.pch_hash for _, evidence in each_pch(record.state.trees)}
+    hashes |= {entry.pch_hash for entry in record.entries if entry.incident.closed_at is None}
+    return {short(each) for each in hashes if each}
+
+
+def summarise(record: WorkerRecord, now: float) -> Summary:
+    verdicts: dict[str, Counter[str]] = {tree.builder: Counter() for tree in record.state.trees}
+    for tree, evidence in each_pch(record.state.trees):
+        verdicts[tree.builder][judge_in_fleet(evidence, record.doubted).verdict] += 1
+    incidents = []
+    bad: dict[str, tuple[str, ...]] = {}
+    for entry in record.entries:
+        incident, pch_hash = entry.incident, entry.pch_hash
+        is_open = incident.closed_at is None
+        if is_open or now - incident.opened_at < RECURRENCE_WINDOW_SECONDS:
+            incidents.append(incident)
+        if is_open and pch_hash:
+            bad[incident.builder] = (*bad.get(incident.builder, ()), short(pch_hash))
+    trees = tuple(tree._replace(pchs=()) for tree in record.state.trees)
+    state = record.state._replace(trees=trees)
+    return Summary(state, verdicts, tuple(incidents), bad, record.accepts_invalidate)

@@ -1,0 +1,1 @@
+"""What people ask of the hub: the fleet, repairs and metrics."""

@@ -1,0 +1,72 @@
+"""The hub's /metrics, read from Redis at each scrape."""
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import NamedTuple, get_args
+
+from prometheus_client import generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
+
+from pchwatch.protocol.metrics import WorkerView, exposition
+from pchwatch.util.text import printable
+from pchwatch_hub.rules.records import Summary
+from pchwatch_hub.store import inbox, keys, workers
+from pchwatch_hub.store.connection import Redis
+
+
+class _Collected(NamedTuple):
+    families: list[Metric]
+
+    def collect(self) -> list[Metric]:
+        return self.families
+
+
+def scrape(redis: Redis) -> bytes:
+    # Summaries last: they are what must be freshest, and the slow part once they are read.
+    heard, of_hub = workers.heard(redis), list(_hub_metrics(redis))
+    summaries = workers.summaries(redis)
+    own = _Collected([_bad_pch_workers(summaries), *of_hub])
+    fleet = exposition(
+        WorkerView(each.state, each.verdicts, each.incidents, heard.get(each.state.worker))
+        for each in summaries
+    )
+    return fleet.encode() + generate_latest(own)
+
+
+def _bad_pch_workers(summaries: list[Summary]) -> Metric:
+    holders = Counter(
+        pch for each in summaries for pch in {p for pchs in each.bad_pchs.values() for p in pchs}
+    )
+    family = GaugeMetricFamily(
+        "pchwatch_bad_pch_workers",
+        "The most workers that have proven one and the same PCH bad as this builder.",
+        labels=["worker", "builder", "bot_owner"],
+    )
+    for each in summaries:
+        for builder, pchs in each.bad_pchs.items():
+            labels = [
+                printable(name) for name in (each.state.worker, builder, each.state.bot_owner)
+            ]
+            family.add_metric(labels, max(holders[pch] for pch in pchs))
+    return family
+
+
+def _hub_metrics(redis: Redis) -> Iterator[Metric]:
+    yield GaugeMetricFamily("pchwatch_hub_redis_up", "1; without Redis the scrape fails.", 1)
+    yield GaugeMetricFamily("pchwatch_queue_depth", "Reports not yet judged.", inbox.depth(redis))
+    yield GaugeMetricFamily(
+        "pchwatch_hub_last_task_timestamp_seconds",
+        "When a Celery worker last ran the periodic task; 0 if none ever has.",
+        float(redis.get(keys.LAST_TASK) or 0),
+    )
+    counts = redis.hgetall(keys.OUTCOMES)
+    reports = CounterMetricFamily("pchwatch_hub_reports", "Reports by outcome.", labels=["outcome"])
+    for outcome in get_args(inbox.Outcome):
+        reports.add_metric([outcome], int(counts.get(outcome.encode(), 0)))
+    yield reports
+    if (polled := redis.hget(keys.BUILDBOT, "polled_at")) is not None:
+        yield GaugeMetricFamily(
+            "pchwatch_hub_buildbot_last_poll_timestamp_seconds",
+            "When the Buildbot master was last polled without error; 0 if it never was.",
+            float(polled),
+        )

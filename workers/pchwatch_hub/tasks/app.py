@@ -1,0 +1,98 @@
+"""The Celery application: its settings, its tasks, and the schedule of the periodic ones."""
+
+import argparse
+import logging
+import time
+
+from celery import Celery
+from kombu.exceptions import KombuError
+from redis import RedisError
+
+from pchwatch_hub.store import keys
+from pchwatch_hub.store.connection import TIMEOUT_SECONDS, Redis, redis_url
+from pchwatch_hub.tasks import buildbot as polling
+from pchwatch_hub.tasks import upkeep
+from pchwatch_hub.tasks.judging import judge_inbox
+
+log = logging.getLogger(__name__)
+
+JUDGE = "pchwatch.judge"
+TIDY = "pchwatch.tidy"
+POLL_BUILDBOT = "pchwatch.poll_buildbot"
+
+_WORKERS_A_TASK = 25  # a Celery message costs more than judging a report does
+
+
+class Tasks:
+    def __init__(self, redis: Redis, settings: argparse.Namespace) -> None:
+        self._redis = redis
+        self._settings = settings
+        self.app = Celery("pchwatch", set_as_current=False)
+        self.app.conf.update(
+            broker_url=redis_url(settings),
+            broker_transport_options={
+                "global_keyprefix": keys.CELERY,
+                "socket_timeout": TIMEOUT_SECONDS,
+                "socket_connect_timeout": TIMEOUT_SECONDS,
+                "socket_keepalive": True,
+                "priority_steps": [0],
+                "max_retries": 0,  # for a producer; the consumer retries for ever
+            },
+            broker_connection_retry_on_startup=True,
+            broker_connection_max_retries=None,
+            broker_channel_error_retry=True,
+            accept_content=["json"],
+            task_serializer="json",
+            task_default_queue="tasks",
+            task_ignore_result=True,
+            task_publish_retry=False,
+            task_time_limit=1800,
+            worker_enable_remote_control=False,
+            worker_cancel_long_running_tasks_on_connection_loss=False,
+            worker_prefetch_multiplier=8,
+        )
+        bodies = {JUDGE: self._judge, TIDY: self._tidy, POLL_BUILDBOT: self._poll_buildbot}
+        for name, body in bodies.items():
+            # Redis being away is no bug: log a line, and let the periodic task make up for it.
+            self.app.task(name=name, shared=False, throws=(RedisError,))(body)
+
+    def judge_soon(self, workers: list[str]) -> None:
+        """A failure is no loss: the mail is in Redis, and the periodic task finds it."""
+        try:
+            for start in range(0, len(workers), _WORKERS_A_TASK):
+                some = workers[start : start + _WORKERS_A_TASK]
+                self.app.send_task(JUDGE, some, ignore_result=True)
+        except (KombuError, RedisError, OSError) as error:
+            log.warning("cannot send a task: %s", error)
+
+    def run_schedule(self) -> None:
+        """Every replica runs this for ever; a lease in Redis picks one to send each task."""
+        schedule = {TIDY: upkeep.INTERVAL_SECONDS}
+        if self._settings.buildbot_url:
+            schedule[POLL_BUILDBOT] = self._settings.buildbot_interval
+        while True:
+            try:
+                for name, seconds in schedule.items():
+                    if self._redis.set(keys.LEASE + name, 1, nx=True, px=int(seconds * 1000)):
+                        self.app.send_task(name, [time.time()], ignore_result=True)
+            except Exception as error:  # the consumer logs an outage already
+                log.debug("cannot send a periodic task: %s", error)
+            time.sleep(0.5)
+
+    def _judge(self, *workers: str) -> None:
+        more = []
+        for worker in workers:
+            try:
+                more += judge_inbox(self._redis, self._settings, worker, time.time())
+            except RedisError:
+                raise
+            except Exception:  # its mail stays, and shows as a backlog; the others go on
+                log.exception("cannot judge the reports of %r", worker)
+        self.judge_soon(more)
+
+    def _tidy(self, sent_at: float) -> None:
+        self.judge_soon(upkeep.tidy(self._redis, self._settings, time.time(), sent_at))
+
+    def _poll_buildbot(self, _sent_at: float) -> None:
+        if self._settings.buildbot_url:  # another replica may have been configured otherwise
+            polling.poll(self._redis, polling.master_of(self._settings))

@@ -1,0 +1,34 @@
+"""The periodic task: resend lost tasks, notice silent agents, and expire old data."""
+
+import argparse
+import logging
+
+from pchwatch_hub.rules.records import InboxItem
+from pchwatch_hub.store import commands, inbox, keys, workers
+from pchwatch_hub.store.connection import Redis
+
+log = logging.getLogger(__name__)
+
+INTERVAL_SECONDS = 2.0
+_TASK_LOST_SECONDS = 5.0
+
+
+def tidy(redis: Redis, settings: argparse.Namespace, now: float, sent_at: float) -> list[str]:
+    """Returns the workers that need a judging task.
+
+    A task counts as lost only if it was sent well before this one, which queued behind it. Going
+    by the clock instead would double every task of a hub that is merely behind.
+    """
+    for worker in workers.notice_silence(redis, now, settings.silent_after):
+        log.warning("the agent of %r has fallen silent", worker)
+    commands.expire(redis, now)
+    due = [
+        each for each in workers.claim_upkeep(redis, now) if inbox.post(redis, each, InboxItem(now))
+    ]
+    overdue = inbox.claim_overdue(redis, sent_at - _TASK_LOST_SECONDS, now)
+    if settings.buildbot_url:
+        redis.hsetnx(keys.BUILDBOT, "polled_at", 0)
+    else:
+        redis.hdel(keys.BUILDBOT, "polled_at")
+    redis.set(keys.LAST_TASK, now)
+    return due + overdue
