@@ -4,7 +4,8 @@ from pathlib import Path
 import pytest
 
 from tests.support.lab import Tree
-from tests.support.processes import Process
+from tests.support.processes import Process, free_port
+from tests.support.sccache import Sccache
 from tests.support.tools import tool
 
 
@@ -45,3 +46,11 @@ def make_tree(tmp_path):
         return Tree(tmp_path / name, tool(cxx), ccache and tool(ccache), generator, **options)
 
     return make
+
+
+@pytest.fixture
+def sccache(tmp_path):
+    """A private sccache, whose server is stopped after the test."""
+    cache = Sccache(tool("sccache"), tmp_path / "sccache", free_port())
+    yield cache
+    cache.ask("--stop-server")

@@ -103,3 +103,32 @@ def in_words(evidence):
 @pytest.mark.parametrize(("evidence", "more", "expected"), TABLE)
 def test_the_table(evidence, more, expected):
     assert in_words(evidence._replace(**more)) == expected
+
+
+@pytest.mark.parametrize(("evidence", "more", "expected"), TABLE)
+def test_habits_count_and_not_the_names_of_the_tools(evidence, more, expected):
+    evidence = evidence._replace(**more)
+    renamed = evidence._replace(
+        compiler="another",
+        cache=evidence.cache and "another",
+        paths_recorded=evidence.compiler == "clang",
+        rejects_changed_inputs=evidence.compiler == "clang",
+        keyed_by_text=evidence.cache in ("ccache", "sccache"),
+    )
+    assert in_words(renamed) == expected
+
+
+@pytest.mark.parametrize(
+    ("more", "expected"),
+    [
+        ({"recorded": "newer"}, "unknown"),
+        ({"recorded": "newer", "deep": SAME}, "unknown"),
+        ({"deep": DeepResult("newer")}, "unknown"),
+        ({"recorded": "newer", **differs("size")}, "stale size poisoned-cache breaks"),
+        (differs("newer"), "stale content poisoned-cache undetermined"),
+        ({**differs("newer"), "deep": MACROS_AGREE}, "stale content poisoned-cache undetermined"),
+        ({"cache": "newer", "deep": MACROS_AGREE}, "stale content poisoned-cache undetermined"),
+    ],
+)
+def test_a_value_from_a_newer_agent_is_never_fresh_or_harmless(more, expected):
+    assert in_words(CLANG._replace(**more)) == expected

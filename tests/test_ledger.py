@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from pchwatch.builds.make import LooseFiles
+from pchwatch.builds.loose import LooseFiles
 from pchwatch.checks.observation import Observation
 from pchwatch.ledger import database
 from pchwatch.ledger import ledger as ledger_module

@@ -3,7 +3,7 @@ import argparse
 import pytest
 
 from pchwatch.builds.worker import builder_of
-from pchwatch.util import settings
+from pchwatch.cli import settings
 from pchwatch.util.errors import PchwatchError
 
 TOML = """\

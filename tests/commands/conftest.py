@@ -5,9 +5,6 @@ from pathlib import Path
 import pytest
 
 from tests.support.agent import Watch
-from tests.support.processes import free_port
-from tests.support.sccache import Sccache
-from tests.support.tools import tool
 
 
 @pytest.fixture
@@ -21,11 +18,3 @@ def open_tmp_path():
 @pytest.fixture
 def watch(spawn):
     return lambda *args, **options: Watch(spawn, *args, **options)
-
-
-@pytest.fixture
-def sccache(tmp_path):
-    """A private sccache, whose server is stopped after the test."""
-    cache = Sccache(tool("sccache"), tmp_path / "sccache", free_port())
-    yield cache
-    cache.ask("--stop-server")

@@ -30,6 +30,7 @@ def repairs(outcome):
     [
         ([fresh(deep=SAME)], repairs("repaired"), 0, f"repaired   w1: {PCH}: because"),
         ([fresh()], repairs("unverified"), 3, "unverified"),
+        ([fresh(deep=SAME)], repairs("newer"), 3, "newer"),
         ([stale()], repairs("failed"), 1, "failed"),
         ([stale()], repairs("deferred"), 1, "deferred"),
         ([stale()], {"refusal": "no"}, 1, "refused"),
@@ -182,3 +183,23 @@ def test_a_command_stored_by_one_replica_ends_a_poll_at_another_and_so_does_a_st
         assert hub.processes["replica"].stop() == 0
         assert polling.result() == []
     assert "Traceback" not in hub.processes["replica"].output
+
+
+def test_a_poll_outlasts_a_replicas_subscribing_and_counts_as_one_request(make_hub):
+    """A replica subscribes as it starts, and again whenever it has lost its connection."""
+    hub = make_hub().start()
+    agent = hub.agent("w1", accepts_invalidate=True)
+    agent.report(state(stale()))
+
+    def subscribers():
+        return {each["id"] for each in hub.redis.client_list("pubsub")}
+
+    with ThreadPoolExecutor() as pool:
+        polling = pool.submit(agent.orders, wait=50)
+        wait_for(lambda: hub.redis.get(keys.RATE + "orders:w1"), "the poll")
+        first = wait_for(subscribers, "the subscription")
+        hub.redis.client_kill_filter(_type="pubsub")
+        wait_for(lambda: subscribers() - first, "a new subscription")
+        command = ask(hub, worker="w1").json["commands"][0]["id"]
+        assert [order["id"] for order in polling.result()] == [command]
+    assert hub.redis.get(keys.RATE + "orders:w1") == b"1"

@@ -4,7 +4,7 @@ import argparse
 import time
 
 from pchwatch.protocol import wire
-from pchwatch_hub import settings as hub_settings
+from pchwatch_hub.cli import settings as hub_settings
 from pchwatch_hub.store import inbox, keys
 from pchwatch_hub.tasks.judging import judge_inbox
 from pchwatch_hub.tasks.upkeep import tidy

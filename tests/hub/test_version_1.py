@@ -8,9 +8,9 @@ from pathlib import Path
 
 from pchwatch.hub_client.spool import Spool
 from pchwatch.protocol import codec, wire
-from pchwatch_hub import settings as hub_settings
+from pchwatch_hub.cli import settings as hub_settings
 from pchwatch_hub.store import commands, keys, tokens
-from pchwatch_hub.tasks.buildbot import Cursor
+from pchwatch_hub.store.buildbot import Cursor
 from pchwatch_hub.tasks.judging import judge_inbox
 from tests.hub.samples import DIFFERS, HEADER, PCH, fresh, stale, state
 

@@ -20,9 +20,9 @@ from typing import NamedTuple
 import pytest
 import redis
 
+from pchwatch.cli import settings as agent_settings
 from pchwatch.hub_client.changes import Stream
 from pchwatch.protocol import codec, wire
-from pchwatch.util import settings as agent_settings
 from pchwatch_hub.rules.records import Token
 from pchwatch_hub.store import keys, tokens
 from tests.support.processes import PCHWATCH_HUB, Process, free_port, metric, wait_for

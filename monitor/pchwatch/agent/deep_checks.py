@@ -8,8 +8,6 @@ from collections.abc import Callable, Iterable
 
 from pchwatch.agent.jobs import JobRunner
 from pchwatch.builds import toolchain
-from pchwatch.builds.resolve import resolved_command
-from pchwatch.caches import ccache
 from pchwatch.checks import deep
 from pchwatch.checks.observation import Observation
 from pchwatch.ledger.ledger import Ledger
@@ -127,13 +125,7 @@ def _an_input_changed_later(observation: Observation) -> bool:
 
 
 def _is_from_safe_source(observation: Observation) -> bool:
-    command = resolved_command(observation.tree, observation.step)
-    if command is None:
-        return False
+    command = observation.tree.runnable_command(observation.step)
     tools = toolchain.identify(command)
-    if tools.cache is None:
-        return not tools.depends_on_path
-    if tools.cache != "ccache" or tools.cache_program is None:
-        return False
-    asking = (observation.tree.root, command, tools.cache_program)
-    return ccache.is_safe(command, ccache.settings(*asking), ccache.counters(*asking))
+    may_hide_a_cache = tools.cache is None and tools.depends_on_path
+    return not may_hide_a_cache and tools.open_cache(observation.tree.root, command).is_safe()

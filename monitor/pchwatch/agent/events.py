@@ -15,7 +15,7 @@ from watchdog.observers import Observer
 from watchdog.observers.api import ObservedWatch
 
 from pchwatch.builds.base import is_pch_name
-from pchwatch.builds.discover import MARKERS
+from pchwatch.builds.registry import MARKER_NAMES
 from pchwatch.util.errors import describe
 from pchwatch.util.files import stamp_or_none
 
@@ -124,7 +124,7 @@ class Watcher(events.FileSystemEventHandler):
         return (
             directory in self._interests.frontier
             and event.event_type in (events.EVENT_TYPE_CREATED, events.EVENT_TYPE_MOVED)
-            and (event.is_directory or name in MARKERS or is_pch_name(path))
+            and (event.is_directory or name in MARKER_NAMES or is_pch_name(path))
         )
 
 

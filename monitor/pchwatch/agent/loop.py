@@ -1,6 +1,5 @@
 """The agent's main loop. It alone touches the ledger and the observations."""
 
-import argparse
 import logging
 import math
 import queue
@@ -20,6 +19,7 @@ from pchwatch.builds.discover import Location
 from pchwatch.builds.worker import Identity, builder_of
 from pchwatch.checks.observation import Observation
 from pchwatch.ledger.ledger import HistoryEntry, Ledger
+from pchwatch.model.settings import AgentSettings
 from pchwatch.model.state import INCIDENT_EXPIRY_SECONDS, CacheStats, RepairResult, WorkerState
 from pchwatch.model.verdict import judge
 from pchwatch.protocol.metrics import WorkerView
@@ -42,7 +42,7 @@ class Agent:
     """Also the `Controls` that a link to the hub calls."""
 
     def __init__(
-        self, directories: list[str], identity: Identity, ledger: Ledger, config: argparse.Namespace
+        self, directories: list[str], identity: Identity, ledger: Ledger, config: AgentSettings
     ) -> None:
         self.view = WorkerView(WorkerState(*identity), {}, (), None)
         self.on_publish: Callable[[WorkerState], None] = lambda _: None

@@ -9,6 +9,7 @@ from functools import lru_cache
 from pchwatch.agent.events import with_ancestors
 from pchwatch.builds.base import Tree
 from pchwatch.builds.discover import BrokenTree, Location, open_tree, relocate
+from pchwatch.builds.registry import GENERATED_MARKERS
 from pchwatch.checks.collect import collect
 from pchwatch.checks.observation import Observation, is_system
 from pchwatch.ledger.ledger import Ledger
@@ -105,8 +106,8 @@ class WatchedTree:
         return known is None or any(now[path] != was for path, was in known.stamps.items())
 
     def _may_settle(self, pch: str) -> bool:
-        evidence = self.observations[pch].evidence
-        if evidence.in_flux or (evidence.error and evidence.compiler != "msvc"):
+        evidence, compiler = self.observations[pch].evidence, self.observations[pch].compiler
+        if evidence.in_flux or (evidence.error and (compiler is None or compiler.is_readable)):
             return True
         return bool(evidence.rebuild) and self._record_stamps(pch) != self._records.get(pch)
 
@@ -127,8 +128,8 @@ class WatchedTree:
             self._retry_after *= 1.5
 
     def _choose_interests(self) -> None:
-        markers = ("build.ninja", "CMakeFiles/Makefile.cmake")
-        files = {self.root, *(f"{self.root}/{name}" for name in markers), *self.location.pchs}
+        markers = (f"{self.root}/{name}" for name in GENERATED_MARKERS)
+        files = {self.root, *markers, *self.location.pchs}
         if self.tree is None:
             self.files = frozenset(files)
             return

@@ -1,12 +1,17 @@
 """What every build system answers."""
 
 import os
-from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from pchwatch.util.files import Snapshot, Stamp, is_within, stamp_or_none
+from pchwatch.builds import generators
+from pchwatch.builds.shell import expanded, parse
+from pchwatch.formats import depfile
+from pchwatch.model.command import CompileCommand
+from pchwatch.util.errors import CannotRun
+from pchwatch.util.files import Snapshot, Stamp, is_within, read_if_present, stamp_or_none
+from pchwatch.util.text import printable
 
 PCH_SUFFIXES = (".pch", ".gch")
 
@@ -38,36 +43,57 @@ class Graph(NamedTuple):
     consumers: dict[str, list[str]]  # by PCH: the commands that use it
 
 
-class Tree(ABC):
-    """A build tree as its manifests stood when they were read."""
+class Tree:
+    """A build tree as its manifests stood when they were read. Reading runs no program.
+
+    A build system fills in `steps`. The defaults suit one of which no more is known.
+    """
 
     has_build = True
 
-    def __init__(self, root: str) -> None:
+    def __init__(self, root: str, pchs: Sequence[str] = ()) -> None:
+        """`pchs` are those found on disk, for a build system whose manifests do not list them."""
         self.root = root
-        self.steps: dict[str, Step] = {}
+        self.steps: dict[str, Step] = {}  # by output
         self.manifests: dict[str, Stamp | None] = {}  # a change to one outdates this object
         self._real_directories: dict[str, str] = {}
 
-    @abstractmethod
-    def plans(self, steps: Sequence[Step], files: Snapshot) -> dict[str, BuildPlan]:
-        """Each existing PCH's plan. It runs no program and writes nothing."""
+    def command(self, step: Step, may_run: bool = False) -> CompileCommand | None:
+        """The step's compiler call. With `may_run`, the build tool may be asked for it."""
+        return parse(step.command, self.root) if step.command else None
 
-    @abstractmethod
-    def build_command(self, step: Step) -> list[str]:
-        """Has the build tool itself make the PCH, which keeps its records in order."""
+    def runnable_command(self, step: Step) -> CompileCommand:
+        """The command in full, even where that takes running the build tool or a shell."""
+        command = self.command(step, may_run=True)
+        if command := command and expanded(command, self.root):
+            return command
+        raise CannotRun(f"the command that builds {step.output} is not known")
+
+    def plans(self, steps: Sequence[Step], files: Snapshot) -> dict[str, BuildPlan]:
+        """Each existing output's plan. It runs no program and writes nothing."""
+        return {step.output: BuildPlan(None, None, self.read_depfile(step)) for step in steps}
+
+    def build_command(self, step: Step) -> list[str] | None:
+        """Has the build tool itself make the output, which keeps its records in order."""
+        return None
 
     def graph(self) -> Graph:
         """Reads every manifest whole, which only the doctor can afford."""
         return Graph({}, set(), {})
 
-    def known_command(self, step: Step) -> str | None:
-        """The step's command, as far as it is known without running anything."""
-        return step.command
+    def adding_edges(self, step: Step, names: str) -> str:
+        """The lines of a fix that make the step wait for these files."""
+        return f"# make {printable(step.target)} depend on: {names}"
 
-    def ask_command(self, step: Step) -> str | None:
-        """The step's command, even if the build tool has to be asked for it."""
-        return self.known_command(step)
+    def consumers(self, graph: Graph, pch: str) -> list[CompileCommand]:
+        commands = (parse(text, self.root) for text in graph.consumers.get(pch, ()))
+        return [each for each in commands if each and "-c" in each.arguments]
+
+    def read_depfile(self, step: Step) -> list[str]:
+        data = read_if_present(step.depfile) if step.depfile else None
+        name = os.path.basename(step.output)
+        rules = depfile.parse(data or b"")
+        return self.absolute(next((rules[t] for t in rules if os.path.basename(t) == name), []))
 
     def is_first_build(self, step: Step) -> bool:
         """Whether the build's records show that this PCH replaced no earlier one."""
@@ -99,10 +125,7 @@ class Tree(ABC):
 
     @cached_property
     def _out_of_source(self) -> bool:
-        def has(name: str) -> bool:
-            return os.path.exists(os.path.join(self.root, name))
-
-        return has("meson-private") or (has("CMakeCache.txt") and not has("CMakeLists.txt"))
+        return generators.is_out_of_source(self.root)
 
 
 def is_pch_name(path: str) -> bool:

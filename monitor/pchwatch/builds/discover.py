@@ -3,13 +3,14 @@
 import os
 from typing import NamedTuple
 
+from pchwatch.builds import registry
 from pchwatch.builds.base import PCH_SUFFIXES, Tree, is_pch_name
+from pchwatch.builds.registry import BUILD_SYSTEMS, LOOSE, MARKER_NAMES
+from pchwatch.system.users import is_open_to_all
 from pchwatch.util.errors import FormatError, PchwatchError, describe
 from pchwatch.util.files import canonical, is_within, stamp, unchanged
+from pchwatch.util.text import without_bom
 
-MAKEFILES = ("GNUmakefile", "makefile", "Makefile")
-_STICKY_AND_OPEN = 0o1002
-MARKERS = frozenset({"build.ninja", "CMakeCache.txt", *MAKEFILES})
 # CMake's trial builds lie under CMakeFiles, and no real tree does.
 _SKIPPED = frozenset({"CMakeFiles", "meson-private", ".git", ".hg", ".svn", "node_modules"})
 
@@ -18,8 +19,8 @@ class Location(NamedTuple):
     """A tree that is yet to be read."""
 
     root: str
-    kind: str  # ninja, cmake-make, make or loose
-    pchs: tuple[str, ...] = ()  # for the last two, whose manifests do not list them
+    kind: str  # its name in the registry
+    pchs: tuple[str, ...] = ()  # where its manifests do not list them
 
 
 class Survey(NamedTuple):
@@ -54,7 +55,7 @@ def survey(top: str) -> Survey:
                 found.unreadable.append(describe(error))
             continue
         names = [entry.name for entry in entries]
-        if not MARKERS.isdisjoint(names) and (kind := _generated_kind(directory)):
+        if not MARKER_NAMES.isdisjoint(names) and (kind := _generated_kind(directory)):
             found.locations.append(Location(directory, kind))
             inside = True
         for entry in entries:
@@ -67,27 +68,16 @@ def survey(top: str) -> Survey:
             found.outside.append(directory)
     groups = _group([path for path in sorted(strays) if _may_be_pch(path)], top)
     # Beside real trees, a PCH that nothing builds is test data in a source checkout.
-    keep_loose = not found.locations and all(group.kind == "loose" for group in groups)
-    found.locations.extend(group for group in groups if keep_loose or group.kind != "loose")
+    keep_loose = not found.locations and all(group.kind == LOOSE for group in groups)
+    found.locations.extend(group for group in groups if keep_loose or group.kind != LOOSE)
     return found
 
 
 def open_tree(location: Location) -> Tree:
     root = location.root
     try:
-        if location.kind == "ninja":
-            from pchwatch.builds.ninja import NinjaTree
-
-            tree: Tree = NinjaTree(root)
-        else:
-            from pchwatch.builds import make
-
-            if location.kind == "cmake-make":
-                tree = make.CMakeMakeTree(root)
-            elif location.kind == "make" and (makefile := _makefile_in(root)):
-                tree = make.PlainMakeTree(root, makefile, location.pchs)
-            else:
-                tree = make.LooseFiles(root, location.pchs)
+        is_gone = not BUILD_SYSTEMS[location.kind].lists_pchs and not _hand_written_kind(root)
+        tree = registry.load(LOOSE if is_gone else location.kind, root, location.pchs)
     except (OSError, FormatError) as error:
         message = f"cannot read the build files in {root}: {describe(error)}"
         raise BrokenTree(message, isinstance(error, FileNotFoundError)) from None
@@ -107,7 +97,7 @@ def reopen(tree: Tree) -> Tree:
     """The tree as its manifests stand now."""
     if unchanged(tree.manifests):
         return tree
-    kind = _generated_kind(tree.root) or ("make" if tree.has_build else "loose")
+    kind = _generated_kind(tree.root) or (tree.has_build and _hand_written_kind(tree.root)) or LOOSE
     return open_tree(Location(tree.root, kind, tuple(tree.steps)))
 
 
@@ -155,11 +145,20 @@ def select(path: str) -> Selection:
 
 
 def _generated_kind(directory: str) -> str | None:
-    if _is_shared(directory):
-        return None
-    if os.path.exists(f"{directory}/build.ninja"):
-        return "ninja"
-    return "cmake-make" if os.path.exists(f"{directory}/CMakeFiles/Makefile.cmake") else None
+    return _kind_of(directory, lists_pchs=True)
+
+
+def _hand_written_kind(directory: str) -> str | None:
+    return _kind_of(directory, lists_pchs=False)
+
+
+def _kind_of(directory: str, lists_pchs: bool) -> str | None:
+    for kind, system in BUILD_SYSTEMS.items():
+        paths = (f"{directory}/{name}" for name in system.markers)
+        if system.lists_pchs == lists_pchs and any(map(os.path.isfile, paths)):
+            # Anyone can leave a manifest in /tmp, and its commands would run as /tmp's owner.
+            return None if is_open_to_all(directory) else kind
+    return None
 
 
 def _enclosing_tree(directory: str) -> Location | None:
@@ -170,35 +169,21 @@ def _enclosing_tree(directory: str) -> Location | None:
     return Location(directory, kind)
 
 
-def _is_shared(directory: str) -> bool:
-    """Anyone can leave a manifest in /tmp, and its commands would run as that directory's owner."""
-    try:
-        return os.stat(directory).st_mode & _STICKY_AND_OPEN == _STICKY_AND_OPEN
-    except OSError:
-        return False
-
-
-def _makefile_in(directory: str) -> str | None:
-    if _is_shared(directory):
-        return None
-    return next((name for name in MAKEFILES if os.path.isfile(f"{directory}/{name}")), None)
-
-
 def _loose(pch: str) -> Location:
-    return Location(os.path.dirname(pch), "loose", (pch,))
+    return Location(os.path.dirname(pch), LOOSE, (pch,))
 
 
 def _group(pchs: list[str], top: str) -> list[Location]:
     """Give each PCH to the nearest Makefile above it: within `top`, or three levels up."""
     groups: dict[tuple[str, str], list[str]] = {}
     for pch in pchs:
-        key, directory = (os.path.dirname(pch), "loose"), pch
+        key, directory = (os.path.dirname(pch), LOOSE), pch
         for level in range(pch.count("/")):
             directory = os.path.dirname(directory)
             if level >= 3 and (top == "/" or not is_within(directory, top)):
                 break
-            if _makefile_in(directory):
-                key = (directory, "make")
+            if kind := _hand_written_kind(directory):
+                key = (directory, kind)
                 break
         groups.setdefault(key, []).append(pch)
     return [Location(root, kind, tuple(members)) for (root, kind), members in groups.items()]
@@ -210,6 +195,6 @@ def _may_be_pch(path: str) -> bool:
         return False
     try:
         with open(path, "rb") as file:
-            return not file.read(64).lstrip(b"\xef\xbb\xbf \t\r\n").startswith((b"/", b"#"))
+            return not without_bom(file.read(64)).lstrip().startswith((b"/", b"#"))
     except OSError:
         return True

@@ -1,9 +1,88 @@
-"""What CMakeCache.txt says about a tree."""
+"""CMake and Meson, which write a tree's manifests: what they chose, and how to change that."""
 
 import os
 import re
+import shlex
+from collections.abc import Sequence
 
 from pchwatch.util.files import read_if_present
+from pchwatch.util.text import printable
+
+PROGRAMS = frozenset({"cmake", "meson"})
+
+
+class Generator:
+    """Words the fixes for a tree that was written by hand. `language` is that of the PCH."""
+
+    def __init__(self, root: str, language: str) -> None:
+        self._root = root
+        self._is_c = language == "c"
+
+    def adding_flags(self, flags: Sequence[str]) -> str:
+        return f"# add to {'CFLAGS' if self._is_c else 'CXXFLAGS'}: {' '.join(flags)}"
+
+    def adding_edges(self, target: str, names: str) -> str | None:
+        """None: the manifest itself has to change."""
+        return None
+
+    def disabling_pchs(self) -> str | None:
+        return None
+
+    def skipping_pch(self, name: str) -> str:
+        return f"# or build {name} without the PCH"
+
+
+class CMake(Generator):
+    def adding_flags(self, flags: Sequence[str]) -> str:
+        name = "CMAKE_C_FLAGS" if self._is_c else "CMAKE_CXX_FLAGS"
+        value = " ".join(filter(None, [cmake_setting(self._root, name), *flags]))
+        return shlex.join(["cmake", f"-D{name}={value}", self._root])
+
+    def adding_edges(self, target: str, names: str) -> str | None:
+        if not (owner := re.search(r"CMakeFiles/([^/]+)\.dir/", printable(target))):
+            return None
+        return (
+            f"# in CMakeLists.txt, with GENERATOR the target that makes {names}:\n"
+            f"#   add_dependencies({owner[1]} GENERATOR)"
+        )
+
+    def disabling_pchs(self) -> str:
+        return shlex.join(["cmake", "-DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON", self._root])
+
+    def skipping_pch(self, name: str) -> str:
+        return f"{super().skipping_pch(name)} (the source property SKIP_PRECOMPILE_HEADERS)"
+
+
+class Meson(Generator):
+    def adding_flags(self, flags: Sequence[str]) -> str:
+        import json
+
+        stored = read_if_present(f"{self._root}/meson-info/intro-buildoptions.json") or b"[]"
+        name = "c_args" if self._is_c else "cpp_args"
+        values = {each["name"]: each["value"] for each in json.loads(stored)}
+        option = f"-D{name}={shlex.join([*values.get(name, ()), *flags])}"
+        return shlex.join(["meson", "configure", self._root, option])
+
+    def adding_edges(self, target: str, names: str) -> str:
+        return f"# in meson.build, add the custom_target that makes {names} to the target's sources"
+
+
+def generator_of(root: str, language: str) -> Generator:
+    if os.path.exists(f"{root}/CMakeCache.txt"):
+        return CMake(root, language)
+    return (Meson if os.path.isdir(f"{root}/meson-private") else Generator)(root, language)
+
+
+def is_out_of_source(root: str) -> bool:
+    def has(name: str) -> bool:
+        return os.path.exists(os.path.join(root, name))
+
+    return has("meson-private") or (has("CMakeCache.txt") and not has("CMakeLists.txt"))
+
+
+def directories_named(program: str, arguments: Sequence[str]) -> list[str]:
+    """`cmake -B DIR` and `cmake --build DIR` stay in the directory that they started in."""
+    return [word.removeprefix("-B") for word in arguments] if program == "cmake" else []
 
 
 def configured_tool(root: str) -> str | None:

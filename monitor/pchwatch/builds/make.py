@@ -2,14 +2,18 @@
 
 import os
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 from pchwatch.builds.base import BuildPlan, Graph, Step, Tree, is_pch_name, outdated
 from pchwatch.builds.generators import configured_tool
+from pchwatch.builds.loose import LooseFiles
+from pchwatch.builds.registry import MAKEFILES
 from pchwatch.builds.shell import parse
-from pchwatch.formats import depfile
+from pchwatch.compilers import registry as compilers
 from pchwatch.formats.makefile import Makefile
-from pchwatch.util.files import Snapshot, is_within, read_if_present
+from pchwatch.model.command import CompileCommand
+from pchwatch.util.files import Snapshot, read_if_present
+from pchwatch.util.text import printable
 
 _ASK_SECONDS = 30
 _PCH_USE = re.compile(rb"\.[gp]ch\b")
@@ -17,7 +21,7 @@ _PCH_RULE = re.compile(rb"\.[gp]ch:")
 
 
 class CMakeMakeTree(Tree):
-    def __init__(self, root: str) -> None:
+    def __init__(self, root: str, pchs: Sequence[str] = ()) -> None:
         super().__init__(root)
         # CMake writes it again at the end of every generate step.
         self.note_manifest("CMakeFiles/Makefile.cmake")
@@ -54,7 +58,7 @@ class CMakeMakeTree(Tree):
         plans = {}
         for step in steps:
             if built := files[step.output]:
-                read = _read_depfile(self, step)
+                read = self.read_depfile(step)
                 tracked = [*step.declared, *read] if read else None
                 rebuild = outdated(built.mtime_ns, read, step.declared, files)
                 plans[step.output] = BuildPlan(tracked, rebuild, read)
@@ -91,32 +95,15 @@ class CMakeMakeTree(Tree):
         return [configured_tool(self.root) or "make", "-f", step.manifest, "--", step.target]
 
 
-class LooseFiles(Tree):
-    """PCHs whose build system is not known. It is taken to rebuild when an input is newer."""
-
-    has_build = False
-
-    def __init__(self, root: str, pchs: Iterable[str]) -> None:
-        super().__init__(root)
-        for pch in pchs:
-            target = os.path.relpath(pch, root)
-            self.steps[pch] = Step(pch, target, "", None, (), _find_depfile(root, pch))
-
-    def plans(self, steps: Sequence[Step], files: Snapshot) -> dict[str, BuildPlan]:
-        return {step.output: BuildPlan(None, None, _read_depfile(self, step)) for step in steps}
-
-    def build_command(self, step: Step) -> list[str]:
-        return []
-
-
 class PlainMakeTree(LooseFiles):
     """A hand-written Makefile. Its PCHs are found on disk, since its rules can be anything."""
 
     has_build = True
 
-    def __init__(self, root: str, makefile: str, pchs: Iterable[str]) -> None:
+    def __init__(self, root: str, pchs: Sequence[str]) -> None:
         super().__init__(root, pchs)
-        self._commands: dict[str, str | None] = {}
+        makefile = next((n for n in MAKEFILES if os.path.isfile(f"{root}/{n}")), MAKEFILES[-1])
+        self._commands: dict[str, CompileCommand | None] = {}
         self._makefile = Makefile(read_if_present(self.note_manifest(makefile)) or b"")
         for pch, step in self.steps.items():
             self.note_manifest(f"{pch}.d")  # its arrival changes the step
@@ -130,7 +117,7 @@ class PlainMakeTree(LooseFiles):
         plans = {}
         for step in steps:
             if built := files[step.output]:
-                read = _read_depfile(self, step)
+                read = self.read_depfile(step)
                 tracked: Sequence[str] | None = None
                 if self._makefile.includes_others:
                     tracked = [*step.declared, *read] if read else None
@@ -141,15 +128,15 @@ class PlainMakeTree(LooseFiles):
                 plans[step.output] = BuildPlan(tracked, rebuild, read)
         return plans
 
-    def ask_command(self, step: Step) -> str | None:
-        if step.output not in self._commands:
+    def command(self, step: Step, may_run: bool = False) -> CompileCommand | None:
+        if may_run and step.output not in self._commands:
             commands = (parse(line, self.root) for line in self.dry_run(step, step.target))
-            found = (each.text for each in commands if each and each.makes(step.output))
+            found = (each for each in commands if each and _makes(each, step.output))
             self._commands[step.output] = next(found, None)
-        return self._commands[step.output]
-
-    def known_command(self, step: Step) -> str | None:
         return self._commands.get(step.output)
+
+    def adding_edges(self, step: Step, names: str) -> str:
+        return f"# add to {step.manifest}:\n#   {printable(step.target)}: {names}"
 
     def graph(self) -> Graph:
         graph = _graph_of(self, self._makefile)
@@ -163,12 +150,13 @@ class PlainMakeTree(LooseFiles):
 
     def dry_run(self, step: Step, *goals: str) -> list[str]:
         """What make would run if the PCH's header had just changed."""
-        from pchwatch.system.process import may_run_for, run_for_tree, time_limit
+        from pchwatch.system.process import run_for_tree, time_limit
+        from pchwatch.system.users import may_run_for
 
         if not may_run_for(self.root):
             return []
         # Not -B: even under -n, that really remakes every included file that has a rule.
-        headers = [*step.declared[:1], *_read_depfile(self, step)[:1]]
+        headers = [*step.declared[:1], *self.read_depfile(step)[:1]]
         names = {name for path in headers for name in (path, os.path.relpath(path, self.root))}
         changed = [f"--what-if={name}" for name in names or [step.target.removesuffix(".gch")]]
         command = ["make", "-n", "--no-print-directory", "-f", step.manifest, *changed]
@@ -190,23 +178,6 @@ def _graph_of(tree: Tree, makefile: Makefile) -> Graph:
     return graph
 
 
-def _find_depfile(root: str, pch: str) -> str | None:
-    """Where -MD, -MF $@.d and automake-like rules put it. It must name the PCH as its target."""
-    directory, name = os.path.split(pch)
-    places = [directory, f"{directory}/.deps", f"{root}/.deps", root]
-    if directory.endswith(".gch"):
-        places.append(os.path.dirname(directory))
-    stems = (name, os.path.splitext(name)[0], name.partition(".")[0])
-    for place in places:
-        for path in (f"{place}/{stem}.d" for stem in stems if is_within(place, root)):
-            targets = depfile.parse(read_if_present(path) or b"")
-            if any(os.path.basename(target) == name for target in targets):
-                return path
-    return None
-
-
-def _read_depfile(tree: Tree, step: Step) -> list[str]:
-    data = read_if_present(step.depfile) if step.depfile else None
-    name = os.path.basename(step.output)
-    rules = depfile.parse(data or b"")
-    return tree.absolute(next((rules[t] for t in rules if os.path.basename(t) == name), []))
+def _makes(command: CompileCommand, path: str) -> bool:
+    made = compilers.by_command(command).syntax.outputs(command).values()
+    return os.path.realpath(path) in map(os.path.realpath, made)

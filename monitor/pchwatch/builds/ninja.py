@@ -7,13 +7,16 @@ from typing import BinaryIO
 
 from pchwatch.builds.base import BuildPlan, Graph, Step, Tree, is_pch_name, outdated
 from pchwatch.builds.generators import configured_tool
+from pchwatch.builds.shell import parse
 from pchwatch.formats import depfile, ninja_deps, ninja_log, ninja_manifest
 from pchwatch.formats.ninja_manifest import Edge, Manifest
+from pchwatch.model.command import CompileCommand
 from pchwatch.util.files import Snapshot, Stamp, read_if_present
+from pchwatch.util.text import printable
 
 
 class NinjaTree(Tree):
-    def __init__(self, root: str) -> None:
+    def __init__(self, root: str, pchs: Sequence[str] = ()) -> None:
         super().__init__(root)
         self._edges: dict[str, Edge] = {}
         self._records_directory = root
@@ -115,8 +118,12 @@ class NinjaTree(Tree):
                         graph.consumers.setdefault(pch, []).append(command_of(edge))
         return graph
 
-    def known_command(self, step: Step) -> str | None:
-        return command_of(self._edges[step.output])
+    def command(self, step: Step, may_run: bool = False) -> CompileCommand | None:
+        return parse(command_of(self._edges[step.output]), self.root)
+
+    def adding_edges(self, step: Step, names: str) -> str:
+        target = printable(step.target)
+        return f"# in {step.manifest}, add to the edge that builds {target}:\n#   | {names}"
 
     def build_command(self, step: Step) -> list[str]:
         return [configured_tool(self.root) or "ninja", "-f", step.manifest, "--", step.target]

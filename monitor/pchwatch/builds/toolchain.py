@@ -1,11 +1,14 @@
 """Which compiler and which cache a command really runs, once PATH and symlinks are followed."""
 
 import os
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from pchwatch.builds.shell import CompileCommand
+from pchwatch.caches.registry import CACHES, UNKNOWN, open_cache
+from pchwatch.model.command import CompileCommand
 
-_CACHES = ("sccache", "ccache")
+if TYPE_CHECKING:
+    from pchwatch.caches.base import Cache
+
 _HARMLESS_WRAPPERS = frozenset({"distcc", "icecc", "nice", "time"})
 _MAX_LINKS = 40
 
@@ -13,9 +16,12 @@ _MAX_LINKS = 40
 class Toolchain(NamedTuple):
     compiler: str | None  # the real one, behind any cache that poses as it
     links: list[str]  # the compiler's path and all that it resolves through
-    cache: str | None  # ccache, sccache, or unknown for a wrapper that may be one
+    cache: str | None  # its name, or unknown for a wrapper that may be one
     cache_program: str | None
     depends_on_path: bool  # the build's PATH may lead elsewhere than ours
+
+    def open_cache(self, root: str, command: CompileCommand) -> "Cache":
+        return open_cache(self.cache, root, command, self.cache_program)
 
 
 def identify(command: CompileCommand) -> Toolchain:
@@ -35,7 +41,7 @@ def identify(command: CompileCommand) -> Toolchain:
     return Toolchain(
         compiler,
         _links(compiler) if compiler else [],
-        cache or ("unknown" if wrappers else None),
+        cache or (UNKNOWN if wrappers else None),
         program,
         bare and "PATH" not in command.environment,
     )
@@ -46,23 +52,6 @@ def changed_since(toolchain: Toolchain, time_ns: int) -> bool:
     return any(os.lstat(path).st_ctime_ns > time_ns for path in toolchain.links)
 
 
-def identity_now(root: str, compiler: str, language: str) -> str | None:
-    """What the compiler would record of itself, found by precompiling an empty header."""
-    from pchwatch.compilers import pch
-    from pchwatch.system.process import run_for_tree, scratch_directory
-    from pchwatch.util.errors import PchwatchError
-
-    try:
-        with scratch_directory(root) as scratch:
-            with open(f"{scratch}/empty.h", "w"):
-                pass
-            command = [compiler, "-x", f"{language}-header", "-c", "empty.h", "-o", "empty.gch"]
-            run_for_tree(root, command, scratch, {"CCACHE_DISABLE": "1"})
-            return pch.read_file(f"{scratch}/empty.gch").identity
-    except (OSError, PchwatchError):
-        return None
-
-
 def _candidates(name: str, cwd: str, search: str) -> list[str]:
     places = [""] if "/" in name else search.split(os.pathsep)
     paths = (os.path.join(cwd, place, name) for place in places)
@@ -71,7 +60,7 @@ def _candidates(name: str, cwd: str, search: str) -> list[str]:
 
 def _cache_behind(path: str) -> str | None:
     name = os.path.basename(os.path.realpath(path))
-    return name if name in _CACHES else None
+    return name if name in CACHES else None
 
 
 def _cache_in_script(path: str) -> str | None:
@@ -82,7 +71,8 @@ def _cache_in_script(path: str) -> str | None:
         return None
     if not text.startswith(b"#!"):
         return None
-    return next((name for name in _CACHES if name.encode() in text), "unknown")
+    # The longest, since one cache's name may be part of another's.
+    return max((name for name in CACHES if name.encode() in text), key=len, default=UNKNOWN)
 
 
 def _links(path: str) -> list[str]:

@@ -4,11 +4,12 @@ import os
 import re
 from typing import NamedTuple
 
+from pchwatch.model.owners import MAX_LABEL, owners_in
+from pchwatch.system.users import host_name
 from pchwatch.util.files import read_if_present
 from pchwatch.util.text import decode_saved
 
 _TAC = "buildbot.tac"
-_MAX_LABEL = 200
 _OBJECT_DIRECTORY = re.compile(r"build|_build|builddir|out|obj|llvm\.obj|stage\d.*")
 
 
@@ -22,7 +23,7 @@ def identify(directories: list[str], worker: str | None, owner: str | None) -> I
     if base := next(filter(None, map(worker_base, directories)), None):
         worker = worker or _worker_name(_text_of(f"{base}/{_TAC}"))
         owner = owner or owners_in(_text_of(f"{base}/info/admin"))
-    return Identity(worker or os.uname().nodename, owner or "")
+    return Identity(worker or host_name(), owner or "")
 
 
 def worker_base(directory: str) -> str | None:
@@ -64,14 +65,5 @@ def _worker_name(tac: str) -> str | None:
         match node:
             case ast.Assign([ast.Name("workername" | "slavename")], value):
                 is_text = isinstance(value, ast.Constant) and isinstance(value.value, str)
-                name = str(ast.literal_eval(value))[:_MAX_LABEL] if is_text else None
+                name = str(ast.literal_eval(value))[:MAX_LABEL] if is_text else None
     return name
-
-
-def owners_in(admin: str) -> str:
-    """Buildbot's info/admin as the label `bot_owner`, for the agent and the hub alike."""
-    owners = (" ".join(each.split()) for each in re.split(r"[,\r\n]", admin))
-    # A new worker's file holds a placeholder.
-    return ", ".join(each for each in owners if each and "youraddress.invalid" not in each)[
-        :_MAX_LABEL
-    ]

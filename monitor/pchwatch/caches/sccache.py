@@ -1,71 +1,102 @@
 """sccache, whose every command starts a server if none is running. Asking must not."""
 
+import contextlib
 import json
 import os
-import socket
+from collections.abc import Iterator
 from typing import Any
 
-from pchwatch.builds.shell import CompileCommand
+from pchwatch.caches.base import Cache, Mode, Replay, Usage
+from pchwatch.model.command import Variables
+from pchwatch.model.findings import Finding, Project
 from pchwatch.model.state import CacheStats
-from pchwatch.system.process import CannotRun, run_for_tree, time_limit
-
-OVERWRITE = {"SCCACHE_RECACHE": "1"}
+from pchwatch.system.endpoints import is_listening
+from pchwatch.system.process import run_for_tree, time_limit
+from pchwatch.util.errors import PchwatchError
 
 _ASK_SECONDS = 10
+_STOP_SECONDS = 30
 _DEFAULT_PORT = "4226"
+_ERRORS = ("cache_errors", "cache_timeouts", "cache_read_errors", "cache_write_errors")
 
 
-def address(command: CompileCommand) -> str:
-    variables = {**os.environ, **command.environment}
-    port = variables.get("SCCACHE_SERVER_PORT", _DEFAULT_PORT)
-    return variables.get("SCCACHE_SERVER_UDS") or f"127.0.0.1:{port}"
+class Sccache(Cache):
+    name = "sccache"
 
+    def statistics(self) -> CacheStats | None:
+        """None while no server runs: it exits when idle, and its counters go with it."""
+        if not self._is_running():
+            return None
+        socket, port = self._address()
+        address = socket or f"127.0.0.1:{port}"
+        try:
+            answer = json.loads(self._tell(_ASK_SECONDS, "--show-stats", "--stats-format=json"))
 
-def is_running(command: CompileCommand) -> bool:
-    where = address(command)
-    try:
-        if where.startswith("127.0.0.1:"):
-            socket.create_connection(("127.0.0.1", int(where.partition(":")[2])), 1).close()
-        else:
-            with socket.socket(socket.AF_UNIX) as probe:
-                probe.settimeout(1)
-                probe.connect(where.replace("\\x00", "\0", 1))
-    except (OSError, ValueError, OverflowError):
-        return False
-    return True
+            def total(*names: str) -> int:
+                return sum(_count(answer["stats"].get(name, 0)) for name in names)
 
+            return CacheStats(
+                self.name,
+                address,
+                hits=total("cache_hits"),
+                misses=total("cache_misses"),
+                errors=total(*_ERRORS),
+                uncacheable=total("requests_not_cacheable", "non_cacheable_compilations"),
+                size_bytes=answer.get("cache_size"),
+                limit_bytes=answer.get("max_cache_size"),
+            )
+        except (PchwatchError, OSError, ValueError, LookupError, TypeError, AttributeError):
+            return CacheStats(self.name, address, up=False)
 
-def stop_server(root: str, command: CompileCommand, program: str) -> None:
-    run_for_tree(root, [program, "--stop-server"], "/", command.environment, time_limit(30))
+    def variables(self, mode: Mode) -> Variables:
+        return {"SCCACHE_RECACHE": "1"} if mode == "overwrite" else {}
 
+    def key_omits(self, usage: Usage) -> bool:
+        return True
 
-def statistics(root: str, command: CompileCommand, program: str) -> CacheStats | None:
-    """None while no server runs: it exits when idle, and its counters go with it."""
-    if not is_running(command):
-        return None
-    question = [program, "--show-stats", "--stats-format=json"]
-    done = run_for_tree(root, question, "/", command.environment, time_limit(_ASK_SECONDS))
-    try:
-        answer = json.loads(done.stdout)
-        counted = answer["stats"]
+    @contextlib.contextmanager
+    def repairing(self) -> Iterator[None]:
+        was_running = self._is_running()
+        try:
+            yield
+        finally:
+            # A server with our environment must not stay on to serve the next build.
+            if not was_running and self.program and self._is_running():
+                self._tell(_STOP_SECONDS, "--stop-server")
 
-        def total(*names: str) -> int:
-            return sum(_count(counted.get(name, 0)) for name in names)
+    def overwrite(self, replay: Replay) -> str | None:
+        replay.run(self.command.with_environment(self.variables("overwrite")))
+        replay.keep()
+        return "sccache gives both versions of a header one key, so the fault can come back"
 
-        return CacheStats(
-            "sccache",
-            address(command),
-            hits=total("cache_hits"),
-            misses=total("cache_misses"),
-            errors=total(
-                "cache_errors", "cache_timeouts", "cache_read_errors", "cache_write_errors"
-            ),
-            uncacheable=total("requests_not_cacheable", "non_cacheable_compilations"),
-            size_bytes=answer.get("cache_size"),
-            limit_bytes=answer.get("max_cache_size"),
+    def advice(self, usage: Usage, project: Project) -> Iterator[Finding]:
+        yield Finding(
+            "sccache-pch",
+            "error",
+            "sccache keys a PCH by its preprocessed text, which leaves out macro definitions. "
+            "After an edit to a macro it serves the old PCH. No setting of sccache prevents that: "
+            "build without the PCH, compile it without sccache, or use ccache in depend mode.",
+            project.disabling_pchs() or "# take sccache out of the PCH's compile command",
         )
-    except (ValueError, LookupError, TypeError, AttributeError):
-        raise CannotRun(f"{program} gave no statistics: {done.complaint}") from None
+
+    def _address(self) -> tuple[str | None, str]:
+        """The server's Unix socket, and the port that counts if there is none."""
+        variables = {**os.environ, **self.command.environment}
+        port = variables.get("SCCACHE_SERVER_PORT", _DEFAULT_PORT)
+        return variables.get("SCCACHE_SERVER_UDS"), port
+
+    def _is_running(self) -> bool:
+        socket, port = self._address()
+        if socket:
+            return is_listening(socket.replace("\\x00", "\0", 1))
+        return port.isdecimal() and is_listening(int(port))
+
+    def _tell(self, seconds: float, *words: str) -> str:
+        command, variables = [self.program or self.name, *words], self.command.environment
+        return run_for_tree(self.root, command, "/", variables, time_limit(seconds)).stdout
+
+
+CACHE = Sccache
 
 
 def _count(value: Any) -> int:

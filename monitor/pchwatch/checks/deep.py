@@ -3,13 +3,13 @@
 from typing import NamedTuple
 
 from pchwatch.checks.observation import Observation
-from pchwatch.compilers import clang, gcc, pch
-from pchwatch.compilers.sandbox import Inconclusive, Sandbox
-from pchwatch.formats.clang import ClangPch
+from pchwatch.checks.scratch import open_sandbox
+from pchwatch.compilers import pch
+from pchwatch.compilers.base import Inconclusive
 from pchwatch.model.evidence import DeepResult
 from pchwatch.model.verdict import is_unsettled, judge
-from pchwatch.system.process import CannotRun, Supervisor, scratch_directory
-from pchwatch.util.errors import FormatError, describe
+from pchwatch.system.process import Supervisor
+from pchwatch.util.errors import CannotRun, FormatError, describe
 from pchwatch.util.files import unchanged
 
 
@@ -29,15 +29,19 @@ def deep_check(
     observation: Observation, supervisor: Supervisor | None = None, background: bool = False
 ) -> DeepCheck:
     """Raises CannotRun if there is no command to run, or no right to run it."""
-    sandbox = None
+    tree, step, sandbox = observation.tree, observation.step, None
     try:
-        with scratch_directory(observation.tree.root) as scratch:
-            sandbox = Sandbox(observation, scratch, supervisor, background)
-            records = pch.read_file(observation.step.output)
-            if isinstance(records, ClangPch):
-                result = clang.compare(sandbox, records)
-            else:
-                result = gcc.compare(sandbox, records)
+        command = tree.runnable_command(step)
+        with open_sandbox(tree.root, command) as sandbox:
+            sandbox.supervisor, sandbox.background = supervisor, background
+            sandbox.inputs = observation.inputs
+            sandbox.is_known_stale = bool(observation.evidence.differences)
+            compiler, records = pch.examine(step.output)
+            result = compiler.deep_compare(sandbox, step.output, records)
+        # A cache hashes the old PCH in place of the header's text, and may serve any that once
+        # followed it.
+        if compiler.reads_old_pch(command, step.output) and not tree.is_first_build(step):
+            result = result._replace(keyed_by_old_pch=True)
     except (Inconclusive, FormatError, OSError) as error:
         result = DeepResult("inconclusive", f"the deep check was inconclusive: {describe(error)}")
     cpu_seconds = sandbox.cpu_seconds if sandbox else 0.0

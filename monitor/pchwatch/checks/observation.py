@@ -1,10 +1,11 @@
 """One look at one PCH."""
 
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from pchwatch.builds.base import Step, Tree
-from pchwatch.builds.shell import CompileCommand
+from pchwatch.compilers.base import Compiler
+from pchwatch.model.command import CompileCommand
 from pchwatch.model.evidence import MAX_DIFFERENCES, Difference, Evidence
 from pchwatch.util.files import Stamp, canonical
 
@@ -23,6 +24,7 @@ class Observation(NamedTuple):
     inputs: Sequence[str] = ()
     hashes: Sequence[str] = ()  # of the inputs, where they were hashed
     tracked: Sequence[str] | None = None
+    compiler: Compiler[Any] | None = None
 
     def with_evidence(self, **facts: object) -> "Observation":
         return self._replace(evidence=self.evidence._replace(**facts))  # type: ignore[arg-type]

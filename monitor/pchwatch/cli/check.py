@@ -6,11 +6,10 @@ import gc
 from pchwatch.builds.discover import select
 from pchwatch.checks.collect import collect
 from pchwatch.checks.observation import Observation
-from pchwatch.cli import verdicts
+from pchwatch.cli import settings, verdicts
 from pchwatch.ledger.statedir import existing_ledger
 from pchwatch.model.evidence import Evidence
 from pchwatch.model.report import report_of
-from pchwatch.util import settings
 from pchwatch.util.console import print_json, progress, say
 from pchwatch.util.text import plural
 

@@ -4,11 +4,11 @@ import argparse
 import textwrap
 
 from pchwatch.builds.discover import select
+from pchwatch.cli import settings
 from pchwatch.doctor import examine as doctor
 from pchwatch.doctor import inotify
-from pchwatch.doctor.subject import Finding
 from pchwatch.ledger.statedir import existing_ledger
-from pchwatch.util import settings
+from pchwatch.model.findings import Finding
 from pchwatch.util.console import print_json, progress, say
 from pchwatch.util.errors import FOUND, OK, UNCERTAIN
 from pchwatch.util.text import plural

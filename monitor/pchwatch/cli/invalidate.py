@@ -2,14 +2,13 @@
 
 import argparse
 import os
-import signal
 import time
 from typing import Any
 
 from pchwatch.builds.base import Tree
 from pchwatch.builds.discover import reopen, select
 from pchwatch.checks.observation import Observation
-from pchwatch.cli import remote
+from pchwatch.cli import remote, settings
 from pchwatch.cli.verdicts import INDENT
 from pchwatch.ledger.database import LedgerOutOfReach
 from pchwatch.ledger.statedir import existing_ledger, open_ledger
@@ -18,7 +17,7 @@ from pchwatch.model.verdict import judge
 from pchwatch.repair.guard import Backup, TreeBusy, require_owner, turn
 from pchwatch.repair.rebuild import describe_repair
 from pchwatch.repair.session import Session
-from pchwatch.util import settings
+from pchwatch.system.signals import interrupt_when_told_to_end
 from pchwatch.util.console import print_json, progress, say, warn
 from pchwatch.util.errors import FOUND, OK, UNCERTAIN, PchwatchError
 from pchwatch.util.files import canonical
@@ -49,8 +48,7 @@ def run(args: argparse.Namespace) -> int:
         return remote.invalidate(args, config)
     if args.hub or args.incident is not None:
         raise PchwatchError("a DIR is repaired here: --hub and --incident do not go with it")
-    for number in (signal.SIGTERM, signal.SIGHUP):  # so that the old PCH is put back
-        signal.signal(number, signal.default_int_handler)
+    interrupt_when_told_to_end()
     trees = _choose(args)
     if args.dry_run:
         session = Session(existing_ledger(config.state_dir), config.builder, keep_records=False)

@@ -5,6 +5,7 @@ import time
 from collections import Counter
 
 from pchwatch.hub_client.client import Client, HubError
+from pchwatch.model.settings import AgentSettings
 from pchwatch.protocol import codec, wire
 from pchwatch.protocol.views import Command, Fleet, Invalidation, Plan
 from pchwatch.util.console import print_json, progress, say, warn
@@ -28,7 +29,7 @@ def add_invalidate_flags(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def invalidate(args: argparse.Namespace, settings: argparse.Namespace) -> int:
+def invalidate(args: argparse.Namespace, settings: AgentSettings) -> int:
     if not settings.hub:
         raise PchwatchError("give a build directory, or --hub URL for a remote worker")
     if not (args.worker or args.builder) and args.incident is None:
@@ -53,7 +54,7 @@ def invalidate(args: argparse.Namespace, settings: argparse.Namespace) -> int:
     return FOUND if FOUND in statuses else max(statuses, default=OK)
 
 
-def status(args: argparse.Namespace, settings: argparse.Namespace) -> int:
+def status(args: argparse.Namespace, settings: AgentSettings) -> int:
     client = Client(settings)
     fleet = client.call(f"{wire.API}/fleet", Fleet)
     if args.json:
@@ -97,7 +98,7 @@ def _exit_status(command: Command) -> int:
         return UNCERTAIN
     if command.state != "done" or outcomes & {"failed", "deferred"}:
         return FOUND
-    if "unverified" in outcomes:
+    if outcomes - {"repaired"}:  # unverified, or one that only a newer agent knows
         return UNCERTAIN
     return FOUND if command.still_open else OK
 

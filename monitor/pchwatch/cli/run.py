@@ -3,10 +3,10 @@
 import argparse
 import contextlib
 import os
-import signal
 
+from pchwatch.cli import settings
 from pchwatch.system.passthrough import exit_like, run_step
-from pchwatch.util import settings
+from pchwatch.system.signals import interrupt_when_told_to_end
 from pchwatch.util.console import progress, warn
 from pchwatch.util.errors import FOUND, PchwatchError, describe
 
@@ -45,11 +45,10 @@ def run(args: argparse.Namespace) -> int:
             return _NOT_FOUND if isinstance(error, FileNotFoundError) else _CANNOT_RUN
         if cancelled or config is None:
             return exit_like(status)
-        for number in (signal.SIGTERM, signal.SIGHUP):  # so that a repair is undone
-            if signal.getsignal(number) == signal.SIG_DFL:
-                signal.signal(number, signal.default_int_handler)
+        interrupt_when_told_to_end()
         try:
-            from pchwatch.repair.after_build import AfterBuild, directories_of
+            from pchwatch.builds.activity import directories_of
+            from pchwatch.repair.after_build import AfterBuild
 
             after_build = after_build or AfterBuild(
                 config, directories_of(command), args.deep, not args.no_repair, _tell, progress

@@ -3,10 +3,9 @@
 import argparse
 import time
 
-from pchwatch.cli import remote, verdicts
+from pchwatch.cli import remote, settings, verdicts
 from pchwatch.ledger.statedir import agent_is_running, existing_ledger
 from pchwatch.model.report import Report
-from pchwatch.util import settings
 from pchwatch.util.console import print_json, say
 from pchwatch.util.errors import FOUND, PchwatchError
 from pchwatch.util.files import stamp_or_none

@@ -3,13 +3,14 @@
 import argparse
 import logging
 import os
-import signal
 
 from pchwatch.agent import exporter
 from pchwatch.agent.loop import Agent
 from pchwatch.builds.worker import identify
+from pchwatch.cli import settings
 from pchwatch.ledger.statedir import claimed_by_agent, open_ledger
-from pchwatch.util import settings
+from pchwatch.model.settings import AgentSettings
+from pchwatch.system.signals import on_terminate
 from pchwatch.util.errors import OK, PchwatchError
 from pchwatch.util.text import printable
 
@@ -49,7 +50,7 @@ def run(args: argparse.Namespace) -> int:
     return OK
 
 
-def _watch(directories: list[str], config: argparse.Namespace) -> None:
+def _watch(directories: list[str], config: AgentSettings) -> None:
     identity = identify(list(map(os.path.realpath, directories)), config.worker, config.owner)
     agent = Agent(directories, identity, open_ledger(config.state_dir), config)
     url = exporter.serve(config.metrics, lambda: agent.view) if config.metrics else None
@@ -62,8 +63,7 @@ def _watch(directories: list[str], config: argparse.Namespace) -> None:
         uplink = Uplink(config, agent)
         agent.on_publish = uplink.publish
         uplink.start()
-    for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: agent.stop())
+    on_terminate(agent.stop, or_interrupt=True)
 
     def announce() -> None:
         for directory in directories:

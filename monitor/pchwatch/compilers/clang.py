@@ -1,63 +1,190 @@
-"""The deep check for clang: the AST block's bytes, then the macros to weigh a difference.
+"""Clang. Its PCH holds each input's path and size, and perhaps its mtime and a hash.
 
-Only the AST block is compared. The other blocks hold what may rightly differ: the colour of
-diagnostics, which ccache switches on, and the output directory.
+The deep check compares the AST block alone. The other blocks hold what may rightly differ: the
+colour of diagnostics, which a cache may switch on, and the output directory.
 """
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from typing import TYPE_CHECKING, Any, BinaryIO
 
-from pchwatch.caches import ccache
-from pchwatch.compilers import pch
-from pchwatch.compilers.gnu_flags import for_another_source, for_preprocessing, language
-from pchwatch.compilers.sandbox import TIME_ZONES, Inconclusive, Sandbox
+from pchwatch.compilers import gnu_flags, pch
+from pchwatch.compilers.base import Comparison, Compiler, Inconclusive
+from pchwatch.compilers.gnu_flags import for_another_source, for_preprocessing, value_of
+from pchwatch.formats import clang
 from pchwatch.formats.clang import ClangPch
-from pchwatch.model.evidence import DeepResult, Difference
-from pchwatch.util.files import hash_file
+from pchwatch.model.command import CompileCommand, Variables
+from pchwatch.model.evidence import DeepResult, Difference, Strength
+from pchwatch.util.errors import FormatError
+from pchwatch.util.files import Snapshot, hash_file
 
+if TYPE_CHECKING:
+    from pchwatch.compilers.sandbox import Sandbox
+    from pchwatch.model.findings import Finding, Project
+
+_NO_TIMESTAMP = ["-Xclang", "-fno-pch-timestamp"]
+_VALIDATE = "-fpch-validate-input-files-content"
+_CALIBRATION_INPUTS = 8
 _CANARY = "PCHWATCH_CANARY"
-_COMPLAINT = re.compile(r"warning: (?:'(\w+)' macro redefined|pchwatch (lacks|has) (\w+))")
-_DUMP = re.compile(r"^MacroState \S+ (\w+).*?#define <macro>([^\n]*)", re.M | re.S)
+_COMPLAINT = r"warning: (?:'(\w+)' macro redefined|pchwatch (lacks|has) (\w+))"
+_DUMP = r"(?ms)^MacroState \S+ (\w+).*?#define <macro>([^\n]*)"
 _MAX_DUMPED = 50
 
 
-def compare(sandbox: Sandbox, served: ClangPch) -> DeepResult:
-    path = sandbox.observation.step.output
-    sandbox.variables["PWD"] = _directory_as_spelled(sandbox.command.cwd, served)
-    launcher: Sequence[str] = ()
-    variables: dict[str, str | None] = {}
-    fresh_path, fresh = _compile(sandbox, "first", variables, launcher)
-    if fresh.identity != served.identity:
-        if sandbox.toolchain.depends_on_path:
-            raise Inconclusive(f"the {sandbox.command.compiler} on this PATH did not build it")
-        change = Difference(sandbox.compiler, "compiler", served.identity, fresh.identity)
-        return DeepResult("differs", differences=(change,))
-    if _unlike(served, fresh) and (rewriting := _path_rewriting(sandbox)):
-        launcher, variables = rewriting
-        fresh_path, fresh = _compile(sandbox, "rewritten", variables, launcher)
-    if why := _unlike(served, fresh):
-        raise Inconclusive(why)
-    fresh_ast = _ast_hash(fresh_path, fresh)
-    if _ast_hash(path, served) == fresh_ast:
-        return DeepResult("same", macros_differ=False)
-    again = _compile(sandbox, "second", {**variables, "TZ": TIME_ZONES[1]}, launcher)
-    differences = _macro_differences(sandbox, path, fresh_path)
-    if _ast_hash(*again) != fresh_ast and not differences:
-        raise Inconclusive("two fresh compiles differ from each other, as with __TIME__")
-    macros_differ = None if differences is None else bool(differences)
-    return DeepResult("differs", None, macros_differ, differences or ())
+class Clang(Compiler[ClangPch]):
+    name = "clang"
+    syntax = gnu_flags
+    paths_recorded = True
+    rejects_changed_inputs = True
+
+    def read(self, stream: BinaryIO, size: int) -> ClangPch:
+        return clang.read(stream, size)
+
+    def recorded_inputs(
+        self, records: ClangPch, find_inputs: Callable[[], Sequence[str]]
+    ) -> list[dict[str, Any]]:
+        return [
+            {
+                "path": each.path,
+                "size": each.size,
+                "mtime": each.mtime or None,
+                "hash": None if each.hash is None else f"{each.hash:016x}",
+            }
+            for each in records.inputs
+        ]
+
+    def inputs(
+        self,
+        records: ClangPch,
+        command: CompileCommand | None,
+        directory: str,
+        listed: Sequence[str],
+        files: Snapshot,
+    ) -> list[str]:
+        if records.relocatable:
+            sysroot = command and value_of(command.flat_arguments, "-isysroot", "--sysroot")
+            if sysroot is None and not all(each.path[0] == "/" for each in records.inputs):
+                raise FormatError("it is relocatable, and the -isysroot of its build is unknown")
+            directory = os.path.join(directory, sysroot or "")
+        return [p if (p := each.path)[0] == "/" else f"{directory}/{p}" for each in records.inputs]
+
+    def compare(
+        self, records: ClangPch, inputs: list[str], command: CompileCommand | None, files: Snapshot
+    ) -> Comparison:
+        checks_mtime = not command or "-fno-validate-pch" not in command.flat_arguments
+        pairs = [pair for pair in zip(inputs, records.inputs, strict=True) if not pair[1].virtual]
+        hasher = _hasher([(p, each.hash) for p, each in pairs if each.hash is not None], files)
+        differences = []
+        unhashed = untimed = False
+        for path, (_, size, mtime, recorded_hash, _) in pairs:
+            found = files[path]
+            if found is None:
+                differences.append(Difference(path, "missing", size, None))
+                continue
+            if found.size != size:
+                differences.append(Difference(path, "size", size, found.size))
+                continue
+            if hasher and recorded_hash is not None:
+                if (actual := files.digest(path, hasher)) == recorded_hash:
+                    continue
+                differences.append(
+                    Difference(path, "hash", f"{recorded_hash:016x}", f"{actual:016x}")
+                )
+            elif size:
+                unhashed, untimed = True, untimed or not (mtime and checks_mtime)
+            if size and mtime and checks_mtime and mtime != found.mtime_ns // 10**9:
+                differences.append(Difference(path, "mtime", mtime, found.mtime_ns // 10**9))
+        strength: Strength = "size" if untimed else "size+mtime" if unhashed else "content"
+        return Comparison([path for path, _ in pairs], strength, differences)
+
+    def identity(self, sandbox: "Sandbox", records: ClangPch) -> str | None:
+        return str(pch.read_file(sandbox.precompile_nothing("c++")).identity)
+
+    def deep_compare(self, sandbox: "Sandbox", path: str, records: ClangPch) -> DeepResult:
+        from pchwatch.compilers.sandbox import TIME_ZONES
+
+        sandbox.variables["PWD"] = _directory_as_spelled(sandbox.command.cwd, records)
+        launcher: Sequence[str] = ()
+        variables: Variables = {}
+        fresh_path, fresh = self._compile(sandbox, "first", variables, launcher)
+        if fresh.identity != records.identity:
+            if sandbox.depends_on_path:
+                raise Inconclusive(f"the {sandbox.command.compiler} on this PATH did not build it")
+            change = Difference(sandbox.compiler, "compiler", records.identity, fresh.identity)
+            return DeepResult("differs", differences=(change,))
+        if _unlike(records, fresh) and (rewriter := sandbox.path_rewriter(sandbox.scratch)):
+            launcher, variables = rewriter
+            fresh_path, fresh = self._compile(sandbox, "rewritten", variables, launcher)
+        if why := _unlike(records, fresh):
+            raise Inconclusive(why)
+        fresh_ast = _ast_hash(fresh_path, fresh)
+        if _ast_hash(path, records) == fresh_ast:
+            return DeepResult("same", macros_differ=False)
+        again = self._compile(sandbox, "second", {**variables, "TZ": TIME_ZONES[1]}, launcher)
+        differences = _macro_differences(sandbox, path, fresh_path)
+        if _ast_hash(*again) != fresh_ast and not differences:
+            raise Inconclusive("two fresh compiles differ from each other, as with __TIME__")
+        macros_differ = None if differences is None else bool(differences)
+        return DeepResult("differs", None, macros_differ, differences or ())
+
+    def rejection(self, sandbox: "Sandbox", pch: str, consumer: CompileCommand) -> str | None:
+        use = ["-fsyntax-only", "-x", gnu_flags.language(sandbox.command)]
+        use += ["-Xclang", "-include-pch", "-Xclang", pch, sandbox.write("probe", "")]
+        theirs, own = (for_another_source(c.flat_arguments) for c in (consumer, sandbox.command))
+        return sandbox.refusal(theirs + use, own + use)
+
+    def advice(
+        self, command: CompileCommand, cached: bool, project: "Project"
+    ) -> "Iterator[Finding]":
+        from pchwatch.model.findings import Finding
+
+        has_timestamps = _NO_TIMESTAMP[1] not in command.flat_arguments
+        validation = [] if _VALIDATE in command.flat_arguments else [_VALIDATE]
+        if cached and has_timestamps:
+            yield Finding(
+                "cached-timestamps",
+                "error",
+                "The cached PCH holds its inputs' mtimes. When the cache serves it for the same "
+                "contents with other mtimes, clang refuses it and the build fails.",
+                project.adding_flags(_NO_TIMESTAMP + validation),
+            )
+        elif not has_timestamps and validation:
+            yield Finding(
+                "no-validation",
+                "warning",
+                "The PCH records only its inputs' sizes, so an edit that keeps the size shows only "
+                "in a deep check. With content hashes, a plain `pchwatch check` proves it stale.",
+                project.adding_flags(validation),
+            )
+
+    def _compile(
+        self, sandbox: "Sandbox", name: str, variables: Variables, launcher: Sequence[str]
+    ) -> tuple[str, ClangPch]:
+        path = os.path.join(sandbox.scratch, f"{name}.pch")
+        sandbox.must_run(self.syntax.redirect(sandbox.command, path), variables, launcher)
+        records = pch.read_file(path)
+        if not isinstance(records, ClangPch):
+            raise Inconclusive(f"{sandbox.compiler} is not clang")
+        return path, records
 
 
-def _compile(
-    sandbox: Sandbox, name: str, variables: Mapping[str, str | None], launcher: Sequence[str]
-) -> tuple[str, ClangPch]:
-    path = os.path.join(sandbox.scratch, f"{name}.pch")
-    sandbox.must_run([*sandbox.arguments, "-o", path], variables, launcher)
-    records = pch.read_file(path)
-    if not isinstance(records, ClangPch):
-        raise Inconclusive(f"{sandbox.compiler} is not clang")
-    return path, records
+COMPILER = Clang()
+
+
+def _hasher(hashed: list[tuple[str, int]], files: Snapshot) -> Callable[[bytes], int] | None:
+    """The function that reproduces a recorded hash. Vendors' version numbers would not tell."""
+    if not hashed:
+        return None
+    from pchwatch.formats.clang_hash import FUNCTIONS
+
+    sizes = {path: found.size for path, _ in hashed if (found := files[path])}
+    smallest = sorted((p for p in hashed if p[0] in sizes), key=lambda pair: sizes[pair[0]])
+    for path, recorded in smallest[:_CALIBRATION_INPUTS]:
+        for function in FUNCTIONS:
+            if files.digest(path, function) == recorded:
+                return function
+    return None
 
 
 def _ast_hash(path: str, records: ClangPch) -> str:
@@ -85,38 +212,21 @@ def _directory_as_spelled(cwd: str, served: ClangPch) -> str:
     return real
 
 
-def _path_rewriting(sandbox: Sandbox) -> tuple[list[str], dict[str, str | None]] | None:
-    """ccache's base_dir rewrites the command's paths. A throwaway cache does the same for us."""
-    program = sandbox.toolchain.cache_program
-    if sandbox.toolchain.cache != "ccache" or program is None:
-        return None
-    base = ccache.settings(sandbox.observation.tree.root, sandbox.command, program).get("base_dir")
-    if not base:
-        return None
-    inherited = (name for name in (*os.environ, *sandbox.variables) if name.startswith("CCACHE_"))
-    return [program], {
-        **dict.fromkeys(inherited),
-        "CCACHE_BASEDIR": base,
-        "CCACHE_CONFIGPATH": os.devnull,
-        "CCACHE_DIR": os.path.join(sandbox.scratch, "cache"),
-        "CCACHE_RECACHE": "1",
-        "CCACHE_SLOPPINESS": "pch_defines,time_macros",
-    }
-
-
-def _macro_differences(sandbox: Sandbox, served: str, fresh: str) -> tuple[Difference, ...] | None:
+def _macro_differences(
+    sandbox: "Sandbox", served: str, fresh: str
+) -> tuple[Difference, ...] | None:
     """`-E -dM` would read the headers instead of the PCH. So define every macro again after the
     PCH, and see which ones clang objects to. None: clang's objections cannot be heard.
     """
-    flags = for_another_source(sandbox.arguments)
-    flags += ["-x", language(sandbox.compiler, sandbox.arguments), "-fsyntax-only"]
+    flags = for_another_source(sandbox.command.flat_arguments)
+    flags += ["-x", gnu_flags.language(sandbox.command), "-fsyntax-only"]
 
     def ask(path: str, source: str, *more: str) -> str:
         use = ["-Xclang", "-include-pch", "-Xclang", path, "-Xclang", "-fno-validate-pch"]
         done = sandbox.run([*flags, *use, "-fno-caret-diagnostics", *more, source])
         return done.stdout + done.stderr
 
-    actual = sandbox.macros(for_preprocessing(sandbox.arguments))
+    actual = sandbox.macros(for_preprocessing(sandbox.command.flat_arguments))
     listing = sandbox.write("names", "#ifdef \n#endif\n")
     complete = [
         "-Xclang",
@@ -133,7 +243,7 @@ def _macro_differences(sandbox: Sandbox, served: str, fresh: str) -> tuple[Diffe
             f"#ifndef {name}\n#warning pchwatch lacks {name}\n#endif\n#define {name}{rest}"
         )
     probe = sandbox.write("probe", "\n".join(lines) + "\n")
-    theirs, ours = (set(_COMPLAINT.findall(ask(path, probe))) for path in (served, fresh))
+    theirs, ours = (set(re.findall(_COMPLAINT, ask(path, probe))) for path in (served, fresh))
     if not held or (_CANARY, "", "") not in theirs & ours:
         return None
     names = sorted(redefined or name for redefined, _, name in theirs - ours)
@@ -141,5 +251,5 @@ def _macro_differences(sandbox: Sandbox, served: str, fresh: str) -> tuple[Diffe
     recorded = {}
     if shown := [name for name in names if name not in lacking][:_MAX_DUMPED]:
         dump = sandbox.write("dump", "".join(f"#pragma clang __debug macro {n}\n" for n in shown))
-        recorded = {name: body.rstrip() for name, body in _DUMP.findall(ask(served, dump))}
+        recorded = {name: body.rstrip() for name, body in re.findall(_DUMP, ask(served, dump))}
     return sandbox.macro_differences(names, recorded, actual)

@@ -1,52 +1,179 @@
-"""The deep check for GCC: its macros, since two compiles never give the same bytes."""
+"""GCC. Its PCH holds the size and MD5 of each input, but not which path had which.
+
+The deep check compares macros, since two compiles never give the same bytes.
+"""
 
 import os
+import re
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, BinaryIO
 
-from pchwatch.builds import toolchain
-from pchwatch.caches import ccache
-from pchwatch.compilers.gnu_flags import for_another_source, for_preprocessing
-from pchwatch.compilers.sandbox import Inconclusive, Sandbox
+from pchwatch.compilers import gnu_flags, pch
+from pchwatch.compilers.base import Comparison, Compiler, Inconclusive, UnreadablePch
+from pchwatch.compilers.gnu_flags import for_another_source, for_preprocessing, options
+from pchwatch.formats import gcc
 from pchwatch.formats.gcc import GccPch
+from pchwatch.model.command import CompileCommand
 from pchwatch.model.evidence import DeepOutcome, DeepResult, Difference
+from pchwatch.util.errors import FormatError
+from pchwatch.util.files import Snapshot, canonical, read_bytes
+from pchwatch.util.text import without_bom
+
+if TYPE_CHECKING:
+    from pchwatch.compilers.sandbox import Sandbox
+
+_EMBED = rb"(?m)^[ \t]*#[ \t]*embed\b.*"
 
 
-def compare(sandbox: Sandbox, served: GccPch) -> DeepResult:
-    try:
-        recorded = _macros_of(sandbox, "served", sandbox.observation.step.output, served.language)
-    except Inconclusive:
-        now = toolchain.identity_now(
-            sandbox.observation.tree.root, sandbox.compiler, served.language
-        )
-        if now in (None, served.identity) or sandbox.toolchain.depends_on_path:
-            raise
-        change = Difference(sandbox.compiler, "compiler", served.identity, now)
-        return DeepResult("differs", differences=(change,))
-    actual = sandbox.macros(for_preprocessing(sandbox.arguments))
-    names = {name for name, _ in recorded.items() ^ actual.items()}
-    if names:
-        # A second opinion, by the same road that the served PCH's macros took.
+class Gcc(Compiler[GccPch]):
+    name = "gcc"
+    syntax = gnu_flags
+    flags_to_list_pch = ("-fpch-deps",)
+
+    def read(self, stream: BinaryIO, size: int) -> GccPch:
+        stream.seek(0)
+        if stream.read(4) == gcc.UNFINISHED_MAGIC:
+            raise UnreadablePch("GCC did not finish writing it", self)
+        return gcc.read(stream, size)
+
+    def recorded_inputs(
+        self, records: GccPch, find_inputs: Callable[[], Sequence[str]]
+    ) -> list[dict[str, Any]]:
+        """An entry gets the path of the input that matches it now, if one does."""
+        files = Snapshot()
+        paths: dict[tuple[int, bytes], list[str]] = {}
+        for name in filter(files.__getitem__, find_inputs()):
+            for key in files.digest(name, _table_keys):
+                paths.setdefault(key, []).append(name)
+        inputs = []
+        for size, md5, once_only in records.entries:
+            names = paths.get((size, md5), [])
+            match = names.pop(0) if len(names) > 1 else next(iter(names), None)
+            row = {"path": match, "size": size, "mtime": None, "hash": md5.hex()}
+            inputs.append(row | {"once_only": once_only})
+        return inputs
+
+    def inputs(
+        self,
+        records: GccPch,
+        command: CompileCommand | None,
+        directory: str,
+        listed: Sequence[str],
+        files: Snapshot,
+    ) -> list[str]:
+        # The build's own list is right even where the tree has moved since.
+        paths = listed or [os.path.join(directory, name) for name in records.names]
+        if not listed and not command and not all(files[path] for path in paths):
+            raise FormatError(
+                "its inputs cannot be found: it has no depfile, and they are not here"
+            )
+        return [path for path in dict.fromkeys(paths) if not path.endswith(".gch")]
+
+    def compare(
+        self, records: GccPch, inputs: list[str], command: CompileCommand | None, files: Snapshot
+    ) -> Comparison:
+        table = {(entry.size, entry.md5): entry for entry in records.entries}
+        unclaimed = dict(table)
+        unmatched, differences = [], []
+        for path in inputs:
+            if files[path] is None:
+                differences.append(Difference(path, "missing", None, None))
+                continue
+            keys = [key for key in files.digest(path, _table_keys) if key in table]
+            for key in keys:
+                unclaimed.pop(key, None)
+            if not keys:
+                unmatched.append(path)
+        # A changed file leaves its old entry behind. One that #embed read never had an entry.
+        spare = unclaimed or len(records.entries) > len(inputs) - len(unmatched)
+        changed = _not_embedded(unmatched, inputs, files) if spare else []
+        recorded = next(iter(unclaimed))[1].hex() if len(unclaimed) == len(changed) == 1 else None
+        for path in changed:
+            actual = files.digest(path, _table_keys)[0][1].hex()
+            differences.append(Difference(path, "hash", recorded, actual))
+        if differences and command:
+            _require_utf(command.flat_arguments)
+        unverified = max(0, len(unclaimed) - len(differences)) + len(unmatched) - len(changed)
+        once_only = bool(changed) and any(entry.once_only for entry in unclaimed.values())
+        return Comparison(inputs, "content", differences, unverified, once_only)
+
+    def identity(self, sandbox: "Sandbox", records: GccPch) -> str | None:
+        return str(pch.read_file(sandbox.precompile_nothing(records.language)).identity)
+
+    def deep_compare(self, sandbox: "Sandbox", path: str, records: GccPch) -> DeepResult:
         fresh = os.path.join(sandbox.scratch, "fresh.gch")
-        sandbox.must_run([*sandbox.arguments, "-o", fresh])
-        again = _macros_of(sandbox, "again", fresh, served.language)
-        names = {name for name in names if again.get(name) == actual.get(name)}
-    differences = sandbox.macro_differences(names, recorded, actual)
-    if not sandbox.observation.evidence.differences and any(d.input is None for d in differences):
-        raise Inconclusive("it was built with macros that its command does not show")
-    outcome: DeepOutcome = "differs" if names else "same"
-    return DeepResult(outcome, None, bool(names), differences, _may_be_keyed_by_old_pch(sandbox))
+        recompile = self.syntax.redirect(sandbox.command, fresh)
+        try:
+            recorded = _macros_of(sandbox, "served", path, records.language)
+        except Inconclusive:
+            now = None if sandbox.depends_on_path else self.identity(sandbox, records)
+            if now in (None, records.identity):
+                raise
+            change = Difference(sandbox.compiler, "compiler", records.identity, now)
+            return DeepResult("differs", differences=(change,))
+        actual = sandbox.macros(for_preprocessing(sandbox.command.flat_arguments))
+        names = {name for name, _ in recorded.items() ^ actual.items()}
+        if names:
+            # A second opinion, reached in the same way as the served PCH's macros were.
+            sandbox.must_run(recompile)
+            again = _macros_of(sandbox, "again", fresh, records.language)
+            names = {name for name in names if again.get(name) == actual.get(name)}
+        differences = sandbox.macro_differences(names, recorded, actual)
+        if not sandbox.is_known_stale and any(each.input is None for each in differences):
+            raise Inconclusive("it was built with macros that its command does not show")
+        outcome: DeepOutcome = "differs" if names else "same"
+        return DeepResult(outcome, None, bool(names), differences)
+
+    def rejection(self, sandbox: "Sandbox", pch: str, consumer: CompileCommand) -> str | None:
+        use = ["-fsyntax-only", "-x", gnu_flags.language(sandbox.command), "-Winvalid-pch"]
+        use.append(_source_that_uses(sandbox, "probe", pch))
+        theirs, own = (for_another_source(c.flat_arguments) for c in (consumer, sandbox.command))
+        return sandbox.refusal(theirs + use, own + use)
+
+    def rejection_is_error(self, command: CompileCommand | None) -> bool:
+        given = set(command.flat_arguments if command else ())
+        if "-Wno-error=invalid-pch" in given:
+            return False
+        return "-Werror=invalid-pch" in given or {"-Werror", "-Winvalid-pch"} <= given
+
+    def reads_old_pch(self, command: CompileCommand, pch: str) -> bool:
+        """CMake has the PCH's own command `-include` its header."""
+        included = (each[-1] for each in options(command.flat_arguments) if each[0] == "-include")
+        return any(canonical(os.path.join(command.cwd, f"{name}.gch")) == pch for name in included)
 
 
-def _may_be_keyed_by_old_pch(sandbox: Sandbox) -> bool:
-    """CMake has the PCH's own command `-include` its header. If the old .gch is still there, ccache
-    hashes that in place of the header's text, and may serve any PCH that once followed it.
-    """
-    tree, step = sandbox.observation.tree, sandbox.observation.step
-    return not ccache.is_blind_to(step.output, sandbox.command) and not tree.is_first_build(step)
+COMPILER = Gcc()
 
 
-def _macros_of(sandbox: Sandbox, name: str, pch: str, language: str) -> dict[str, str]:
+def _table_keys(data: bytes) -> list[tuple[int, bytes]]:
+    """GCC may have recorded a file with or without its byte order mark."""
+    from hashlib import md5
+
+    forms = {len(form): form for form in (data, without_bom(data))}
+    return [(size, md5(form, usedforsecurity=False).digest()) for size, form in forms.items()]
+
+
+def _not_embedded(unmatched: list[str], inputs: list[str], files: Snapshot) -> list[str]:
+    if not unmatched:
+        return []
+    texts = (read_bytes(path) for path in inputs if files[path])
+    embeds = b"".join(b"".join(re.findall(_EMBED, text)) for text in texts if b"embed" in text)
+    return [path for path in unmatched if os.fsencode(os.path.basename(path)) not in embeds]
+
+
+def _require_utf(arguments: Sequence[str]) -> None:
+    charsets = [each for each in arguments if each.startswith("-finput-charset=")]
+    if charsets and "utf" not in charsets[-1].lower():
+        raise FormatError(f"GCC may have recorded its inputs as converted by {charsets[-1]}")
+
+
+def _source_that_uses(sandbox: "Sandbox", name: str, path: str) -> str:
     # There is no such header, so GCC fails if it refuses the PCH instead of falling back.
-    os.symlink(pch, os.path.join(sandbox.scratch, f"{name}.h.gch"))
-    source = sandbox.write(name, f'#include "{name}.h"\n')
-    flags = for_another_source(sandbox.arguments)
+    os.symlink(path, os.path.join(sandbox.scratch, f"{name}.h.gch"))
+    return sandbox.write(name, f'#include "{name}.h"\n')
+
+
+def _macros_of(sandbox: "Sandbox", name: str, path: str, language: str) -> dict[str, str]:
+    flags = for_another_source(sandbox.command.flat_arguments)
+    source = _source_that_uses(sandbox, name, path)
     return sandbox.macros([*flags, "-fpch-preprocess", "-x", language, source])

@@ -1,47 +1,41 @@
-"""Tell a PCH's format by its magic number, whatever the file is called."""
+"""Read a PCH with the compiler that its magic number names, whatever the file is called."""
 
 import os
 import stat
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
-from pchwatch.formats import clang, gcc
+from pchwatch.compilers import registry
+from pchwatch.compilers.base import Compiler, UnreadablePch
+from pchwatch.system.endpoints import open_without_waiting
 from pchwatch.util.errors import FormatError
 
-Records = clang.ClangPch | gcc.GccPch
 
-_COMPILERS = {clang.MAGIC: "clang", gcc.MAGIC: "gcc", gcc.UNFINISHED_MAGIC: "gcc", b"VCPC": "msvc"}
-
-
-class UnreadablePch(FormatError):
-    def __init__(self, message: str, compiler: str | None) -> None:
-        super().__init__(message)
-        self.compiler = compiler
-
-
-def compiler_of(head: bytes) -> str | None:
-    return _COMPILERS.get(head[:4])
-
-
-def read_file(path: str) -> Records:
-    # Without O_NONBLOCK, opening a named pipe would wait for ever.
-    with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
+def examine(path: str) -> tuple[Compiler[Any], Any]:
+    """The PCH's compiler, and its records."""
+    with open_without_waiting(path) as file:
         if not stat.S_ISREG(os.fstat(file.fileno()).st_mode):
             raise UnreadablePch("not a regular file", None)
-        return read(file)
+        return _examine(file)
 
 
-def read(stream: BinaryIO) -> Records:
+def read_file(path: str) -> Any:
+    return examine(path)[1]
+
+
+def read(stream: BinaryIO) -> Any:
+    return _examine(stream)[1]
+
+
+def _examine(stream: BinaryIO) -> tuple[Compiler[Any], Any]:
     size = stream.seek(0, os.SEEK_END)
     stream.seek(0)
-    magic = stream.read(4)
-    compiler = compiler_of(magic)
+    compiler = registry.by_magic(stream.read(4))
     if compiler is None:
         raise UnreadablePch("not a clang, GCC or MSVC PCH" if size else "empty", None)
-    if compiler == "msvc":
-        raise UnreadablePch("MSVC's PCH format is not public, so it cannot be read", compiler)
-    if magic == gcc.UNFINISHED_MAGIC:
-        raise UnreadablePch("GCC did not finish writing it", compiler)
     try:
-        return clang.read(stream, size) if compiler == "clang" else gcc.read(stream, size)
+        return compiler, compiler.read(stream, size)
+    except UnreadablePch:
+        raise
     except FormatError as error:
-        raise UnreadablePch(f"a {compiler} PCH that is unreadable: {error}", compiler) from None
+        why = f"a {compiler.name} PCH that is unreadable: {error}"
+        raise UnreadablePch(why, compiler) from None

@@ -1,15 +1,14 @@
-"""Where a deep check runs the build's compiler: its arguments, a scratch directory, no cache."""
+"""Run a build's compiler in a scratch directory, past any cache."""
 
 import os
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
 
-from pchwatch.builds import toolchain
-from pchwatch.builds.resolve import resolved_command
-from pchwatch.checks.observation import Observation
-from pchwatch.compilers.gnu_flags import without_outputs
+from pchwatch.compilers.base import Inconclusive
+from pchwatch.model.command import CompileCommand, Variables
 from pchwatch.model.evidence import Difference
-from pchwatch.system.process import CannotRun, Finished, Supervisor, run_for_tree
+from pchwatch.system.process import Finished, Supervisor, run_for_tree
 from pchwatch.util.files import read_bytes
 
 # 26 hours apart, so that __DATE__, __TIME__ and __TIMESTAMP__ all differ between two compiles.
@@ -19,59 +18,46 @@ _DEFINED_NAME = re.compile(rb"^[ \t]*#[ \t]*define[ \t]+(\w+)", re.M)
 _MAX_SHOWN = 200
 
 
-class Inconclusive(Exception):
-    pass
-
-
+@dataclass
 class Sandbox:
-    def __init__(
-        self,
-        observation: Observation,
-        scratch: str,
-        supervisor: Supervisor | None,
-        background: bool,
-    ) -> None:
-        command = resolved_command(observation.tree, observation.step)
-        if command is None:
-            raise CannotRun("the command that builds it is not known")
-        self.observation = observation
-        self.scratch = scratch
-        self.command = command
-        self.toolchain = toolchain.identify(command)
-        if self.toolchain.compiler is None:
-            raise CannotRun(f"its compiler, {command.compiler}, is not found")
-        self.compiler = self.toolchain.compiler
-        self.arguments = without_outputs(command.flat_arguments())
-        if {"-fmodules", "-fmodules-ts"} & set(self.arguments):
-            raise CannotRun("a compile with modules would write to the build's module cache")
+    root: str  # the tree, as whose owner everything runs
+    scratch: str
+    command: CompileCommand
+    compiler: str  # the real program, behind any cache
+    bypass: Variables  # these switch off a cache that hides in that program
+    # A launcher, and its variables, that changes paths as the build's cache does.
+    path_rewriter: Callable[[str], tuple[Sequence[str], Variables] | None]
+    depends_on_path: bool  # the build's PATH may have led to another compiler
+    inputs: Sequence[str] = ()
+    is_known_stale: bool = False
+    supervisor: Supervisor | None = None
+    background: bool = False
+
+    def __post_init__(self) -> None:
+        self.cpu_seconds = 0.0
         self.variables: dict[str, str | None] = {
-            **command.environment,
-            "CCACHE_DISABLE": "1",
-            "CCACHE_NODISABLE": None,
-            "CCACHE_NOSTATS": "1",
+            **self.command.environment,
+            **self.bypass,
             "DEPENDENCIES_OUTPUT": None,
             "LC_ALL": "C",
             "SOURCE_DATE_EPOCH": None,
-            "TMPDIR": scratch,
+            "TMPDIR": self.scratch,
             "TZ": TIME_ZONES[0],
         }
-        self.cpu_seconds = 0.0
-        self._supervisor = supervisor
-        self._background = background
 
     def run(
         self,
         arguments: Sequence[str],
-        variables: Mapping[str, str | None] = {},
+        variables: Variables | None = None,
         launcher: Sequence[str] = (),
     ) -> Finished:
         done = run_for_tree(
-            self.observation.tree.root,
+            self.root,
             [*launcher, self.compiler, *arguments],
             self.command.cwd,
-            {**self.variables, **variables},
-            self._supervisor,
-            self._background,
+            {**self.variables, **(variables or {})},
+            self.supervisor,
+            self.background,
         )
         self.cpu_seconds += done.cpu_seconds
         return done
@@ -79,13 +65,27 @@ class Sandbox:
     def must_run(
         self,
         arguments: Sequence[str],
-        variables: Mapping[str, str | None] = {},
+        variables: Variables | None = None,
         launcher: Sequence[str] = (),
     ) -> Finished:
         done = self.run(arguments, variables, launcher)
         if done.status:
             raise Inconclusive(f"the compiler failed: {done.complaint}")
         return done
+
+    def precompile_nothing(self, language: str) -> str:
+        """A PCH of an empty header, which still names its compiler."""
+        header, pch = self.write("empty.h", ""), os.path.join(self.scratch, "empty.gch")
+        self.must_run(["-x", f"{language}-header", "-c", header, "-o", pch])
+        return pch
+
+    def refusal(self, theirs: Sequence[str], own: Sequence[str]) -> str | None:
+        """Why the first arguments fail, if the second do not."""
+        done = self.run(theirs)
+        if not done.status or self.run(own).status:
+            return None
+        why = re.search(r"(?:error: |\.gch: )(.*)", done.stderr)
+        return why[1] if why else done.complaint
 
     def write(self, name: str, text: str) -> str:
         path = os.path.join(self.scratch, name)
@@ -101,10 +101,10 @@ class Sandbox:
     def macro_differences(
         self, names: Iterable[str], recorded: Mapping[str, str], actual: Mapping[str, str]
     ) -> tuple[Difference, ...]:
-        """Each macro, laid at the door of the inputs that define it."""
+        """A difference for each macro, in each input that defines it."""
         wanted = {os.fsencode(name): name for name in sorted(names)}
         homes: dict[str, list[str | None]] = {}
-        for path in self.observation.inputs if wanted else ():
+        for path in self.inputs if wanted else ():
             for name in wanted.keys() & set(_DEFINED_NAME.findall(read_bytes(path))):
                 homes.setdefault(wanted[name], []).append(path)
 

@@ -1,37 +1,50 @@
-"""Is a tree exposed to stale PCHs, why, and what fixes it."""
+"""Ask each PCH's cache, compiler and build graph for their findings."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
-from pchwatch.builds.base import Tree
-from pchwatch.builds.resolve import consumers_of, resolved_command
+from pchwatch.builds.base import Graph, Step, Tree
+from pchwatch.builds.generators import generator_of
 from pchwatch.builds.toolchain import identify
+from pchwatch.caches.base import Usage
 from pchwatch.checks.collect import History, collect
 from pchwatch.checks.observation import Observation
-from pchwatch.doctor import caching, graph
-from pchwatch.doctor.subject import Finding, Subject
+from pchwatch.compilers import registry as compilers
+from pchwatch.doctor import graph
+from pchwatch.doctor.subject import Subject
+from pchwatch.model.findings import Finding
 from pchwatch.model.report import in_one_line, report_of
 from pchwatch.util.errors import PchwatchError, describe
 
 
 def examine(tree: Tree, pchs: Sequence[str], history: History | None) -> list[Finding]:
-    observations = {each.step.output: each for each in collect(tree, pchs, history, ask_build=True)}
+    seen = {each.step.output: each for each in collect(tree, pchs, history, ask_build=True)}
     whole = tree.graph()
     findings: list[Finding] = []
     for pch in pchs:
-        found = list(_present_state(observations.get(pch)))
+        found = _present_state(seen.get(pch))
         try:
-            command = resolved_command(tree, tree.steps[pch])
-            if command is None:
-                raise PchwatchError("the command that builds it is not known")
-            consumers = consumers_of(whole, tree.root, pch)
-            tools, observation = identify(command), observations.get(pch)
-            subject = Subject(tree, tree.steps[pch], command, tools, observation, consumers)
-            found += caching.examine(subject)
-            found += graph.examine(subject, whole)
+            found += _advice(tree, tree.steps[pch], seen.get(pch), whole)
         except (PchwatchError, OSError) as error:
             found.append(Finding("not-examined", "unknown", f"Cannot tell: {describe(error)}."))
         findings += [each._replace(pchs=(pch,)) for each in found]
     return findings
+
+
+def _advice(
+    tree: Tree, step: Step, observation: Observation | None, whole: Graph
+) -> Iterator[Finding]:
+    command = tree.runnable_command(step)
+    tools = identify(command)
+    compiler = observation.compiler if observation else None
+    compiler = compiler or compilers.by_command(command, tools.compiler)
+    cache = tools.open_cache(tree.root, command)
+    generator = generator_of(tree.root, compiler.syntax.language(command))
+    consumers = tree.consumers(whole, step.output)
+    usage = Usage(step.output, lambda: consumers, compiler.flags_to_list_pch)
+    yield from cache.advice(usage, generator)
+    yield from compiler.advice(command, cache.holds_pchs(), generator)
+    subject = Subject(tree, step, command, compiler, generator, observation, consumers)
+    yield from graph.examine(subject, whole)
 
 
 def _present_state(observation: Observation | None) -> list[Finding]:

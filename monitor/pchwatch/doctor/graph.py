@@ -5,16 +5,14 @@ import re
 from collections.abc import Iterator
 
 from pchwatch.builds.base import Graph
-from pchwatch.builds.shell import CompileCommand
 from pchwatch.checks.observation import Observation, is_system
-from pchwatch.compilers.gnu_flags import flag_of, for_another_source, language, options
-from pchwatch.compilers.sandbox import Sandbox
-from pchwatch.doctor.subject import Finding, Subject
-from pchwatch.system.process import scratch_directory
+from pchwatch.checks.scratch import open_sandbox
+from pchwatch.doctor.subject import Subject
+from pchwatch.model.command import CompileCommand
+from pchwatch.model.findings import Finding
 from pchwatch.util.files import canonical, read_bytes
 from pchwatch.util.text import printable
 
-_SEARCH_PATHS = ("-I", "-isystem", "-iquote", "-idirafter")
 _MAX_PROBES = 50
 
 
@@ -53,65 +51,35 @@ def _few(paths: list[str]) -> str:
 
 def _edge_fix(subject: Subject, paths: list[str]) -> str:
     names = printable(" ".join(os.path.relpath(path, subject.tree.root) for path in paths))
-    target = printable(subject.step.target)
-    if subject.is_cmake and (owner := re.search(r"CMakeFiles/([^/]+)\.dir/", target)):
-        return (
-            f"# in CMakeLists.txt, with GENERATOR the target that makes {names}:\n"
-            f"#   add_dependencies({owner[1]} GENERATOR)"
-        )
-    if os.path.isdir(f"{subject.tree.root}/meson-private"):
-        return f"# in meson.build, add the custom_target that makes {names} to the target's sources"
-    if subject.step.manifest.endswith(".ninja"):
-        return f"# in {subject.step.manifest}, add to the edge that builds {target}:\n#   | {names}"
-    return f"# add to {subject.step.manifest}:\n#   {target}: {names}"
-
-
-def _shaping(command: CompileCommand) -> set[tuple[str, ...]]:
-    found = options(for_another_source(command.flat_arguments()))
-    joined = (("".join(each),) if each[0] in ("-D", "-U") else each for each in found)
-    return {each for each in joined if not flag_of(each).startswith(_SEARCH_PATHS)}
+    generated = subject.generator.adding_edges(subject.step.target, names)
+    return generated or subject.tree.adding_edges(subject.step, names)
 
 
 def _flag_mismatches(subject: Subject, observation: Observation) -> Iterator[Finding]:
     """Most differences do no harm, so the compiler is asked about each distinct set of flags."""
-    own = _shaping(subject.command)
+    syntax = subject.compiler.syntax
+    own = syntax.shaping_options(subject.command)
     differing: dict[frozenset[tuple[str, ...]], CompileCommand] = {}
     for consumer in subject.consumers:
-        if change := own ^ _shaping(consumer):
+        if change := own ^ syntax.shaping_options(consumer):
             differing.setdefault(frozenset(change), consumer)
     for changed, consumer in list(differing.items())[:_MAX_PROBES]:
-        if harm := _refusal(subject, observation, consumer) or _macro_in_use(observation, changed):
+        if harm := _refusal(subject, consumer) or _macro_in_use(observation, changed):
             flags = printable(" ".join(sorted(" ".join(each) for each in changed)))
-            name = printable(os.path.relpath(consumer.output or "a source", subject.tree.root))
+            made = syntax.outputs(consumer).get("object")
+            name = printable(os.path.relpath(made, subject.tree.root)) if made else "a source"
             yield Finding(
                 "flag-mismatch",
                 "error",
                 f"{name} and its PCH are compiled with different flags ({flags}): {harm}.",
-                f"# give both the same flags: {flags}\n# or build {name} without the PCH"
-                + (" (the source property SKIP_PRECOMPILE_HEADERS)" if subject.is_cmake else ""),
+                f"# give both the same flags: {flags}\n{subject.generator.skipping_pch(name)}",
             )
 
 
-def _refusal(subject: Subject, observation: Observation, consumer: CompileCommand) -> str | None:
-    with scratch_directory(subject.tree.root) as scratch:
-        sandbox = Sandbox(observation, scratch, None, False)
-        if subject.is_clang:
-            use = [
-                "-Xclang",
-                "-include-pch",
-                "-Xclang",
-                subject.step.output,
-                sandbox.write("probe", ""),
-            ]
-        else:
-            os.symlink(subject.step.output, f"{scratch}/probe.h.gch")
-            use = ["-Winvalid-pch", sandbox.write("probe", '#include "probe.h"\n')]
-        use = ["-fsyntax-only", "-x", language(sandbox.compiler, sandbox.arguments), *use]
-        theirs = sandbox.run([*for_another_source(consumer.flat_arguments()), *use])
-        if not theirs.status or sandbox.run([*for_another_source(sandbox.arguments), *use]).status:
-            return None  # accepted, or refused for a reason that is not the flags
-        why = re.search(r"(?:error: |\.gch: )(.*)", theirs.stderr)
-        return f"the compiler refuses the PCH ({why[1] if why else theirs.complaint})"
+def _refusal(subject: Subject, consumer: CompileCommand) -> str | None:
+    with open_sandbox(subject.tree.root, subject.command) as sandbox:
+        why = subject.compiler.rejection(sandbox, subject.step.output, consumer)
+    return why and f"the compiler refuses the PCH ({why})"
 
 
 def _macro_in_use(observation: Observation, changed: frozenset[tuple[str, ...]]) -> str | None:

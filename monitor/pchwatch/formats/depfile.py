@@ -3,6 +3,8 @@
 import os
 import re
 
+from pchwatch.util.text import without_bom
+
 _WORD = re.compile(rb"(?:\\[ #:]|\S)+")
 _ESCAPE = re.compile(rb"\\([ #:])|\$(\$)")
 _SEPARATOR = re.compile(rb"(?<!\\):(?=\s|$)")
@@ -11,7 +13,7 @@ _SEPARATOR = re.compile(rb"(?<!\\):(?=\s|$)")
 def parse(data: bytes) -> dict[str, list[str]]:
     """Each target's prerequisites, in order."""
     rules: dict[str, list[str]] = {}
-    data = data.removeprefix(b"\xef\xbb\xbf").replace(b"\r\n", b"\n").replace(b"\\\n", b" ")
+    data = without_bom(data).replace(b"\r\n", b"\n").replace(b"\\\n", b" ")
     for line in data.replace(b"\0", b"").split(b"\n"):
         parts = _SEPARATOR.split(line, maxsplit=1)
         if len(parts) == 2 and not line.startswith(b"#"):

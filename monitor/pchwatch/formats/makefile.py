@@ -8,6 +8,7 @@ import re
 from typing import NamedTuple
 
 from pchwatch.formats import depfile
+from pchwatch.util.text import without_bom
 
 MAX_VALUE_CHARACTERS = 4 << 20
 _MAX_NESTING = 16
@@ -31,7 +32,7 @@ class Makefile:
         self.rules: dict[str, Rule] = {}
         self.includes_others = False
         self.complete = True  # no rule was left out for want of a value
-        text = os.fsdecode(data.removeprefix(b"\xef\xbb\xbf").replace(b"\0", b""))
+        text = os.fsdecode(without_bom(data).replace(b"\0", b""))
         current: list[Rule] = []
         for line in text.replace("\r\n", "\n").replace("\\\n", " ").split("\n"):
             if line.startswith("\t"):

@@ -8,7 +8,8 @@ from typing import NamedTuple
 from pchwatch.model.evidence import Difference, Evidence
 from pchwatch.model.state import TreeState, WorkerState
 from pchwatch.model.verdict import judge
-from pchwatch.protocol import codec, wire
+from pchwatch.protocol import wire
+from pchwatch.protocol.limits import within_limits
 from pchwatch.protocol.wire import CommandResult, Gone, Report
 
 _PART_BYTES = wire.MAX_BODY_BYTES // 4
@@ -17,37 +18,6 @@ _PART_BYTES = wire.MAX_BODY_BYTES // 4
 class Packed(NamedTuple):
     body: bytes
     vital: bool  # it opens or closes an incident, or answers a command: the last to be dropped
-
-
-def within_limits(state: WorkerState) -> WorkerState:
-    """What the hub will take. Healthy PCHs go first, and leaving any out is a blind spot."""
-    trees = state.trees
-    overflows = len(trees) > wire.MAX_TREES or sum(len(t.pchs) for t in trees) > wire.MAX_PCHS
-    if overflows:
-        trees = tuple(sorted(trees, key=lambda tree: min(map(_calm, tree.pchs), default=3)))
-        trees = trees[: wire.MAX_TREES]
-        ranked = sorted((_calm(pch), t.path, pch.path) for t in trees for pch in t.pchs)
-        kept = {(tree, pch) for _, tree, pch in ranked[: wire.MAX_PCHS]}
-        trees = tuple(
-            tree._replace(pchs=tuple(pch for pch in tree.pchs if (tree.path, pch.path) in kept))
-            for tree in trees
-        )
-    label = wire.MAX_LABEL
-    caches = {(each.kind[:label], each.name[:label]): each for each in state.caches}
-    return state._replace(
-        bot_owner=state.bot_owner[:label],
-        # Mappings are copied, in case the caller goes on counting in them.
-        trees=tuple(t._replace(builder=t.builder[:label], repairs=dict(t.repairs)) for t in trees),
-        caches=tuple(each._replace(kind=kind, name=name) for (kind, name), each in caches.items())[
-            : wire.MAX_CACHES
-        ],
-        deep_checks=dict(state.deep_checks),
-        blind_spots=state.blind_spots + overflows,
-    )
-
-
-def _calm(evidence: Evidence) -> int:
-    return {"stale": 0, "fresh": 2, "pending": 2}.get(judge(evidence).verdict, 1)
 
 
 class Stream:
@@ -93,7 +63,7 @@ class Stream:
                 report = report._replace(
                     vitals=new_vitals, accepts_invalidate=self._accepts_invalidate
                 )
-            packed.append(Packed(codec.dumps(report, clip=True), self._is_vital(part_trees)))
+            packed.append(Packed(wire.encode(report), self._is_vital(part_trees)))
         return packed
 
     def result(self, result: CommandResult) -> Packed:
@@ -102,7 +72,7 @@ class Stream:
             worst_first = sorted(repairs, key=lambda each: each.outcome == "repaired")
             repairs = tuple(worst_first[: len(repairs) // 2])
         report = self._next()._replace(results=(result._replace(repairs=repairs),))
-        return Packed(codec.dumps(report, clip=True), True)
+        return Packed(wire.encode(report), True)
 
     def _next(self) -> Report:
         self._sequence += 1
@@ -123,7 +93,7 @@ class Stream:
 
 
 def _size(value: object) -> int:
-    return len(codec.dumps(value, clip=True))
+    return len(wire.encode(value))
 
 
 def _parts(

@@ -1,6 +1,5 @@
 """HTTP(S) to the hub. It never follows a redirect, which would take the token elsewhere."""
 
-import argparse
 import http.client
 import ipaddress
 import os
@@ -10,14 +9,14 @@ from typing import Any, TypeVar
 from urllib.parse import urlsplit
 
 from pchwatch import __version__
+from pchwatch.model.settings import AgentSettings
 from pchwatch.protocol import codec
 from pchwatch.util.errors import FormatError, PchwatchError, describe
-from pchwatch.util.text import decode_saved
+from pchwatch.util.secrets import is_token, read_secret
 
 T = TypeVar("T")
 
 _MAX_ANSWER_BYTES = 64 * 1024 * 1024
-_MAX_SECRET_BYTES = 4096
 
 
 class HubError(PchwatchError):
@@ -36,26 +35,7 @@ class HubError(PchwatchError):
         return self.status is None or self.status == 429 or self.status >= 500
 
 
-def read_secret(path: str) -> str:
-    """One line of text, however an editor saved it."""
-    try:
-        with open(path, "rb") as stream:
-            data = stream.read(_MAX_SECRET_BYTES + 1)
-        secret = decode_saved(data).strip()
-    except OSError as error:
-        raise PchwatchError(describe(error)) from None
-    except UnicodeDecodeError:
-        raise PchwatchError(f"{path}: is not text") from None
-    if len(data) > _MAX_SECRET_BYTES or len(secret.splitlines()) != 1:
-        raise PchwatchError(f"{path}: must hold the secret alone, on one line")
-    return secret
-
-
-def is_token(text: str) -> bool:
-    return text.isascii() and text.isprintable() and " " not in text and 0 < len(text) <= 512
-
-
-def _token(settings: argparse.Namespace) -> str:
+def _token(settings: AgentSettings) -> str:
     source, token = "PCHWATCH_TOKEN", os.environ.get("PCHWATCH_TOKEN", "").strip()
     if not token and settings.token_file:
         source, token = settings.token_file, read_secret(settings.token_file)
@@ -88,7 +68,7 @@ def _is_loopback(host: str) -> bool:
 
 
 class Client:
-    def __init__(self, settings: argparse.Namespace) -> None:
+    def __init__(self, settings: AgentSettings) -> None:
         self.url = _base_url(settings.hub)
         self._settings = settings
         self._token = _token(settings)

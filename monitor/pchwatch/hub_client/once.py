@@ -1,25 +1,26 @@
 """One report from a command that has no daemon behind it."""
 
-import argparse
 import threading
 
-from pchwatch.hub_client.changes import abridged, fitted, within_limits
+from pchwatch.hub_client.changes import abridged, fitted
 from pchwatch.hub_client.client import Client
+from pchwatch.model.settings import AgentSettings
 from pchwatch.model.state import WorkerState
-from pchwatch.protocol import codec, wire
+from pchwatch.protocol import wire
+from pchwatch.protocol.limits import within_limits
 from pchwatch.util.errors import PchwatchError
 
 _SECONDS = 2.0
 
 
-def send_once(settings: argparse.Namespace, state: WorkerState) -> None:
+def send_once(settings: AgentSettings, state: WorkerState) -> None:
     """Tell the hub of these trees, and leave the worker's others alone."""
     client = Client(settings)
     route = wire.worker_route(state.worker, "snapshots")
     state = within_limits(state)
     for shorten in (fitted, abridged):
         trees = tuple(tree._replace(pchs=tuple(map(shorten, tree.pchs))) for tree in state.trees)
-        body = codec.dumps(wire.Snapshot(wire.SCHEMA, state._replace(trees=trees)), clip=True)
+        body = wire.encode(wire.Snapshot(wire.SCHEMA, state._replace(trees=trees)))
         if len(body) <= wire.MAX_BODY_BYTES:
             break
     outcome: list[PchwatchError | None] = []

@@ -4,7 +4,6 @@ The recorder has a thread of its own so that neither a slow disk holds up the ag
 network the spool.
 """
 
-import argparse
 import contextlib
 import logging
 import queue
@@ -18,6 +17,7 @@ from pchwatch.hub_client.controls import Controls
 from pchwatch.hub_client.orders import OrderTaker
 from pchwatch.hub_client.retry import Backoff
 from pchwatch.hub_client.spool import Spool, Spooled
+from pchwatch.model.settings import AgentSettings
 from pchwatch.model.state import WorkerState
 from pchwatch.protocol import codec, wire
 from pchwatch.protocol.wire import CommandResult
@@ -36,7 +36,7 @@ class _Resync:
 
 
 class Uplink:
-    def __init__(self, settings: argparse.Namespace, controls: Controls) -> None:
+    def __init__(self, settings: AgentSettings, controls: Controls) -> None:
         self._client = Client(settings)
         if settings.worker:
             wire.checked_name(settings.worker)

@@ -80,7 +80,7 @@ class Ledger:
         )
 
     def record(self, observations: Sequence[Observation], builder: str) -> list[HistoryEntry]:
-        """Note observations of one tree. Returns what is new: verdicts, incidents, changed headers."""
+        """Note observations of one tree. Returns the new verdicts, incidents and header changes."""
         now = time.time()
         unsaved, self._unsaved = self._unsaved, {}
         tree = observations[0].tree if observations else None

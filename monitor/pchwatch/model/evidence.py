@@ -3,11 +3,16 @@
 Named tuples, because importing dataclasses would cost `check` a tenth of its time.
 """
 
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 Strength = Literal["content", "size+mtime", "size"]
 Field = Literal["size", "mtime", "hash", "missing", "macro", "compiler"]
 DeepOutcome = Literal["same", "differs", "inconclusive"]
+
+# A newer agent may send a value that is not among these.
+STRENGTHS: tuple[Strength, ...] = get_args(Strength)
+FIELDS: tuple[Field, ...] = get_args(Field)
+DEEP_OUTCOMES: tuple[DeepOutcome, ...] = get_args(DeepOutcome)
 
 # A toolchain upgrade changes every system header at once; the first few tell the story.
 MAX_DIFFERENCES = 50
@@ -41,7 +46,7 @@ class Evidence(NamedTuple):
 
     path: str
     tree: str | None = None
-    compiler: str | None = None  # clang, gcc or msvc
+    compiler: str | None = None  # its name in the registry
     written_at: float | None = None  # by the build machine's clock
     in_flux: bool = False  # it is being written, or it or an input changed while we looked
     error: str | None = None  # why it cannot be read, or its inputs listed
@@ -52,9 +57,13 @@ class Evidence(NamedTuple):
     differences: tuple[Difference, ...] = ()
     once_only_differs: bool = False  # a header that differs has `#pragma once` (GCC)
     rejection_is_error: bool = False  # a PCH that the compiler refuses fails the build
-    cache: str | None = None  # ccache, sccache, or unknown if the command may hide one
+    cache: str | None = None  # its name in the registry, or unknown if the command may hide one
     pch_hash: str | None = None
     inputs_hash: str | None = None  # of every input's hash, in the PCH's own order
     seen_with_other_inputs: bool = False
     deep: DeepResult | None = None  # for this very pair of hashes
     changed_since_seen: tuple[Difference, ...] = ()  # the other inputs, where history names them
+    # The habits of the tools. None, as in what the first release stored: go by their names.
+    paths_recorded: bool | None = None  # the PCH says which path each of its inputs had
+    rejects_changed_inputs: bool | None = None  # the compiler checks sizes and mtimes itself
+    keyed_by_text: bool | None = None  # the cache looks a PCH up by its preprocessed text

@@ -3,7 +3,7 @@
 import shlex
 from typing import Literal, NamedTuple, get_args
 
-from pchwatch.model.evidence import Difference, Evidence, Strength
+from pchwatch.model.evidence import DEEP_OUTCOMES, FIELDS, STRENGTHS, Difference, Evidence, Strength
 
 Verdict = Literal["fresh", "pending", "stale", "suspect", "unknown"]
 Impact = Literal["breaks", "harmless", "undetermined"]
@@ -55,10 +55,12 @@ def judge(evidence: Evidence) -> Judgement:
     if evidence.recorded is None:
         return Judgement("unknown", "it holds no record of its inputs")
     if evidence.differences or (deep and deep.outcome == "differs"):
-        return _stale(evidence)
+        return _stale(_with_habits(evidence))
+    if evidence.recorded not in STRENGTHS or (deep and deep.outcome not in DEEP_OUTCOMES):
+        return Judgement("unknown", "its evidence is of a kind that only a newer pchwatch knows")
     if deep and deep.outcome == "same":
         return Judgement("fresh", "it matches a fresh compile", "content")
-    if evidence.seen_with_other_inputs and not _content_is_bound_to_paths(evidence):
+    if evidence.seen_with_other_inputs and not _content_is_bound_to_paths(_with_habits(evidence)):
         return _suspect(evidence)
     if deep and evidence.recorded == "size":
         return Judgement("unknown", f"sizes match, but {deep.reason}", "size")
@@ -78,9 +80,21 @@ def closes_incident(proven_by: Strength | None, judgement: Judgement) -> bool:
     return judgement.verdict == "fresh" and (proven_by != "content" or judgement.evidence != "size")
 
 
+def _with_habits(evidence: Evidence) -> Evidence:
+    """The first release stored and sent the names of the tools, not their habits."""
+    is_clang = evidence.compiler == "clang"
+    by_name = {
+        "paths_recorded": is_clang,
+        "rejects_changed_inputs": is_clang,
+        "keyed_by_text": evidence.cache in ("ccache", "sccache"),
+    }
+    missing = {name: value for name, value in by_name.items() if getattr(evidence, name) is None}
+    return evidence._replace(**missing)  # type: ignore[arg-type]
+
+
 def _content_is_bound_to_paths(evidence: Evidence) -> bool:
-    # GCC's table has no paths, so it misses two headers that swap contents.
-    return evidence.recorded == "content" and evidence.compiler == "clang"
+    # A record with no paths misses two headers that swap contents.
+    return evidence.recorded == "content" and bool(evidence.paths_recorded)
 
 
 def _suspect(evidence: Evidence) -> Judgement:
@@ -110,7 +124,7 @@ def _stale(evidence: Evidence) -> Judgement:
 def _proof(evidence: Evidence) -> Strength:
     """The weakest kind of evidence that shows the fault, and so can later show it gone."""
     fields = {difference.field for difference in evidence.differences}
-    if evidence.compiler == "clang" and fields & {"size", "missing", "compiler"}:
+    if evidence.rejects_changed_inputs and fields & {"size", "missing", "compiler"}:
         return "size"
     return "size+mtime" if fields == {"mtime"} else "content"
 
@@ -132,19 +146,20 @@ def _cause(evidence: Evidence, mismatches: tuple[Difference, ...]) -> Cause:
 
 def _impact(evidence: Evidence, cause: Cause, mismatches: tuple[Difference, ...]) -> Impact:
     fields = {difference.field for difference in mismatches}
+    excused: Impact = "harmless" if fields <= set(FIELDS) else "undetermined"
     if "compiler" in fields:
-        # GCC reads the header itself when it refuses the PCH: slower, but right.
-        return "breaks" if evidence.rejection_is_error else "harmless"
-    if evidence.compiler == "clang" and fields - {"hash", "macro"}:
-        return "breaks"  # clang refuses the PCH as soon as a source needs that header
+        # A compiler that goes on without the PCH reads the header itself: slower, but right.
+        return "breaks" if evidence.rejection_is_error else excused
+    if evidence.rejects_changed_inputs and fields & {"size", "mtime", "missing"}:
+        return "breaks"  # it refuses the PCH as soon as a source needs that header
     deep = evidence.deep
     if (deep and deep.macros_differ) or evidence.once_only_differs:
         return "breaks"
     # A cache that keys by preprocessed text confuses two PCHs only if macros are all that can
     # differ. In every other case the declarations may differ too.
-    keyed_by_text = cause == "poisoned-cache" and evidence.cache != "unknown"
+    keyed_by_text = cause == "poisoned-cache" and evidence.keyed_by_text
     if keyed_by_text and deep and deep.macros_differ is False and not deep.keyed_by_old_pch:
-        return "harmless"
+        return excused
     return "undetermined"
 
 

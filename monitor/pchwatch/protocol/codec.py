@@ -1,12 +1,13 @@
 """Named tuples <-> JSON, driven by their annotations, so a new field needs no code here.
 
 A field that has its default is left out, and an unknown key is ignored. So a released default
-must never change. Pydantic would do this, but it is slow to import and refuses the lone
-surrogates that stand for a path's non-UTF-8 bytes.
+must never change. An enumeration takes any short word, since the sender may be newer. Pydantic
+would do this, but it is slow to import and refuses the lone surrogates that stand for a path's
+non-UTF-8 bytes.
 """
 
 import json
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from functools import cache
 from types import NoneType, UnionType
 from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
@@ -16,10 +17,14 @@ from pchwatch.util.errors import FormatError
 MAX_TEXT = 4096  # PATH_MAX
 MAX_ITEMS = 2000
 _MAX_KEYS = 32
+_MAX_WORD = 64
+_NEWER = "newer"  # the key that holds the values for which stand-ins were written
 _MAX_NUMBER = 2**64
 
 T = TypeVar("T")
 Reader = Callable[[Any], Any]
+# By record: a field, the values that every reader knows, and the one to write in place of others.
+StandIns = Mapping[type, tuple[str, Collection[str | None], str]]
 
 
 class _Mismatch(Exception):
@@ -28,7 +33,9 @@ class _Mismatch(Exception):
         self.where: list[str | int] = []
 
 
-def to_data(value: Any, *, every_field: bool = False, clip: bool = False) -> Any:
+def to_data(
+    value: Any, *, every_field: bool = False, clip: bool = False, stand_ins: StandIns | None = None
+) -> Any:
     """Plain dicts and lists. `clip` cuts text to the length that `loads` accepts."""
 
     def walk(item: Any) -> Any:
@@ -41,17 +48,24 @@ def to_data(value: Any, *, every_field: bool = False, clip: bool = False) -> Any
         if not hasattr(item, "_fields"):
             return [walk(each) for each in item]
         defaults = {} if every_field else item._field_defaults
-        return {
+        data = {
             name: walk(each)
             for name, each in zip(item._fields, item, strict=True)
             if name not in defaults or each != defaults[name]
         }
+        if stand_ins and type(item) in stand_ins:
+            name, known, stand_in = stand_ins[type(item)]
+            if getattr(item, name) not in known:
+                data |= {name: stand_in, _NEWER: {name: getattr(item, name)}}
+        return data
 
     return walk(value)
 
 
-def dumps(value: Any, *, every_field: bool = False, clip: bool = False) -> bytes:
-    data = to_data(value, every_field=every_field, clip=clip)
+def dumps(
+    value: Any, *, every_field: bool = False, clip: bool = False, stand_ins: StandIns | None = None
+) -> bytes:
+    data = to_data(value, every_field=every_field, clip=clip, stand_ins=stand_ins)
     return json.dumps(data, separators=(",", ":")).encode()
 
 
@@ -89,7 +103,8 @@ def _reader(kind: Any, bounded: bool) -> Reader:
         options = [_reader(each, bounded) for each in arguments if each is not NoneType]
         return _union(options, NoneType in arguments)
     if get_origin(kind) is Literal:
-        return _scalar(lambda data: data in arguments, "one of " + ", ".join(arguments))
+        wanted = f"one of {', '.join(arguments)}, or a newer word of at most {_MAX_WORD} characters"
+        return _scalar(lambda data: type(data) is str and 0 < len(data) <= _MAX_WORD, wanted)
     if get_origin(kind) is tuple:
         return _sequence(_reader(arguments[0], bounded), bounded)
     if get_origin(kind) is Mapping:
@@ -179,6 +194,8 @@ def _record(kind: Any, bounded: bool) -> Reader:
             raise _Mismatch("an object")
         if not required <= data.keys():
             raise _Mismatch(f"an object with the key {min(required - data.keys())!r}")
+        if type(newer := data.get(_NEWER)) is dict:
+            data = data | newer
         values = {}
         try:
             for name, each in data.items():

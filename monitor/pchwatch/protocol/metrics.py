@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from itertools import chain
-from typing import NamedTuple, get_args
+from typing import NamedTuple
 
 from prometheus_client.core import Metric
 
-from pchwatch.model.evidence import DeepOutcome
+from pchwatch.model.evidence import DEEP_OUTCOMES
 from pchwatch.model.state import REPAIR_OUTCOMES, CacheStats, Incident, WorkerState
 from pchwatch.model.verdict import IMPACTS, VERDICTS
 from pchwatch.util.text import printable
@@ -41,7 +41,6 @@ _SAMPLE_NAMES = {
     name: f"pchwatch_{name}{'_total' if kind == 'counter' else ''}"
     for name, (kind, _) in _FAMILIES.items()
 }
-_DEEP_OUTCOMES = get_args(DeepOutcome)
 
 Labels = tuple[tuple[str, str], ...]
 Sample = tuple[str, Labels, float]  # the family, the sample's own labels, its value
@@ -140,7 +139,7 @@ def _agent_samples(state: WorkerState, last_report: float) -> Iterator[Sample]:
     yield "watcher_blind_spots", (), state.blind_spots
     yield "deep_check_cpu_seconds", (), state.deep_check_cpu_seconds
     yield "deep_checks_waiting", (), state.deep_checks_waiting
-    for outcome in _DEEP_OUTCOMES:
+    for outcome in DEEP_OUTCOMES:
         yield "deep_checks", (("outcome", outcome),), state.deep_checks.get(outcome, 0)
 
 

@@ -1,16 +1,14 @@
 """What `pchwatch run` does after each run of the build: examine, repair, and decide."""
 
-import argparse
-import os
 import time
-from collections.abc import Callable, Sequence
-from itertools import pairwise
+from collections.abc import Callable
 from typing import NamedTuple
 
 from pchwatch.builds.discover import select
 from pchwatch.checks.observation import Observation
 from pchwatch.ledger.statedir import open_ledger
 from pchwatch.model.report import in_one_line, report_of
+from pchwatch.model.settings import AgentSettings
 from pchwatch.model.verdict import is_unsettled, judge
 from pchwatch.repair.session import Session
 from pchwatch.util.errors import PchwatchError, describe
@@ -24,24 +22,10 @@ class Decision(NamedTuple):
     is_wrong: bool = False  # a PCH that may do harm is still stale
 
 
-def directories_of(command: Sequence[str]) -> list[str]:
-    """Where the command builds: what it names with -C or --build, or else here."""
-    tools = {"ninja", "samu", "make", "gmake", "cmake", "meson"}
-    start = next((at for at, word in enumerate(command) if os.path.basename(word) in tools), None)
-    words = [] if start is None else command[start:]
-    named = [value for flag, value in pairwise(words) if flag in ("-C", "--build", "--directory")]
-    named += [word[2:] for word in words if word.startswith("-C") and len(word) > 2]
-    named += [word.partition("=")[2] for word in words if word.startswith("--directory=")]
-    directories = [path for path in named if os.path.isdir(path)] or ["."]
-    if words and os.path.basename(words[0]) == "ninja":  # it built nothing where it has no manifest
-        return [path for path in directories if os.path.exists(f"{path}/build.ninja")]
-    return directories
-
-
 class AfterBuild:
     def __init__(
         self,
-        config: argparse.Namespace,
+        config: AgentSettings,
         directories: list[str],
         deep: bool,
         may_repair: bool,
@@ -62,7 +46,7 @@ class AfterBuild:
         except PchwatchError as error:
             tell(f"{error}; going on without it")
             ledger = None
-        self._clinic = Session(ledger, config.builder, in_build_environment=True)
+        self._session = Session(ledger, config.builder, in_build_environment=True)
 
     def after_build(self) -> Decision:
         observations = self._examine()
@@ -79,8 +63,8 @@ class AfterBuild:
                     run_again, is_wrong = run_again or after is not None, is_wrong or after is None
         if repaired:
             self._report(observations)
-        self._clinic.ledger.tidy(self._config.retention_days, only_if_due=True)
-        if trouble := self._clinic.ledger.database.trouble:
+        self._session.ledger.tidy(self._config.retention_days, only_if_due=True)
+        if trouble := self._session.ledger.database.trouble:
             self._tell(trouble)
         return Decision(run_again, is_wrong)
 
@@ -89,7 +73,7 @@ class AfterBuild:
         try:
             for directory in self._directories:
                 for tree, pchs in select(directory).trees:
-                    observations += self._clinic.examine(
+                    observations += self._session.examine(
                         tree, pchs, self._wants_proof, self._deepening
                     )
         finally:
@@ -105,7 +89,7 @@ class AfterBuild:
             return True
         # Where it will be repaired anyway, how much harm it does is not worth a compile.
         will_repair = self._may_repair and observation.step.output not in self._treated
-        return self._clinic.is_in_doubt(observation) or (
+        return self._session.is_in_doubt(observation) or (
             is_unsettled(judgement) and not will_repair
         )
 
@@ -122,7 +106,7 @@ class AfterBuild:
             require_owner(root)
             with turn(root, time.monotonic() + _WAIT_FOR_TREE_SECONDS, self._progress):
                 self._progress(f"rebuilding {pch}")
-                result, after, variables = self._clinic.repair(observation)
+                result, after, variables = self._session.repair(observation)
         except (PchwatchError, OSError) as error:
             self._tell(f"cannot repair {pch}: {describe(error)}")
             return None
@@ -141,9 +125,9 @@ class AfterBuild:
 
         trees = {each.tree.root: each.tree for each in observations}
         states = tuple(
-            self._clinic.ledger.tree_state(
+            self._session.ledger.tree_state(
                 root,
-                self._clinic.builder(tree),
+                self._session.builder(tree),
                 [each.evidence for each in observations if each.tree.root == root],
             )
             for root, tree in trees.items()

@@ -5,11 +5,12 @@ import os
 import time
 from collections.abc import Callable, Iterator
 
-from pchwatch.builds.activity import is_open_for_writing, running_build
+from pchwatch.builds.activity import running_build
 from pchwatch.builds.base import Step
 from pchwatch.compilers import pch
 from pchwatch.system.locks import locked
-from pchwatch.system.process import user_name
+from pchwatch.system.process_table import is_open_for_writing
+from pchwatch.system.users import other_owner
 from pchwatch.util.errors import FormatError, PchwatchError
 from pchwatch.util.files import read_if_present
 
@@ -22,8 +23,7 @@ class TreeBusy(PchwatchError):
 
 def require_owner(root: str) -> None:
     """Another user would leave files in the tree and the cache that builds cannot replace."""
-    if (owner := os.stat(root).st_uid) != os.geteuid():
-        name = user_name(owner)
+    if name := other_owner(root):
         raise PchwatchError(
             f"{root} belongs to {name}: repair it as that user (sudo -u {name} ...)"
         )

@@ -8,22 +8,22 @@
 import os
 import shlex
 from collections.abc import Callable, Mapping
-from functools import cached_property
 from typing import NamedTuple
 
 from pchwatch.builds import toolchain
 from pchwatch.builds.discover import reopen
-from pchwatch.builds.resolve import consumers_of, resolved_command
-from pchwatch.builds.shell import CompileCommand
-from pchwatch.caches import ccache, sccache
+from pchwatch.builds.registry import GENERATED_MARKERS
+from pchwatch.caches.base import Usage, given
+from pchwatch.caches.registry import UNKNOWN
 from pchwatch.checks import deep
 from pchwatch.checks.collect import NoHistory, collect
 from pchwatch.checks.observation import Observation
+from pchwatch.model.command import Variables
 from pchwatch.model.evidence import DeepResult
 from pchwatch.model.state import RepairOutcome, RepairResult
 from pchwatch.model.verdict import judge
 from pchwatch.repair.guard import Backup, TreeBusy, require_idle
-from pchwatch.system.process import Finished, run_for_tree, scratch_directory
+from pchwatch.system.process import in_shell, run_for_tree, scratch_directory
 from pchwatch.util.errors import PchwatchError, describe
 from pchwatch.util.files import hash_file, stamp_or_none, unchanged
 
@@ -48,7 +48,7 @@ def repair(observation: Observation, interrupt: Callable[[], None] = lambda: Non
     try:
         try:
             with scratch_directory(observation.tree.root) as scratch:
-                return Rebuild(observation, backup, scratch, interrupt).run()
+                return Rebuild(observation, backup, scratch, interrupt).carry_out()
         finally:
             backup.put_back()
     except TreeBusy as error:
@@ -61,71 +61,63 @@ def repair(observation: Observation, interrupt: Callable[[], None] = lambda: Non
 
 def describe_repair(observation: Observation) -> list[str]:
     """What `repair` would do."""
-    command = _command(observation)
-    cache = toolchain.identify(command).cache
-    steps = ["move the PCH aside"]
-    if cache == "ccache" and not ccache.is_named_by(command):
-        steps.append("ask the cache for it, to learn whether this is the build's cache")
-    if cache:
-        steps.append(f"run: {command.with_environment(_overwrite(cache))}")
-    build = shlex.join(observation.tree.build_command(observation.step))
-    return [*steps, f"run in {observation.tree.root}: {build}", "judge the PCH that comes of it"]
-
-
-def _command(observation: Observation) -> CompileCommand:
-    if command := resolved_command(observation.tree, observation.step):
-        return command
-    raise PchwatchError(f"the command that builds {observation.step.output} is not known")
-
-
-def _overwrite(cache: str) -> dict[str, str]:
-    return {"ccache": ccache.OVERWRITE, "sccache": sccache.OVERWRITE}.get(
-        cache, ccache.OVERWRITE | sccache.OVERWRITE
-    )
+    tree, step = observation.tree, observation.step
+    command = tree.runnable_command(step)
+    return [
+        "move the PCH aside",
+        *toolchain.identify(command).open_cache(tree.root, command).overwrite_steps(),
+        f"run in {tree.root}: {shlex.join(tree.build_command(step) or ())}",
+        "judge the PCH that comes of it",
+    ]
 
 
 class Rebuild:
+    """One repair. It is also the `Replay` through which the cache overwrites its entry."""
+
     def __init__(
         self, observation: Observation, backup: Backup, scratch: str, interrupt: Callable[[], None]
     ) -> None:
         self._before = observation
         self._tree, self._step = observation.tree, observation.step
         self._backup = backup
-        self._log = os.path.join(scratch, "ccache-events")
         self._interrupt = interrupt
-        self._command = _command(observation)
-        self._tools = toolchain.identify(self._command)
+        command = self._tree.runnable_command(self._step)
+        self._tools = toolchain.identify(command)
+        self._cache = self._tools.open_cache(self._tree.root, command)
         self._cause = judge(observation.evidence).cause
-        self._manifests = [
-            path
-            for path, found in self._tree.manifests.items()
-            if found and path.endswith(("build.ninja", "Makefile.cmake"))
-        ]
-        self._good_hash: str | None = None
+        markers = (os.path.join(self._tree.root, name) for name in GENERATED_MARKERS)
+        self._markers = [path for path in markers if self._tree.manifests.get(path)]
+        self._last_hash = self._good_hash = ""
         self._inputs = {p: stamp_or_none(p) for p in observation.stamps if p != self._step.output}
+        self.scratch = scratch
+        self.old_hash = hash_file(self._step.output)
+        self.may_be_from_cache = self._cause not in _NOT_FROM_A_CACHE
 
-    def run(self) -> Repair:
-        program = self._tools.cache_program
-        starts_server = self._tools.cache == "sccache" and not sccache.is_running(self._command)
-        try:
-            return self._cure()
-        finally:
-            # A server with our environment must not stay on to serve the next build.
-            if starts_server and program and sccache.is_running(self._command):
-                sccache.stop_server(self._tree.root, self._command, program)
+    def carry_out(self) -> Repair:
+        with self._cache.repairing():
+            require_idle(self._tree.root)
+            self._backup.keep()
+            doubt = self._cache.overwrite(self) or self._doubt_without_cache()
+            return self._prove(doubt)
 
-    def _cure(self) -> Repair:
-        old_hash = hash_file(self._step.output)
-        require_idle(self._tree.root)
-        self._backup.keep()
-        doubt = (
-            self._overwrite_entry(old_hash) if self._tools.cache else self._doubt_without_cache()
-        )
+    def run(self, command: str) -> str:
+        """The compile command itself, so that no other step gets the cache's variables."""
+        self._run(in_shell(command), {})
+        self._last_hash = hash_file(self._step.output)
+        return self._last_hash
+
+    def keep(self) -> None:
+        if self._tools.cache != UNKNOWN:  # another cache behind the launcher may have served it
+            require_idle(self._tree.root)
+            self._backup.keep()
+            self._good_hash = self._last_hash
+
+    def _prove(self, doubt: str | None) -> Repair:
         after = self._build_and_judge({})
         judgement = judge(after.evidence)
         if judgement.verdict == "stale" and self._tools.cache:
-            self._empty_place(keep=False)
-            after = self._build_and_judge(ccache.BYPASS | sccache.OVERWRITE)
+            past_it = {**self._cache.variables("bypass"), **self._cache.variables("overwrite")}
+            after = self._build_and_judge(past_it)
             why = "the cache still serves the stale PCH, so the next clean build gets it again"
             mended = "tree mended, but " if judge(after.evidence).verdict == "fresh" else ""
             return self._done("failed", f"{mended}{why}" + (f": {doubt}" if doubt else ""), after)
@@ -151,98 +143,38 @@ class Rebuild:
 
     def _to_replace_objects(self) -> Mapping[str, str]:
         """A new PCH makes the build compile its users again, unless their cache key lacks it."""
-        if self._cause is None:
+        tree, pch, compiler = self._tree, self._step.output, self._before.compiler
+        if self._cause is None or compiler is None:
             return {}
-        if self._tools.cache == "sccache":
-            return sccache.OVERWRITE
-        if self._before.evidence.compiler == "gcc" and self._settings.get("depend_mode") == "true":
-            consumers = consumers_of(self._tree.graph(), self._tree.root, self._step.output)
-            if any(ccache.is_blind_to(self._step.output, each) for each in consumers):
-                return ccache.RECACHE
-        return {}
-
-    @cached_property
-    def _settings(self) -> dict[str, str]:
-        program = self._tools.cache_program if self._tools.cache == "ccache" else None
-        return ccache.settings(self._tree.root, self._command, program) if program else {}
+        usage = Usage(pch, lambda: tree.consumers(tree.graph(), pch), compiler.flags_to_list_pch)
+        return given(self._cache.variables("overwrite")) if self._cache.key_omits(usage) else {}
 
     def _doubt_without_cache(self) -> str | None:
         suspected = self._cause in ("poisoned-cache", "edited-during-build")
-        hidden = self._tools.depends_on_path and self._cause not in _NOT_FROM_A_CACHE
-        if suspected or hidden:
+        hidden = self._tools.depends_on_path and self.may_be_from_cache
+        if not self._tools.cache and (suspected or hidden):
             return "its command names no cache, but the build's environment may add one"
         return None
 
-    def _overwrite_entry(self, old_hash: str) -> str | None:
-        """Store a new PCH in the cache. Returns why that may not have cured the build's cache."""
-        cache = self._tools.cache or "unknown"
-        is_the_builds = ccache.is_named_by(self._command)
-        if cache != "sccache" and not is_the_builds:
-            served = ccache.was_hit(self._replay(ccache.LOOK_ONLY))
-            is_the_builds = served and hash_file(self._step.output) == old_hash
-            self._empty_place(keep=False)
-        # Without direct mode nothing would look under depend mode's key.
-        direct = self._settings.get("direct_mode") != "false"
-        events = self._replay(_overwrite(cache) if direct else ccache.RECACHE)
-        if not ccache.was_hit(events) and cache != "unknown":
-            self._good_hash = hash_file(self._step.output)
-        self._empty_place(keep=self._good_hash is not None)
-        if cache == "sccache":
-            return "sccache gives both versions of a header one key, so the fault can come back"
-        if not is_the_builds:
-            return (
-                "the cache reached from here did not hold that PCH; "
-                "run again with the build's CCACHE_DIR and other settings"
-            )
-        return self._doubt_about_ccache(events)
-
-    def _doubt_about_ccache(self, events: set[str]) -> str | None:
-        settings = self._settings
-        if "true" in (settings.get("read_only"), settings.get("read_only_direct")):
-            return "the cache is read-only"
-        if "recache" not in events and self._cause not in _NOT_FROM_A_CACHE:
-            said = ", ".join(sorted(events)) or "nothing"
-            return f"ccache stored nothing (it reported {said}); the build's settings may differ"
-        if obstacle := ccache.why_no_depend_mode(self._command, settings):
-            return f"{obstacle}, so the header's other version can poison the entry again"
-        if settings.get("remote_storage"):
-            asked = self._replay(ccache.LOOK_AT_REMOTE)
-            cured = ccache.was_hit(asked) and hash_file(self._step.output) == self._good_hash
-            self._empty_place(keep=False)
-            if not cured:
-                return "the remote store did not take the new PCH; it is read-only or unreachable"
-        return None
-
-    def _empty_place(self, keep: bool) -> None:
-        require_idle(self._tree.root)
-        if keep:
-            self._backup.keep()
-        else:
-            self._backup.clear()
-
-    def _replay(self, variables: Mapping[str, str]) -> set[str]:
-        """Run the compile command itself, so that no other step gets these variables."""
-        text = self._command.with_environment({**variables, "CCACHE_STATSLOG": self._log})
-        self._run(["/bin/sh", "-c", text], {})
-        return ccache.logged_events(self._log)
-
-    def _run(self, command: list[str], variables: Mapping[str, str]) -> Finished:
-        with open(self._log, "w"):
-            pass
-        done = run_for_tree(self._tree.root, command, self._tree.root, variables, self._supervise)
-        require_idle(self._tree.root)
+    def _run(self, command: list[str], variables: Variables) -> None:
+        root = self._tree.root
+        require_idle(root)
+        self._backup.clear()
+        done = run_for_tree(root, command, root, variables, self._supervise)
+        require_idle(root)
         if done.status or not os.path.exists(self._step.output):
             raise _Failed(f"the rebuild failed: {done.complaint}")
-        return done
 
     def _supervise(self, session: int) -> None:
         self._interrupt()
-        if not all(map(os.path.exists, self._manifests)):
+        if not all(map(os.path.exists, self._markers)):
             raise TreeBusy(f"{self._tree.root} is being deleted")
         require_idle(self._tree.root, session)
 
-    def _build_and_judge(self, variables: Mapping[str, str]) -> Observation:
-        self._run(self._tree.build_command(self._step), variables)
+    def _build_and_judge(self, variables: Variables) -> Observation:
+        if not (command := self._tree.build_command(self._step)):
+            raise _Failed("no build tool is known that makes it")
+        self._run(command, variables)
         self._backup.drop()
         self._tree = reopen(self._tree)
         still_built = self._tree.steps.keys() & {self._step.output}

@@ -10,10 +10,12 @@ _TRIES = 10
 
 
 @contextlib.contextmanager
-def locked(path: str) -> Iterator[bool]:
+def locked(path: str, wait: bool = False) -> Iterator[bool]:
     """Hold the lock if it can be had, and say whether it could."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
+        if wait:
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
         for _ in range(_TRIES):  # `is_locked` holds it for an instant
             if held := _try(descriptor, fcntl.LOCK_EX):
                 break

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import pwd
 import signal
 import subprocess
 import tempfile
@@ -10,17 +9,14 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from pchwatch.util.errors import PchwatchError, describe
+from pchwatch.system.users import may_run_for, user_name
+from pchwatch.util.errors import CannotRun, describe
 
 _POLL_SECONDS = 0.05
 # A parent make's job server and options are not ours to pass on.
 _NOT_INHERITED = ("MAKEFLAGS", "MFLAGS", "MAKELEVEL", "PCHWATCH_TOKEN")
 
 Supervisor = Callable[[int], None]  # called with the child's session id while it runs; may raise
-
-
-class CannotRun(PchwatchError):
-    """The command was not started, or gave no answer."""
 
 
 class Finished(NamedTuple):
@@ -37,6 +33,10 @@ class Finished(NamedTuple):
         return chosen.strip()[:300] or f"exit status {self.status}"
 
 
+def in_shell(text: str) -> list[str]:
+    return ["/bin/sh", "-c", text]
+
+
 def time_limit(seconds: float) -> Supervisor:
     deadline = time.monotonic() + seconds
 
@@ -45,17 +45,6 @@ def time_limit(seconds: float) -> Supervisor:
             raise CannotRun(f"no answer within {seconds:g} s")
 
     return supervise
-
-
-def user_name(uid: int) -> str:
-    try:
-        return pwd.getpwuid(uid).pw_name
-    except KeyError:
-        return f"#{uid}"
-
-
-def may_run_for(root: str) -> bool:
-    return os.geteuid() in (0, os.stat(root).st_uid)
 
 
 @contextlib.contextmanager
@@ -117,7 +106,6 @@ def _lower_session_priority(pid: int) -> None:
 
 
 def _wait(child: "subprocess.Popen[bytes]", supervisor: Supervisor | None) -> float:
-
     try:
         pause = 0.002
         while not (ended := os.wait4(child.pid, os.WNOHANG if supervisor else 0))[0]:

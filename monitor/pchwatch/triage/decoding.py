@@ -3,6 +3,7 @@
 import codecs
 import gzip
 import io
+import json
 import re
 import zlib
 from collections.abc import Iterable, Iterator
@@ -20,13 +21,8 @@ _ARCHIVES = {
     b"\xfd7zXZ\x00": "xz",
     b"BZh91AY": "bzip2",
 }
-_BYTE_ORDER_MARKS = {  # UTF-32's begins with UTF-16's, so it comes first
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
 _NOT_IN_TEXT = bytes([*range(1, 7), *range(16, 27), *range(28, 32)])
+_HOLE = re.compile(rb"\A\0{4,}")  # what truncating a log under its writer leaves
 _LONGEST_ESCAPE = 2048
 _ESCAPE = re.compile(
     rb"\x1b(?:\[[0-?]{0,64}+[@-~](?!ha:/)"  # colours and cursor movement
@@ -89,24 +85,9 @@ def _unpacked(chunks: Iterable[bytes]) -> Iterator[bytes]:
 
 
 def _as_utf8(blocks: Iterator[bytes]) -> Iterator[bytes]:
-    head = next(blocks, b"")
-    if encoding := _wide_encoding(head):
-        for text in codecs.iterdecode(chain([head], blocks), encoding, "replace"):
-            yield text.encode()
-    else:
-        yield head.removeprefix(codecs.BOM_UTF8)
-        yield from blocks
-
-
-def _wide_encoding(head: bytes) -> str | None:
-    for mark, encoding in _BYTE_ORDER_MARKS.items():
-        if head.startswith(mark):
-            return encoding
-    sample = head[:_SAMPLE_BYTES]
-    even, odd = sample[::2].count(0), sample[1::2].count(0)
-    if abs(even - odd) > len(sample) * 0.4:
-        return "utf-16-be" if even > odd else "utf-16-le"
-    return None
+    head = _HOLE.sub(b"", next(blocks, b""))
+    for text in codecs.iterdecode(chain([head], blocks), json.detect_encoding(head), "replace"):
+        yield text.encode()
 
 
 def _without_escapes(blocks: Iterator[bytes]) -> Iterator[bytes]:

@@ -14,6 +14,10 @@ class FormatError(PchwatchError):
     """A file is not in the format that its reader knows."""
 
 
+class CannotRun(PchwatchError):
+    """The command was not started, or gave no answer."""
+
+
 def describe(error: BaseException) -> str:
     """An error as words, without Python's `[Errno 13]`."""
     if isinstance(error, OSError) and error.strerror:

@@ -2,12 +2,14 @@
 
 import os
 import time
-from collections.abc import Iterable, Mapping
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple, TypeVar
 
 _CHUNK = 1 << 18
 # A second write within one tick of the file system's clock would leave the stamp as it is.
 _SETTLED_NS = 20_000_000
+
+_T = TypeVar("_T")
 
 
 class Stamp(NamedTuple):
@@ -46,6 +48,16 @@ def stamp_or_none(path: str) -> Stamp | None:
 
 class Snapshot(dict[str, Stamp | None]):
     """Stamps by path, taken on first use."""
+
+    def __init__(self) -> None:
+        self._digests: dict[tuple[object, str], Any] = {}
+
+    def digest(self, path: str, function: Callable[[bytes], _T]) -> _T:
+        """A function of the file's content. PCHs that share a header read it once."""
+        if (function, path) not in self._digests:
+            self._digests[function, path] = function(read_bytes(path))
+        found: _T = self._digests[function, path]
+        return found
 
     def __missing__(self, path: str) -> Stamp | None:
         self[path] = taken = stamp(path)

@@ -2,7 +2,7 @@
 
 import argparse
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from pchwatch.util.errors import PchwatchError, describe
@@ -57,7 +57,7 @@ def path(text: str) -> str:
     return os.path.abspath(os.path.expanduser(text))
 
 
-def _xdg(variable: str, fallback: str) -> str:
+def xdg_directory(variable: str, fallback: str) -> str:
     return os.path.join(os.environ.get(variable) or os.path.expanduser(fallback), "pchwatch")
 
 
@@ -66,30 +66,7 @@ def paths(text: str) -> list[str]:
     return [path(each) for each in text.split("\0" if "\0" in text else os.pathsep) if each]
 
 
-AGENT_SETTINGS = (
-    Setting("dirs", paths, (), "DIRS", "what `watch` watches when it is given no DIR"),
-    Setting("state_dir", path, _xdg("XDG_STATE_HOME", "~/.local/state"), "DIR", "holds the ledger"),
-    Setting("metrics", address, None, "HOST:PORT", "serve Prometheus metrics here"),
-    Setting(
-        "worker", str, None, "NAME", "this machine's name (default: Buildbot's, or the host's)"
-    ),
-    Setting("owner", str, None, "NAME", "whom to page (default: Buildbot's info/admin)"),
-    Setting("builder", str, None, "NAME", "the builder's name (default: from each tree's path)"),
-    Setting("repair", boolean, False, None, "repair stale PCHs between builds"),
-    Setting("deep_budget", number(0, 100), 10.0, "PERCENT", "of a core for deep checks; 0 is off"),
-    Setting("rescan", number(0.1, 3600), 30.0, "SECONDS", "look again, even without file events"),
-    Setting("retention_days", number(1, 3650), 30.0, "DAYS", "how long the ledger remembers"),
-    Setting("hub", str, None, "URL", "the fleet's hub"),
-    Setting("token_file", path, None, "FILE", "holds the hub token, unless PCHWATCH_TOKEN does"),
-    Setting("ca_file", path, None, "FILE", "certificates to trust for the hub"),
-    Setting("allow_remote_invalidate", boolean, False, None, "let the hub ask for repairs"),
-    Setting("spool_megabytes", number(0.01, 10_000), 50.0, "MB", "bound on unsent reports"),
-)
-
-
-def add_flags(
-    parser: argparse.ArgumentParser, *names: str, known: Sequence[Setting] = AGENT_SETTINGS
-) -> None:
+def add_flags(parser: argparse.ArgumentParser, known: Sequence[Setting], *names: str) -> None:
     """Give a command a flag for each named setting, and --config."""
     for setting in known:
         if setting.name not in names:
@@ -105,18 +82,18 @@ def add_flags(
     parser.add_argument("--config", metavar="FILE", help="a TOML file of settings")
 
 
-def resolve(
-    args: argparse.Namespace, known: Sequence[Setting] = AGENT_SETTINGS, table: str | None = None
-) -> argparse.Namespace:
+def values_of(
+    known: Sequence[Setting], flags: Mapping[str, Any], table: str | None = None
+) -> dict[str, Any]:
     """The value of every known setting. `table` picks a TOML table instead of the top level."""
-    file, stored = _read_file(getattr(args, "config", None), table)
+    file, stored = _read_file(flags.get("config"), table)
     if unknown := sorted(set(stored) - {setting.name for setting in known}):
         raise PchwatchError(f"{file}: unknown setting {unknown[0]!r}")
-    values = argparse.Namespace()
+    values = {}
     for setting in known:
         variable = f"PCHWATCH_{setting.name.upper()}"
         sources = {
-            setting.flag: getattr(args, setting.name, None),
+            setting.flag: flags.get(setting.name),
             variable: os.environ.get(variable) or None,
             f"{file}: {setting.name}": stored.get(setting.name),
         }
@@ -132,12 +109,15 @@ def resolve(
                 except ValueError as error:
                     raise PchwatchError(f"{source}: {error}, not {given!r}") from None
                 break
-        setattr(values, setting.name, value)
+        values[setting.name] = value
     return values
 
 
 def _read_file(named: str | None, table: str | None) -> tuple[str | None, dict[str, Any]]:
-    usual = (f"{_xdg('XDG_CONFIG_HOME', '~/.config')}/config.toml", "/etc/pchwatch/config.toml")
+    usual = (
+        f"{xdg_directory('XDG_CONFIG_HOME', '~/.config')}/config.toml",
+        "/etc/pchwatch/config.toml",
+    )
     file = named or os.environ.get("PCHWATCH_CONFIG") or next(filter(os.path.exists, usual), None)
     if file is None:
         return None, {}

@@ -1,4 +1,6 @@
-"""Other people's text, made safe to show."""
+"""Other people's text: read as they saved it, and made safe to show."""
+
+import codecs
 
 
 def printable(text: str) -> str:
@@ -13,6 +15,12 @@ def plural(count: int, noun: str) -> str:
 
 
 def decode_saved(data: bytes, errors: str = "strict") -> str:
-    """A text file as editors save it: UTF-8, with or without a byte order mark, or UTF-16."""
-    utf16 = data[:2] in (b"\xff\xfe", b"\xfe\xff")
-    return data.decode("utf-16" if utf16 else "utf-8-sig", errors)
+    """A text file as editors save it: UTF-8, UTF-16 or UTF-32, with or without a mark."""
+    from json import detect_encoding
+
+    return data.decode(detect_encoding(data), errors)
+
+
+def without_bom(data: bytes) -> bytes:
+    """For files that hold paths, which are bytes of no known encoding."""
+    return data.removeprefix(codecs.BOM_UTF8)

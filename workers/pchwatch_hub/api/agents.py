@@ -1,7 +1,6 @@
 """The routes that build machines call."""
 
 import asyncio
-import contextlib
 import re
 import time
 from collections.abc import Callable, Sequence
@@ -18,7 +17,7 @@ from pchwatch_hub.api.description import described
 from pchwatch_hub.rules.records import InboxItem
 from pchwatch_hub.services.problems import Problem
 from pchwatch_hub.store import commands, inbox
-from pchwatch_hub.store.connection import Redis
+from pchwatch_hub.store.connection import Connection
 
 router = APIRouter(prefix=wire.API + "/workers/{worker}", tags=["agents"])
 
@@ -32,7 +31,7 @@ _OUTCOMES: dict[str, inbox.Outcome] = {
     "throttled": "throttled",
 }
 
-Store = Callable[[Redis, Hub, str, str | None, bytes], Receipt]
+Store = Callable[[Connection, Hub, str, str | None, bytes], Receipt]
 
 
 @router.post("/reports", **described(Receipt, takes=Batch, names="worker"))
@@ -53,21 +52,30 @@ async def poll_orders(request: Request) -> Response:
     hub, worker = hub_of(request), request.path_params["worker"]
     body = await _read(request)
 
-    def fetch(redis: Redis) -> tuple[Poll, Orders]:
-        authorise_agent(redis, request)  # again after a wait: it may have been revoked meanwhile
+    def begin(redis: Connection) -> tuple[Poll, Orders]:
+        authorise_agent(redis, request)
         _throttle(redis, f"orders:{worker}", 4 * hub.settings.report_rate)
         poll = bodies.decode(Poll, body)
         return poll, commands.deliver(redis, worker, set(poll.taken), time.time())
 
-    with hub.notifier.listen(worker) as rung:
-        poll, found = await hub.call(fetch)
-        if found.orders or poll.wait <= 0 or hub.notifier.closed:
-            return bodies.answer(found)
-        with contextlib.suppress(TimeoutError):
-            await asyncio.wait_for(rung.wait(), min(poll.wait, wire.MAX_POLL_SECONDS))
-    # A dead agent's poll must not mark a command delivered.
-    if rung.is_set() and not hub.notifier.closed and not await request.is_disconnected():
-        _, found = await hub.call(fetch)
+    def look_again(redis: Connection) -> Orders:
+        authorise_agent(redis, request)  # it may have been revoked meanwhile
+        return commands.deliver(redis, worker, set(poll.taken), time.time())
+
+    with hub.notifier.listen(worker) as woken:
+        poll, found = await hub.call(begin)
+        deadline = time.monotonic() + min(poll.wait, wire.MAX_POLL_SECONDS)
+        # A wake-up need not mean a command: every poll gets one when this replica subscribes.
+        while not found.orders and not hub.notifier.closed:
+            try:
+                await asyncio.wait_for(woken.wait(), deadline - time.monotonic())
+            except TimeoutError:
+                break
+            woken.clear()
+            # A dead agent's poll must not mark a command delivered.
+            if hub.notifier.closed or await request.is_disconnected():
+                break
+            found = await hub.call(look_again)
     return bodies.answer(found)
 
 
@@ -82,7 +90,7 @@ async def _read(request: Request) -> bytes:
 async def _receive(request: Request, kind: str, store: Store) -> Response:
     hub, worker = hub_of(request), request.path_params["worker"]
 
-    def check_and_store(redis: Redis, body: bytes) -> Receipt:
+    def check_and_store(redis: Connection, body: bytes) -> Receipt:
         token = authorise_agent(redis, request)
         _throttle(redis, f"{kind}:{worker}", hub.settings.report_rate)
         return store(redis, hub, worker, token.owner, body)
@@ -95,12 +103,14 @@ async def _receive(request: Request, kind: str, store: Store) -> Response:
         raise
 
 
-def _throttle(redis: Redis, who: str, per_minute: int) -> None:
+def _throttle(redis: Connection, who: str, per_minute: int) -> None:
     if wait := inbox.throttle(redis, who, per_minute):
         raise Problem("throttled", f"over the limit of {per_minute} requests a minute", wait)
 
 
-def _store_batch(redis: Redis, hub: Hub, worker: str, owner: str | None, body: bytes) -> Receipt:
+def _store_batch(
+    redis: Connection, hub: Hub, worker: str, owner: str | None, body: bytes
+) -> Receipt:
     batch = bodies.decode(Batch, body)
     _at_most(len(batch.reports), wire.MAX_REPORTS, "reports in a batch")
     if batch.stream and not _ID.fullmatch(batch.stream):
@@ -121,7 +131,9 @@ def _store_batch(redis: Redis, hub: Hub, worker: str, owner: str | None, body: b
     return acceptance.receipt
 
 
-def _store_snapshot(redis: Redis, hub: Hub, worker: str, owner: str | None, body: bytes) -> Receipt:
+def _store_snapshot(
+    redis: Connection, hub: Hub, worker: str, owner: str | None, body: bytes
+) -> Receipt:
     state = bodies.decode(Snapshot, body).state
     _check_limits(state, state.trees)
     if inbox.is_full(redis, worker):

@@ -12,8 +12,9 @@ from pchwatch_hub.api import agents, bodies, description, pages, people
 from pchwatch_hub.api.auth import READERS, authenticate
 from pchwatch_hub.api.context import Hub, hub_of
 from pchwatch_hub.rules.records import ROLES
-from pchwatch_hub.services import metrics as exposition
+from pchwatch_hub.services import metrics
 from pchwatch_hub.services.problems import Problem, ProblemBody
+from pchwatch_hub.store.connection import ping
 
 router = APIRouter(tags=["service"], default_response_class=PlainTextResponse)
 
@@ -27,7 +28,7 @@ async def get_health() -> Response:
 @router.get("/readyz")
 async def get_readiness(request: Request) -> Response:
     """Redis answers."""
-    await hub_of(request).call(lambda redis: redis.ping())
+    await hub_of(request).call(ping)
     return PlainTextResponse("ok\n")
 
 
@@ -37,7 +38,7 @@ async def get_metrics(request: Request) -> Response:
     hub = hub_of(request)
     if hub.settings.metrics_auth:
         await authenticate(request, *READERS)
-    text = await hub.call(exposition.scrape)
+    text = await hub.call(metrics.scrape)
     return Response(text, media_type="text/plain; version=0.0.4; charset=utf-8")
 
 

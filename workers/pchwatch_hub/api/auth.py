@@ -1,6 +1,5 @@
 """Who is asking, and may they?"""
 
-import argparse
 import hmac
 import logging
 
@@ -10,9 +9,10 @@ from pchwatch.protocol.wire import checked_name
 from pchwatch.util.errors import PchwatchError
 from pchwatch_hub.api.context import hub_of
 from pchwatch_hub.rules.records import Role, Token
+from pchwatch_hub.rules.settings import HubSettings
 from pchwatch_hub.services.problems import Problem
-from pchwatch_hub.store import keys, tokens
-from pchwatch_hub.store.connection import Redis
+from pchwatch_hub.store import tokens
+from pchwatch_hub.store.connection import Connection
 
 log = logging.getLogger(__name__)
 
@@ -20,12 +20,12 @@ SESSION_COOKIE = "pchwatch_session"
 READERS: tuple[Role, ...] = ("viewer", "operator", "admin")
 
 
-def identify(redis: Redis, settings: argparse.Namespace, secret: str) -> Token | None:
+def identify(redis: Connection, settings: HubSettings, secret: str) -> Token | None:
     """If Redis has lost its tokens, first put back those that the settings hold."""
     digest = tokens.digest(secret)
     if token := tokens.find(redis, digest):
         return token
-    if settings.tokens_file and not redis.exists(keys.TOKENS_RESTORED):
+    if settings.tokens_file and not tokens.were_restored(redis):
         try:
             tokens.restore(redis, tokens.read_backup(settings.tokens_file))
         except PchwatchError as error:
@@ -40,7 +40,7 @@ async def authenticate(request: Request, *roles: Role, cookie: bool = False) -> 
     return await hub_of(request).call(_authorise, request, roles, cookie)
 
 
-def authorise_agent(redis: Redis, request: Request) -> Token:
+def authorise_agent(redis: Connection, request: Request) -> Token:
     """For the worker that the URL names."""
     worker = request.path_params["worker"]
     token = _authorise(redis, request, ("agent", "admin"), cookie=False)
@@ -54,7 +54,7 @@ def authorise_agent(redis: Redis, request: Request) -> Token:
     return token
 
 
-def _authorise(redis: Redis, request: Request, roles: tuple[Role, ...], cookie: bool) -> Token:
+def _authorise(redis: Connection, request: Request, roles: tuple[Role, ...], cookie: bool) -> Token:
     scheme, _, secret = request.headers.get("Authorization", "").partition(" ")
     if scheme.lower() == "bearer":
         token = identify(redis, hub_of(request).settings, secret.strip())

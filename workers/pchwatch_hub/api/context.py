@@ -1,6 +1,5 @@
 """What every route works with: the settings, Redis and the task queue."""
 
-import argparse
 import asyncio
 import logging
 import time
@@ -8,13 +7,13 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
-import redis.exceptions
 from fastapi import Request
 
 from pchwatch_hub.api.dispatcher import Dispatcher
 from pchwatch_hub.api.notifier import CommandNotifier
+from pchwatch_hub.rules.settings import HubSettings
 from pchwatch_hub.services.problems import Problem
-from pchwatch_hub.store.connection import connect
+from pchwatch_hub.store.connection import StoreError, StoreTimeout, connect
 from pchwatch_hub.tasks.app import Tasks
 
 log = logging.getLogger(__name__)
@@ -23,7 +22,7 @@ T = TypeVar("T")
 
 
 class Hub:
-    def __init__(self, settings: argparse.Namespace) -> None:
+    def __init__(self, settings: HubSettings) -> None:
         self.settings = settings
         self.redis = connect(settings)
         self.dispatcher = Dispatcher(Tasks(self.redis, settings))
@@ -44,8 +43,8 @@ class Hub:
             raise unavailable
         try:
             result = work(self.redis, *arguments)
-        except redis.exceptions.RedisError as error:
-            if isinstance(error, redis.exceptions.TimeoutError):
+        except StoreError as error:
+            if isinstance(error, StoreTimeout):
                 self._frozen_until = time.monotonic() + 1
             if str(error) != self._complaint:
                 self._complaint = str(error)

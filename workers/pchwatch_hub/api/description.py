@@ -11,6 +11,7 @@ from pchwatch.protocol.codec import is_union
 from pchwatch_hub.services.problems import ProblemBody
 
 _SCALARS = {str: "string", int: "integer", float: "number", bool: "boolean", NoneType: "null"}
+_OPEN = "A later release may add values. Never take one that you do not know for healthy."
 _components: dict[str, Any] = {}
 
 
@@ -50,7 +51,7 @@ def _schema(kind: Any) -> dict[str, Any]:
     if is_union(kind):
         return {"anyOf": [_schema(each) for each in arguments]}
     if get_origin(kind) is Literal:
-        return {"type": "string", "enum": list(arguments)}
+        return {"type": "string", "enum": list(arguments), "description": _OPEN}
     if get_origin(kind) is tuple:
         return {"type": "array", "items": _schema(arguments[0])}
     if get_origin(kind) is Mapping:

@@ -10,7 +10,7 @@ _GATHER_SECONDS = 0.1
 
 
 class Dispatcher:
-    """What dies with this process is no loss: the periodic task finds unjudged mail."""
+    """What dies with this process is no loss: the periodic task finds unjudged reports."""
 
     def __init__(self, tasks: Tasks) -> None:
         self._tasks = tasks

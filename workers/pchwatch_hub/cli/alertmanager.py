@@ -7,6 +7,7 @@ from typing import Any
 
 import yaml
 
+from pchwatch.util.atomic import replacing
 from pchwatch.util.errors import OK, PchwatchError
 from pchwatch_hub.alerting import owners, routing
 
@@ -38,23 +39,10 @@ def run(args: argparse.Namespace) -> int:
 
 def _replace(path: str, data: bytes) -> None:
     """Never a file that somebody wrote by hand, and never half of one."""
-    target = os.path.realpath(path)
-    mode = None
-    if os.path.exists(target):
-        if not os.path.isfile(target) or not _is_ours_or_empty(target):
-            raise PchwatchError(f"{path}: this command did not write it; move it away first")
-        mode = os.stat(target).st_mode
-    draft = f"{target}.{os.getpid()}.new"
-    try:
-        with open(draft, "xb") as stream:
-            if mode is not None:
-                os.fchmod(stream.fileno(), mode)
-            stream.write(data)
-        os.replace(draft, target)
-    except OSError as error:
-        if os.path.exists(draft):
-            os.unlink(draft)
-        raise PchwatchError(f"{path}: {error.strerror}") from None
+    if os.path.exists(path) and not (os.path.isfile(path) and _is_ours_or_empty(path)):
+        raise PchwatchError(f"{path}: this command did not write it; move it away first")
+    with replacing(path) as stream:
+        stream.write(data)
 
 
 def _is_ours_or_empty(path: str) -> bool:

@@ -6,10 +6,9 @@ import time
 from pchwatch.protocol.wire import checked_name
 from pchwatch.util.console import say
 from pchwatch.util.errors import OK, PchwatchError
-from pchwatch_hub import settings as hub_settings
-from pchwatch_hub.cli.shared import redis_session
+from pchwatch_hub.cli import settings as hub_settings
 from pchwatch_hub.rules.records import AuditEntry, InboxItem
-from pchwatch_hub.store import audit, inbox, workers
+from pchwatch_hub.store import audit, connection, inbox, workers
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -19,11 +18,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     worker, now = checked_name(args.name), time.time()
-    with redis_session(hub_settings.resolve(args)) as redis, redis.pipeline() as transaction:
+    with (
+        connection.session(hub_settings.resolve(args)) as redis,
+        connection.transaction(redis) as transaction,
+    ):
         if workers.record(redis, worker) is None:
             raise PchwatchError(f"no worker {worker!r} has reported")
         inbox.post_within(transaction, worker, InboxItem(now, forget=True))
         audit.write(transaction, AuditEntry(now, "pchwatch-hub", "worker-forgotten", worker=worker))
-        transaction.execute()
     say(f"{worker} will be forgotten in a moment; it comes back if it reports again")
     return OK

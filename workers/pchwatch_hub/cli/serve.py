@@ -1,25 +1,25 @@
 """`pchwatch-hub serve`"""
 
 import argparse
-import contextlib
 import gc
 import logging
-import resource
-import signal
 import socket
 import ssl
 import sys
 
 import uvicorn
-from redis import RedisError
 
-from pchwatch.hub_client.client import is_token, read_secret
+from pchwatch.system.limits import allow_many_open_files
+from pchwatch.system.signals import on_terminate
 from pchwatch.util.errors import OK, PchwatchError, describe
-from pchwatch_hub import settings as hub_settings
+from pchwatch.util.secrets import is_token, read_secret
 from pchwatch_hub.api.app import make_app
 from pchwatch_hub.api.context import Hub
-from pchwatch_hub.cli.shared import start_logging
+from pchwatch_hub.cli import settings as hub_settings
+from pchwatch_hub.cli.log import start_logging
+from pchwatch_hub.rules.settings import HubSettings
 from pchwatch_hub.store import tokens
+from pchwatch_hub.store.connection import StoreError, is_durable
 
 log = logging.getLogger(__name__)
 
@@ -37,7 +37,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     settings = hub_settings.resolve(args)
-    settings.admin_token = _admin_token(settings)
+    settings = settings._replace(admin_token=_admin_token(settings))
     _check_tls(settings)
     backup = tokens.read_backup(settings.tokens_file) if settings.tokens_file else None
     start_logging()
@@ -45,9 +45,9 @@ def run(args: argparse.Namespace) -> int:
     listener = _listen(*(settings.listen or _DEFAULT_ADDRESS))
     try:
         _prepare_redis(hub, backup)
-    except RedisError as error:
+    except StoreError as error:
         log.warning("not ready until Redis is: %s", error)
-    _allow_many_connections()
+    allow_many_open_files()  # every agent keeps a long poll open, and the usual limit is 1024
     config = uvicorn.Config(
         make_app(hub),
         ssl_certfile=settings.tls_cert,
@@ -67,7 +67,7 @@ def run(args: argparse.Namespace) -> int:
     gc.freeze()
     gc.set_threshold(50_000)
     # Uvicorn raises the signal again once it has stopped in good order.
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit(OK))
+    on_terminate(lambda: sys.exit(OK))
     _Server(config, hub).run([listener])
     return OK
 
@@ -82,7 +82,7 @@ class _Server(uvicorn.Server):
         await super().shutdown(sockets)
 
 
-def _admin_token(settings: argparse.Namespace) -> str | None:
+def _admin_token(settings: HubSettings) -> str | None:
     secret: str | None = settings.admin_token and settings.admin_token.strip()
     if not secret and settings.admin_token_file:
         secret = read_secret(settings.admin_token_file)
@@ -92,7 +92,7 @@ def _admin_token(settings: argparse.Namespace) -> str | None:
     return secret
 
 
-def _check_tls(settings: argparse.Namespace) -> None:
+def _check_tls(settings: HubSettings) -> None:
     if settings.tls_key and not settings.tls_cert:
         raise PchwatchError("--tls-key needs --tls-cert")
     if settings.tls_cert:
@@ -125,12 +125,5 @@ def _prepare_redis(hub: Hub, backup: tokens.Backup | None) -> None:
         tokens.ensure_first_admin(hub.redis, secret)
         if tokens.find(hub.redis, tokens.digest(secret)) is None:
             log.warning("the first admin token has been revoked; set a new one")
-    if not hub.redis.info("persistence").get("aof_enabled"):
+    if not is_durable(hub.redis):
         log.warning("Redis has `appendonly no`: a crash would lose acknowledged reports")
-
-
-def _allow_many_connections() -> None:
-    """Every agent keeps a long poll open, and the usual soft limit is 1024 files."""
-    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with contextlib.suppress(ValueError, OSError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))

@@ -2,7 +2,6 @@
 
 import argparse
 import contextlib
-import fcntl
 import os
 import sys
 import time
@@ -10,13 +9,14 @@ from collections.abc import Iterator
 
 from pchwatch.protocol import codec
 from pchwatch.protocol.wire import MAX_LABEL, checked_name
+from pchwatch.system.locks import locked
+from pchwatch.util.atomic import replacing
 from pchwatch.util.console import print_json, say
 from pchwatch.util.errors import OK, PchwatchError
-from pchwatch_hub import settings as hub_settings
-from pchwatch_hub.cli.shared import redis_session
+from pchwatch_hub.cli import settings as hub_settings
 from pchwatch_hub.rules.records import ROLES, Token
-from pchwatch_hub.store import tokens
-from pchwatch_hub.store.connection import Redis
+from pchwatch_hub.store import connection, tokens
+from pchwatch_hub.store.connection import Connection
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -44,14 +44,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     settings = hub_settings.resolve(args)
-    with redis_session(settings) as redis:
+    with connection.session(settings) as redis:
         if settings.tokens_file:
             tokens.restore(redis, tokens.read_backup(settings.tokens_file))
         args.action(redis, args, settings.tokens_file)
     return OK
 
 
-def _add(redis: Redis, args: argparse.Namespace, backup: str | None) -> None:
+def _add(redis: Connection, args: argparse.Namespace, backup: str | None) -> None:
     name = checked_name(args.name, "a token's name")
     workers = tuple(dict.fromkeys(map(checked_name, args.worker)))
     if args.role == "agent" and len(workers) > 1:
@@ -68,12 +68,12 @@ def _add(redis: Redis, args: argparse.Namespace, backup: str | None) -> None:
         print(tokens.add(redis, Token(name, args.role, time.time(), workers, args.owner)))
 
 
-def _revoke(redis: Redis, args: argparse.Namespace, backup: str | None) -> None:
+def _revoke(redis: Connection, args: argparse.Namespace, backup: str | None) -> None:
     with _backing_up(redis, backup):
         tokens.revoke(redis, args.name)
 
 
-def _list(redis: Redis, args: argparse.Namespace, _: str | None) -> None:
+def _list(redis: Connection, args: argparse.Namespace, _: str | None) -> None:
     in_force = sorted(each for each in tokens.every(redis).values() if each.revoked_at is None)
     if args.json:
         print_json(tokens=codec.to_data(in_force, every_field=True))
@@ -84,26 +84,16 @@ def _list(redis: Redis, args: argparse.Namespace, _: str | None) -> None:
         say(f"{each.name:{width}}  {each.role:8}  {day}  {', '.join(each.workers)}".rstrip())
 
 
-def _export(redis: Redis, *_: object) -> None:
+def _export(redis: Connection, *_: object) -> None:
     sys.stdout.buffer.write(tokens.export(redis))
 
 
 @contextlib.contextmanager
-def _backing_up(redis: Redis, path: str | None) -> Iterator[None]:
+def _backing_up(redis: Connection, path: str | None) -> Iterator[None]:
     """Rewrite the backup after a change. A file that cannot be written stops the change."""
     if path is None:
         yield
         return
-    directory = os.open(os.path.dirname(path), os.O_RDONLY)
-    try:
-        fcntl.flock(directory, fcntl.LOCK_EX)
-        with open(f"{path}.new", "wb") as stream:
-            yield
-            stream.write(tokens.export(redis))
-            stream.flush()
-            os.fsync(stream.fileno())
-        os.replace(stream.name, path)
-    finally:
-        with contextlib.suppress(OSError):
-            os.unlink(f"{path}.new")
-        os.close(directory)
+    with locked(os.path.dirname(path), wait=True), replacing(path) as stream:
+        yield
+        stream.write(tokens.export(redis))

@@ -59,10 +59,10 @@ class IncidentTracker:
                 place = (build.builder, "", failure.pch or "")
                 logged = Incident(0, *place, failure.cause, "breaks", None, build.finished_at)
                 incident = self._open(logged, "Opened from a build log")
-            case = self._case(incident.id)
-            if all(each.url != build.url for each in case.builds):
-                builds = (*case.builds, build._replace(failures=(failure,)))
-                self.changed[incident.id] = case._replace(builds=builds[-_MAX_BUILDS:])
+            details = self._details(incident.id)
+            if all(each.url != build.url for each in details.builds):
+                builds = (*details.builds, build._replace(failures=(failure,)))
+                self.changed[incident.id] = details._replace(builds=builds[-_MAX_BUILDS:])
                 self._seen(incident.id, build.finished_at)
                 text = f"Build {build.number} of {build.builder} failed on it"
                 self._update(incident._replace(impact="breaks"), build.finished_at, text)
@@ -70,7 +70,7 @@ class IncidentTracker:
     def good_build(self, build: Build, agent_decides: bool) -> None:
         """A green build can hold a stale PCH, so it never overrules a working agent."""
         for incident in self.open:
-            failed = [b for b in self._case(incident.id).builds if b.builder == build.builder]
+            failed = [b for b in self._details(incident.id).builds if b.builder == build.builder]
             if not failed or (build.started_at, build.id) < (failed[-1].started_at, failed[-1].id):
                 continue
             if not incident.tree or not (agent_decides or incident.proven_by == "content"):
@@ -115,10 +115,12 @@ class IncidentTracker:
         if before is None:
             incident = self._open(incident, f"Opened: {judgement.reason}")
         else:
-            case = self._case(before.id)
-            same_pch = case.evidence is not None and case.evidence.pch_hash == evidence.pch_hash
+            details = self._details(before.id)
+            same_pch = (
+                details.evidence is not None and details.evidence.pch_hash == evidence.pch_hash
+            )
             # Every clean build gets the same PCH again, before any deep check has settled it.
-            if case.builds or (same_pch and impact == "undetermined"):
+            if details.builds or (same_pch and impact == "undetermined"):
                 impact = before.impact
             incident = incident._replace(
                 id=before.id,
@@ -136,7 +138,7 @@ class IncidentTracker:
             elif not same_pch:
                 text = "Another stale PCH took its place"
             self._update(incident, at, text)
-        self.changed[incident.id] = self._case(incident.id)._replace(evidence=evidence)
+        self.changed[incident.id] = self._details(incident.id)._replace(evidence=evidence)
         bad = evidence.pch_hash if is_bad_anywhere(evidence, judgement) else None
         self.entries[incident.id] = self.entries[incident.id]._replace(pch_hash=bad)
         self._seen(incident.id, at)
@@ -144,7 +146,7 @@ class IncidentTracker:
     def _from_log(self, tree: TreeState, evidence: Evidence) -> Incident | None:
         """The incident that a build log opened before the worker spoke."""
         for incident in self.open:
-            builds = () if incident.tree else self._case(incident.id).builds
+            builds = () if incident.tree else self._details(incident.id).builds
             if builds and _is_about(builds[-1], incident.pch, tree.builder, evidence.path):
                 return incident
         return None
@@ -179,14 +181,14 @@ class IncidentTracker:
         self.entries[number] = entry._replace(last_seen_at=max(entry.last_seen_at, at))
 
     def _update(self, incident: Incident, at: float, text: str | None) -> None:
-        case = self._case(incident.id)
-        timeline = (*case.timeline, Event(at, text)) if text else case.timeline
+        details = self._details(incident.id)
+        timeline = (*details.timeline, Event(at, text)) if text else details.timeline
         if len(timeline) > _MAX_EVENTS:
             timeline = timeline[:1] + timeline[2:]
-        self.changed[incident.id] = case._replace(incident=incident, timeline=timeline)
+        self.changed[incident.id] = details._replace(incident=incident, timeline=timeline)
         self.entries[incident.id] = self.entries[incident.id]._replace(incident=incident)
 
-    def _case(self, number: int) -> IncidentRecord:
+    def _details(self, number: int) -> IncidentRecord:
         known = self.changed.get(number) or self._load(number)
         return known or IncidentRecord(self._worker, self.entries[number].incident)
 

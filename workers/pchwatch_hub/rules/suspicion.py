@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Mapping
 
 from pchwatch.model.evidence import Evidence
 from pchwatch.model.verdict import Judgement, judge
-from pchwatch_hub.store.ledger import Sighting, Standing, pair_of
+from pchwatch_hub.rules.sightings import Sighting, Standing, pair_of
 
 
 def is_bad_anywhere(evidence: Evidence, judgement: Judgement) -> bool:

@@ -1,9 +1,8 @@
-"""How a worker's mail changes its record. Pure."""
+"""How what comes to a worker's inbox changes its record. Pure."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from pchwatch.hub_client.changes import within_limits
 from pchwatch.model.evidence import Evidence
 from pchwatch.model.state import (
     INCIDENT_EXPIRY_SECONDS,
@@ -11,36 +10,37 @@ from pchwatch.model.state import (
     TreeState,
     WorkerState,
 )
+from pchwatch.protocol.limits import within_limits
 from pchwatch.protocol.wire import Report
 from pchwatch_hub.rules.records import InboxItem, Summary, WorkerRecord
+from pchwatch_hub.rules.sightings import short
 from pchwatch_hub.rules.suspicion import judge_in_fleet
-from pchwatch_hub.store.ledger import short
 
 
 def each_pch(trees: Iterable[TreeState]) -> Iterator[tuple[TreeState, Evidence]]:
     return ((tree, evidence) for tree in trees for evidence in tree.pchs)
 
 
-def trees_in(mail: InboxItem) -> tuple[TreeState, ...]:
-    source = mail.report or mail.snapshot
+def trees_in(item: InboxItem) -> tuple[TreeState, ...]:
+    source = item.report or item.snapshot
     return source.trees if source else ()
 
 
-def apply(record: WorkerRecord, mail: InboxItem, agent_is_up: bool) -> WorkerRecord:
-    if mail.report:
-        record = _apply_report(record, mail.report)
-    elif mail.snapshot:
-        record = _apply_snapshot(record, mail.snapshot, mail.at, agent_is_up)
-    elif not mail.build:
+def apply(record: WorkerRecord, item: InboxItem, agent_is_up: bool) -> WorkerRecord:
+    if item.report:
+        record = _apply_report(record, item.report)
+    elif item.snapshot:
+        record = _apply_snapshot(record, item.snapshot, item.at, agent_is_up)
+    elif not item.build:
         return record
-    owner = mail.owner or record.state.bot_owner or (mail.build.owner if mail.build else "")
+    owner = item.owner or record.state.bot_owner or (item.build.owner if item.build else "")
     state = within_limits(record.state._replace(bot_owner=owner))
     state = state._replace(blind_spots=record.state.blind_spots or state.blind_spots)
     paths = {tree.path for tree in state.trees}
     return record._replace(
         state=state,
         snapshots={path: at for path, at in record.snapshots.items() if path in paths},
-        updated_at=max(record.updated_at, mail.at),
+        updated_at=max(record.updated_at, item.at),
     )
 
 

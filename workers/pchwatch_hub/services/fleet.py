@@ -11,7 +11,7 @@ from pchwatch_hub.rules.records import Build, Event, IncidentRecord, Summary, Wo
 from pchwatch_hub.rules.suspicion import is_bad_anywhere, judge_in_fleet
 from pchwatch_hub.rules.worker_state import each_pch
 from pchwatch_hub.store import inbox, ledger, workers
-from pchwatch_hub.store.connection import Redis
+from pchwatch_hub.store.connection import Connection
 
 _BEHIND_SECONDS = 30
 _WORST_FIRST: tuple[Health, ...] = get_args(Health)
@@ -45,15 +45,15 @@ class IncidentDetail(NamedTuple):
     holders: tuple[Holder, ...]
 
 
-def status(redis: Redis, silent_after: float, now: float) -> Fleet:
-    heard, oldest_mail = workers.heard(redis), inbox.oldest_mail(redis)
+def status(redis: Connection, silent_after: float, now: float) -> Fleet:
+    heard, oldest_items = workers.heard(redis), inbox.oldest_items(redis)
     summaries = {each.state.worker: each for each in workers.summaries(redis)}
-    for worker in oldest_mail.keys() - summaries.keys():
+    for worker in oldest_items.keys() - summaries.keys():
         summaries[worker] = Summary(WorkerState(worker, ""))
     found = []
     for worker, summary in summaries.items():
         silent = now - heard.get(worker, now) > silent_after
-        behind = now - oldest_mail.get(worker, now) > _BEHIND_SECONDS
+        behind = now - oldest_items.get(worker, now) > _BEHIND_SECONDS
         builders = tuple(
             BuilderStatus(builder, {verdict: counts.get(verdict, 0) for verdict in VERDICTS})
             for builder, counts in sorted(summary.verdicts.items())
@@ -88,37 +88,37 @@ def _health(summary: Summary, has_incident: bool, silent: bool, behind: bool) ->
     return next((health for health, holds in conditions.items() if holds), "empty")
 
 
-def incident_detail(redis: Redis, number: int) -> IncidentDetail | None:
-    case = workers.incident(redis, number)
-    record = case and workers.record(redis, case.worker)
-    if not case or not record:
+def incident_detail(redis: Connection, number: int) -> IncidentDetail | None:
+    recorded = workers.incident(redis, number)
+    record = recorded and workers.record(redis, recorded.worker)
+    if not recorded or not record:
         return None
-    judgement = judge(case.evidence) if case.evidence else None
+    judgement = judge(recorded.evidence) if recorded.evidence else None
     return IncidentDetail(
-        case.worker,
+        recorded.worker,
         record.state.bot_owner,
-        case.incident,
-        case.expired,
+        recorded.incident,
+        recorded.expired,
         judgement.reason if judgement else None,
         judgement.mismatches if judgement else (),
         judgement.fix if judgement else None,
         record.accepts_invalidate and judgement is not None,
-        case.builds,
-        tuple(sorted(case.timeline, key=lambda event: event.at)),
-        tuple(other_holders(redis, case)),
+        recorded.builds,
+        tuple(sorted(recorded.timeline, key=lambda event: event.at)),
+        tuple(other_holders(redis, recorded)),
     )
 
 
-def other_holders(redis: Redis, case: IncidentRecord) -> list[Holder]:
+def other_holders(redis: Connection, recorded: IncidentRecord) -> list[Holder]:
     """The same bytes are sound beside the inputs they were built from, so those are left out."""
-    evidence = case.evidence
+    evidence = recorded.evidence
     if not evidence or not evidence.pch_hash or not is_bad_anywhere(evidence, judge(evidence)):
         return []
     found = []
     for worker in ledger.holders(redis, evidence.pch_hash):
         if record := workers.record(redis, worker):
             found += _holdings_of(record, evidence.pch_hash, evidence.inputs_hash)
-    own = (case.worker, case.incident.tree, case.incident.pch)
+    own = (recorded.worker, recorded.incident.tree, recorded.incident.pch)
     return [each for each in found if (each.worker, each.tree, each.pch) != own]
 
 

@@ -8,8 +8,8 @@ from pchwatch.protocol.views import Command, Invalidation, Plan, Skipped
 from pchwatch_hub.rules.records import Token, WorkerRecord
 from pchwatch_hub.services import fleet
 from pchwatch_hub.services.problems import Problem
-from pchwatch_hub.store import commands, workers
-from pchwatch_hub.store.connection import Redis
+from pchwatch_hub.store import commands, connection, workers
+from pchwatch_hub.store.connection import Connection
 
 
 class _Target(NamedTuple):
@@ -17,7 +17,9 @@ class _Target(NamedTuple):
     pchs: tuple[str, ...]
 
 
-def invalidate(redis: Redis, token: Token, request: Invalidation, now: float, ttl: float) -> Plan:
+def invalidate(
+    redis: Connection, token: Token, request: Invalidation, now: float, ttl: float
+) -> Plan:
     """All the commands are stored, or none. Workers that cannot take part are named."""
     planned: list[Command] = []
     obstacles: dict[str, Problem] = {}
@@ -32,15 +34,14 @@ def invalidate(redis: Redis, token: Token, request: Invalidation, now: float, tt
         raise next(iter(obstacles.values()))
     if not request.dry_run:
         planned = [command._replace(state="queued") for command in planned]
-        with redis.pipeline() as transaction:
+        with connection.transaction(redis) as transaction:
             for command in planned:
                 commands.create(transaction, command)
-            transaction.execute()
     return Plan(tuple(planned), tuple(Skipped(w, str(why)) for w, why in obstacles.items()))
 
 
 def _concerned(
-    redis: Redis, token: Token, request: Invalidation
+    redis: Connection, token: Token, request: Invalidation
 ) -> dict[str, set[tuple[str, str]] | None]:
     """Worker -> the (tree, PCH) places of an incident, or None to go by the request."""
     if request.pchs and request.everything:
@@ -59,17 +60,19 @@ def _concerned(
     return dict.fromkeys(sorted(found, key=lambda worker: (not token.reaches(worker), worker)))
 
 
-def _of_incident(redis: Redis, token: Token, number: int) -> dict[str, set[tuple[str, str]] | None]:
-    case = workers.incident(redis, number)
-    if case is None:
+def _of_incident(
+    redis: Connection, token: Token, number: int
+) -> dict[str, set[tuple[str, str]] | None]:
+    recorded = workers.incident(redis, number)
+    if recorded is None:
         raise Problem("not-found", f"there is no incident {number}")
-    holders = [each for each in fleet.other_holders(redis, case) if each.verdict != "fresh"]
+    holders = [each for each in fleet.other_holders(redis, recorded) if each.verdict != "fresh"]
     places = [(each.worker, each.tree, each.pch) for each in holders]
-    if case.incident.tree and case.incident.closed_at is None:
-        places.insert(0, (case.worker, case.incident.tree, case.incident.pch))
+    if recorded.incident.tree and recorded.incident.closed_at is None:
+        places.insert(0, (recorded.worker, recorded.incident.tree, recorded.incident.pch))
     if not places:
-        _require_reach(token, case.worker)
-        why = "is closed" if case.incident.closed_at else "is known only from a build log"
+        _require_reach(token, recorded.worker)
+        why = "is closed" if recorded.incident.closed_at else "is known only from a build log"
         raise Problem("conflict", f"incident {number} {why}, so there is no PCH to name")
     return {worker: {(t, p) for w, t, p in places if w == worker} for worker, _, _ in places}
 
@@ -79,7 +82,7 @@ def _require_reach(token: Token, worker: str) -> None:
         raise Problem("forbidden", f"the token {token.name!r} may not invalidate on {worker!r}")
 
 
-def _commandable(redis: Redis, token: Token, worker: str) -> WorkerRecord:
+def _commandable(redis: Connection, token: Token, worker: str) -> WorkerRecord:
     _require_reach(token, worker)
     record = workers.record(redis, worker) if worker.isprintable() else None
     if record is None:
@@ -117,7 +120,7 @@ def _targets(
 
 
 def _commands(
-    redis: Redis,
+    redis: Connection,
     record: WorkerRecord,
     targets: list[_Target],
     token: Token,

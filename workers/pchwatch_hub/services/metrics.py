@@ -10,8 +10,8 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from pchwatch.protocol.metrics import WorkerView, exposition
 from pchwatch.util.text import printable
 from pchwatch_hub.rules.records import Summary
-from pchwatch_hub.store import inbox, keys, workers
-from pchwatch_hub.store.connection import Redis
+from pchwatch_hub.store import buildbot, inbox, schedule, workers
+from pchwatch_hub.store.connection import Connection
 
 
 class _Collected(NamedTuple):
@@ -21,7 +21,7 @@ class _Collected(NamedTuple):
         return self.families
 
 
-def scrape(redis: Redis) -> bytes:
+def scrape(redis: Connection) -> bytes:
     # Summaries last: they are what must be freshest, and the slow part once they are read.
     heard, of_hub = workers.heard(redis), list(_hub_metrics(redis))
     summaries = workers.summaries(redis)
@@ -51,22 +51,22 @@ def _bad_pch_workers(summaries: list[Summary]) -> Metric:
     return family
 
 
-def _hub_metrics(redis: Redis) -> Iterator[Metric]:
+def _hub_metrics(redis: Connection) -> Iterator[Metric]:
     yield GaugeMetricFamily("pchwatch_hub_redis_up", "1; without Redis the scrape fails.", 1)
     yield GaugeMetricFamily("pchwatch_queue_depth", "Reports not yet judged.", inbox.depth(redis))
     yield GaugeMetricFamily(
         "pchwatch_hub_last_task_timestamp_seconds",
         "When a Celery worker last ran the periodic task; 0 if none ever has.",
-        float(redis.get(keys.LAST_TASK) or 0),
+        schedule.last_run(redis),
     )
-    counts = redis.hgetall(keys.OUTCOMES)
+    counts = inbox.counts(redis)
     reports = CounterMetricFamily("pchwatch_hub_reports", "Reports by outcome.", labels=["outcome"])
     for outcome in get_args(inbox.Outcome):
-        reports.add_metric([outcome], int(counts.get(outcome.encode(), 0)))
+        reports.add_metric([outcome], counts.get(outcome, 0))
     yield reports
-    if (polled := redis.hget(keys.BUILDBOT, "polled_at")) is not None:
+    if (polled := buildbot.polled_at(redis)) is not None:
         yield GaugeMetricFamily(
             "pchwatch_hub_buildbot_last_poll_timestamp_seconds",
             "When the Buildbot master was last polled without error; 0 if it never was.",
-            float(polled),
+            polled,
         )

@@ -1,7 +1,7 @@
 """Commands for agents. One is offered at every poll until it has a result, or expires."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 from pchwatch.protocol import codec
 from pchwatch.protocol.views import Command
@@ -12,6 +12,7 @@ from pchwatch_hub.store.connection import Redis, names
 
 MAX_UNFINISHED = 400  # for one worker
 _KEPT_SECONDS = 7 * 24 * 3600  # after its deadline; the audit log remembers longer
+_QUIET_SECONDS = 5
 _GRACE_SECONDS = 3600  # for a repair that began just before its deadline
 
 
@@ -42,6 +43,27 @@ def get(redis: Redis, command_id: str) -> Command | None:
 def unfinished(redis: Redis, worker: str) -> list[Command]:
     found = (get(redis, each) for each in names(redis.smembers(keys.UNFINISHED + worker)))
     return sorted(filter(None, found), key=lambda command: command.created_at)
+
+
+def count_unfinished(redis: Redis, worker: str) -> int:
+    return int(redis.scard(keys.UNFINISHED + worker))
+
+
+def announcements(redis: Redis) -> Iterator[str | None]:
+    """The worker of each new command. None: any worker may have one that went unannounced.
+
+    It ends when Redis stops answering, which a connection that died quietly would never show.
+    """
+    with redis.pubsub() as channel:
+        channel.subscribe(keys.ORDERS_CHANNEL)
+        pinged = False
+        while (message := channel.get_message(timeout=_QUIET_SECONDS)) or not pinged:
+            if pinged := not message:
+                channel.ping()
+            elif message["type"] == "subscribe":
+                yield None
+            elif message["type"] == "message":
+                yield message["data"].decode(errors="replace")
 
 
 def deliver(redis: Redis, worker: str, taken: Collection[str], now: float) -> Orders:

@@ -1,9 +1,9 @@
 """Connect to Redis so that a dead or frozen one is an error within seconds."""
 
-import argparse
+import contextlib
 import hashlib
-from collections.abc import Sequence
-from typing import Any, TypeAlias
+from collections.abc import Iterator, Sequence
+from typing import Any, NewType, TypeAlias
 from urllib.parse import quote, urlsplit
 
 import redis
@@ -11,17 +11,23 @@ from redis.backoff import NoBackoff
 from redis.exceptions import NoScriptError
 from redis.retry import Retry
 
-from pchwatch.hub_client.client import read_secret
 from pchwatch.util.errors import PchwatchError
+from pchwatch.util.secrets import read_secret
+from pchwatch_hub.rules.settings import HubSettings
 from pchwatch_hub.store import keys
 
 TIMEOUT_SECONDS = 3.0
 
 # redis-py types every reply as "a value or an awaitable", which no caller can use.
 Redis: TypeAlias = Any
+# The same client outside this package, where the type checker lets nobody call it.
+Connection = NewType("Connection", object)
+
+StoreError = redis.RedisError
+StoreTimeout = redis.TimeoutError
 
 
-def redis_url(settings: argparse.Namespace) -> str:
+def redis_url(settings: HubSettings) -> str:
     """The URL with the password in it. No message shows either."""
     try:
         parts = urlsplit(str(settings.redis).strip())
@@ -43,11 +49,11 @@ def redis_url(settings: argparse.Namespace) -> str:
     return parts._replace(path=f"/{database}").geturl()
 
 
-def where(settings: argparse.Namespace) -> str:
+def where(settings: HubSettings) -> str:
     return urlsplit(str(settings.redis)).netloc.rpartition("@")[2]
 
 
-def connect(settings: argparse.Namespace) -> Redis:
+def connect(settings: HubSettings) -> Connection:
     try:
         client = redis.Redis.from_url(
             redis_url(settings),
@@ -59,7 +65,34 @@ def connect(settings: argparse.Namespace) -> Redis:
         client.connection_pool.make_connection()  # checks the URL's options, without connecting
     except (TypeError, ValueError, redis.RedisError) as error:
         raise PchwatchError(f"--redis: {error}") from None
-    return client
+    return Connection(client)
+
+
+@contextlib.contextmanager
+def session(settings: HubSettings) -> Iterator[Connection]:
+    """For a short command, in which a failure of Redis is one line."""
+    client: Redis = connect(settings)
+    try:
+        with client:
+            yield client
+    except StoreError as error:
+        raise PchwatchError(f"cannot use Redis at {where(settings)}: {error}") from None
+
+
+@contextlib.contextmanager
+def transaction(client: Redis) -> Iterator[Connection]:
+    """What the block writes to it takes effect at its end, all or nothing."""
+    with client.pipeline() as queued:
+        yield queued
+        queued.execute()
+
+
+def ping(client: Redis) -> None:
+    client.ping()
+
+
+def is_durable(client: Redis) -> bool:
+    return bool(client.info("persistence").get("aof_enabled"))
 
 
 class Script:

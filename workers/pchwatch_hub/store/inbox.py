@@ -19,9 +19,9 @@ _MAX_AGE_SECONDS = 7 * 24 * 3600
 
 # True if no task is on its way to this worker yet.
 POST_LUA = """
-local function post(worker, mail, now)
-    redis.call('RPUSH', INBOX .. worker, mail)
-    redis.call('HINCRBY', LINK .. worker, 'backlog', #mail)
+local function post(worker, item, now)
+    redis.call('RPUSH', INBOX .. worker, item)
+    redis.call('HINCRBY', LINK .. worker, 'backlog', #item)
     return redis.call('ZADD', WAITING, 'NX', now, worker) == 1
 end
 """
@@ -103,8 +103,8 @@ return depth
 _OLDEST = Script("""
 local found = {}
 for _, worker in ipairs(redis.call('ZRANGE', WAITING, 0, -1)) do
-    local mail = redis.call('LINDEX', INBOX .. worker, 0) or ''
-    table.insert(found, {worker, string.match(mail, '^{"at":([%d.]+)') or '0'})
+    local item = redis.call('LINDEX', INBOX .. worker, 0) or ''
+    table.insert(found, {worker, string.match(item, '^{"at":([%d.]+)') or '0'})
 end
 return found
 """)
@@ -128,8 +128,8 @@ def accept(
     arguments: list[str | bytes | int] = []
     for report in batch.reports:
         age = min(max(batch.sent_at - report.at, 0), _MAX_AGE_SECONDS)
-        mail = InboxItem(now - age, report=report, owner=owner)
-        arguments += [report.stream, report.sequence, codec.dumps(mail)]
+        item = InboxItem(now - age, report=report, owner=owner)
+        arguments += [report.stream, report.sequence, codec.dumps(item)]
     reply = _ACCEPT(redis, worker, now, MAX_BACKLOG_BYTES, batch.stream, batch.sequence, *arguments)
     if reply is None:
         return None
@@ -141,19 +141,19 @@ def is_full(redis: Redis, worker: str) -> bool:
     return int(redis.hget(keys.LINK + worker, "backlog") or 0) > MAX_BACKLOG_BYTES
 
 
-def post(redis: Redis, worker: str, mail: InboxItem) -> bool:
+def post(redis: Redis, worker: str, item: InboxItem) -> bool:
     """True if the caller should send a judging task."""
-    return bool(_POST(redis, worker, codec.dumps(mail), mail.at))
+    return bool(_POST(redis, worker, codec.dumps(item), item.at))
 
 
-def post_within(transaction: Redis, worker: str, mail: InboxItem) -> None:
+def post_within(transaction: Redis, worker: str, item: InboxItem) -> None:
     """The periodic task sends the judging task."""
-    _POST.queue(transaction, worker, codec.dumps(mail), 0)
+    _POST.queue(transaction, worker, codec.dumps(item), 0)
 
 
-def consume(transaction: Redis, worker: str, mail: list[bytes], now: float) -> None:
+def consume(transaction: Redis, worker: str, item: list[bytes], now: float) -> None:
     """Queue the removal of what was judged. Its reply says whether more has come meanwhile."""
-    _CONSUME.queue(transaction, worker, len(mail), sum(map(len, mail)), now)
+    _CONSUME.queue(transaction, worker, len(item), sum(map(len, item)), now)
 
 
 def claim_overdue(redis: Redis, sent_before: float, now: float) -> list[str]:
@@ -165,7 +165,7 @@ def depth(redis: Redis) -> int:
     return int(_DEPTH(redis))
 
 
-def oldest_mail(redis: Redis) -> dict[str, float]:
+def oldest_items(redis: Redis) -> dict[str, float]:
     return {worker.decode(): float(at) for worker, at in _OLDEST(redis)}
 
 
@@ -176,3 +176,11 @@ def throttle(redis: Redis, who: str, per_minute: int) -> int:
 
 def count(redis: Redis, outcome: Outcome) -> None:
     redis.hincrby(keys.OUTCOMES, outcome)
+
+
+def counts(redis: Redis) -> dict[str, int]:
+    return {name.decode(): int(value) for name, value in redis.hgetall(keys.OUTCOMES).items()}
+
+
+def ask_for_whole_state(transaction: Redis, worker: str) -> None:
+    transaction.hdel(keys.LINK + worker, "streams")

@@ -4,7 +4,9 @@ PREFIX = "pchwatch:v1:"
 
 TOKENS = PREFIX + "tokens"  # hash: digest of the secret -> Token
 TOKENS_RESTORED = PREFIX + "tokens-restored"  # string: when the backup was merged in
-WAITING = PREFIX + "waiting"  # sorted set: workers with mail, by when a task was last sent
+WAITING = (
+    PREFIX + "waiting"
+)  # sorted set: workers with something in their inbox, by when a task was last sent
 HEARD = PREFIX + "heard"  # sorted set: agents, by when their picture was last complete
 SILENT = PREFIX + "silent"  # set: agents whose silence has been noticed
 UPKEEP = PREFIX + "upkeep"  # sorted set: workers, by when to expire their old data next

@@ -1,30 +1,11 @@
 """The fleet's ledger: which PCH bytes were seen with which inputs, and who has them now."""
 
-import hashlib
 from collections.abc import Collection, Iterable, Mapping
-from enum import IntEnum
-from functools import lru_cache
-from typing import NamedTuple
 
-from pchwatch.model.evidence import Evidence
+from pchwatch_hub.rules.sightings import Sighting, Standing, short
 from pchwatch_hub.store import keys
 from pchwatch_hub.store.connection import Redis, Script, names
 from pchwatch_hub.store.inbox import POST_LUA
-
-
-class Standing(IntEnum):
-    """What is known of a PCH with one set of inputs. A higher one replaces a lower."""
-
-    SEEN = 0
-    PROVEN = 1
-    BAD = 2
-
-
-class Sighting(NamedTuple):
-    standing: Standing
-    first_seen: float
-    worker: str  # who gave it this standing
-
 
 # A worker pays for the pairs that stand in its name: beyond its share, its oldest go.
 _EVICT_LUA = """
@@ -81,18 +62,6 @@ return {found, to_wake}
 )
 
 _FORGET = Script(_EVICT_LUA + "evict(ARGV[1], redis.call('ZRANGE', SIGHTED .. ARGV[1], 0, -1))")
-
-
-@lru_cache(maxsize=4096)
-def short(reported_hash: str) -> str:
-    """An agent's hash in a fixed size and alphabet, fit to be part of a key."""
-    return hashlib.blake2b(reported_hash.encode(errors="surrogatepass"), digest_size=10).hexdigest()
-
-
-def pair_of(evidence: Evidence) -> str | None:
-    if evidence.pch_hash and evidence.inputs_hash:
-        return f"{short(evidence.pch_hash)}/{short(evidence.inputs_hash)}"
-    return None
 
 
 def record(

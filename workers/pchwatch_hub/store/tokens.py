@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from pchwatch.protocol import codec
 from pchwatch.util.errors import FormatError, PchwatchError, describe
-from pchwatch_hub.rules.records import AuditEntry, Token
+from pchwatch_hub.rules.records import ROLES, AuditEntry, Token
 from pchwatch_hub.store import audit, keys
 from pchwatch_hub.store.connection import Redis
 
@@ -96,6 +96,8 @@ def read_backup(path: str) -> Backup:
         raise PchwatchError(f"{path}: not an export of tokens: {error}") from None
     if backup.schema != 1:
         raise PchwatchError(f"{path}: has schema {backup.schema}; upgrade pchwatch to read it")
+    if roles := {token.role for token in backup.tokens.values()} - set(ROLES):
+        raise PchwatchError(f"{path}: not an export of tokens: there is no role {min(roles)!r}")
     return backup
 
 
@@ -106,6 +108,10 @@ def restore(redis: Redis, backup: Backup) -> None:
             transaction.hsetnx(keys.TOKENS, key, codec.dumps(token))
         transaction.set(keys.TOKENS_RESTORED, time.time())
         transaction.execute()
+
+
+def were_restored(redis: Redis) -> bool:
+    return bool(redis.exists(keys.TOKENS_RESTORED))
 
 
 def open_session(redis: Redis, secret_digest: str) -> str:

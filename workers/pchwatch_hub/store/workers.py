@@ -1,8 +1,10 @@
-"""Dossiers, summaries and cases, and which agents have fallen silent."""
+"""The records of workers and incidents, and which agents have fallen silent."""
+
+from collections.abc import Iterable, Mapping
 
 from pchwatch.protocol import codec
 from pchwatch_hub.rules.records import AuditEntry, IncidentRecord, Summary, WorkerRecord
-from pchwatch_hub.store import audit, keys
+from pchwatch_hub.store import audit, inbox, keys
 from pchwatch_hub.store.connection import Redis, Script, names
 
 # A silent agent's stream counts as broken, so that it sends its whole state when it returns.
@@ -44,6 +46,23 @@ def incident(redis: Redis, incident: int) -> IncidentRecord | None:
     return codec.loads(IncidentRecord, stored) if stored else None
 
 
+def new_incident_id(redis: Redis) -> int:
+    return int(redis.incr(keys.LAST_INCIDENT))
+
+
+def save_incidents(
+    transaction: Redis, changed: Mapping[int, IncidentRecord], dropped: Iterable[int]
+) -> None:
+    for number, each in changed.items():
+        transaction.set(f"{keys.INCIDENT}{number}", codec.dumps(each))
+    for number in dropped:
+        transaction.delete(f"{keys.INCIDENT}{number}")
+
+
+def has_room_for(redis: Redis, worker: str, limit: int) -> bool:
+    return bool(redis.hexists(keys.SUMMARIES, worker) or redis.hlen(keys.SUMMARIES) < limit)
+
+
 def summaries(redis: Redis) -> list[Summary]:
     return [codec.loads(Summary, each) for each in redis.hvals(keys.SUMMARIES)]
 
@@ -63,7 +82,7 @@ def delete(transaction: Redis, worker: str) -> None:
     # Set first: deleting a key that is not there would not abort a rival transaction.
     transaction.set(keys.WORKER + worker, "")
     transaction.delete(keys.WORKER + worker)
-    transaction.hdel(keys.LINK + worker, "streams")
+    inbox.ask_for_whole_state(transaction, worker)
     transaction.hdel(keys.SUMMARIES, worker)
     transaction.zrem(keys.UPKEEP, worker)
     transaction.zrem(keys.HEARD, worker)

@@ -1,17 +1,15 @@
 """The Celery application: its settings, its tasks, and the schedule of the periodic ones."""
 
-import argparse
 import logging
 import time
 
 from celery import Celery
 from kombu.exceptions import KombuError
-from redis import RedisError
 
-from pchwatch_hub.store import keys
-from pchwatch_hub.store.connection import TIMEOUT_SECONDS, Redis, redis_url
-from pchwatch_hub.tasks import buildbot as polling
-from pchwatch_hub.tasks import upkeep
+from pchwatch_hub.rules.settings import HubSettings
+from pchwatch_hub.store import schedule
+from pchwatch_hub.store.connection import TIMEOUT_SECONDS, Connection, StoreError, redis_url
+from pchwatch_hub.tasks import buildbot, upkeep
 from pchwatch_hub.tasks.judging import judge_inbox
 
 log = logging.getLogger(__name__)
@@ -24,14 +22,14 @@ _WORKERS_A_TASK = 25  # a Celery message costs more than judging a report does
 
 
 class Tasks:
-    def __init__(self, redis: Redis, settings: argparse.Namespace) -> None:
+    def __init__(self, redis: Connection, settings: HubSettings) -> None:
         self._redis = redis
         self._settings = settings
         self.app = Celery("pchwatch", set_as_current=False)
         self.app.conf.update(
             broker_url=redis_url(settings),
             broker_transport_options={
-                "global_keyprefix": keys.CELERY,
+                "global_keyprefix": schedule.CELERY_PREFIX,
                 "socket_timeout": TIMEOUT_SECONDS,
                 "socket_connect_timeout": TIMEOUT_SECONDS,
                 "socket_keepalive": True,
@@ -54,26 +52,26 @@ class Tasks:
         bodies = {JUDGE: self._judge, TIDY: self._tidy, POLL_BUILDBOT: self._poll_buildbot}
         for name, body in bodies.items():
             # Redis being away is no bug: log a line, and let the periodic task make up for it.
-            self.app.task(name=name, shared=False, throws=(RedisError,))(body)
+            self.app.task(name=name, shared=False, throws=(StoreError,))(body)
 
     def judge_soon(self, workers: list[str]) -> None:
-        """A failure is no loss: the mail is in Redis, and the periodic task finds it."""
+        """A failure is no loss: the inbox is in Redis, and the periodic task finds it."""
         try:
             for start in range(0, len(workers), _WORKERS_A_TASK):
                 some = workers[start : start + _WORKERS_A_TASK]
                 self.app.send_task(JUDGE, some, ignore_result=True)
-        except (KombuError, RedisError, OSError) as error:
+        except (KombuError, StoreError, OSError) as error:
             log.warning("cannot send a task: %s", error)
 
     def run_schedule(self) -> None:
         """Every replica runs this for ever; a lease in Redis picks one to send each task."""
-        schedule = {TIDY: upkeep.INTERVAL_SECONDS}
+        intervals = {TIDY: upkeep.INTERVAL_SECONDS}
         if self._settings.buildbot_url:
-            schedule[POLL_BUILDBOT] = self._settings.buildbot_interval
+            intervals[POLL_BUILDBOT] = self._settings.buildbot_interval
         while True:
             try:
-                for name, seconds in schedule.items():
-                    if self._redis.set(keys.LEASE + name, 1, nx=True, px=int(seconds * 1000)):
+                for name, seconds in intervals.items():
+                    if schedule.claim_turn(self._redis, name, seconds):
                         self.app.send_task(name, [time.time()], ignore_result=True)
             except Exception as error:  # the consumer logs an outage already
                 log.debug("cannot send a periodic task: %s", error)
@@ -84,9 +82,9 @@ class Tasks:
         for worker in workers:
             try:
                 more += judge_inbox(self._redis, self._settings, worker, time.time())
-            except RedisError:
+            except StoreError:
                 raise
-            except Exception:  # its mail stays, and shows as a backlog; the others go on
+            except Exception:  # its inbox stays, and shows as a backlog; the others go on
                 log.exception("cannot judge the reports of %r", worker)
         self.judge_soon(more)
 
@@ -95,4 +93,4 @@ class Tasks:
 
     def _poll_buildbot(self, _sent_at: float) -> None:
         if self._settings.buildbot_url:  # another replica may have been configured otherwise
-            polling.poll(self._redis, polling.master_of(self._settings))
+            buildbot.poll(self._redis, buildbot.master_of(self._settings))

@@ -1,16 +1,11 @@
 """The periodic task that reads a Buildbot master's finished builds, for workers with no agent."""
 
-import argparse
-import contextlib
 import logging
-import threading
 import time
-from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import Any
 
-from redis import RedisError
-
-from pchwatch.builds.worker import owners_in
+from pchwatch.model.owners import owners_in
 from pchwatch.protocol import codec, wire
 from pchwatch.triage.builds import EXCEPTION, FAILURE, SUCCESS, WARNINGS, Record
 from pchwatch.triage.fetching import FetchError, TooLarge
@@ -18,8 +13,10 @@ from pchwatch.triage.master import Master
 from pchwatch.triage.report import Finding
 from pchwatch.util.errors import PchwatchError
 from pchwatch_hub.rules.records import Build, InboxItem, LoggedFailure
-from pchwatch_hub.store import inbox, keys
-from pchwatch_hub.store.connection import Redis
+from pchwatch_hub.rules.settings import HubSettings
+from pchwatch_hub.store import buildbot, connection, inbox, schedule, workers
+from pchwatch_hub.store.buildbot import Cursor
+from pchwatch_hub.store.connection import Connection
 
 log = logging.getLogger(__name__)
 
@@ -31,23 +28,13 @@ _POLL_SECONDS = 300  # the rest waits for the next poll
 _MAX_LOG_BYTES = 256 * 1024**2
 _MAX_ATTEMPTS = 5
 _MAX_PENDING = 5000
-_LOCK_SECONDS = 15
 _CAUSES = {"compiler-changed": "toolchain-change", "input-missing": "moved-tree"}
 
 
-class Cursor(NamedTuple):
-    """Builds do not finish in the order of their ids, so the open ones are kept by name."""
-
-    url: str
-    last: int  # every build up to this id is dealt with, or pending
-    pending: Mapping[str, int] = {}  # id -> failed attempts to read it
-    failing: tuple[str, ...] = ()  # "builder id/worker id", until their next good build
-
-
-def master_of(settings: argparse.Namespace) -> Master:
+def master_of(settings: HubSettings) -> Master:
     try:
         return Master(
-            settings.buildbot_url.strip(),
+            (settings.buildbot_url or "").strip(),
             min_interval=1 / settings.buildbot_rate,
             max_log_bytes=_MAX_LOG_BYTES,
         )
@@ -55,47 +42,23 @@ def master_of(settings: argparse.Namespace) -> Master:
         raise PchwatchError(f"--buildbot-url: {error}") from None
 
 
-def poll(redis: Redis, master: Master) -> None:
-    with _alone(redis) as has_lock:
+def poll(redis: Connection, master: Master) -> None:
+    with schedule.alone(redis, "buildbot") as has_lock:
         try:
             if has_lock and _Poll(redis, master).run():
-                redis.hset(keys.BUILDBOT, "polled_at", time.time())
+                buildbot.note_poll(redis, time.time())
         except FetchError as error:
             log.warning("cannot poll Buildbot: %s", error)
 
 
-@contextlib.contextmanager
-def _alone(redis: Redis) -> Iterator[bool]:
-    """A short lock, renewed while the poll lives, so that a killed one holds up no other."""
-    lock = redis.lock(keys.LEASE + "buildbot", timeout=_LOCK_SECONDS, thread_local=False)
-    if not lock.acquire(blocking=False):
-        yield False
-        return
-    finished = threading.Event()
-
-    def renew() -> None:
-        while not finished.wait(_LOCK_SECONDS / 3):
-            with contextlib.suppress(RedisError):
-                lock.reacquire()
-
-    threading.Thread(target=renew, daemon=True).start()
-    try:
-        yield True
-    finally:
-        finished.set()
-        with contextlib.suppress(RedisError):
-            lock.release()
-
-
 class _Poll:
-    def __init__(self, redis: Redis, master: Master) -> None:
+    def __init__(self, redis: Connection, master: Master) -> None:
         self._redis = redis
         self._master = master
         self._give_up = time.monotonic() + _POLL_SECONDS
         top = master.page("builds", order="-buildid", limit=1)
         self._newest: int = top[0]["buildid"] if top else 0
-        stored = redis.hget(keys.BUILDBOT, "cursor")
-        cursor = codec.loads(Cursor, stored) if stored else None
+        cursor = buildbot.cursor(redis)
         if cursor is None or cursor.url != master.url or cursor.last > self._newest:
             cursor = Cursor(master.url, max(self._newest - _FIRST_LOOK, 0))
         self._last = cursor.last
@@ -139,7 +102,7 @@ class _Poll:
         if not (failed or mended) or self._pending[number] >= _MAX_ATTEMPTS:
             del self._pending[number]
             return True
-        self._pending[number] += 1  # saved first, in case this build is what kills the task
+        self._pending[number] += 1  # saved first, in recorded this build is what kills the task
         self._save()
         try:
             news = self._failure(build) if failed else self._described(build, ())
@@ -206,18 +169,16 @@ class _Poll:
         except PchwatchError as error:
             log.warning("skipping a Buildbot worker: %s", error)
             return False
-        known = self._redis.hexists(keys.SUMMARIES, worker)
-        return bool(known or self._redis.hlen(keys.SUMMARIES) < MAX_WORKERS)
+        return workers.has_room_for(self._redis, worker, MAX_WORKERS)
 
     def _save(self, news: tuple[str, Build] | None = None) -> None:
-        """The cursor moves in the same transaction as the mail that it has passed."""
+        """The cursor moves in the same transaction as the builds that it has passed."""
         pending = {str(n): self._pending[n] for n in sorted(self._pending)[-_MAX_PENDING:]}
         cursor = Cursor(self._master.url, self._last, pending, tuple(self._failing)[-MAX_WORKERS:])
-        with self._redis.pipeline() as transaction:
+        with connection.transaction(self._redis) as transaction:
             if news:
                 inbox.post_within(transaction, news[0], InboxItem(time.time(), build=news[1]))
-            transaction.hset(keys.BUILDBOT, "cursor", codec.dumps(cursor))
-            transaction.execute()
+            buildbot.save_cursor(transaction, cursor)
 
 
 def _logged(finding: Finding) -> LoggedFailure:

@@ -1,66 +1,33 @@
-"""Judge one worker's inbox. What is decided and the mail it came from change in one transaction."""
+"""Judge one worker's inbox: update its record, its incidents and the fleet's ledger."""
 
-import argparse
-import logging
 import secrets
-from collections.abc import Iterator
-
-from redis.exceptions import WatchError
 
 from pchwatch.model.state import WorkerState
 from pchwatch.model.verdict import closes_incident
-from pchwatch.protocol import codec
 from pchwatch.protocol.views import Command
 from pchwatch.protocol.wire import CommandResult
-from pchwatch.util.errors import FormatError
 from pchwatch_hub.rules import suspicion, worker_state
 from pchwatch_hub.rules.incidents import IncidentTracker
 from pchwatch_hub.rules.records import InboxItem, WorkerRecord
-from pchwatch_hub.store import commands, inbox, keys, ledger, workers
-from pchwatch_hub.store.connection import Redis
+from pchwatch_hub.rules.settings import HubSettings
+from pchwatch_hub.rules.sightings import Sighting, pair_of, short
+from pchwatch_hub.store import commands, ledger, workers
+from pchwatch_hub.store.connection import Connection
+from pchwatch_hub.store.judging import Waiting, consume_inbox
 
-log = logging.getLogger(__name__)
-
-_MAIL_AT_ONCE = 100
 _ASK_AGAIN_SECONDS = 3600.0
 _MAX_DEEP_CHECKS = 50  # asked of one worker at a time
 
 
-def judge_inbox(redis: Redis, settings: argparse.Namespace, worker: str, now: float) -> list[str]:
-    """Returns the workers that need judging next: this one, if it has more mail."""
-    with redis.pipeline() as transaction:
-        transaction.watch(keys.WORKER + worker)
-        with redis.pipeline(transaction=False) as reads:
-            reads.get(keys.WORKER + worker)
-            reads.lrange(keys.INBOX + worker, 0, _MAIL_AT_ONCE - 1)
-            reads.zscore(keys.HEARD, worker)
-            stored, raw_mail, heard_at = reads.execute()
-        transaction.multi()
-        to_wake = []
-        if raw_mail:
-            before = (
-                codec.loads(WorkerRecord, stored)
-                if stored
-                else WorkerRecord(WorkerState(worker, ""))
-            )
-            judging = _Judging(redis, transaction, settings, before, heard_at, now)
-            to_wake = judging.run(list(_readable(transaction, worker, raw_mail)))
-        inbox.consume(transaction, worker, raw_mail, now)
-        try:
-            has_more = transaction.execute()[-1]
-        except WatchError:
-            has_more = False  # a rival task has judged this mail, and sees to the rest
-    return [*to_wake, worker] if has_more else to_wake
+def judge_inbox(redis: Connection, settings: HubSettings, worker: str, now: float) -> list[str]:
+    """Returns the workers that need judging next: this one, if it has more in its inbox."""
 
+    def judge(transaction: Connection, waiting: Waiting) -> list[str]:
+        before = waiting.record or WorkerRecord(WorkerState(worker, ""))
+        judging = _Judging(redis, transaction, settings, before, waiting.heard_at, now)
+        return judging.run(waiting.items)
 
-def _readable(transaction: Redis, worker: str, raw_mail: list[bytes]) -> Iterator[InboxItem]:
-    for raw in raw_mail:
-        try:
-            yield codec.loads(InboxItem, raw)
-        except FormatError as error:
-            log.error("cannot read a report of %r; asking for its whole state: %s", worker, error)
-            inbox.count(transaction, "unjudged")
-            transaction.hdel(keys.LINK + worker, "streams")
+    return consume_inbox(redis, worker, now, judge)
 
 
 class _Judging:
@@ -68,9 +35,9 @@ class _Judging:
 
     def __init__(
         self,
-        redis: Redis,
-        transaction: Redis,
-        settings: argparse.Namespace,
+        redis: Connection,
+        transaction: Connection,
+        settings: HubSettings,
         before: WorkerRecord,
         heard_at: float | None,
         now: float,
@@ -89,25 +56,25 @@ class _Judging:
             self._worker,
             before.entries,
             load=lambda number: workers.incident(redis, number),
-            next_id=lambda: redis.incr(keys.LAST_INCIDENT),
+            next_id=lambda: workers.new_incident_id(redis),
         )
 
-    def run(self, all_mail: list[InboxItem]) -> list[str]:
+    def run(self, items: list[InboxItem]) -> list[str]:
         held_before = worker_state.holdings(self._record)
         doubted_before = set(self._record.doubted)
         self._mark_still_stale()
-        for mail in all_mail:
-            self._record = worker_state.apply(self._record, mail, self._agent_is_up)
+        for item in items:
+            self._record = worker_state.apply(self._record, item, self._agent_is_up)
         self._record = worker_state.without_old_snapshots(self._record, self._now)
-        sighted, to_wake = self._consult_ledger(all_mail)
-        for mail in all_mail:
-            self._update_incidents(mail)
+        sighted, to_wake = self._consult_ledger(items)
+        for item in items:
+            self._update_incidents(item)
         self._close_cleared(doubted_before - self._doubts)
         self._incidents.expire(self._now, self._retention)
 
         last_sign = max(self._record.updated_at, self._heard_at)
         abandoned = self._now - last_sign > self._retention and not self._incidents.open
-        if abandoned or any(mail.forget for mail in all_mail):
+        if abandoned or any(item.forget for item in items):
             self._incidents.drop(list(self._incidents.entries))
             workers.delete(self._transaction, self._worker)
             ledger.forget(self._transaction, self._worker)
@@ -121,10 +88,7 @@ class _Judging:
             held = worker_state.holdings(record)
         gained, lost = held - held_before - sighted, (held_before | sighted) - held
         ledger.update_holdings(self._transaction, self._worker, gained, lost)
-        for number, case in self._incidents.changed.items():
-            self._transaction.set(f"{keys.INCIDENT}{number}", codec.dumps(case))
-        for number in self._incidents.dropped:
-            self._transaction.delete(f"{keys.INCIDENT}{number}")
+        workers.save_incidents(self._transaction, self._incidents.changed, self._incidents.dropped)
         return to_wake
 
     def _mark_still_stale(self) -> None:
@@ -138,19 +102,17 @@ class _Judging:
             }
             self._incidents.still_stale(places, self._heard_at)
 
-    def _consult_ledger(self, all_mail: list[InboxItem]) -> tuple[set[str], list[str]]:
+    def _consult_ledger(self, items: list[InboxItem]) -> tuple[set[str], list[str]]:
         """Returns the PCHs entered under this worker's name, and the holders to judge again."""
-        news = [
-            e for mail in all_mail for _, e in worker_state.each_pch(worker_state.trees_in(mail))
-        ]
+        news = [e for item in items for _, e in worker_state.each_pch(worker_state.trees_in(item))]
         held = [evidence for _, evidence in worker_state.each_pch(self._record.state.trees)]
         doubts = set(self._record.doubted)
         if doubts:
-            doubts &= set(map(ledger.pair_of, held))
-        if all(mail.report for mail in all_mail):  # no nudge: only the news can change a verdict
+            doubts &= set(map(pair_of, held))
+        if all(item.report for item in items):  # no nudge: only the news can change a verdict
             hashes = {evidence.pch_hash for evidence in news}
             held = [evidence for evidence in held if evidence.pch_hash in hashes]
-        sightings: dict[str, dict[str, ledger.Sighting]] = {}
+        sightings: dict[str, dict[str, Sighting]] = {}
         to_wake: list[str] = []
         if pairs := suspicion.standings([*news, *held]):
             share = self._settings.sightings
@@ -161,24 +123,24 @@ class _Judging:
         self._record = self._record._replace(doubted=tuple(sorted(self._doubts)))
         return set(sightings), to_wake
 
-    def _update_incidents(self, mail: InboxItem) -> None:
-        for tree, evidence in worker_state.each_pch(worker_state.trees_in(mail)):
+    def _update_incidents(self, item: InboxItem) -> None:
+        for tree, evidence in worker_state.each_pch(worker_state.trees_in(item)):
             judgement = suspicion.judge_in_fleet(evidence, self._doubts)
-            self._incidents.observe(tree, evidence, judgement, mail.at)
-        for result in mail.report.results if mail.report else ():
-            self._end_command(result, mail.at)
-        if mail.note:
-            self._incidents.note(mail.note.incidents, mail.note.text, mail.at)
-        if mail.build and mail.build.failures:
-            self._incidents.failed_build(mail.build)
-        elif mail.build:
-            self._incidents.good_build(mail.build, agent_decides=self._agent_is_up)
+            self._incidents.observe(tree, evidence, judgement, item.at)
+        for result in item.report.results if item.report else ():
+            self._end_command(result, item.at)
+        if item.note:
+            self._incidents.note(item.note.incidents, item.note.text, item.at)
+        if item.build and item.build.failures:
+            self._incidents.failed_build(item.build)
+        elif item.build:
+            self._incidents.good_build(item.build, agent_decides=self._agent_is_up)
 
     def _close_cleared(self, pairs: set[str]) -> None:
         """A PCH that only the ledger held against is fresh once the ledger lets go."""
         for tree, evidence in worker_state.each_pch(self._record.state.trees if pairs else ()):
             judgement = suspicion.judge_in_fleet(evidence, self._doubts)
-            if judgement.verdict == "fresh" and ledger.pair_of(evidence) in pairs:
+            if judgement.verdict == "fresh" and pair_of(evidence) in pairs:
                 self._incidents.observe(tree, evidence, judgement, self._now)
 
     def _end_command(self, result: CommandResult, at: float) -> None:
@@ -198,7 +160,7 @@ class _Judging:
         self._incidents.note(command.incidents, text, at)
 
     def _ask_for_deep_checks(self) -> None:
-        """For a suspect, and for a PCH whose sizes match where it took content to open a case."""
+        """For a suspect, and for a PCH whose sizes match where its incident took content."""
         proofs = {(each.tree, each.pch): each.proven_by for each in self._incidents.open}
         asked: dict[str, float] = {}
         for tree, evidence in worker_state.each_pch(self._record.state.trees):
@@ -209,7 +171,7 @@ class _Judging:
             unproven = judgement.verdict == "fresh" and not closes_incident(proof, judgement)
             if (judgement.verdict != "suspect" and not unproven) or len(asked) >= _MAX_DEEP_CHECKS:
                 continue
-            key = ledger.short(f"{evidence.path} {evidence.pch_hash} {evidence.inputs_hash}")
+            key = short(f"{evidence.path} {evidence.pch_hash} {evidence.inputs_hash}")
             asked[key] = self._record.asked.get(key, 0.0)
             if self._now - asked[key] > _ASK_AGAIN_SECONDS and self._has_room_for_commands():
                 asked[key] = self._now
@@ -228,5 +190,4 @@ class _Judging:
         self._record = self._record._replace(asked=asked)
 
     def _has_room_for_commands(self) -> bool:
-        waiting: int = self._redis.scard(keys.UNFINISHED + self._worker)
-        return waiting < commands.MAX_UNFINISHED // 2
+        return commands.count_unfinished(self._redis, self._worker) < commands.MAX_UNFINISHED // 2

@@ -1,11 +1,11 @@
 """The periodic task: resend lost tasks, notice silent agents, and expire old data."""
 
-import argparse
 import logging
 
 from pchwatch_hub.rules.records import InboxItem
-from pchwatch_hub.store import commands, inbox, keys, workers
-from pchwatch_hub.store.connection import Redis
+from pchwatch_hub.rules.settings import HubSettings
+from pchwatch_hub.store import buildbot, commands, inbox, schedule, workers
+from pchwatch_hub.store.connection import Connection
 
 log = logging.getLogger(__name__)
 
@@ -13,7 +13,7 @@ INTERVAL_SECONDS = 2.0
 _TASK_LOST_SECONDS = 5.0
 
 
-def tidy(redis: Redis, settings: argparse.Namespace, now: float, sent_at: float) -> list[str]:
+def tidy(redis: Connection, settings: HubSettings, now: float, sent_at: float) -> list[str]:
     """Returns the workers that need a judging task.
 
     A task counts as lost only if it was sent well before this one, which queued behind it. Going
@@ -26,9 +26,6 @@ def tidy(redis: Redis, settings: argparse.Namespace, now: float, sent_at: float)
         each for each in workers.claim_upkeep(redis, now) if inbox.post(redis, each, InboxItem(now))
     ]
     overdue = inbox.claim_overdue(redis, sent_at - _TASK_LOST_SECONDS, now)
-    if settings.buildbot_url:
-        redis.hsetnx(keys.BUILDBOT, "polled_at", 0)
-    else:
-        redis.hdel(keys.BUILDBOT, "polled_at")
-    redis.set(keys.LAST_TASK, now)
+    buildbot.expect_polls(redis, bool(settings.buildbot_url))
+    schedule.note_run(redis, now)
     return due + overdue

@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from pchwatch.util import settings
 from pchwatch.util.settings import HUB_TABLE, Setting, address, boolean, number, path
+from pchwatch_hub.rules.settings import HubSettings
 
 
 def count(low: int, high: int) -> Callable[[str], int]:
@@ -41,8 +42,8 @@ HUB_SETTINGS = (
 
 
 def add_flags(parser: argparse.ArgumentParser, *names: str) -> None:
-    settings.add_flags(parser, "redis", "redis_password_file", *names, known=HUB_SETTINGS)
+    settings.add_flags(parser, HUB_SETTINGS, "redis", "redis_password_file", *names)
 
 
-def resolve(args: argparse.Namespace) -> argparse.Namespace:
-    return settings.resolve(args, HUB_SETTINGS, HUB_TABLE)
+def resolve(args: argparse.Namespace) -> HubSettings:
+    return HubSettings(**settings.values_of(HUB_SETTINGS, vars(args), HUB_TABLE))

@@ -1,0 +1,34 @@
+"""The caches that are known. Each is imported when it is first needed."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from pchwatch.model.command import CompileCommand
+
+if TYPE_CHECKING:  # `check` needs the names alone
+    from pchwatch.caches.base import Cache
+
+# The name of the program, and of its module: whether it looks a PCH up by its preprocessed text.
+CACHES = {"ccache": True, "sccache": True}
+UNKNOWN = "unknown"
+
+
+def is_keyed_by_text(name: str | None) -> bool:
+    return CACHES.get(name or "", False)
+
+
+def open_cache(
+    name: str | None, root: str, command: CompileCommand, program: str | None = None
+) -> "Cache":
+    from pchwatch.caches.base import NoCache, UnknownCache
+
+    if name is None:
+        return NoCache(root, command, None)
+    if name not in CACHES:
+        return UnknownCache(root, command, map(_load, CACHES))
+    return _load(name)(root, command, program)
+
+
+def _load(name: str) -> "type[Cache]":
+    kind: type[Cache] = import_module(f"{__package__}.{name}").CACHE
+    return kind

@@ -1,0 +1,37 @@
+"""The flags, variables and keys that make up a build machine's settings."""
+
+import argparse
+
+from pchwatch.model.settings import AgentSettings
+from pchwatch.util import settings
+from pchwatch.util.settings import Setting, address, boolean, number, path, paths, xdg_directory
+
+_STATE_DIR = xdg_directory("XDG_STATE_HOME", "~/.local/state")
+
+AGENT_SETTINGS = (
+    Setting("dirs", paths, (), "DIRS", "what `watch` watches when it is given no DIR"),
+    Setting("state_dir", path, _STATE_DIR, "DIR", "holds the ledger"),
+    Setting("metrics", address, None, "HOST:PORT", "serve Prometheus metrics here"),
+    Setting(
+        "worker", str, None, "NAME", "this machine's name (default: Buildbot's, or the host's)"
+    ),
+    Setting("owner", str, None, "NAME", "whom to page (default: Buildbot's info/admin)"),
+    Setting("builder", str, None, "NAME", "the builder's name (default: from each tree's path)"),
+    Setting("repair", boolean, False, None, "repair stale PCHs between builds"),
+    Setting("deep_budget", number(0, 100), 10.0, "PERCENT", "of a core for deep checks; 0 is off"),
+    Setting("rescan", number(0.1, 3600), 30.0, "SECONDS", "look again, even without file events"),
+    Setting("retention_days", number(1, 3650), 30.0, "DAYS", "how long the ledger remembers"),
+    Setting("hub", str, None, "URL", "the fleet's hub"),
+    Setting("token_file", path, None, "FILE", "holds the hub token, unless PCHWATCH_TOKEN does"),
+    Setting("ca_file", path, None, "FILE", "certificates to trust for the hub"),
+    Setting("allow_remote_invalidate", boolean, False, None, "let the hub ask for repairs"),
+    Setting("spool_megabytes", number(0.01, 10_000), 50.0, "MB", "bound on unsent reports"),
+)
+
+
+def add_flags(parser: argparse.ArgumentParser, *names: str) -> None:
+    settings.add_flags(parser, AGENT_SETTINGS, *names)
+
+
+def resolve(args: argparse.Namespace) -> AgentSettings:
+    return AgentSettings(**settings.values_of(AGENT_SETTINGS, vars(args)))

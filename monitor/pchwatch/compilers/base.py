@@ -1,0 +1,125 @@
+"""What every compiler answers. The defaults suit one whose PCH cannot be read."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, BinaryIO, Generic, NamedTuple, Protocol, TypeVar
+
+from pchwatch.model.command import CompileCommand, Kind
+from pchwatch.model.evidence import DeepResult, Difference, Strength
+from pchwatch.util.errors import FormatError
+from pchwatch.util.files import Snapshot
+
+if TYPE_CHECKING:  # `check` needs none of these, and starts sooner without them
+    from pchwatch.compilers.sandbox import Sandbox
+    from pchwatch.model.findings import Finding, Project
+
+Option = tuple[str, ...]  # a flag with its value
+
+
+class Records(Protocol):
+    """What a PCH recorded. The rest is for its own compiler to read."""
+
+    @property
+    def identity(self) -> str: ...
+
+
+class Syntax(Protocol):
+    """How a family of compilers spells its arguments. A module of functions is one."""
+
+    def outputs(self, command: CompileCommand) -> Mapping[Kind, str]:
+        """The absolute path of each thing that the command makes."""
+
+    def redirect(self, command: CompileCommand, pch: str) -> list[str]:
+        """Arguments that write this PCH, and nothing outside its directory. Raises CannotRun."""
+
+    def language(self, command: CompileCommand) -> str:
+        """As GCC's -x names it."""
+
+    def shaping_options(self, command: CompileCommand) -> set[Option]:
+        """Those that a PCH and its users should share. A macro is `("-DNAME=VALUE",)`."""
+
+
+class UnreadablePch(FormatError):
+    def __init__(self, message: str, compiler: "Compiler[Any] | None") -> None:
+        super().__init__(message)
+        self.compiler = compiler
+
+
+class Inconclusive(Exception):
+    """A fresh compile cannot tell whether the PCH is right."""
+
+
+class Comparison(NamedTuple):
+    inputs: list[str]  # absolute
+    strength: Strength
+    differences: list[Difference]
+    unlisted_count: int = 0
+    once_only_differs: bool = False
+
+
+R = TypeVar("R", bound=Records)
+
+
+class Compiler(ABC, Generic[R]):
+    name: str
+    syntax: Syntax
+    is_readable = True
+    paths_recorded = False
+    rejects_changed_inputs = False
+    # For a compiler that finds its PCH on the include path: these put it in the users' depfiles.
+    flags_to_list_pch: Sequence[str] = ()
+
+    @abstractmethod
+    def read(self, stream: BinaryIO, size: int) -> R:
+        """Raises FormatError."""
+
+    def recorded_inputs(
+        self, records: R, find_inputs: Callable[[], Sequence[str]]
+    ) -> list[dict[str, Any]]:
+        """What `inspect` shows: the path, size, mtime and hash of each input."""
+        raise self._unreadable()
+
+    def inputs(
+        self,
+        records: R,
+        command: CompileCommand | None,
+        directory: str,
+        listed: Sequence[str],
+        files: Snapshot,
+    ) -> list[str]:
+        """Absolute paths. The compile ran in `directory`, and the build says it read `listed`."""
+        raise self._unreadable()
+
+    def compare(
+        self, records: R, inputs: list[str], command: CompileCommand | None, files: Snapshot
+    ) -> Comparison:
+        """Hold the records against the files on disk. It runs no program."""
+        raise self._unreadable()
+
+    def identity(self, sandbox: "Sandbox", records: R) -> str | None:
+        """What the sandbox's compiler would record of itself."""
+        return None
+
+    def deep_compare(self, sandbox: "Sandbox", path: str, records: R) -> DeepResult:
+        """Hold the PCH against a fresh compile. Raises Inconclusive."""
+        raise self._unreadable()
+
+    def rejection(self, sandbox: "Sandbox", pch: str, consumer: CompileCommand) -> str | None:
+        """Why the compiler refuses the PCH under the consumer's flags, but not under its own."""
+        return None
+
+    def rejection_is_error(self, command: CompileCommand | None) -> bool:
+        """Whether a refused PCH fails the compile, rather than being ignored."""
+        return True
+
+    def reads_old_pch(self, command: CompileCommand, pch: str) -> bool:
+        """Whether the PCH's own command takes an earlier PCH in its place for an input."""
+        return False
+
+    def advice(
+        self, command: CompileCommand, cached: bool, project: "Project"
+    ) -> "Iterable[Finding]":
+        return ()
+
+    def _unreadable(self) -> UnreadablePch:
+        return UnreadablePch(f"a PCH of {self.name} cannot be read", self)

@@ -1,0 +1,33 @@
+"""One compiler call, taken apart."""
+
+import shlex
+from collections.abc import Collection, Mapping
+from typing import Literal, NamedTuple
+
+Kind = Literal["pch", "module", "object"]  # what a compile can make
+Variables = Mapping[str, str | None]  # None takes a variable away
+
+
+class CompileCommand(NamedTuple):
+    text: str  # the whole shell command
+    cwd: str
+    environment: dict[str, str]  # what the command itself sets
+    cache: str | None  # the cache's program, where it is named
+    cache_settings: dict[str, str]  # the cache's KEY=VALUE arguments
+    wrappers: list[str]  # other programs in front of the compiler
+    compiler: str
+    arguments: list[str]
+    flat_arguments: list[str]  # with each @file replaced by its words
+    span: tuple[int, int]  # where the call lies in `text`
+    program_start: int  # where in `text` its first program starts, after `env` and variables
+    needs_shell: bool  # an argument is only known once a shell has expanded it
+
+    def with_environment(self, variables: Variables, without_settings: Collection[str] = ()) -> str:
+        """The whole command, with variables that beat those that it sets itself."""
+        start, end = self.program_start, self.span[1]
+        call = self.text[start:end]
+        for key in self.cache_settings.keys() & without_settings:
+            call = call.replace(f" {key}={self.cache_settings[key]} ", " ", 1)
+        unset = [word for name in variables if variables[name] is None for word in ("-u", name)]
+        given = [f"{name}={value}" for name, value in variables.items() if value is not None]
+        return f"{self.text[:start]}{shlex.join(['env', *unset, *given])} {call}{self.text[end:]}"

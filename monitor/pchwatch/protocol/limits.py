@@ -1,0 +1,37 @@
+"""Cut a worker's state down to the limits of the wire format."""
+
+from pchwatch.model.evidence import Evidence
+from pchwatch.model.state import WorkerState
+from pchwatch.model.verdict import judge
+from pchwatch.protocol import wire
+
+
+def within_limits(state: WorkerState) -> WorkerState:
+    """What the hub will take. Healthy PCHs go first, and leaving any out is a blind spot."""
+    trees = state.trees
+    overflows = len(trees) > wire.MAX_TREES or sum(len(t.pchs) for t in trees) > wire.MAX_PCHS
+    if overflows:
+        trees = tuple(sorted(trees, key=lambda tree: min(map(_calm, tree.pchs), default=3)))
+        trees = trees[: wire.MAX_TREES]
+        ranked = sorted((_calm(pch), t.path, pch.path) for t in trees for pch in t.pchs)
+        kept = {(tree, pch) for _, tree, pch in ranked[: wire.MAX_PCHS]}
+        trees = tuple(
+            tree._replace(pchs=tuple(pch for pch in tree.pchs if (tree.path, pch.path) in kept))
+            for tree in trees
+        )
+    label = wire.MAX_LABEL
+    caches = {(each.kind[:label], each.name[:label]): each for each in state.caches}
+    return state._replace(
+        bot_owner=state.bot_owner[:label],
+        # Mappings are copied, in case the caller goes on counting in them.
+        trees=tuple(t._replace(builder=t.builder[:label], repairs=dict(t.repairs)) for t in trees),
+        caches=tuple(each._replace(kind=kind, name=name) for (kind, name), each in caches.items())[
+            : wire.MAX_CACHES
+        ],
+        deep_checks=dict(state.deep_checks),
+        blind_spots=state.blind_spots + overflows,
+    )
+
+
+def _calm(evidence: Evidence) -> int:
+    return {"stale": 0, "fresh": 2, "pending": 2}.get(judge(evidence).verdict, 1)

@@ -1,0 +1,35 @@
+"""Who we are, and whose a directory is."""
+
+import os
+import pwd
+
+_STICKY_AND_OPEN = 0o1002
+
+
+def user_name(uid: int) -> str:
+    try:
+        return pwd.getpwuid(uid).pw_name
+    except KeyError:
+        return f"#{uid}"
+
+
+def may_run_for(root: str) -> bool:
+    return os.geteuid() in (0, os.stat(root).st_uid)
+
+
+def other_owner(root: str) -> str | None:
+    """The name of the directory's owner, unless that is us."""
+    owner = os.stat(root).st_uid
+    return None if owner == os.geteuid() else user_name(owner)
+
+
+def is_open_to_all(directory: str) -> bool:
+    """As /tmp is."""
+    try:
+        return os.stat(directory).st_mode & _STICKY_AND_OPEN == _STICKY_AND_OPEN
+    except OSError:
+        return False
+
+
+def host_name() -> str:
+    return os.uname().nodename

@@ -1,0 +1,76 @@
+"""A command made of subcommands. Each is a module with `configure(parser)` and `run(args)`."""
+
+import argparse
+import gc
+import os
+import sys
+from collections.abc import Collection, Mapping, Sequence
+from importlib import import_module
+
+from pchwatch import __version__
+from pchwatch.util.errors import BAD_INPUT, PchwatchError, describe
+from pchwatch.util.text import printable
+
+
+class Program:
+    def __init__(
+        self,
+        name: str,
+        package: str,
+        summaries: Mapping[str, str],
+        description: str,
+        epilog: str | None = None,
+    ) -> None:
+        self._name = name
+        self._package = package
+        self._summaries = summaries
+        self._description = description
+        self._epilog = epilog
+
+    def make_parser(self, load: Collection[str] | None = None) -> argparse.ArgumentParser:
+        """Only the subcommands in `load` are imported, which keeps `check` quick to start."""
+        loaded = [name for name in self._summaries if load is None or name in load]
+        parser = argparse.ArgumentParser(
+            self._name, None, self._description, self._epilog, formatter_class=_formatter
+        )
+        parser.add_argument("--version", action="version", version=f"{self._name} {__version__}")
+        commands = parser.add_subparsers(dest="subcommand", metavar="COMMAND", required=True)
+        # With none to load, all are listed, for the help text or the error.
+        for name in loaded or self._summaries:
+            summary = self._summaries[name]
+            command = commands.add_parser(
+                name, help=summary, description=summary, formatter_class=_formatter
+            )
+            if loaded:
+                module = import_module(f"{self._package}.{name}")
+                module.configure(command)
+                command.set_defaults(handler=module.run)
+        return parser
+
+    def main(self, argv: Sequence[str] | None = None) -> int:
+        words = sys.argv[1:] if argv is None else list(argv)
+        gc.disable()  # importing makes many objects and no garbage
+        args = self.make_parser(load=words[:1]).parse_args(words)
+        gc.freeze()
+        gc.enable()
+        try:
+            status: int = args.handler(args)
+            sys.stdout.flush()
+        except BrokenPipeError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            return 141
+        except (PchwatchError, OSError) as error:
+            return self.fail(describe(error))
+        except KeyboardInterrupt:
+            return 130
+        return status
+
+    def fail(self, message: str) -> int:
+        print(f"{self._name}: {printable(message)}", file=sys.stderr)
+        return BAD_INPUT
+
+
+def _formatter(prog: str) -> argparse.HelpFormatter:
+    """Left to find the width itself, argparse imports shutil and three compression libraries."""
+    columns = os.get_terminal_size(1).columns if os.isatty(1) else 0
+    return argparse.HelpFormatter(prog, width=(columns or 80) - 2)
