@@ -22,9 +22,9 @@ PROGRAMS = Path(sys.executable).parent
 FIRST_RELEASE = "aea7c13"
 
 NEWER = {
-    "field": fresh(differences=(Difference(HEADER, "newer", 1, 2),)),
-    "recorded": fresh(recorded="newer"),
-    "outcome": fresh(deep=DeepResult("newer")),
+    "field": fresh("a", differences=(Difference(HEADER, "newer", 1, 2),)),
+    "recorded": fresh("b", recorded="newer"),
+    "outcome": fresh("c", deep=DeepResult("newer")),
 }
 
 

@@ -11,6 +11,7 @@ from itertools import chain
 from typing import Any
 
 from pchwatch.util.errors import FormatError
+from pchwatch.util.text import without_bom
 
 BLOCK_BYTES = 256 * 1024
 _SAMPLE_BYTES = 8192
@@ -22,7 +23,6 @@ _ARCHIVES = {
     b"BZh91AY": "bzip2",
 }
 _NOT_IN_TEXT = bytes([*range(1, 7), *range(16, 27), *range(28, 32)])
-_HOLE = re.compile(rb"\A\0{4,}")  # what truncating a log under its writer leaves
 _LONGEST_ESCAPE = 2048
 _ESCAPE = re.compile(
     rb"\x1b(?:\[[0-?]{0,64}+[@-~](?!ha:/)"  # colours and cursor movement
@@ -85,9 +85,19 @@ def _unpacked(chunks: Iterable[bytes]) -> Iterator[bytes]:
 
 
 def _as_utf8(blocks: Iterator[bytes]) -> Iterator[bytes]:
-    head = _HOLE.sub(b"", next(blocks, b""))
-    for text in codecs.iterdecode(chain([head], blocks), json.detect_encoding(head), "replace"):
-        yield text.encode()
+    head = next(blocks, b"")
+    if (encoding := _encoding(head)).startswith("utf-8"):
+        # Left as it is: the wordings also know the bytes of other encodings that extend ASCII.
+        return chain([without_bom(head)], blocks)
+    return map(str.encode, codecs.iterdecode(chain([head], blocks), encoding, "replace"))
+
+
+def _encoding(head: bytes) -> str:
+    """A log may begin with stray NULs, which the library would take for UTF-16 with no mark."""
+    encoding = json.detect_encoding(head)
+    sample = head[:_SAMPLE_BYTES]
+    alternates = abs(sample[::2].count(0) - sample[1::2].count(0)) > len(sample) * 0.4
+    return encoding if alternates or not encoding.endswith(("-le", "-be")) else "utf-8"
 
 
 def _without_escapes(blocks: Iterator[bytes]) -> Iterator[bytes]:
