@@ -323,6 +323,6 @@ def test_tls_with_a_private_certificate(hub, link, spawn, tmp_path, caplog):
 
 
 def test_the_agents_side_imports_nothing_of_the_hub():
-    code = "import sys, pchwatch.hub_link, pchwatch.cli.remote; print(*sys.modules)"
+    code = "import sys, pchwatch.hub_client.uplink, pchwatch.cli.remote; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     assert not {"pchwatch_hub", "redis", "celery", "fastapi", "pydantic", "jinja2"} & set(loaded)
