@@ -1,4 +1,5 @@
 import os
+import signal
 from pathlib import Path
 
 import pytest
@@ -7,6 +8,11 @@ from tests.support.lab import Tree
 from tests.support.processes import Process, free_port
 from tests.support.sccache import Sccache
 from tests.support.tools import tool
+
+# Started in the background or under nohup, we ignore these, and so would all that the tests start.
+for number in (signal.SIGINT, signal.SIGHUP, signal.SIGQUIT):
+    if signal.getsignal(number) == signal.SIG_IGN:
+        signal.signal(number, lambda *_: None)
 
 
 @pytest.fixture(autouse=True)

@@ -11,12 +11,12 @@ def read_secret(path: str) -> str:
     try:
         with open(path, "rb") as stream:
             data = stream.read(_MAX_SECRET_BYTES + 1)
-        secret = decode_saved(data).strip()
+        secret = decode_saved(data).strip() if len(data) <= _MAX_SECRET_BYTES else ""
     except OSError as error:
         raise PchwatchError(describe(error)) from None
     except UnicodeDecodeError:
         raise PchwatchError(f"{path}: is not text") from None
-    if len(data) > _MAX_SECRET_BYTES or len(secret.splitlines()) != 1:
+    if len(secret.splitlines()) != 1:
         raise PchwatchError(f"{path}: must hold the secret alone, on one line")
     return secret
 
