@@ -40,8 +40,9 @@ bench: .venv/dev
 	$(BIN)/python -m benchmarks $(ONLY)
 
 model: .venv/dev
-	scripts/install-tools fleet
+	scripts/install-tools test
 	$(BIN)/python -m tests.stress.model $(HISTORIES)
+	$(BIN)/python -m tests.stress.ci_model $(HISTORIES)
 
 fuzz: .venv/dev
 	$(INSTALL) atheris

@@ -148,9 +148,12 @@ def test_a_result_is_discarded_if_an_input_changes_meanwhile(make_tree):
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can act for another user")
 def test_root_runs_a_trees_compiler_as_its_owner(open_tmp_path):
-    tree = MakeTree(open_tmp_path / "tree", launcher="", flags="-DUSER=`id -u | tee -a ran-as`")
-    give_to_nobody(tree.root)
+    compiler = open_tmp_path / "g++"
+    compiler.write_text(f'#!/bin/sh\nid -u >>{open_tmp_path}/ran-as\nexec /usr/bin/g++ "$@"\n')
+    compiler.chmod(0o755)
+    tree = MakeTree(open_tmp_path / "tree", str(compiler), launcher="")
+    give_to_nobody(open_tmp_path)
     subprocess.run(["make"], cwd=tree.root, user=NOBODY, check=True, capture_output=True)
-    (tree.root / "ran-as").unlink()
+    (open_tmp_path / "ran-as").unlink()
     assert check("--deep", tree.out)["reason"] == "it matches a fresh compile"
-    assert set((tree.root / "ran-as").read_text().split()) == {str(NOBODY)}
+    assert set((open_tmp_path / "ran-as").read_text().split()) == {str(NOBODY)}

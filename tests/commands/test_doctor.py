@@ -176,7 +176,7 @@ def test_missing_edge_in_a_makefile(tmp_path):
     assert check(tree.out)["cause"] == "missing-dependency"
     line = doctor(tree)["missing-edge"]["fix"].splitlines()[-1].lstrip("# ")
     tree.write("Makefile", (tree.src / "Makefile").read_text() + line + "\n")
-    assert tree.build() and tree.output() == "20"
+    assert pchwatch("run", "--", "make", cwd=tree.out).returncode == 0 and tree.output() == "20"
     assert doctor(tree) == {}
 
 

@@ -73,7 +73,9 @@ def test_a_healthy_tree_and_a_dry_run_are_left_alone(make_tree, tmp_path):
     tree = make_tree()
     lab.healthy(tree)
     before = fingerprint(tree.root)
-    assert pchwatch("invalidate", tree.out).stdout == f"nothing is stale in {tree.out}\n"
+    status, outcome, message = invalidate(tree.out)
+    assert (status, outcome, "--deep" in message) == (3, "skipped", True)
+    assert pchwatch("invalidate", "--deep", tree.out).stdout == f"nothing is stale in {tree.out}\n"
     assert fingerprint(tree.root) == before
     lab.revert(tree)
     before = fingerprint(tmp_path)

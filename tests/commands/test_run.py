@@ -30,7 +30,10 @@ def test_a_poisoned_build_ends_green_with_the_right_program(make_tree, generator
     done, runs = run(tree.configure())
     assert (done.returncode, runs, tree.output()) == (0, 2, right)
     done, runs = run(tree.configure())
-    assert (done.returncode, runs, done.stderr, tree.output()) == (0, 1, "", right)
+    assert (done.returncode, runs, tree.output()) == (0, 1, right)
+    assert done.stderr == (
+        f"pchwatch: examined 1 PCH in {tree.out}: 1 fresh; recorded 2 compiles (2 hits)\n"
+    )
 
 
 def test_the_llvm_incident_is_named_and_healed(make_tree):
@@ -65,7 +68,7 @@ def test_a_real_error_runs_once_and_keeps_its_status(make_tree):
     tree.write("main.cpp", "int main() { oops }\n")
     done, runs = run(tree)
     assert (done.returncode, runs) == (2, 1)
-    assert "oops" in done.stderr and "pchwatch:" not in done.stderr
+    assert "oops" in done.stderr and done.stderr.count("pchwatch:") == 1
 
 
 def test_a_real_error_behind_a_stale_pch_comes_out_after_one_repair(make_tree):
@@ -129,12 +132,13 @@ def test_streams_and_status_are_the_commands_own(tmp_path):
         capture_output=True,
         cwd=tmp_path,
     )
-    assert (done.returncode, done.stdout, done.stderr) == (42, b"\0in", b"\xff\r")
+    assert (done.returncode, done.stdout) == (42, b"\0in")
+    assert done.stderr.startswith(b"\xff\rpchwatch: examined nothing")
     assert (
         pchwatch("run", "--", "sh", "-c", "kill -SEGV $$", cwd=tmp_path).returncode
         == -signal.SIGSEGV
     )
-    assert pchwatch("run", "--", "sh", "-c", "yes | head -1", cwd=tmp_path).stderr == ""
+    assert pchwatch("run", "--", "sh", "-c", "yes | head -1", cwd=tmp_path).stderr.count("\n") == 1
     assert pchwatch("run", "--", "no-such-program").returncode == 127
     assert pchwatch("run").returncode == 2
 

@@ -355,3 +355,12 @@ def test_with_too_few_watches_it_is_blind_as_the_doctor_says_until_the_fix(
     fixed = f"{limit}; PATH=$PATH:/sbin {fix}"
     assert "inotify-watches" not in doctor(fixed)
     assert watch(tree.out, launcher=in_namespace(fixed)).metric("watcher_blind_spots") == 0
+
+
+def test_it_ends_whichever_of_its_threads_gets_the_signal(watch, tmp_path):
+    agent = watch(tmp_path / "trees", "--rescan", 3600).process.popen
+    threads = sorted(map(int, os.listdir(f"/proc/{agent.pid}/task")))
+    state = Path(f"/proc/{agent.pid}/stat")
+    wait_for(lambda: state.read_text().rpartition(") ")[2].startswith("S"), "the agent to sleep")
+    os.kill(threads[1], signal.SIGTERM)
+    assert agent.wait(60) == 0

@@ -1,11 +1,15 @@
 """What every build system in the registry has to do. A new one adds a case to `tree`."""
 
+import json
+import os
 import subprocess
 
 import pytest
 
-from pchwatch.builds.discover import select, survey
+from pchwatch.builds.discover import select
 from pchwatch.builds.registry import BUILD_SYSTEMS
+from pchwatch.checks.collect import collect
+from pchwatch.ledger.statedir import open_ledger
 from pchwatch.util.files import Snapshot, canonical, unchanged
 from tests.support import lab
 from tests.support.checks import check, fingerprint
@@ -24,27 +28,37 @@ def tree(kind, make_tree, tmp_path):
         made = make_tree("g++", generator).create()
     else:
         made = MakeTree(tmp_path / "tree")
+    if kind == "recorded":
+        assert pchwatch("run", "--", "make", cwd=made.out).returncode == 0
     assert made.build(), made.log
-    if kind == "loose":
+    if kind == "compdb":
+        entry = {"directory": str(made.out), "file": "pch.h"}
+        entry["command"] = next(line for line in made.log.splitlines() if "-header" in line)
+        (made.out / "compile_commands.json").write_text(json.dumps([entry]))
+    if kind in ("compdb", "recorded", "loose"):
         (made.root / "Makefile").unlink()
     return made
 
 
 def opened(tree):
-    ((found, (pch,)),) = select(str(tree.out)).trees
-    return found, found.steps[pch]
+    ledger = open_ledger(os.environ["PCHWATCH_STATE_DIR"])
+    ((found, (pch,)),) = select(str(tree.out), ledger.builds.recorded_pchs()).trees
+    (observation,) = collect(found, [pch], ledger)
+    ledger.database.close()
+    return found, found.steps[pch], observation.command
 
 
 def test_it_is_found_with_its_pch(kind, tree):
-    assert [(each.root, each.kind) for each in survey(str(tree.root)).locations] == [
-        (str(tree.out), kind)
-    ]
-    found, step = opened(tree)
+    found, step, _ = opened(tree)
+    assert (found.root, type(found).__name__) == (
+        str(tree.out),
+        BUILD_SYSTEMS[kind].tree.split(".")[1],
+    )
     assert step.output == str(tree.pch) and unchanged(found.manifests)
 
 
 def test_it_knows_what_was_read_and_when_it_will_build_again(tree):
-    found, step = opened(tree)
+    found, step, _ = opened(tree)
     plan = found.plans([step], Snapshot())[step.output]
     assert str(tree.inc) in map(canonical, plan.read) and plan.rebuild is None
     later = tree.pch.stat().st_mtime + 1
@@ -53,10 +67,9 @@ def test_it_knows_what_was_read_and_when_it_will_build_again(tree):
 
 
 def test_its_commands_make_the_pch_or_it_admits_to_having_none(tree):
-    found, step = opened(tree)
-    command, build = found.command(step, may_run=True), found.build_command(step)
-    assert bool(command) == bool(build) == found.has_build
-    for words in (["sh", "-c", command.text], build) if found.has_build else ():
+    found, step, command = opened(tree)
+    assert bool(command) == found.has_build
+    for words in filter(None, [command and ["sh", "-c", command.text], found.build_command(step)]):
         tree.pch.unlink()
         subprocess.run(words, cwd=found.root, check=True, capture_output=True)
         assert tree.pch.exists()
@@ -64,9 +77,9 @@ def test_its_commands_make_the_pch_or_it_admits_to_having_none(tree):
 
 
 def test_its_graph_has_the_pchs_users(tree):
-    found, step = opened(tree)
+    found, step, _ = opened(tree)
     users = found.consumers(found.graph(), step.output)
-    assert any("main.cpp" in each.text for each in users) == found.has_build
+    assert any("main.cpp" in each.text for each in users) == bool(found.build_command(step))
 
 
 def test_looking_leaves_the_tree_and_the_cache_unchanged(tree, tmp_path):

@@ -47,14 +47,16 @@ def tree(name, request, tmp_path):
 
 def open_cache(tree):
     found = tree_of(str(tree.pch))
-    command = found.runnable_command(found.steps[str(tree.pch)])
+    command = found.command(found.steps[str(tree.pch)])
     return toolchain.identify(command).open_cache(found.root, command)
 
 
 def test_it_is_recognised_and_only_no_cache_passes_for_safe(name, tree):
     cache = open_cache(tree)
     assert cache.name == (name or "none")
-    assert cache.is_safe() == (name is None) == (not cache.holds_pchs())
+    assert (
+        cache.is_safe(Usage(str(tree.pch), list, ())) == (name is None) == (not cache.holds_pchs())
+    )
 
 
 def test_its_statistics_count_a_hit_or_are_absent(name, tree):

@@ -23,10 +23,12 @@ class Sample(NamedTuple):
 
 
 GNU = "-MD -MF made.d -x c++-header -c a.h -o made.pch"
+CL = "/showIncludes /TP /Yca.h /FIa.h /Fpmade.pch /Fomade.obj /Fdmade.pdb /c a.cpp"
 SAMPLES = {
     "clang": Sample("clang++", f"-Xclang -fno-pch-timestamp {GNU}", "-std=c++20 -c a.cpp"),
     "gcc": Sample("g++", GNU, "-O2 -c a.cpp"),
-    "msvc": Sample("cl.exe", GNU, "-c a.cpp"),
+    "clang_cl": Sample("clang-cl-19", f"-Xclang -fno-pch-timestamp {CL}", "/std:c++20 /c a.cpp"),
+    "msvc": Sample("cl.exe", CL, "/c a.cpp"),
 }
 READABLE = [name for name in registry.COMPILERS if registry.load(name).is_readable]
 
@@ -35,12 +37,12 @@ class Built:
     def __init__(self, name, root):
         self.compiler, self.sample, self.root = registry.load(name), SAMPLES[name], root
         root.mkdir()
-        (root / "a.h").write_text('#include "b.inc"\nenum { LOW, TOP };\n')
+        (root / "a.h").write_text('#pragma once\n#include "b.inc"\nenum { LOW, TOP };\n')
         (root / "a.cpp").write_text('#include "a.h"\n')
         self.header, self.path = root / "b.inc", str(root / "made.pch")
         self.header.write_text("#define LIMIT LOW\n")
         self.command = self.parse(self.sample.precompile)
-        subprocess.run(self.command.text, shell=True, cwd=root, check=True)
+        subprocess.run(self.command.text, shell=True, cwd=root, check=True, capture_output=True)
         self.records = pch.read_file(self.path)
         self.inputs = self.compiler.inputs(self.records, self.command, str(root), (), Snapshot())
 

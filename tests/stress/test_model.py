@@ -1,5 +1,6 @@
 import pytest
 
+from tests.stress import ci_model
 from tests.stress.model import run_history
 from tests.support.tools import tool
 
@@ -12,3 +13,9 @@ def test_no_verdict_contradicts_the_truth(seed):
     observations = run_history(seed)
     assert [each for each in observations if each.violation] == []
     assert all(each.pages for each in observations if each.result != "right")
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_no_wrong_program_passes_run_and_no_repair_makes_one(seed):
+    events = ci_model.run_history(seed)
+    assert events and [each for each in events if each.violation] == []

@@ -13,6 +13,8 @@ CONDA_TOOLS = CACHE / "pchwatch-tools"
 _CONDA = {
     "clang++-23": "new/bin/clang++",
     "ccache-4.14": "new/bin/ccache",
+    "ccache-4.3": "ccache4.3/bin/ccache",
+    "ccache-4.9": "ccache4.9/bin/ccache",
     "sccache": "new/bin/sccache",
     "ninja-1.13": "ninja/bin/ninja",
     "g++-16": "gcc16/bin/g++",

@@ -1,15 +1,23 @@
 """Statistics of each compiler cache that the watched trees' PCH commands use."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 from pchwatch.builds import toolchain
 from pchwatch.builds.base import Tree
+from pchwatch.caches.base import Cache
+from pchwatch.checks.observation import Observation
 from pchwatch.model.command import CompileCommand
 from pchwatch.model.state import CacheStats
 from pchwatch.util.errors import PchwatchError
 
 _MAX_CACHES = 32
+
+
+class Polled(NamedTuple):
+    stats: tuple[CacheStats, ...]
+    logs: Mapping[str, type[Cache]]  # that the user has these caches keep
 
 
 class CacheHealth:
@@ -19,27 +27,35 @@ class CacheHealth:
         self._sources: dict[object, tuple[str, CompileCommand, toolchain.Toolchain]] = {}
         self._answers: dict[object, CacheStats | None] = {}
 
-    def poll(self, trees: Iterable[Tree]) -> tuple[CacheStats, ...]:
+    def poll(self, trees: Iterable[Tree], seen: Sequence[Observation]) -> Polled:
+        commands = {each.step.output: each.command for each in seen if each.command}
         for tree in trees:
-            self._learn(tree)
+            self._learn(tree, commands)
         for key, (root, command, tools) in self._sources.items():
             # A cache is asked as its tree's owner, so without the tree its last answer stands.
             if os.path.isdir(root):
                 self._answers[key] = tools.open_cache(root, command).statistics()
         self._answers = {key: self._answers.get(key) for key in self._sources}
         answers = filter(None, self._answers.values())
-        return tuple({(each.kind, each.name): each for each in answers}.values())
+        stats = tuple({(each.kind, each.name): each for each in answers}.values())
+        logs = {
+            os.path.join(command.cwd, path): kind
+            for root, command, tools in self._sources.values()
+            if os.path.isdir(root) and (kind := type(tools.open_cache(root, command))).log_variable
+            if (path := kind.configured_log(root, command.variables))
+        }
+        return Polled(stats, logs)
 
-    def _learn(self, tree: Tree) -> None:
+    def _learn(self, tree: Tree, commands: Mapping[str, CompileCommand]) -> None:
         for step in tree.steps.values():
             try:
-                command = tree.command(step, may_run=True)
+                command = commands.get(step.output) or tree.command(step)
             except (PchwatchError, OSError):
                 continue
             if command and (tools := toolchain.identify(command)).cache_program:
                 key = (
                     tools.cache_program,
-                    *command.environment.items(),
+                    *command.variables.items(),
                     *command.cache_settings.items(),
                 )
                 self._sources.pop(key, None)

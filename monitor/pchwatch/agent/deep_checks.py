@@ -125,7 +125,10 @@ def _an_input_changed_later(observation: Observation) -> bool:
 
 
 def _is_from_safe_source(observation: Observation) -> bool:
-    command = observation.tree.runnable_command(observation.step)
+    if (command := observation.command) is None:
+        return False
     tools = toolchain.identify(command)
-    may_hide_a_cache = tools.cache is None and tools.depends_on_path
-    return not may_hide_a_cache and tools.open_cache(observation.tree.root, command).is_safe()
+    may_hide_a_cache = tools.cache is None and (tools.depends_on_path or not command.is_observed)
+    return not may_hide_a_cache and tools.open_cache(observation.tree.root, command).is_safe(
+        observation.usage()
+    )

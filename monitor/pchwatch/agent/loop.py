@@ -8,14 +8,15 @@ import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 
-from pchwatch.agent.cache_health import CacheHealth
+from pchwatch.agent.cache_health import CacheHealth, Polled
 from pchwatch.agent.deep_checks import DeepChecks
 from pchwatch.agent.events import Interests, Watcher, with_ancestors
 from pchwatch.agent.jobs import JobRunner
 from pchwatch.agent.repairs import Order, Repairs
 from pchwatch.agent.surveys import Surveys
 from pchwatch.agent.watched import WatchedTree
-from pchwatch.builds.discover import Location
+from pchwatch.builds.discover import Location, recorded_locations, root_around
+from pchwatch.builds.registry import RECORDED
 from pchwatch.builds.worker import Identity, builder_of
 from pchwatch.checks.observation import Observation
 from pchwatch.ledger.ledger import HistoryEntry, Ledger
@@ -23,8 +24,9 @@ from pchwatch.model.settings import AgentSettings
 from pchwatch.model.state import INCIDENT_EXPIRY_SECONDS, CacheStats, RepairResult, WorkerState
 from pchwatch.model.verdict import judge
 from pchwatch.protocol.metrics import WorkerView
+from pchwatch.recording.followed import FollowedLogs
 from pchwatch.repair.rebuild import Repair
-from pchwatch.util.files import unchanged
+from pchwatch.util.files import is_within, unchanged
 
 _TIDY_SECONDS = 3600
 _IDLE_CACHE_POLL_SECONDS = 300
@@ -59,8 +61,9 @@ class Agent:
         self._watcher = Watcher(lambda: self._inbox.put(None))
         self._surveys = Surveys(directories, config.rescan, survey_runner, self._adopt)
         self._deep = DeepChecks(config.deep_budget, self._compile_runner, ledger, self._deepened)
-        self._repairs = Repairs(config.repair, self._compile_runner, self._repaired)
+        self._repairs = Repairs(config.repair, self._compile_runner, ledger, self._repaired)
         self._cache_health = CacheHealth()
+        self._logs = FollowedLogs(ledger.builds)
         self._caches: tuple[CacheStats, ...] = ()
         self._cache_activity: object = None
         self._cache_poll_at = self._rescan_at = self._tidy_at = 0.0
@@ -72,6 +75,7 @@ class Agent:
     def run(self, on_ready: Callable[[], None]) -> None:
         try:
             self._surveys.walk_now()
+            self._logs.follow_configured()
             next_at = self._pass()
             on_ready()
             while self._wait(next_at):
@@ -81,10 +85,11 @@ class Agent:
             for runner in self._runners:
                 runner.join()
             self._watcher.stop()
+            self._logs.end_build(self._surveys.tops[0])
             self._ledger.database.save()
 
     def stop(self) -> None:
-        """Safe in a signal handler."""
+        """Safe on any thread."""
         self._stop_asked = True
         self._inbox.put(None)
 
@@ -132,7 +137,11 @@ class Agent:
             self._rescan_at = now + self._config.rescan
         tops = with_ancestors(self._surveys.tops)
         self._surveys.wanted |= hints.lost or hints.new_trees or not tops.isdisjoint(hints.paths)
+        recorded = self._logs.read(self._surveys.tops, may_end_build=rescan)
+        if recorded or rescan or self._ledger.database.path in hints.paths:
+            self._adopt_recorded()
         for watched in self._trees.values():
+            watched.look_again(recorded)
             hinted = hints.paths and not hints.paths.isdisjoint(watched.relevant)
             if rescan or hinted or now >= watched.retry_at:
                 self._refresh(watched)
@@ -155,6 +164,21 @@ class Agent:
             builder = self._config.builder or builder_of(location.root)
             self._trees[location.root] = WatchedTree(location, builder)
             log.info("found tree %s (builder %s)", location.root, builder)
+
+    def _adopt_recorded(self) -> None:
+        """PCHs that no build file explains are known from the build record alone."""
+        trees = [each for each in self._trees.values() if each.location.kind != RECORDED]
+        explained = {
+            pch for each in trees if each.tree and each.tree.has_build for pch in each.tree.steps
+        }
+        left = {
+            pch: directory
+            for pch, directory in self._ledger.builds.recorded_pchs().items()
+            if pch not in explained and any(is_within(pch, top) for top in self._surveys.tops)
+            if root_around(directory) is None
+        }
+        for location in recorded_locations(left):
+            self._adopt(location)
 
     def _refresh(self, watched: WatchedTree) -> None:
         seen, gone = watched.refresh(self._ledger)
@@ -181,6 +205,9 @@ class Agent:
         for watched in self._trees.values():
             changed = []
             for pch, known in watched.observations.items():
+                built = known.stamps[pch]
+                if built and not known.origin and self._ledger.origin(pch, built):
+                    watched.look_again([pch])
                 if known.evidence.pch_hash and not known.evidence.in_flux:
                     recalled = self._ledger.recall(known)
                     if recalled.evidence != known.evidence and unchanged(known.stamps):
@@ -200,7 +227,7 @@ class Agent:
         result = done.result
         level = logging.INFO if result.outcome in ("repaired", "deferred") else logging.WARNING
         log.log(level, "repair of %s: %s: %s", result.pch, result.outcome, result.message)
-        self._ledger.record_repair(root, result)
+        self._ledger.record_repair(root, result, done.after, done.served_hash)
         if done.after and done.after.evidence.deep:
             self._deepened(done.after)
         elif root in self._trees:
@@ -248,10 +275,13 @@ class Agent:
         activity = [watched.activity() for watched in self._trees.values()]
         if activity != self._cache_activity or now >= self._cache_poll_at:
             self._cache_activity, self._cache_poll_at = activity, now + _IDLE_CACHE_POLL_SECONDS
-            self._cache_runner.start(lambda: self._cache_health.poll(trees), self._polled)
+            seen = self._observations()
+            self._cache_runner.start(lambda: self._cache_health.poll(trees, seen), self._polled)
 
-    def _polled(self, caches: tuple[CacheStats, ...] | None) -> None:
-        self._caches = self._caches if caches is None else caches
+    def _polled(self, polled: Polled | None) -> None:
+        if polled:
+            self._caches = polled.stats
+            self._logs.follow(polled.logs)
 
     def _note_blind_spots(self) -> None:
         spots = {f"cannot read {why}" for why in self._surveys.unreadable}

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from pchwatch.agent.jobs import JobRunner
 from pchwatch.agent.watched import WatchedTree
 from pchwatch.checks.observation import Observation
+from pchwatch.ledger.ledger import Ledger
 from pchwatch.model.state import RepairResult
 from pchwatch.model.verdict import judge
 from pchwatch.repair.guard import TreeBusy, exclusive, require_owner
@@ -37,18 +38,23 @@ class Order:
             each
             for pch, each in watched.observations.items()
             if pch not in self.results
-            and (pch in self.named if self.named else self.everything or _is_stale(each))
+            and (pch in self.named if self.named else self.everything or _needs_repair(each))
         ]
 
 
 class Repairs:
     def __init__(
-        self, unattended: bool, runner: JobRunner, on_result: Callable[[str, Repair], None]
+        self,
+        unattended: bool,
+        runner: JobRunner,
+        ledger: Ledger,
+        on_result: Callable[[str, Repair], None],
     ) -> None:
         self.orders: list[Order] = []
         self.finished: list[Order] = []
         self._unattended = unattended
         self._runner = runner
+        self._ledger = ledger
         self._on_result = on_result
         self._busy_until: dict[str, float] = {}
         self._backoff: dict[str, tuple[float, float]] = {}  # by PCH: not before, and the last wait
@@ -70,7 +76,7 @@ class Repairs:
                     waiting.append((due, observation, None))
         for due, observation, asked in waiting:
             if due <= now:
-                self._start(observation, asked)
+                self._start(trees[observation.tree.root], observation, asked)
                 return math.inf
         return min((due for due, _, _ in waiting), default=math.inf)
 
@@ -82,8 +88,9 @@ class Repairs:
         self.orders.remove(order)
         self.finished.append(order)
 
-    def _start(self, observation: Observation, order: Order | None) -> None:
+    def _start(self, watched: WatchedTree, observation: Observation, order: Order | None) -> None:
         root, pch = observation.tree.root, observation.step.output
+        doubt = self._ledger.doubt_about(observation)
 
         def work() -> Repair | str:
             try:
@@ -93,13 +100,16 @@ class Repairs:
                         observation.tree.manifests
                     ):
                         return "it changed"
-                    return repair(observation, self._runner.check_for_stop)
+                    return repair(
+                        observation, self._runner.check_for_stop, doubt.served_hash if doubt else ""
+                    )
             except (TreeBusy, FileNotFoundError) as error:
                 return str(error)
             except (PchwatchError, OSError) as error:
                 return Repair(RepairResult(pch, "failed", describe(error)))
 
         def then(done: Repair | str | None) -> None:
+            watched.awaits_result = False
             done = done or Repair(RepairResult(pch, "failed", "a fault in pchwatch; see its log"))
             if isinstance(done, str) or done.result.outcome == "deferred":
                 self._busy_until[root] = time.monotonic() + _BUSY_RETRY_SECONDS
@@ -109,6 +119,7 @@ class Repairs:
                 self._back_off(pch, done.result)
                 self._on_result(root, done)
 
+        watched.awaits_result = True
         self._runner.start(work, then)
 
     def _back_off(self, pch: str, result: RepairResult) -> None:
@@ -126,3 +137,8 @@ class Repairs:
 
 def _is_stale(observation: Observation) -> bool:
     return judge(observation.evidence).verdict == "stale"
+
+
+def _needs_repair(observation: Observation) -> bool:
+    """Asked for, a repair is tried again where the last one may have missed the cache."""
+    return _is_stale(observation) or judge(observation.evidence).cache_in_doubt

@@ -4,12 +4,13 @@ import math
 import os
 import time
 from collections import Counter
+from collections.abc import Collection
 from functools import lru_cache
 
 from pchwatch.agent.events import with_ancestors
 from pchwatch.builds.base import Tree
 from pchwatch.builds.discover import BrokenTree, Location, open_tree, relocate
-from pchwatch.builds.registry import GENERATED_MARKERS
+from pchwatch.builds.registry import GENERATED_MARKERS, LOOSE, RECORDED
 from pchwatch.checks.collect import collect
 from pchwatch.checks.observation import Observation, is_system
 from pchwatch.ledger.ledger import Ledger
@@ -38,8 +39,12 @@ class WatchedTree:
         self.inputs: frozenset[str] = frozenset()
         self.relevant: frozenset[str] = frozenset()  # those, and every directory above them
         self.under_repair = False
+        self.awaits_result = (
+            False  # of a repair of the agent's own, which the ledger must get first
+        )
         self.retry_at = 0.0
         self.last_seen = time.monotonic()
+        self._outdated: set[str] = set()
         self._retry_after = _FIRST_RETRY_SECONDS
         self._records: dict[str, list[Stamp | None]] = {}
 
@@ -49,9 +54,17 @@ class WatchedTree:
 
     def found_again(self, location: Location) -> None:
         """A hand-written tree keeps the PCHs that `make clean` has removed."""
+        if location.kind == LOOSE and self.location.kind == RECORDED:
+            location = location._replace(kind=RECORDED)
         merged = location._replace(pchs=tuple(sorted({*location.pchs, *self.location.pchs})))
         if merged != self.location or self.tree is None:
             self.location, self.tree, self.retry_at = merged, None, 0.0
+
+    def look_again(self, pchs: Collection[str]) -> None:
+        """More is known of how these were made."""
+        if due := self.observations.keys() & pchs:
+            self._outdated |= due
+            self.retry_at = 0.0
 
     def evidence(self) -> tuple[Evidence, ...]:
         found = tuple(each.evidence for each in self.observations.values())
@@ -66,7 +79,7 @@ class WatchedTree:
 
     def refresh(self, ledger: Ledger) -> tuple[list[Observation], list[str]]:
         """Look again where something changed. Returns new observations, and PCHs that are gone."""
-        self.under_repair = is_locked(self.root)
+        self.under_repair = self.awaits_result or is_locked(self.root)
         if self.under_repair:  # a repair's steps must not open and close incidents
             self.retry_at = time.monotonic() + _DURING_REPAIR_SECONDS
             return [], []
@@ -76,8 +89,9 @@ class WatchedTree:
         gone = [pch for pch in self.observations if pch not in present]
         moved = [pch for pch in present if reloaded or self._has_changed(pch, now)]
         due = moved + [pch for pch in present if pch not in moved and self._may_settle(pch)]
+        self._outdated.clear()
         self._records |= {pch: self._record_stamps(pch) for pch in due}
-        fresh = collect(self.tree, due, ledger, ask_build=True) if self.tree and due else []
+        fresh = collect(self.tree, due, ledger) if self.tree and due else []
         for pch in (*gone, *due):
             self.observations.pop(pch, None)
         self.observations |= {each.step.output: each for each in fresh}
@@ -103,7 +117,11 @@ class WatchedTree:
 
     def _has_changed(self, pch: str, now: "_Now") -> bool:
         known = self.observations.get(pch)
-        return known is None or any(now[path] != was for path, was in known.stamps.items())
+        if known is None or pch in self._outdated:
+            return True
+        return any(
+            now[path] != was for path, was in (*known.stamps.items(), *known.searched.items())
+        )
 
     def _may_settle(self, pch: str) -> bool:
         evidence, compiler = self.observations[pch].evidence, self.observations[pch].compiler

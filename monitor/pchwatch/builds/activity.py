@@ -20,17 +20,17 @@ def running_build(root: str, own_sessions: Collection[int] = ()) -> str | None:
 
 
 def directories_of(command: Sequence[str]) -> list[str]:
-    """Where the command builds: what it names with -C or --build, or else here."""
+    """Where a build tool builds: what it names with -C or --build, or else here.
+
+    Empty for any other command, and for a generator that names no directory.
+    """
     tools = registry.PROGRAMS | generators.PROGRAMS
     start = next((at for at, word in enumerate(command) if os.path.basename(word) in tools), None)
-    words = [] if start is None else command[start:]
+    if start is None:
+        return []
+    words = command[start:]
     named = [value for flag, value in pairwise(words) if flag in ("-C", "--build", "--directory")]
     named += [word[2:] for word in words if word.startswith("-C") and len(word) > 2]
     named += [word.partition("=")[2] for word in words if word.startswith("--directory=")]
-    directories = [path for path in named if os.path.isdir(path)] or ["."]
-    program = os.path.basename(words[0]) if words else None
-    systems = [each for each in registry.BUILD_SYSTEMS.values() if program in each.programs]
-    if systems and all(each.lists_pchs for each in systems):  # no manifest, so nothing was built
-        markers = [name for each in systems for name in each.markers]
-        return [p for p in directories if any(os.path.exists(f"{p}/{name}") for name in markers)]
-    return directories
+    here = ["."] if os.path.basename(words[0]) in registry.PROGRAMS and not named else []
+    return [os.path.realpath(path) for path in named + here if os.path.isdir(path)]

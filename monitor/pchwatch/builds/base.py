@@ -6,12 +6,13 @@ from functools import cached_property
 from typing import NamedTuple
 
 from pchwatch.builds import generators
-from pchwatch.builds.shell import expanded, parse
+from pchwatch.builds.shell import parse
+from pchwatch.compilers import registry as compilers
 from pchwatch.formats import depfile
 from pchwatch.model.command import CompileCommand
-from pchwatch.util.errors import CannotRun
+from pchwatch.model.record import Origin
 from pchwatch.util.files import Snapshot, Stamp, is_within, read_if_present, stamp_or_none
-from pchwatch.util.text import printable
+from pchwatch.util.text import has_flag, printable
 
 PCH_SUFFIXES = (".pch", ".gch")
 
@@ -25,6 +26,7 @@ class Step(NamedTuple):
     command: str | None  # a shell command, run in the tree's root
     declared: Sequence[str] = ()  # absolute inputs that the manifest itself lists
     depfile: str | None = None
+    side_output: str | None = None  # the absolute target, where the PCH is only made beside it
 
 
 class BuildPlan(NamedTuple):
@@ -50,6 +52,8 @@ class Tree:
     """
 
     has_build = True
+    lists_users = False  # a generator wrote it, so it knows each command and each user of a PCH
+    keeps_records = False  # its tool has to make an output itself, or it makes it once more
 
     def __init__(self, root: str, pchs: Sequence[str] = ()) -> None:
         """`pchs` are those found on disk, for a build system whose manifests do not list them."""
@@ -58,23 +62,19 @@ class Tree:
         self.manifests: dict[str, Stamp | None] = {}  # a change to one outdates this object
         self._real_directories: dict[str, str] = {}
 
-    def command(self, step: Step, may_run: bool = False) -> CompileCommand | None:
-        """The step's compiler call. With `may_run`, the build tool may be asked for it."""
-        return parse(step.command, self.root) if step.command else None
-
-    def runnable_command(self, step: Step) -> CompileCommand:
-        """The command in full, even where that takes running the build tool or a shell."""
-        command = self.command(step, may_run=True)
-        if command := command and expanded(command, self.root):
-            return command
-        raise CannotRun(f"the command that builds {step.output} is not known")
+    def command(
+        self, step: Step, origin: Origin | None = None, may_run: bool = False
+    ) -> CompileCommand | None:
+        """The compiler call that the manifests give. Only `may_run` lets the project's code run."""
+        command = parse(step.command, self.root) if step.command else None
+        return command and command._replace(is_observed=self.lists_users)
 
     def plans(self, steps: Sequence[Step], files: Snapshot) -> dict[str, BuildPlan]:
         """Each existing output's plan. It runs no program and writes nothing."""
         return {step.output: BuildPlan(None, None, self.read_depfile(step)) for step in steps}
 
-    def build_command(self, step: Step) -> list[str] | None:
-        """Has the build tool itself make the output, which keeps its records in order."""
+    def build_command(self, step: Step, origin: Origin | None = None) -> list[str] | None:
+        """Has the build's own tool make the output. None if that tool is not known or not here."""
         return None
 
     def graph(self) -> Graph:
@@ -87,13 +87,21 @@ class Tree:
 
     def consumers(self, graph: Graph, pch: str) -> list[CompileCommand]:
         commands = (parse(text, self.root) for text in graph.consumers.get(pch, ()))
-        return [each for each in commands if each and "-c" in each.arguments]
+        return [each for each in commands if each and not {"-c", "/c"}.isdisjoint(each.arguments)]
 
     def read_depfile(self, step: Step) -> list[str]:
         data = read_if_present(step.depfile) if step.depfile else None
-        name = os.path.basename(step.output)
+        name = os.path.basename(step.side_output or step.output)
         rules = depfile.parse(data or b"")
         return self.absolute(next((rules[t] for t in rules if os.path.basename(t) == name), []))
+
+    def pch_made_beside(self, text: str | None) -> str | None:
+        """The PCH that a command makes as a side effect of compiling an object."""
+        if not text or not has_flag(os.fsencode(text), compilers.SIDE_EFFECT_FLAG):
+            return None
+        command = parse(text, self.root)
+        made = compilers.by_command(command).syntax.outputs(command) if command else {}
+        return self.node(made["pch"]) if made.keys() == {"pch", "object"} else None
 
     def is_first_build(self, step: Step) -> bool:
         """Whether the build's records show that this PCH replaced no earlier one."""

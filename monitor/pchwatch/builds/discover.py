@@ -1,11 +1,12 @@
 """Find the build trees under a directory, or the tree that a PCH belongs to."""
 
 import os
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from pchwatch.builds import registry
 from pchwatch.builds.base import PCH_SUFFIXES, Tree, is_pch_name
-from pchwatch.builds.registry import BUILD_SYSTEMS, LOOSE, MARKER_NAMES
+from pchwatch.builds.registry import BUILD_SYSTEMS, LOOSE, MARKER_NAMES, RECORDED
 from pchwatch.system.users import is_open_to_all
 from pchwatch.util.errors import FormatError, PchwatchError, describe
 from pchwatch.util.files import canonical, is_within, stamp, unchanged
@@ -76,7 +77,8 @@ def survey(top: str) -> Survey:
 def open_tree(location: Location) -> Tree:
     root = location.root
     try:
-        is_gone = not BUILD_SYSTEMS[location.kind].lists_pchs and not _hand_written_kind(root)
+        system = BUILD_SYSTEMS[location.kind]
+        is_gone = system.markers and not system.lists_pchs and not _hand_written_kind(root)
         tree = registry.load(LOOSE if is_gone else location.kind, root, location.pchs)
     except (OSError, FormatError) as error:
         message = f"cannot read the build files in {root}: {describe(error)}"
@@ -122,8 +124,46 @@ class Selection(NamedTuple):
     problems: list[tuple[str, BrokenTree]]  # by directory
 
 
-def select(path: str) -> Selection:
-    """The PCHs that a user means by a path, whether built or not."""
+def select(path: str, recorded: Mapping[str, str] | None = None) -> Selection:
+    """The PCHs that a user means by a path, whether built or not.
+
+    `recorded` holds the PCHs of the build record, each with the directory of its compile.
+    """
+    top = os.path.realpath(path)
+    below = {pch: cwd for pch, cwd in (recorded or {}).items() if is_within(pch, top)}
+    return with_recorded(_in_build_files(path), below)
+
+
+def with_recorded(selection: Selection, recorded: Mapping[str, str]) -> Selection:
+    """Add the recorded PCHs that no build file explains."""
+    explained = {pch for tree, pchs in selection.trees if tree.has_build for pch in pchs}
+    if not (left := {pch: cwd for pch, cwd in recorded.items() if pch not in explained}):
+        return selection
+    trees = [(tree, [pch for pch in pchs if pch not in left]) for tree, pchs in selection.trees]
+    trees = [(tree, pchs) for tree, pchs in trees if pchs or tree.has_build]
+    trees += [(open_tree(each), list(each.pchs)) for each in recorded_locations(left)]
+    return selection._replace(trees=trees)
+
+
+def recorded_locations(recorded: Mapping[str, str]) -> list[Location]:
+    return [
+        Location(root, RECORDED, tuple(sorted(pch for pch in recorded if recorded[pch] == root)))
+        for root in sorted(set(recorded.values()))
+    ]
+
+
+def markers_of(location: Location) -> list[str]:
+    return [os.path.join(location.root, name) for name in BUILD_SYSTEMS[location.kind].markers]
+
+
+def root_around(directory: str) -> str | None:
+    """The tree in which a build tool or a compile that runs in this directory is at work."""
+    if enclosing := _enclosing_tree(directory):
+        return enclosing.root
+    return directory if _hand_written_kind(directory) else None
+
+
+def _in_build_files(path: str) -> Selection:
     if stamp(path) is None:
         raise PchwatchError(f"{path}: no such file or directory")
     if not os.path.isdir(path):

@@ -1,4 +1,4 @@
-"""Makefile trees: CMake's, and hand-written ones. `make -q` is unreliable and not used."""
+"""The Makefiles that CMake writes. `make -q` is unreliable on them, and is not used."""
 
 import os
 import re
@@ -6,30 +6,30 @@ from collections.abc import Iterator, Sequence
 
 from pchwatch.builds.base import BuildPlan, Graph, Step, Tree, is_pch_name, outdated
 from pchwatch.builds.generators import configured_tool
-from pchwatch.builds.loose import LooseFiles
-from pchwatch.builds.registry import MAKEFILES
-from pchwatch.builds.shell import parse
 from pchwatch.compilers import registry as compilers
 from pchwatch.formats.makefile import Makefile
-from pchwatch.model.command import CompileCommand
+from pchwatch.model.record import Origin
 from pchwatch.util.files import Snapshot, read_if_present
-from pchwatch.util.text import printable
+from pchwatch.util.text import has_flag
 
-_ASK_SECONDS = 30
 _PCH_USE = re.compile(rb"\.[gp]ch\b")
 _PCH_RULE = re.compile(rb"\.[gp]ch:")
 
 
 class CMakeMakeTree(Tree):
+    lists_users = True
+
     def __init__(self, root: str, pchs: Sequence[str] = ()) -> None:
         super().__init__(root)
         # CMake writes it again at the end of every generate step.
         self.note_manifest("CMakeFiles/Makefile.cmake")
         for name, data in self.target_makefiles():
-            if _PCH_RULE.search(data):
+            if _PCH_RULE.search(data) or has_flag(data, compilers.SIDE_EFFECT_FLAG):
                 for step in self.steps_in(name, data):
-                    if is_pch_name(step.target):
-                        self.steps[step.output] = step
+                    if pch := self.pch_made_beside(step.command):
+                        self.steps[pch] = step._replace(output=pch, side_output=step.output)
+                    elif is_pch_name(step.target):
+                        self.steps.setdefault(step.output, step)
 
     def target_makefiles(self) -> Iterator[tuple[str, bytes]]:
         listing = read_if_present(self.note_manifest("CMakeFiles/TargetDirectories.txt")) or b""
@@ -72,7 +72,7 @@ class CMakeMakeTree(Tree):
 
     def graph(self) -> Graph:
         """CMake runs each target's Makefile in turn, so order comes from the targets' own edges."""
-        graph = _graph_of(
+        graph = graph_of(
             self, Makefile(read_if_present(f"{self.root}/CMakeFiles/Makefile2") or b"")
         )
         graph.made.clear()
@@ -80,7 +80,7 @@ class CMakeMakeTree(Tree):
             whole, first = (
                 self.node(f"{os.path.dirname(name)}/{goal}") for goal in ("all", "depend")
             )
-            own = _graph_of(self, Makefile(data))
+            own = graph_of(self, Makefile(data))
             earlier = list(graph.needs.get(whole, ()))
             for output, needs in own.needs.items():
                 graph.needs.setdefault(output, []).extend([*needs, *earlier, first])
@@ -91,93 +91,14 @@ class CMakeMakeTree(Tree):
                     graph.consumers.setdefault(pch, []).append(step.command or "")
         return graph
 
-    def build_command(self, step: Step) -> list[str]:
+    def build_command(self, step: Step, origin: Origin | None = None) -> list[str]:
         return [configured_tool(self.root) or "make", "-f", step.manifest, "--", step.target]
 
 
-class PlainMakeTree(LooseFiles):
-    """A hand-written Makefile. Its PCHs are found on disk, since its rules can be anything."""
-
-    has_build = True
-
-    def __init__(self, root: str, pchs: Sequence[str]) -> None:
-        super().__init__(root, pchs)
-        makefile = next((n for n in MAKEFILES if os.path.isfile(f"{root}/{n}")), MAKEFILES[-1])
-        self._commands: dict[str, CompileCommand | None] = {}
-        self._makefile = Makefile(read_if_present(self.note_manifest(makefile)) or b"")
-        for pch, step in self.steps.items():
-            self.note_manifest(f"{pch}.d")  # its arrival changes the step
-            names = (name for name in self._makefile.rules if is_pch_name(name))
-            target = next((n for n in names if self.node(n) == pch), None)
-            declared = self.absolute(self._makefile.rules[target].prerequisites) if target else []
-            target = target or step.target
-            self.steps[pch] = step._replace(target=target, manifest=makefile, declared=declared)
-
-    def plans(self, steps: Sequence[Step], files: Snapshot) -> dict[str, BuildPlan]:
-        plans = {}
-        for step in steps:
-            if built := files[step.output]:
-                read = self.read_depfile(step)
-                tracked: Sequence[str] | None = None
-                if self._makefile.includes_others:
-                    tracked = [*step.declared, *read] if read else None
-                elif self._makefile.complete and step.declared:
-                    tracked = step.declared
-                required = read if self._makefile.includes_others else ()
-                rebuild = outdated(built.mtime_ns, required, step.declared, files)
-                plans[step.output] = BuildPlan(tracked, rebuild, read)
-        return plans
-
-    def command(self, step: Step, may_run: bool = False) -> CompileCommand | None:
-        if may_run and step.output not in self._commands:
-            commands = (parse(line, self.root) for line in self.dry_run(step, step.target))
-            found = (each for each in commands if each and _makes(each, step.output))
-            self._commands[step.output] = next(found, None)
-        return self._commands.get(step.output)
-
-    def adding_edges(self, step: Step, names: str) -> str:
-        return f"# add to {step.manifest}:\n#   {printable(step.target)}: {names}"
-
-    def graph(self) -> Graph:
-        graph = _graph_of(self, self._makefile)
-        for pch, step in self.steps.items():
-            if not step.declared:  # made by a rule that only make can read
-                graph.needs[pch] = list(graph.made)
-            header = os.path.basename(pch.partition(".gch")[0].removesuffix(".pch"))
-            named = re.compile(rf"-include(?:-pch)? +\S*{re.escape(header)}")
-            graph.consumers[pch] = list(filter(named.search, self.dry_run(step)))
-        return graph
-
-    def dry_run(self, step: Step, *goals: str) -> list[str]:
-        """What make would run if the PCH's header had just changed."""
-        from pchwatch.system.process import run_for_tree, time_limit
-        from pchwatch.system.users import may_run_for
-
-        if not may_run_for(self.root):
-            return []
-        # Not -B: even under -n, that really remakes every included file that has a rule.
-        headers = [*step.declared[:1], *self.read_depfile(step)[:1]]
-        names = {name for path in headers for name in (path, os.path.relpath(path, self.root))}
-        changed = [f"--what-if={name}" for name in names or [step.target.removesuffix(".gch")]]
-        command = ["make", "-n", "--no-print-directory", "-f", step.manifest, *changed]
-        done = run_for_tree(
-            self.root, [*command, "--", *goals], self.root, {}, time_limit(_ASK_SECONDS)
-        )
-        return done.stdout.replace("\\\n", " ").splitlines()
-
-    def build_command(self, step: Step) -> list[str]:
-        return ["make", "-f", step.manifest, "--", step.target]
-
-
-def _graph_of(tree: Tree, makefile: Makefile) -> Graph:
+def graph_of(tree: Tree, makefile: Makefile) -> Graph:
     graph = Graph({}, set(), {})
     for target, rule in makefile.rules.items():
         graph.needs[tree.node(target)] = list(map(tree.node, rule.prerequisites + rule.order_only))
         if rule.recipe:
             graph.made.add(tree.node(target))
     return graph
-
-
-def _makes(command: CompileCommand, path: str) -> bool:
-    made = compilers.by_command(command).syntax.outputs(command).values()
-    return os.path.realpath(path) in map(os.path.realpath, made)

@@ -7,15 +7,19 @@ from typing import BinaryIO
 
 from pchwatch.builds.base import BuildPlan, Graph, Step, Tree, is_pch_name, outdated
 from pchwatch.builds.generators import configured_tool
-from pchwatch.builds.shell import parse
+from pchwatch.compilers.registry import SIDE_EFFECT_FLAG
 from pchwatch.formats import depfile, ninja_deps, ninja_log, ninja_manifest
 from pchwatch.formats.ninja_manifest import Edge, Manifest
-from pchwatch.model.command import CompileCommand
+from pchwatch.model.record import Origin
 from pchwatch.util.files import Snapshot, Stamp, read_if_present
 from pchwatch.util.text import printable
 
+_ASK_SECONDS = 10
+
 
 class NinjaTree(Tree):
+    lists_users = keeps_records = True
+
     def __init__(self, root: str, pchs: Sequence[str] = ()) -> None:
         super().__init__(root)
         self._edges: dict[str, Edge] = {}
@@ -23,9 +27,12 @@ class NinjaTree(Tree):
         for name in self.manifest_names():
             manifest = self.read_manifest(name)
             self._records_directory = os.path.join(root, manifest.scope.variable("builddir"))
-            for edge in manifest.edges:
-                for target in filter(is_pch_name, edge.outputs if edge.rule != "phony" else ()):
-                    self._add(target, edge, name)
+            for edge in (each for each in manifest.edges if each.rule != "phony"):
+                if beside := self.pch_made_beside(command_of(edge)):
+                    made = next((n for n in edge.outputs if self.node(n) != beside), None)
+                    self._add(beside, edge.outputs[0], edge, name, made and self.node(made))
+                for target in filter(is_pch_name, edge.outputs):
+                    self._add(self.node(target), target, edge, name)
 
     def manifest_names(self) -> list[str]:
         """Under Multi-Config, build.ninja only repeats one of the configurations."""
@@ -38,15 +45,16 @@ class NinjaTree(Tree):
         def open_file(name: str) -> BinaryIO:
             return open(self.note_manifest(name), "rb", buffering=0)
 
-        return ninja_manifest.read(name, open_file, every_edge)
+        return ninja_manifest.read(name, open_file, every_edge, SIDE_EFFECT_FLAG)
 
-    def _add(self, target: str, edge: Edge, manifest: str) -> None:
-        pch = self.node(target)
+    def _add(
+        self, pch: str, target: str, edge: Edge, manifest: str, side: str | None = None
+    ) -> None:
         if pch not in self.steps:
             declared = self.absolute(edge.inputs + edge.implicit_inputs)
             listing = None if edge.value("deps") else edge.value("depfile", for_shell=False)
             listing = os.path.join(self.root, listing) if listing else None
-            self.steps[pch] = Step(pch, target, manifest, edge.value("command"), declared, listing)
+            self.steps[pch] = Step(pch, target, manifest, command_of(edge), declared, listing, side)
             self._edges[pch] = edge
 
     def records(self, step: Step) -> list[str]:
@@ -83,6 +91,10 @@ class NinjaTree(Tree):
     ) -> BuildPlan:
         edge = self._edges[step.output]
         read: list[str] = []
+        if step.side_output and self.node(step.target) == step.side_output:
+            if not (target := files[step.side_output]):
+                return BuildPlan(None, f"{step.side_output} is gone")
+            built = target
         if edge.value("deps"):
             if deps is None or built.mtime_ns > deps.mtime_ns:
                 return BuildPlan(None, "ninja's record of its inputs is missing or older than it")
@@ -95,7 +107,7 @@ class NinjaTree(Tree):
         entry = ninja_log.find(log, step.target)
         if entry is None:
             return BuildPlan(tracked, "ninja has no record of building it", read)
-        command = step.command or ""
+        command = edge.value("command")
         if response := edge.value("rspfile_content"):
             command += f";rspfile={response}"
         hasher = ninja_log.command_hasher(log)
@@ -118,15 +130,26 @@ class NinjaTree(Tree):
                         graph.consumers.setdefault(pch, []).append(command_of(edge))
         return graph
 
-    def command(self, step: Step, may_run: bool = False) -> CompileCommand | None:
-        return parse(command_of(self._edges[step.output]), self.root)
-
     def adding_edges(self, step: Step, names: str) -> str:
         target = printable(step.target)
         return f"# in {step.manifest}, add to the edge that builds {target}:\n#   | {names}"
 
-    def build_command(self, step: Step) -> list[str]:
-        return [configured_tool(self.root) or "ninja", "-f", step.manifest, "--", step.target]
+    def build_command(self, step: Step, origin: Origin | None = None) -> list[str] | None:
+        """Only a ninja that keeps this tree's log will do."""
+        from pchwatch.builds.toolchain import programs_named
+        from pchwatch.system.process import run_for_tree, time_limit
+
+        wanted = ninja_log.version(read_if_present(self._logs()[0]) or b"")
+        variables = (origin and origin.variables) or {}
+        search = os.pathsep.join(filter(None, [variables.get("PATH"), os.getenv("PATH")]))
+        names = [origin and origin.tool, configured_tool(self.root), "ninja", "ninja-build"]
+        for name in filter(None, names):
+            for program in programs_named(name, self.root, search):
+                limit = time_limit(_ASK_SECONDS)
+                version = run_for_tree(self.root, [program, "--version"], "/", {}, limit).stdout
+                if version[:2] == "1." and wanted in (0, ninja_log.version_written_by(version)):
+                    return [program, "-f", step.manifest, "--", step.target]
+        return None
 
 
 def command_of(edge: Edge) -> str:

@@ -15,7 +15,7 @@ class BuildSystem(NamedTuple):
 
 
 MAKEFILES = ("GNUmakefile", "makefile", "Makefile")
-LOOSE = "loose"
+RECORDED, LOOSE = "recorded", "loose"
 
 # The first match wins.
 BUILD_SYSTEMS = {
@@ -23,7 +23,9 @@ BUILD_SYSTEMS = {
     "cmake-make": BuildSystem(
         "make.CMakeMakeTree", ("CMakeFiles/Makefile.cmake",), ("make", "gmake")
     ),
-    "make": BuildSystem("make.PlainMakeTree", MAKEFILES, ("make", "gmake"), lists_pchs=False),
+    "make": BuildSystem("plain_make.PlainMakeTree", MAKEFILES, ("make", "gmake"), lists_pchs=False),
+    "compdb": BuildSystem("compdb.CompdbTree", ("compile_commands.json",), lists_pchs=False),
+    RECORDED: BuildSystem("recorded.RecordedTree", lists_pchs=False),
     LOOSE: BuildSystem("loose.LooseFiles", lists_pchs=False),
 }
 

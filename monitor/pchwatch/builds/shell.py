@@ -10,6 +10,8 @@ from typing import NamedTuple
 from pchwatch.caches.registry import CACHES
 from pchwatch.compilers.registry import is_compiler
 from pchwatch.model.command import CompileCommand
+from pchwatch.model.record import RECORD_IT
+from pchwatch.util.errors import CannotRun
 from pchwatch.util.files import read_bytes
 from pchwatch.util.text import without_bom
 
@@ -20,6 +22,7 @@ _WORD = re.compile(
 _PLAIN = re.compile(r"""[^'"\\`$]*""")
 _QUOTED = re.compile(r"""'[^']*'|\\.|("(?:[^"\\]|\\.)*")""", re.S)
 _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
+_END_WITH_DASHES = ("ctest", "cmake")  # launchers whose own options may be any words
 _MAX_RESPONSE_FILES = 64
 
 
@@ -28,6 +31,7 @@ class _Word(NamedTuple):
     start: int
     end: int
     expands: bool
+    runs_code: bool = False
 
 
 def parse(text: str, cwd: str) -> CompileCommand | None:
@@ -36,7 +40,7 @@ def parse(text: str, cwd: str) -> CompileCommand | None:
     for words in _calls(text):
         if words[0].value == "cd" and len(words) == 2:
             cwd = os.path.join(cwd, words[1].value)
-        elif command := _call(text, cwd, words):
+        elif words[0].value not in ("echo", "printf") and (command := _call(text, cwd, words)):
             if is_compiler(command.compiler):
                 return command
             if {"-c", "-x"} & set(command.arguments) and "-o" in command.arguments:
@@ -44,18 +48,31 @@ def parse(text: str, cwd: str) -> CompileCommand | None:
     return fallback
 
 
-def expanded(command: CompileCommand, root: str) -> CompileCommand | None:
-    """The command with its `$` and backticks replaced, which takes running a shell."""
+def opaque(text: str, cwd: str) -> CompileCommand:
+    """For a command in which no compiler call can be seen. It can only be run as it is."""
+    whole = shlex.join(["sh", "-c", text])
+    program = next((words[0].value for words in _calls(text) if words[0].value != "cd"), "sh")
+    return CompileCommand(
+        whole, cwd, {}, None, {}, [program], "", [], [], (0, len(whole)), 0, False
+    )
+
+
+def expanded(command: CompileCommand, root: str, may_run: bool = False) -> CompileCommand:
+    """The command with its `$` and backticks replaced. Only with `may_run` do they run programs."""
     if not command.needs_shell:
         return command
+    if command.runs_code and not may_run:
+        raise CannotRun(f"its flags come from a program that the build runs; {RECORD_IT}")
     from pchwatch.system.process import in_shell, run_for_tree
 
     start, end = command.span
     printing = in_shell(f"printf '%s\\0' {command.text[start:end]}")
-    printed = run_for_tree(root, printing, command.cwd)
+    printed = run_for_tree(root, printing, command.cwd, command.inherited or {})
     words = printed.stdout.split("\0")[:-1]
     text = f"{command.text[:start]}env {shlex.join(words)}{command.text[end:]}"
-    return parse(text, root) if words and not printed.status else None
+    if printed.status or not (found := parse(text, root)):
+        raise CannotRun(f"its command cannot be expanded: {printed.complaint}")
+    return found._replace(inherited=command.inherited)
 
 
 def _calls(text: str) -> Iterator[list[_Word]]:
@@ -74,48 +91,88 @@ def _calls(text: str) -> Iterator[list[_Word]]:
                 value = " ".join(shlex.split(raw))
             except ValueError:
                 value = raw
-            words.append(_Word(value, *match.span(), "$" in exposed or "`" in exposed))
+            runs_code = "$(" in exposed or "`" in exposed
+            words.append(_Word(value, *match.span(), runs_code or "$" in exposed, runs_code))
     if words:
         yield words
 
 
 def _call(text: str, cwd: str, words: list[_Word]) -> CompileCommand | None:
     values = [word.value for word in words]
-    environment: dict[str, str] = {}
-    at = 0
-    while at < len(values):
-        value = values[at]
-        if _ASSIGNMENT.match(value):
-            name, _, environment[name] = value.partition("=")
-        elif values[at + 1 : at + 3] == ["-E", "env"] or value == "-u":
-            at += 1 if value == "-u" else 2
-        elif os.path.basename(value) != "env" and not value.startswith("-"):
-            break
-        at += 1
-    head: list[str] = []  # before the first option: launchers, the compiler, perhaps a source
-    while at + len(head) < len(values) and not values[at + len(head)].startswith(("-", "@")):
-        head.append(values[at + len(head)])
-    programs = [word for word in head if not _ASSIGNMENT.match(word)]
-    others = [word for word in programs if os.path.basename(word) not in CACHES]
-    if not others:
+    if (at := _compiler_in(values)) is None:
         return None
-    compiler = next((w for w in others if is_compiler(w)), others[0])
-    before = head[: head.index(compiler)]
-    arguments = values[at + len(before) + 1 :]
+    environment: dict[str, str] = {}
+    settings: dict[str, str] = {}
+    wrappers: list[str] = []
+    cache, start = None, None
+    for index, word in _launcher_words(values[:at]):
+        if _ASSIGNMENT.match(word):
+            name, _, (settings if cache else environment)[name] = word.partition("=")
+        elif os.path.basename(word) in CACHES and not cache:
+            cache, start = word, index
+        elif os.path.basename(word) != "env":
+            wrappers.append(word)
+            start = index if start is None else start
+    arguments = values[at + 1 :]
     return CompileCommand(
         text,
         cwd,
         environment,
-        next((word for word in before if word in programs and word not in others), None),
-        dict(word.partition("=")[::2] for word in before if word not in programs),
-        [word for word in before if word in others],
-        compiler,
+        cache,
+        settings,
+        wrappers,
+        values[at],
         arguments,
         _flattened(arguments, cwd),
         (words[0].start, words[-1].end),
-        words[at].start,
+        words[at if start is None else start].start,
         any(word.expands for word in words),
+        any(word.runs_code for word in words),
     )
+
+
+def _compiler_in(values: list[str]) -> int | None:
+    """A known compiler behind any launchers, or else the first program that is no launcher."""
+    at, has_options = 0, False
+    while at < len(values):
+        word = values[at]
+        if os.path.basename(word) in _END_WITH_DASHES and "--" in values[at:]:
+            at = values.index("--", at)
+        elif word.startswith(("-", "@")):
+            has_options = True
+            at += word in ("-I", "-isystem", "-o", "-B")
+        elif is_compiler(word) and not _ASSIGNMENT.match(word):
+            compiles = not {"-c", "/c", "-x", "-o"}.isdisjoint(values[at:])
+            if compiles or not has_options:
+                return at
+        at += 1
+    programs = (
+        index
+        for index, word in _launcher_words(values)
+        if not _ASSIGNMENT.match(word) and os.path.basename(word) not in ("env", *CACHES)
+    )
+    return next(programs, None)
+
+
+def _launcher_words(values: list[str]) -> Iterator[tuple[int, str]]:
+    """The programs and assignments, without their options. Each has the index of its word."""
+    at = 0
+    while at < len(values):
+        word, name = values[at], os.path.basename(values[at])
+        if values[at + 1 : at + 3] in (["-E", "env"], ["-E", "time"]):
+            at += 2
+        elif name in _END_WITH_DASHES and "--" in values[at:]:
+            end = values.index("--", at)
+            for option in values[at:end]:
+                if option.startswith("--launcher="):  # when CMake runs a linter beside the compiler
+                    inner = _launcher_words(option.partition("=")[2].split(";"))
+                    yield from ((at, each) for _, each in inner)
+            at = end
+        elif word == "-u":
+            at += 1
+        elif not word.startswith(("-", "@")) and not word[:1].isdigit():
+            yield at, word
+        at += 1
 
 
 def _flattened(arguments: list[str], cwd: str) -> list[str]:

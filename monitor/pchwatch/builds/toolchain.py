@@ -9,7 +9,9 @@ from pchwatch.model.command import CompileCommand
 if TYPE_CHECKING:
     from pchwatch.caches.base import Cache
 
-_HARMLESS_WRAPPERS = frozenset({"distcc", "icecc", "nice", "time"})
+_HARMLESS_WRAPPERS = frozenset(
+    ("chrt", "distcc", "icecc", "ionice", "nice", "nohup", "stdbuf", "taskset", "time", "timeout")
+)
 _MAX_LINKS = 40
 
 
@@ -19,23 +21,24 @@ class Toolchain(NamedTuple):
     cache: str | None  # its name, or unknown for a wrapper that may be one
     cache_program: str | None
     depends_on_path: bool  # the build's PATH may lead elsewhere than ours
+    wrappers: list[str]  # launchers that may do anything
 
     def open_cache(self, root: str, command: CompileCommand) -> "Cache":
         return open_cache(self.cache, root, command, self.cache_program)
 
 
 def identify(command: CompileCommand) -> Toolchain:
-    search = command.environment.get("PATH") or os.environ.get("PATH", os.defpath)
-    candidates = _candidates(command.compiler, command.cwd, search)
+    search = command.variables.get("PATH") or os.environ.get("PATH", os.defpath)
+    candidates = programs_named(command.compiler, command.cwd, search)
     bare = "/" not in command.compiler
-    program = command.cache and next(iter(_candidates(command.cache, command.cwd, search)), None)
+    program = command.cache and next(iter(programs_named(command.cache, command.cwd, search)), None)
     cache = command.cache and os.path.basename(command.cache)
     if candidates and (posing := _cache_behind(candidates[0])):
         cache, program, bare = cache or posing, program or os.path.realpath(candidates[0]), True
-        candidates = _candidates(os.path.basename(command.compiler), command.cwd, search)
+        candidates = programs_named(os.path.basename(command.compiler), command.cwd, search)
     compiler = next((path for path in candidates if not _cache_behind(path)), None)
     wrappers = [w for w in command.wrappers if os.path.basename(w) not in _HARMLESS_WRAPPERS]
-    scripts = [p for w in wrappers for p in _candidates(w, command.cwd, search)[:1]]
+    scripts = [p for w in wrappers for p in programs_named(w, command.cwd, search)[:1]]
     for script in (*scripts, *filter(None, [compiler])):
         cache = cache or _cache_in_script(script)
     return Toolchain(
@@ -43,7 +46,8 @@ def identify(command: CompileCommand) -> Toolchain:
         _links(compiler) if compiler else [],
         cache or (UNKNOWN if wrappers else None),
         program,
-        bare and "PATH" not in command.environment,
+        bare and not command.variables.get("PATH"),
+        wrappers,
     )
 
 
@@ -52,7 +56,8 @@ def changed_since(toolchain: Toolchain, time_ns: int) -> bool:
     return any(os.lstat(path).st_ctime_ns > time_ns for path in toolchain.links)
 
 
-def _candidates(name: str, cwd: str, search: str) -> list[str]:
+def programs_named(name: str, cwd: str, search: str) -> list[str]:
+    """In the order in which a shell would find them."""
     places = [""] if "/" in name else search.split(os.pathsep)
     paths = (os.path.join(cwd, place, name) for place in places)
     return [path for path in paths if os.access(path, os.X_OK) and not os.path.isdir(path)]

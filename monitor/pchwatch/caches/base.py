@@ -1,11 +1,12 @@
 """What every compiler cache answers."""
 
 import contextlib
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple, Protocol
 
-from pchwatch.model.command import CompileCommand, Variables
+from pchwatch.model.command import CompileCommand, Listing, Variables
 from pchwatch.model.findings import Finding, Project
+from pchwatch.model.record import Compile
 from pchwatch.model.state import CacheStats
 from pchwatch.util.errors import PchwatchError
 
@@ -19,13 +20,39 @@ class Usage(NamedTuple):
     pch: str
     consumers: Callable[[], Sequence[CompileCommand]]  # slow: it reads the whole build graph
     flags_to_list_pch: Sequence[str]  # any: the compiler finds the PCH on the include path
+    listing: Listing = "all"  # of the PCH's own compile
+    flags_to_list_inputs: Sequence[str] = ()
+    recorded: Compile | None = None  # the compile that made it, if that was logged
+    built_at: float | None = None
+
+
+class Overwritten(NamedTuple):
+    doubt: str | None = None  # why the build's cache may not be cured
+    is_the_builds: bool = False  # it is proven that the build reaches this cache by this key
+    caveat: str | None = None  # what even a cure leaves undone
+
+
+class Log(Protocol):
+    """Reads a cache's log, in pieces of any size."""
+
+    def feed(self, data: bytes) -> Iterator[Compile]: ...
+
+    def flush(self) -> Iterator[Compile]:
+        """The calls that are over, though the log has not said so."""
+
+    def trouble(self) -> str | None:
+        """Why some of what was fed could not be read."""
+
+
+class NotThere(Exception):
+    """A cache that was only suspected behind a launcher did not show itself."""
 
 
 class Replay(Protocol):
     """Runs a PCH's compile command again, during a repair."""
 
     scratch: str
-    old_hash: str  # of the PCH that is being replaced
+    old_hash: str  # of the PCH that the build's cache is known to have served
     may_be_from_cache: bool  # nothing else explains why that one is stale
 
     def run(self, command: str) -> str:
@@ -39,6 +66,21 @@ class Cache:
     """One cache, as one compile command reaches it. The defaults promise nothing."""
 
     name: str
+    log_variable: str | None = None  # names the file in which it logs each compile
+
+    @classmethod
+    def kept_variables(cls, names: Collection[str]) -> Collection[str]:
+        """Of these names, the cache's own settings. The build record keeps them."""
+        return ()
+
+    @classmethod
+    def configured_log(cls, root: str, variables: Variables) -> str:
+        """The file that the user has it log to, for a compile in this directory. It may be none."""
+        return ""
+
+    @classmethod
+    def open_log(cls) -> Log:
+        raise NotImplementedError
 
     def __init__(self, root: str, command: CompileCommand, program: str | None) -> None:
         self.root = root
@@ -52,7 +94,7 @@ class Cache:
         """What puts a compile in that mode. Empty if the cache has no such mode."""
         return {}
 
-    def is_safe(self) -> bool:
+    def is_safe(self, usage: Usage) -> bool:
         """Whether it is proven unable to serve one version of a header for another."""
         return False
 
@@ -71,35 +113,39 @@ class Cache:
         """Stops any server that the repair starts."""
         return contextlib.nullcontext()
 
-    def overwrite_steps(self) -> list[str]:
+    def overwrite_steps(self, usage: Usage) -> list[str]:
         """What `overwrite` would do, in words."""
         return [f"run: {self.command.with_environment(self.variables('overwrite'))}"]
 
-    def overwrite(self, replay: Replay) -> str | None:
-        """Store a new PCH. Returns why that may not have cured the build's cache."""
+    def overwrite(self, replay: Replay, usage: Usage) -> Overwritten:
+        """Store a new PCH under the key of this command."""
         raise NotImplementedError
 
     def advice(self, usage: Usage, project: Project) -> Iterable[Finding]:
         """Raises PchwatchError if it cannot tell."""
+        raise PchwatchError(
+            f"its command runs through {self._launcher()}, whose settings cannot be read"
+        )
+
+    def _launcher(self) -> str:
         command = self.command
-        wrapper = command.cache or [*command.wrappers, command.compiler][0]
-        raise PchwatchError(f"its command runs through {wrapper}, whose settings cannot be read")
+        return command.cache or [*command.wrappers, command.compiler][0]
 
 
 class NoCache(Cache):
     name = "none"
 
-    def is_safe(self) -> bool:
+    def is_safe(self, usage: Usage) -> bool:
         return True
 
     def holds_pchs(self) -> bool:
         return False
 
-    def overwrite_steps(self) -> list[str]:
+    def overwrite_steps(self, usage: Usage) -> list[str]:
         return []
 
-    def overwrite(self, replay: Replay) -> str | None:
-        return None
+    def overwrite(self, replay: Replay, usage: Usage) -> Overwritten:
+        return Overwritten()
 
     def advice(self, usage: Usage, project: Project) -> Iterable[Finding]:
         return ()
@@ -117,13 +163,14 @@ class UnknownCache(Cache):
     def variables(self, mode: Mode) -> Variables:
         return {n: v for each in self._candidates for n, v in each.variables(mode).items()}
 
-    def overwrite(self, replay: Replay) -> str | None:
-        doubts = []
+    def overwrite(self, replay: Replay, usage: Usage) -> Overwritten:
+        """A cache that logs shows whether it is there. The others are overwritten on the chance."""
         for each in self._candidates:
-            if (doubt := each.overwrite(replay)) is None:
-                return None
-            doubts.append(doubt)
-        return doubts[0]
+            with contextlib.suppress(NotThere):
+                if each.log_variable:
+                    return each.overwrite(replay, usage)
+        replay.run(self.command.with_environment(self.variables("overwrite")))
+        return Overwritten(f"{self._launcher()} may hide a cache, which cannot be asked")
 
 
 def given(variables: Variables) -> Mapping[str, str]:

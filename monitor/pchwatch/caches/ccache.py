@@ -3,35 +3,40 @@
 import os
 import re
 import shlex
-from collections.abc import Iterator, Mapping
-from functools import cached_property
+from collections.abc import Collection, Iterator, Mapping
+from functools import cached_property, lru_cache
 from itertools import pairwise
 
-from pchwatch.caches.base import Cache, Launcher, Mode, Replay, Usage
+from pchwatch.caches.base import Cache, Launcher, Mode, NotThere, Overwritten, Replay, Usage
+from pchwatch.formats import ccache_log
+from pchwatch.formats.ccache_variables import VARIABLES, variables_for
 from pchwatch.model.command import CompileCommand, Variables
 from pchwatch.model.findings import Finding, Project
+from pchwatch.model.record import RECORD_IT, Compile, Result
 from pchwatch.model.state import CacheStats
 from pchwatch.system.process import run_for_tree, time_limit
 from pchwatch.util.errors import CannotRun, PchwatchError
-from pchwatch.util.files import canonical
-from pchwatch.util.text import printable
+from pchwatch.util.files import canonical, read_if_present, stamp_or_none
+from pchwatch.util.text import printable, without_credentials
 
-# A setting that is on or off has two variables: CCACHE_X, and CCACHE_NOX, which is read later.
-_SWITCHES = {
-    "depend_mode": "DEPEND",
-    "direct_mode": "DIRECT",
-    "disable": "DISABLE",
-    "read_only": "READONLY",
-    "recache": "RECACHE",
-    "remote_only": "REMOTE_ONLY",
-    "run_second_cpp": "CPP2",
-}
+OLDEST = (4, 7)  # older ones log other words, and call their settings by other names
+
+Settings = Mapping[str, tuple[str, str]]  # name -> origin, value
+
 _MODES: dict[Mode, str] = {"bypass": "disable", "read-only": "read_only", "overwrite": "recache"}
 _PCH_SLOPPINESS = ("pch_defines", "time_macros")
 _NOT_CLEANED = "Switching on depend mode does not clean a cache that is already poisoned"
+_NOT_HELD = (
+    "the cache reached from here did not hold that PCH, so the build has another cache, locale "
+    f"or settings; {RECORD_IT}"
+)
+_OTHER_KEY = (
+    "ccache gives this command another key here than it did in the build, so the build's locale "
+    "or compiler differs; repair it with `pchwatch run`, from inside the build's environment"
+)
+_NOT_TAKEN = "it is read-only or unreachable"
 _ASK_SECONDS = 10
-_LOCATORS = {"CCACHE_DIR": "cache_dir", "CCACHE_CONFIGPATH": None}
-_SETTING = re.compile(r"^\((.*?)\) (\w+) = ?(.*)$", re.M)
+_LOCATORS = ("CCACHE_DIR", "CCACHE_CONFIGPATH")
 _SIZE = re.compile(r"([\d.]+) ?([kKMGT]?)(i?)B?")
 _HITS = ("direct_cache_hit", "preprocessed_cache_hit")
 _ERRORS = (
@@ -53,48 +58,98 @@ _UNCACHEABLE = re.compile(
 )
 
 
+class _Log:
+    def __init__(self) -> None:
+        self._reader = ccache_log.Reader()
+        self._too_old = ""
+        self._bytes = self._calls = 0
+
+    def feed(self, data: bytes) -> Iterator[Compile]:
+        self._bytes += len(data)
+        return self._compiles(self._reader.feed(data))
+
+    def flush(self) -> Iterator[Compile]:
+        return self._compiles(self._reader.flush())
+
+    def trouble(self) -> str | None:
+        if self._too_old:
+            return _too_old(self._too_old)
+        return (
+            "ccache's log is in words that are not known"
+            if self._bytes and not self._calls
+            else None
+        )
+
+    def _compiles(self, calls: Iterator[ccache_log.Call]) -> Iterator[Compile]:
+        for call in calls:
+            self._calls += 1
+            if ccache_log.version_of(call.version) < OLDEST:
+                self._too_old = call.version
+            elif call.fact("Command line") and call.fact("Working directory"):
+                yield _compile_of(call)
+
+
 class Ccache(Cache):
     name = "ccache"
+    log_variable = "CCACHE_LOGFILE"
+
+    @classmethod
+    def kept_variables(cls, names: Collection[str]) -> Collection[str]:
+        return VARIABLES.intersection(names)
+
+    @classmethod
+    def configured_log(cls, root: str, variables: Variables) -> str:
+        asking = [cls.name, "--get-config", "log_file"]
+        try:
+            done = run_for_tree(root, asking, root, variables, time_limit(_ASK_SECONDS))
+        except (PchwatchError, OSError):
+            return ""
+        return "" if done.status else done.stdout.removesuffix("\n")
+
+    @classmethod
+    def open_log(cls) -> _Log:
+        return _Log()
 
     def statistics(self) -> CacheStats:
         try:
-            settings, counted = self._settings, self._counters()
+            directory, counted = self._value("cache_dir"), self._counters()
         except (PchwatchError, OSError):
-            return CacheStats(self.name, self.command.environment.get("CCACHE_DIR", ""), up=False)
+            return CacheStats(self.name, self.command.variables.get("CCACHE_DIR") or "", up=False)
         return CacheStats(
             self.name,
-            settings.get("cache_dir", ""),
+            directory,
             hits=sum(counted.get(name, 0) for name in _HITS),
             misses=counted.get("cache_miss", 0),
             errors=sum(counted.get(name, 0) for name in _ERRORS),
             uncacheable=sum(n for name, n in counted.items() if _UNCACHEABLE.fullmatch(name)),
             evictions=counted.get("cleanups_performed", 0),
             size_bytes=counted.get("cache_size_kibibyte", 0) * 1024,
-            limit_bytes=_size(settings.get("max_size", "")) or None,
+            limit_bytes=_size(self._value("max_size")) or None,
         )
 
     def variables(self, mode: Mode) -> Variables:
-        return _switching_on(_MODES[mode]) | ({"CCACHE_NOSTATS": "1"} if mode == "bypass" else {})
+        unseen = {"CCACHE_NOSTATS": "1", "CCACHE_LOGFILE": "", "CCACHE_STATSLOG": ""}
+        return variables_for(_MODES[mode], "true") | (unseen if mode == "bypass" else {})
 
-    def is_safe(self) -> bool:
+    def is_safe(self, usage: Usage) -> bool:
         """Depend mode does not clean a cache, so it counts only if the cache knew nothing else."""
         if self._is_on("disable"):
             return True
-        if not self._is_on("depend_mode") or self._why_no_depend_mode():
+        if not self._is_on("depend_mode") or _why_no_depend_mode(self._settings, usage):
             return False
         counted = self._counters()
         used = any(counted.get(name) for name in (*_HITS, "cache_miss"))
         past = ("preprocessed_cache_hit", "preprocessed_cache_miss", "stats_zeroed_timestamp")
-        return used and not self._settings.get("remote_storage") and not any(map(counted.get, past))
+        return used and not self._value("remote_storage") and not any(map(counted.get, past))
 
     def holds_pchs(self) -> bool:
         return not self._is_on("disable") and "pch_defines" in self._sloppiness()
 
     def path_rewriter(self, scratch: str) -> Launcher | None:
         """base_dir rewrites the command's paths. A throwaway cache does the same for us."""
-        if not self.program or not (base := self._settings.get("base_dir")):
+        if not self.program or not (base := self._value("base_dir")):
             return None
-        names = (*os.environ, *self.command.environment, *self.variables("bypass"))
+        names = (*os.environ, *self.command.variables, *self.variables("bypass"))
         return [self.program], {
             **dict.fromkeys(name for name in names if name.startswith("CCACHE_")),
             "CCACHE_BASEDIR": base,
@@ -105,60 +160,96 @@ class Ccache(Cache):
         }
 
     def key_omits(self, usage: Usage) -> bool:
-        return (
-            bool(usage.flags_to_list_pch)
-            and self._is_on("depend_mode")
-            and any(_is_blind_to(usage.pch, each) for each in usage.consumers())
-        )
+        if not usage.flags_to_list_pch:
+            return False
+        # Outside depend mode, the preprocessor can be told to name the PCH that it finds.
+        told = "" if self._is_on("depend_mode") else "-fpch-preprocess"
+        untold = (each for each in usage.consumers() if told not in each.flat_arguments)
+        return any(_is_blind_to(usage.pch, each) for each in untold)
 
-    def overwrite_steps(self) -> list[str]:
+    def overwrite_steps(self, usage: Usage) -> list[str]:
         asking = "ask the cache for it, to learn whether this is the build's cache"
-        storing = f"run: {self._command_with('recache', 'depend_mode')}"
-        return [storing] if self._is_named() else [asking, storing]
+        storing = f"run: {self._command_with(_storing(self._settings, usage))}"
+        return [storing] if usage.recorded and usage.recorded.key else [asking, storing]
 
-    def overwrite(self, replay: Replay) -> str | None:
-        is_the_builds = self._is_named()
-        if not is_the_builds:
-            served, events = self._replay(replay, "read_only")
-            is_the_builds = served == replay.old_hash and not events.isdisjoint(_HITS)
-        # Depend mode gives the PCH a key of its own, which the header's other version cannot take.
-        # Without direct mode nothing would look under that key.
-        direct = self._settings.get("direct_mode") != "false"
-        stored, events = self._replay(replay, "recache", *["depend_mode"] * direct)
-        if events.isdisjoint(_HITS):
+    def overwrite(self, replay: Replay, usage: Usage) -> Overwritten:
+        if too_old := self._why_too_old():
+            replay.run(self._command_with({"recache": "true"}))
+            return Overwritten(too_old)
+        key, settings = usage.recorded and usage.recorded.key, self._settings
+        is_the_builds = bool(usage.recorded and usage.recorded.result == "uncacheable")
+        if not key and not is_the_builds:
+            served, asked = self._replay(replay, {"read_only": "true"})
+            if not asked and not self.command.cache and not self.program:
+                raise NotThere
+            is_the_builds = served == replay.old_hash and bool(asked and asked.result == "hit")
+            settings = _settings_of(asked) or settings
+        stored, call = self._replay(replay, _storing(settings, usage))
+        if call is None:
+            return Overwritten("ccache logged nothing, so what it stored is not known")
+        if call.result != "hit":
             replay.keep()
-        if not is_the_builds:
-            return (
-                "the cache reached from here did not hold that PCH; "
-                "run again with the build's CCACHE_DIR and other settings"
+        settings = _settings_of(call)
+        is_the_builds = is_the_builds or bool(key and key == call.key)
+        if not is_the_builds and (key or replay.may_be_from_cache or not self._is_named()):
+            return Overwritten(_OTHER_KEY if key else _NOT_HELD)
+        doubt, caveat = self._doubt_about(call, usage, replay), None
+        if remote := _value(settings, "remote_storage"):
+            caveat = (
+                "other workers may still hold a local copy of the old PCH from the remote store, "
+                "and each needs a repair of its own"
             )
-        if self._is_on("read_only") or self._is_on("read_only_direct"):
+            served, asked = self._replay(replay, {"read_only": "true", "remote_only": "true"})
+            if served != stored or not asked or asked.result != "hit":
+                doubt = doubt or f"the remote store {remote} did not take the new PCH; {_NOT_TAKEN}"
+        return Overwritten(doubt, is_the_builds, caveat)
+
+    def _doubt_about(self, call: Compile, usage: Usage, replay: Replay) -> str | None:
+        settings = _settings_of(call)
+        if "true" in (_value(settings, "read_only"), _value(settings, "read_only_direct")):
             return "the cache is read-only"
-        if "recache" not in events and replay.may_be_from_cache:
-            said = ", ".join(sorted(events)) or "nothing"
+        if usage.recorded and "remote_storage" in usage.recorded.settings.keys() - settings.keys():
+            return "the build's remote store needs credentials; set CCACHE_REMOTE_STORAGE here too"
+        if (
+            usage.recorded
+            and usage.recorded.result == call.result == "uncacheable"
+            and not call.key
+        ):
+            return None  # it holds no PCH
+        if call.result != "miss" and replay.may_be_from_cache:
+            said = ", ".join(sorted(set(call.events))) or "nothing"
             return f"ccache stored nothing (it reported {said}); the build's settings may differ"
-        if obstacle := self._why_no_depend_mode():
+        if call.result == "miss" and (obstacle := _why_no_depend_mode(settings, usage)):
             return f"{obstacle}, so the header's other version can poison the entry again"
-        if self._settings.get("remote_storage"):
-            served, events = self._replay(replay, "read_only", "remote_only")
-            if served != stored or events.isdisjoint(_HITS):
-                return "the remote store did not take the new PCH; it is read-only or unreachable"
         return None
 
     def advice(self, usage: Usage, project: Project) -> Iterator[Finding]:
         if not self.program:
             yield from super().advice(usage, project)
-        if self._is_on("disable"):
-            return
-        obstacle = self._why_no_depend_mode()
+        if too_old := self._why_too_old():
+            raise PchwatchError(too_old)
+        if not self._is_on("disable"):
+            yield from self._advice_on_settings(usage, project)
+        if not usage.recorded and (why := self._why_unconfirmed(usage)):
+            yield Finding(
+                "not-examined",
+                "unknown",
+                f"Cannot tell which settings the build gives ccache: {why}. A build step may set "
+                "CCACHE_* variables that are not set here.",
+                f"# {RECORD_IT}",
+            )
+
+    def _advice_on_settings(self, usage: Usage, project: Project) -> Iterator[Finding]:
+        obstacle = _why_no_depend_mode(self._settings, usage)
         wanted = ["depend_mode", "run_second_cpp"]
         if not self._is_on("depend_mode"):  # without direct mode, depend mode would never hit
             wanted.append("direct_mode")
-        changes = [
-            self._setting(key, "true") for key in wanted if self._settings.get(key) == "false"
-        ]
-        if obstacle and "-MD" in obstacle:
-            changes.append(project.adding_flags(["-MD"]))
+        changes = [self._setting(key, "true") for key in wanted if self._value(key) == "false"]
+        if usage.listing == "none":
+            changes.append(project.adding_flags(usage.flags_to_list_inputs))
+        elif usage.listing == "user":
+            flags = " ".join(usage.flags_to_list_inputs)
+            changes.append(f"# compile the PCH with {flags}, which also lists system headers")
         listing = [project.adding_flags(usage.flags_to_list_pch)] if _needs_listing(usage) else []
         cure = shlex.join(["pchwatch", "invalidate", self.root, "--all"])
         sloppiness = self._sloppiness()
@@ -168,13 +259,20 @@ class Ccache(Cache):
                 "pch-not-cached",
                 "warning",
                 f"ccache's sloppiness lacks {' and '.join(lacking)}, so it does not cache the PCH "
-                "or the sources that use it. That is slow, not wrong. If the build sets "
-                "CCACHE_SLOPPINESS in its own environment, run the doctor there.",
+                "or the sources that use it. That is slow, not wrong.",
                 "\n".join([*listing, *changes, allowing]),
             )
         if not self.holds_pchs():
             return
-        if changes:
+        if self._is_on("depend_mode") and usage.listing == "user":
+            yield Finding(
+                "blind-depend-mode",
+                "error",
+                "In depend mode ccache knows only the inputs that the compiler lists, and this "
+                "command leaves out system headers. After one changes, the old PCH is served.",
+                "\n".join([*listing, *changes]),
+            )
+        elif changes:
             yield Finding(
                 "no-depend-mode",
                 "error",
@@ -197,26 +295,58 @@ class Ccache(Cache):
             message = f"This cache may hold entries from before depend mode. {_NOT_CLEANED}."
             yield Finding("old-entries", "note", message, cure)
 
+    def _why_unconfirmed(self, usage: Usage) -> str | None:
+        """With no record of the build, the cache's counters have to bear out what is set here."""
+        counted = self._counters()
+        if self._is_on("disable"):
+            is_fixed = (
+                "CCACHE_DISABLE" in self.command.environment
+                or self.command.cache_settings.get("disable")
+            )
+            return None if is_fixed else "here it is disabled"
+        if not self.holds_pchs():
+            refused = counted.get("could_not_use_precompiled_header")
+            return None if refused else "here it would refuse the PCH, but has counted no refusal"
+        if not any(counted.get(name) for name in (*_HITS, "cache_miss")):
+            return "the cache reached from here has counted no compile"
+        preprocessed = sum(counted.get(f"preprocessed_cache_{n}", 0) for n in ("hit", "miss"))
+        if not self._is_on("depend_mode") or counted.get("direct_cache_miss", 0) > preprocessed:
+            return None
+        switched = stamp_or_none(self._settings["depend_mode"][0])
+        if (
+            "CCACHE_DEPEND" in self.command.environment
+            or "depend_mode" in self.command.cache_settings
+        ):
+            return None
+        if switched and switched.mtime_ns / 1e9 > (usage.built_at or 0):
+            return None  # no build has had the chance yet
+        return "here depend mode is on, but no compile is counted that ran in it"
+
     @cached_property
-    def _settings(self) -> Mapping[str, str]:
-        """From its files, our environment, the command's, and last its KEY=VALUE words."""
-        if not self.program:
-            return {}
-        printed = _SETTING.findall(self._ask("--show-config"))
-        return {key: value for _, key, value in printed} | self.command.cache_settings
+    def _settings(self) -> Settings:
+        """From its files, the compile's environment, and last the command's KEY=VALUE words."""
+        given = {key: ("command line", value) for key, value in self.command.cache_settings.items()}
+        return (ccache_log.settings_in(self._ask("--show-config")) if self.program else {}) | given
+
+    def _value(self, key: str) -> str:
+        return _value(self._settings, key)
 
     def _is_on(self, key: str) -> bool:
-        return self._settings.get(key) == "true"
+        return self._value(key) == "true"
 
     def _sloppiness(self) -> list[str]:
-        return self._settings.get("sloppiness", "").replace(",", " ").split()
+        return self._value("sloppiness").replace(",", " ").split()
+
+    def _why_too_old(self) -> str | None:
+        version = ccache_log.version_of(self._ask("--version")) if self.program else OLDEST
+        return _too_old(".".join(map(str, version))) if version < OLDEST else None
 
     def _counters(self) -> dict[str, int]:
         lines = (line.split("\t") for line in self._ask("--print-stats").splitlines())
         return {line[0]: int(line[1]) for line in lines if len(line) == 2 and line[1].isdecimal()}
 
     def _ask(self, question: str) -> str:
-        variables = dict(self.command.environment)
+        variables = self.command.variables | {"CCACHE_LOGFILE": ""}
         if directory := self.command.cache_settings.get("cache_dir"):
             variables["CCACHE_DIR"] = directory
         cwd = self.command.cwd if os.path.isdir(self.command.cwd) else "/"
@@ -228,54 +358,128 @@ class Ccache(Cache):
 
     def _is_named(self) -> bool:
         """Whether the command itself says which cache, so that the build's environment cannot."""
-        return any(
-            variable in self.command.environment or key in self.command.cache_settings
-            for variable, key in _LOCATORS.items()
+        return (
+            "CCACHE_DIR" in self.command.environment or "cache_dir" in self.command.cache_settings
         )
 
-    def _why_no_depend_mode(self) -> str | None:
-        """What would keep depend mode from working even when it is switched on."""
-        for key in ("direct_mode", "run_second_cpp"):
-            if self._settings.get(key) == "false":
-                return f"{key} is off"
-        arguments = self.command.flat_arguments
-        if not any(each in ("-MD", "-MMD") or each.startswith("-Wp,-M") for each in arguments):
-            return "the compile command has no -MD"
-        return None
+    def _command_with(self, settings: Mapping[str, str]) -> str:
+        variables = {n: v for each in settings.items() for n, v in variables_for(*each).items()}
+        return self.command.with_environment(variables, settings)
 
-    def _command_with(self, *switches: str, **variables: str) -> str:
-        return self.command.with_environment(_switching_on(*switches) | variables, switches)
-
-    def _replay(self, replay: Replay, *switches: str) -> tuple[str, set[str]]:
+    def _replay(self, replay: Replay, settings: Mapping[str, str]) -> tuple[str, Compile | None]:
         """The hash of the PCH, and what ccache says that it did."""
-        log = os.path.join(replay.scratch, "ccache-events")
-        with open(log, "w+", errors="replace") as events:
-            made = replay.run(self._command_with(*switches, CCACHE_STATSLOG=log))
-            return made, {line.strip() for line in events if not line.startswith("#")}
+        path, log = os.path.join(replay.scratch, f"{os.urandom(4).hex()}.log"), _Log()
+        made = replay.run(self._command_with({**settings, "log_file": path}))
+        calls = [*log.feed(read_if_present(path) or b""), *log.flush()]
+        return made, max(calls, key=lambda call: bool(call.key), default=None)
 
     def _setting(self, key: str, value: str) -> str:
-        """The line that changes a setting, at the place where it would otherwise be overruled."""
-        command, stem = self.command, _SWITCHES.get(key)
-        variable = f"CCACHE_{stem or key.upper()}"
-        if key in command.cache_settings:
-            return _replace(f"{key}={command.cache_settings[key]}", f"{key}={value}")
-        for name in (variable, f"CCACHE_NO{stem}"):
-            if name in command.environment:
-                new = f"{variable}={'1' if stem else value}"
-                return _replace(f"{name}={command.environment[name]}", new)
-        place = {name: where for name, where in command.environment.items() if name in _LOCATORS}
+        """The line that changes a setting, at the place that wins."""
+        command, (origin, old) = self.command, self._settings.get(key, ("default", ""))
+        new = next(f"{name}={text}" for name, text in variables_for(key, value).items() if text)
+        if origin == "command line":
+            return printable(f"# in the compile command, replace {key}={old} with {key}={value}")
+        if origin == "environment":
+            name = next(iter(variables_for(key, old)))
+            place = "compile command" if name in command.environment else "build's environment"
+            present = {**os.environ, **command.variables}.get(name) or old
+            return printable(f"# in the {place}, replace {name}={present} with {new}")
+        places = {name: where for name in _LOCATORS if (where := command.variables.get(name))}
         if directory := command.cache_settings.get("cache_dir"):
-            place["CCACHE_DIR"] = directory
-        prefix = "".join(f"{name}={shlex.quote(where)} " for name, where in place.items())
+            places["CCACHE_DIR"] = directory
+        # A ccache.conf in the build's directory, or above it, beats the cache's own.
+        if origin != "default" and (command.cwd + "/").startswith(f"{os.path.dirname(origin)}/"):
+            places = {"CCACHE_CONFIGPATH": origin}
+        prefix = "".join(f"{name}={shlex.quote(where)} " for name, where in places.items())
         return prefix + shlex.join([self.program or self.name, "--set-config", f"{key}={value}"])
 
 
 CACHE = Ccache
 
 
-def _switching_on(*keys: str) -> dict[str, str | None]:
-    stems = [_SWITCHES[key] for key in keys]
-    return {f"CCACHE_{stem}": "1" for stem in stems} | {f"CCACHE_NO{s}": None for s in stems}
+def _value(settings: Settings, key: str) -> str:
+    return settings.get(key, ("", ""))[1]
+
+
+def _settings_of(call: Compile | None) -> Settings:
+    return {key: (each[0], each[1]) for key, each in call.settings.items()} if call else {}
+
+
+def _too_old(version: str) -> str:
+    return f"ccache {version} is not supported: pchwatch needs {OLDEST[0]}.{OLDEST[1]} or newer"
+
+
+def _why_no_depend_mode(settings: Settings, usage: Usage) -> str | None:
+    """What would keep depend mode from working, or from seeing every input."""
+    for key in ("direct_mode", "run_second_cpp"):
+        if _value(settings, key) == "false":
+            return f"{key} is off"
+    if usage.listing == "all":
+        return None
+    return f"the compile command has no {' '.join(usage.flags_to_list_inputs)}"
+
+
+def _storing(settings: Settings, usage: Usage) -> dict[str, str]:
+    """Depend mode gives the PCH a key of its own, which the header's other version cannot take.
+
+    With a list of inputs that is not whole, though, it would store an entry that is blind to some.
+    """
+    depend_mode = "false" if _why_no_depend_mode(settings, usage) else "true"
+    return {"recache": "true", "depend_mode": depend_mode}
+
+
+def _compile_of(call: ccache_log.Call) -> Compile:
+    words, is_exact = call.words()
+    if "://" in call.fact("Command line"):
+        words = list(map(without_credentials, words))
+    settings, variables = _logged_settings(b"\n".join(call.setting_lines))
+    if not call.fact("System configuration file"):  # which is how CCACHE_CONFIGPATH shows
+        variables = {**variables, "CCACHE_CONFIGPATH": call.fact("Configuration file")}
+    cwd = call.fact("Working directory")
+    events = [each.decode(errors="replace") for each in call.results]
+    return Compile(
+        Ccache.name,
+        call.version,
+        *call.times(),
+        cwd,
+        words,
+        is_exact,
+        call.fact("Source file"),
+        call.fact("Object file"),
+        _result_of(call, events),
+        events,
+        call.fact("Manifest key"),
+        call.fact("Result key"),
+        settings,
+        {**variables, "PWD": call.fact("Apparent working directory") or cwd},
+    )
+
+
+@lru_cache(maxsize=64)  # the compiles of a build share a few
+def _logged_settings(lines: bytes) -> tuple[Settings, Mapping[str, str]]:
+    settings = {
+        key: (origin, without_credentials(value))
+        for key, (origin, value) in ccache_log.settings_in(os.fsdecode(lines)).items()
+        if key != "log_file"
+    }
+    variables = {
+        name: text
+        for key, (origin, value) in settings.items()
+        for name, text in variables_for(key, value).items()
+        if origin == "environment" and text is not None
+    }
+    return settings, variables
+
+
+def _result_of(call: ccache_log.Call, events: Collection[str]) -> Result:
+    """With `stats = false`, newer versions log no events."""
+    if call.was_served:
+        return "hit"
+    if call.stored_something or "cache_miss" in events:
+        return "miss"
+    return (
+        "failed" if "compile_failed" in events or "preprocessor_error" in events else "uncacheable"
+    )
 
 
 def _is_blind_to(pch: str, consumer: CompileCommand) -> bool:
@@ -291,10 +495,6 @@ def _needs_listing(usage: Usage) -> bool:
     flags = set(usage.flags_to_list_pch)
     lacking = (each for each in usage.consumers() if not flags <= set(each.flat_arguments))
     return any(_is_blind_to(usage.pch, each) for each in lacking)
-
-
-def _replace(old: str, new: str) -> str:
-    return printable(f"# in the compile command, replace {old} with {new}")
 
 
 def _size(text: str) -> int:

@@ -1,5 +1,6 @@
 """The caches that are known. Each is imported when it is first needed."""
 
+from collections.abc import Collection
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -25,8 +26,19 @@ def open_cache(
     if name is None:
         return NoCache(root, command, None)
     if name not in CACHES:
-        return UnknownCache(root, command, map(_load, CACHES))
+        return UnknownCache(root, command, kinds())
     return _load(name)(root, command, program)
+
+
+def kept_variables(names: Collection[str], only: str | None = None) -> list[str]:
+    """Of these variables, those that are settings of a cache, or of the one that is named."""
+    prefixes = {name: f"{name.upper()}_" for name in CACHES if only in (None, name)}
+    present = (name for name in prefixes if any(each.startswith(prefixes[name]) for each in names))
+    return [each for name in present for each in _load(name).kept_variables(names)]
+
+
+def kinds() -> "list[type[Cache]]":
+    return list(map(_load, CACHES))
 
 
 def _load(name: str) -> "type[Cache]":

@@ -3,10 +3,10 @@
 import contextlib
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
-from pchwatch.caches.base import Cache, Mode, Replay, Usage
+from pchwatch.caches.base import Cache, Mode, Overwritten, Replay, Usage
 from pchwatch.model.command import Variables
 from pchwatch.model.findings import Finding, Project
 from pchwatch.model.state import CacheStats
@@ -16,12 +16,21 @@ from pchwatch.util.errors import PchwatchError
 
 _ASK_SECONDS = 10
 _STOP_SECONDS = 30
+_KEPT = {
+    f"SCCACHE_{name}"
+    for name in ("DIR", "CONF", "CACHE_SIZE", "DIRECT", "SERVER_PORT", "SERVER_UDS")
+} | {"SCCACHE_C_CUSTOM_CACHE_BUSTER"}
 _DEFAULT_PORT = "4226"
 _ERRORS = ("cache_errors", "cache_timeouts", "cache_read_errors", "cache_write_errors")
 
 
 class Sccache(Cache):
     name = "sccache"
+
+    @classmethod
+    def kept_variables(cls, names: Collection[str]) -> Collection[str]:
+        """Many of its other variables hold the credentials of a remote store."""
+        return _KEPT.intersection(names)
 
     def statistics(self) -> CacheStats | None:
         """None while no server runs: it exits when idle, and its counters go with it."""
@@ -64,10 +73,11 @@ class Sccache(Cache):
             if not was_running and self.program and self._is_running():
                 self._tell(_STOP_SECONDS, "--stop-server")
 
-    def overwrite(self, replay: Replay) -> str | None:
+    def overwrite(self, replay: Replay, usage: Usage) -> Overwritten:
         replay.run(self.command.with_environment(self.variables("overwrite")))
         replay.keep()
-        return "sccache gives both versions of a header one key, so the fault can come back"
+        why = "sccache gives both versions of a header one key, so the fault can come back"
+        return Overwritten(why)
 
     def advice(self, usage: Usage, project: Project) -> Iterator[Finding]:
         yield Finding(
@@ -81,8 +91,8 @@ class Sccache(Cache):
 
     def _address(self) -> tuple[str | None, str]:
         """The server's Unix socket, and the port that counts if there is none."""
-        variables = {**os.environ, **self.command.environment}
-        port = variables.get("SCCACHE_SERVER_PORT", _DEFAULT_PORT)
+        variables = {**os.environ, **self.command.variables}
+        port = variables.get("SCCACHE_SERVER_PORT") or _DEFAULT_PORT
         return variables.get("SCCACHE_SERVER_UDS"), port
 
     def _is_running(self) -> bool:
@@ -92,7 +102,7 @@ class Sccache(Cache):
         return port.isdecimal() and is_listening(int(port))
 
     def _tell(self, seconds: float, *words: str) -> str:
-        command, variables = [self.program or self.name, *words], self.command.environment
+        command, variables = [self.program or self.name, *words], self.command.variables
         return run_for_tree(self.root, command, "/", variables, time_limit(seconds)).stdout
 
 

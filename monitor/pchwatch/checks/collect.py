@@ -7,19 +7,27 @@ from typing import Any, Protocol
 from pchwatch.builds import toolchain
 from pchwatch.builds.base import BuildPlan, Step, Tree, outdated
 from pchwatch.caches.registry import UNKNOWN, is_keyed_by_text
+from pchwatch.checks import checkout
 from pchwatch.checks.observation import Observation, is_system
+from pchwatch.checks.search import Search
 from pchwatch.compilers import pch as pch_file
+from pchwatch.compilers import registry as compilers
 from pchwatch.compilers.base import Compiler, Records, UnreadablePch
 from pchwatch.model.command import CompileCommand
 from pchwatch.model.evidence import Difference, Evidence
-from pchwatch.util.errors import FormatError, PchwatchError, describe
+from pchwatch.model.record import Origin
+from pchwatch.util.errors import CannotRun, FormatError, PchwatchError, describe
 from pchwatch.util.files import Snapshot, Stamp, hash_file, hash_words, stamp_or_none, unchanged
+
+_UNREAD = ("shadowed", "new", "checkout")
 
 
 class History(Protocol):
     def hash_of(self, path: str, stamp: Stamp) -> str: ...
 
     def recall(self, observation: Observation) -> Observation: ...
+
+    def origin(self, pch: str, stamp: Stamp) -> Origin | None: ...
 
 
 class NoHistory:
@@ -31,20 +39,24 @@ class NoHistory:
     def recall(self, observation: Observation) -> Observation:
         return observation
 
+    def origin(self, pch: str, stamp: Stamp) -> Origin | None:
+        return None
+
 
 def collect(
     tree: Tree,
     pchs: Iterable[str],
     history: History | None = None,
     *,
-    ask_build: bool = False,
-    in_build_environment: bool = False,
+    assumed: Origin | None = None,
+    just_built: bool = False,
 ) -> list[Observation]:
     """An observation of each PCH that exists. Without a history, nothing is hashed for one.
 
-    `ask_build` lets a hand-written Makefile be asked for its command, with `make -n`.
+    `assumed` stands for the origin of a PCH that has none on record. `just_built` says that the
+    PCHs were made behind the build tool's back, so that its plans for them mean nothing.
     """
-    gatherer = _Gatherer(tree, history, ask_build, in_build_environment)
+    gatherer = _Gatherer(tree, history, assumed)
     steps = [tree.steps[pch] for pch in pchs if os.path.lexists(pch) or _is_hidden(pch)]
     try:
         # Stamped first: a PCH that is replaced from here on is seen to have changed.
@@ -53,6 +65,8 @@ def collect(
     except (OSError, FormatError) as error:
         why = f"its inputs cannot be listed: {describe(error)}"
         return [gatherer.failed(step, why, None) for step in steps]
+    if just_built:
+        plans = {pch: plan._replace(rebuild=None, tracked=()) for pch, plan in plans.items()}
     observations = [gatherer.observation(step, plans[step.output]) for step in steps]
     if not history and not any(each.evidence.differences for each in observations):
         return observations
@@ -72,14 +86,12 @@ def _is_hidden(pch: str) -> bool:
 
 
 class _Gatherer:
-    def __init__(
-        self, tree: Tree, history: History | None, ask_build: bool, in_build_environment: bool
-    ) -> None:
+    def __init__(self, tree: Tree, history: History | None, assumed: Origin | None) -> None:
         self.files = Snapshot()
         self._tree = tree
         self._history = history
-        self._ask_build = ask_build
-        self._in_build_environment = in_build_environment
+        self._assumed = assumed
+        self._search = Search(self.files)
         self._hashes: dict[str, str] = {}
         self._toolchains: dict[object, toolchain.Toolchain] = {}
         self._identities: dict[tuple[str | None, str], str | None] = {}
@@ -100,7 +112,8 @@ class _Gatherer:
         observation = self._bare(step, compiler)
         writing = (compiler is None or compiler.is_readable) and is_open_for_writing(step.output)
         in_flux = writing or not unchanged(observation.stamps)
-        return observation.with_evidence(error=error, in_flux=in_flux)
+        command = self._command(step, self._assumed) if compiler and not in_flux else None
+        return observation._replace(command=command).with_evidence(error=error, in_flux=in_flux)
 
     def _bare(self, step: Step, compiler: Compiler[Any] | None) -> Observation:
         built = self.files.get(step.output) or stamp_or_none(step.output)
@@ -121,19 +134,27 @@ class _Gatherer:
         built = observation.stamps[step.output]
         if built is None:
             return observation.with_evidence(in_flux=True)
-        command = self._tree.command(step, self._ask_build)
+        origin = (self._history and self._history.origin(step.output, built)) or self._assumed
+        if origin and plan.rebuild:  # its next command may be another
+            origin = origin._replace(compile=None)
+        command = self._command(step, origin)
+        compiler = compilers.refined(compiler, command)
         tools = self._toolchain(command) if command else None
-        directory = command.cwd if command else self._tree.root
-        paths = compiler.inputs(records, command, directory, plan.read, self.files)
+        paths, is_guess = self._inputs(step, plan, compiler, records, command)
         program = [tools.compiler] if tools and tools.compiler else []
         looked_at = (*paths, *(plan.tracked or ()), *program)
         stamps = observation.stamps | {path: self.files[path] for path in looked_at}
         rebuild = plan.rebuild
         if plan.tracked is None and not rebuild:
-            rebuild = outdated(built.mtime_ns, paths, (), self.files)
+            rebuild = outdated(built.mtime_ns, (), paths, self.files)
         cache = tools.cache if tools else UNKNOWN
         observation = observation._replace(
-            stamps=stamps, command=command, inputs=paths, tracked=plan.tracked
+            stamps=stamps,
+            command=command,
+            inputs=paths,
+            tracked=plan.tracked,
+            compiler=compiler,
+            origin=origin,
         ).with_evidence(
             rebuild=rebuild,
             input_count=len(paths),
@@ -145,54 +166,127 @@ class _Gatherer:
             return observation.with_evidence(error=why)
         if rebuild:
             return observation
-        if not paths:
+        comparison = compiler.compare(records, paths, command, self.files)
+        if not paths or (is_guess and comparison.differences):
             why = "its inputs cannot be listed: compile it with -MD"
             return observation.with_evidence(error=why)
-        comparison = compiler.compare(records, paths, command, self.files)
-        differences = comparison.differences
-        if command and tools and toolchain.changed_since(tools, built.mtime_ns):
-            identity = self._identity_now(command, tools, compiler, records)
-            if identity not in (None, records.identity):
-                if tools.depends_on_path and not self._in_build_environment:
-                    why = f"the {command.compiler} on this PATH is not the compiler that built it"
-                    return observation.with_evidence(error=why)
-                change = Difference(tools.compiler, "compiler", records.identity, identity)
-                differences.append(change)
         observation = observation._replace(inputs=comparison.inputs).with_evidence(
             recorded=comparison.strength,
-            differences=observation.explain(differences) if differences else (),
             unlisted_count=comparison.unlisted_count,
             once_only_differs=comparison.once_only_differs,
             rejection_is_error=compiler.rejection_is_error(command),
         )
+        differences = comparison.differences
+        if command and tools:
+            try:
+                differences += self._other_compiler(command, tools, compiler, records, built)
+                elsewhere = self._other_checkout(observation, command, compiler, plan)
+                if elsewhere and plan.read and not differences:
+                    observation = observation.with_evidence(is_twin=checkout.are_twins(elsewhere))
+                differences += elsewhere
+                if not differences:
+                    differences = self._new_headers(observation, command, compiler, records, plan)
+            except CannotRun as error:
+                return observation.with_evidence(error=str(error))
+        observation = observation._replace(searched=self._search.searched)
+        if differences:
+            observation = observation.with_evidence(differences=observation.explain(differences))
         return self._hashed(observation) if self._history else observation
 
+    def _command(self, step: Step, origin: Origin | None) -> CompileCommand | None:
+        if origin is None:
+            return self._tree.command(step)
+        from pchwatch.builds.recorded import command_of
+
+        return command_of(self._tree, step, origin)
+
+    def _inputs(
+        self,
+        step: Step,
+        plan: BuildPlan,
+        compiler: Compiler[Any],
+        records: Records,
+        command: CompileCommand | None,
+    ) -> tuple[list[str], bool]:
+        """The PCH's inputs, and whether they are only what its manifest takes them to be."""
+        directory = command.cwd if command else self._tree.root
+        paths = compiler.inputs(records, command, directory, plan.read, self.files)
+        if not paths and command and not plan.rebuild:
+            from pchwatch.checks.scratch import files_read
+
+            paths = files_read(self._tree.root, command, compiler, step.output)
+        return (paths, False) if paths else (list(filter(os.path.isfile, step.declared)), True)
+
+    def _other_checkout(
+        self,
+        observation: Observation,
+        command: CompileCommand,
+        compiler: Compiler[Any],
+        plan: BuildPlan,
+    ) -> list[Difference]:
+        if not compiler.paths_recorded or observation.inputs[0] in command.arguments:
+            return []
+        named = compiler.syntax.sources(command.flat_arguments)
+        sources = [os.path.join(command.cwd, each) for each in named]
+        if not checkout.differences(observation.inputs, sources, self.files):
+            return []
+        return checkout.differences(observation.inputs, [*sources, *plan.read], self.files)
+
+    def _new_headers(
+        self,
+        observation: Observation,
+        command: CompileCommand,
+        compiler: Compiler[Any],
+        records: Records,
+        plan: BuildPlan,
+    ) -> list[Difference]:
+        candidates = self._search.candidates(
+            observation.inputs, plan.read, command, compiler.syntax
+        )
+        if not candidates:
+            return []
+        from pchwatch.checks.scratch import confirmed
+
+        return confirmed(observation, records, plan.read, candidates)
+
     def _toolchain(self, command: CompileCommand) -> toolchain.Toolchain:
-        path = command.environment.get("PATH")
+        path = command.variables.get("PATH")
         key = (command.compiler, command.cache, command.cwd, path, *command.wrappers)
         if key not in self._toolchains:
             self._toolchains[key] = toolchain.identify(command)
         return self._toolchains[key]
 
-    def _identity_now(
+    def _other_compiler(
         self,
         command: CompileCommand,
         tools: toolchain.Toolchain,
         compiler: Compiler[Any],
         records: Records,
-    ) -> str | None:
-        """It runs the compiler, so it is asked only of one that changed after the PCH was built."""
+        built: Stamp,
+    ) -> list[Difference]:
+        """Only a compiler that changed after the PCH was built is run."""
+        if not toolchain.changed_since(tools, built.mtime_ns):
+            return []
         from pchwatch.checks.scratch import identity_now
 
         key = (tools.compiler, records.identity)
         if key not in self._identities:
             self._identities[key] = identity_now(self._tree.root, command, compiler, records)
-        return self._identities[key]
+        if self._identities[key] in (None, records.identity):
+            return []
+        if tools.depends_on_path:
+            raise CannotRun(
+                f"the {command.compiler} on this PATH is not the compiler that built it"
+            )
+        return [Difference(tools.compiler, "compiler", records.identity, self._identities[key])]
 
     def _hashed(self, observation: Observation) -> Observation:
         hashes = [self._hash(path) for path in observation.inputs]
+        # With the files that it should have read, so that the same pair elsewhere is not accused.
+        unread = (each for each in observation.evidence.differences if each.field in _UNREAD)
+        inputs_hash = hash_words([*hashes, *(self._hash(str(each.input)) for each in unread)])
         return observation._replace(hashes=hashes).with_evidence(
-            pch_hash=self._hash(observation.step.output), inputs_hash=hash_words(hashes)
+            pch_hash=self._hash(observation.step.output), inputs_hash=inputs_hash
         )
 
     def _hash(self, path: str) -> str:

@@ -4,9 +4,10 @@ from typing import NamedTuple
 
 from pchwatch.checks.observation import Observation
 from pchwatch.checks.scratch import open_sandbox
-from pchwatch.compilers import pch
+from pchwatch.compilers import pch, registry
 from pchwatch.compilers.base import Inconclusive
 from pchwatch.model.evidence import DeepResult
+from pchwatch.model.record import RECORD_IT
 from pchwatch.model.verdict import is_unsettled, judge
 from pchwatch.system.process import Supervisor
 from pchwatch.util.errors import CannotRun, FormatError, describe
@@ -31,12 +32,14 @@ def deep_check(
     """Raises CannotRun if there is no command to run, or no right to run it."""
     tree, step, sandbox = observation.tree, observation.step, None
     try:
-        command = tree.runnable_command(step)
+        if (command := observation.command) is None:
+            raise CannotRun(f"the command that builds it is not known; {RECORD_IT}")
         with open_sandbox(tree.root, command) as sandbox:
             sandbox.supervisor, sandbox.background = supervisor, background
             sandbox.inputs = observation.inputs
             sandbox.is_known_stale = bool(observation.evidence.differences)
             compiler, records = pch.examine(step.output)
+            compiler = registry.refined(compiler, command)
             result = compiler.deep_compare(sandbox, step.output, records)
         # A cache hashes the old PCH in place of the header's text, and may serve any that once
         # followed it.

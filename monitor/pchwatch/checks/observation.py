@@ -1,16 +1,25 @@
 """One look at one PCH."""
 
-from collections.abc import Iterable, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pchwatch.builds.base import Step, Tree
 from pchwatch.compilers.base import Compiler
 from pchwatch.model.command import CompileCommand
 from pchwatch.model.evidence import MAX_DIFFERENCES, Difference, Evidence
+from pchwatch.model.record import Origin
 from pchwatch.util.files import Stamp, canonical
 
-_SYSTEM_PREFIXES = ("/usr/", "/lib/", "/lib64/", "/nix/store/", "/Library/", "/Applications/")
-_SYSTEM_PARTS = ("/lib/clang/", "/lib/gcc/", "/include/c++/", "/sysroot/")
+if TYPE_CHECKING:
+    from pchwatch.caches.base import Usage
+
+# Not all of /usr: containers keep their projects in /usr/src, and FreeBSD its users in /usr/home.
+_SYSTEM_PREFIXES = (
+    *(f"/usr/{under}{name}" for under in ("", "local/") for name in ("include/", "lib/", "lib64/")),
+    *("/usr/bin/", "/usr/local/cuda", "/lib/", "/lib64/", "/nix/store/", "/Library/"),
+    "/Applications/",
+)
+_SYSTEM_PARTS = ("/lib/clang/", "/lib/gcc/", "/include/c++/", "/sysroot/", "-gnu/include/")
 
 
 class Observation(NamedTuple):
@@ -25,6 +34,21 @@ class Observation(NamedTuple):
     hashes: Sequence[str] = ()  # of the inputs, where they were hashed
     tracked: Sequence[str] | None = None
     compiler: Compiler[Any] | None = None
+    origin: Origin | None = None
+    searched: Mapping[str, Stamp | None] = {}  # directories in which a new header would count
+
+    def usage(self, consumers: Callable[[], Sequence[CompileCommand]] = list) -> "Usage":
+        """What a cache needs to know of this PCH."""
+        from pchwatch.caches.base import Usage
+
+        usage = Usage(self.step.output, consumers, (), built_at=self.evidence.written_at)
+        if self.compiler and self.command and self.command.compiler:
+            usage = usage._replace(
+                flags_to_list_pch=self.compiler.flags_to_list_pch,
+                listing=self.compiler.syntax.listing(self.command),
+                flags_to_list_inputs=self.compiler.syntax.FLAGS_TO_LIST_INPUTS,
+            )
+        return usage._replace(recorded=self.origin.compile if self.origin else None)
 
     def with_evidence(self, **facts: object) -> "Observation":
         return self._replace(evidence=self.evidence._replace(**facts))  # type: ignore[arg-type]

@@ -1,20 +1,26 @@
-"""Put a tree's command, its compiler and its cache together in a sandbox."""
+"""Put a command, its compiler and its cache together in a sandbox, and ask it small questions."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from pchwatch.builds import toolchain
+from pchwatch.builds.shell import expanded
 from pchwatch.caches.registry import UNKNOWN, open_cache
+from pchwatch.checks.observation import Observation
+from pchwatch.checks.search import Candidate
 from pchwatch.compilers.base import Compiler, Inconclusive
 from pchwatch.compilers.sandbox import Sandbox
 from pchwatch.model.command import CompileCommand
+from pchwatch.model.evidence import Difference
 from pchwatch.system.process import scratch_directory
 from pchwatch.util.errors import CannotRun, PchwatchError
 
 
 @contextlib.contextmanager
 def open_sandbox(root: str, command: CompileCommand) -> Iterator[Sandbox]:
+    """Raises CannotRun if the command is not whole, or its compiler is not here."""
+    command = expanded(command, root)
     tools = toolchain.identify(command)
     if tools.compiler is None:
         raise CannotRun(f"its compiler, {command.compiler}, is not found")
@@ -35,3 +41,57 @@ def identity_now(
             return compiler.identity(sandbox, records)
     except (Inconclusive, OSError, PchwatchError):
         return None
+
+
+def files_read(root: str, command: CompileCommand, compiler: Compiler[Any], pch: str) -> list[str]:
+    """The inputs of a PCH that lists none. Empty if they cannot be found out."""
+    try:
+        with open_sandbox(root, command) as sandbox:
+            if not command.is_observed and compiler.refuses(sandbox, pch):
+                return []
+            return sandbox.files_read(compiler.syntax)
+    except (Inconclusive, OSError, PchwatchError):
+        return []
+
+
+def confirmed(
+    observation: Observation, records: Any, listed: Sequence[str], candidates: Sequence[Candidate]
+) -> list[Difference]:
+    """The candidates that the preprocessor really finds. Raises CannotRun if it cannot be asked."""
+    command, compiler = observation.command, observation.compiler
+    assert command and compiler
+    try:
+        with open_sandbox(observation.tree.root, command) as sandbox:
+            sandbox.inputs, sandbox.listed, sandbox.is_known_stale = (
+                observation.inputs,
+                listed,
+                True,
+            )
+            found = set(sandbox.files_read(compiler.syntax))
+            askers = {c.found: c.asker for c in candidates if not c.hidden and c.found not in found}
+            if askers:
+                found.update(
+                    compiler.probes_found(sandbox, observation.step.output, records, askers)
+                )
+    except (Inconclusive, CannotRun) as error:
+        raise CannotRun(
+            f"{candidates[0].found} may be a header that is new to it, but {error}"
+        ) from None
+    return [
+        Difference(each.found, "shadowed" if each.hidden else "new", each.hidden, None)
+        for each in candidates
+        if each.found in found
+    ]
+
+
+def has_other_options(
+    root: str, command: CompileCommand, compiler: Compiler[Any], old: str, records: Any, new: Any
+) -> bool:
+    """`records` are those of the PCH at `old`, and `new` of one that the command has just made."""
+    if compiler.options_of(records) != compiler.options_of(new):
+        return True
+    try:
+        with open_sandbox(root, command) as sandbox:
+            return compiler.refuses(sandbox, old)
+    except CannotRun:  # as for a script, whose compiler cannot be asked
+        return False

@@ -23,8 +23,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     gc.disable()  # the process is short, and makes many tuples but no cycles
-    selections = [select(path) for path in args.paths]
     ledger = existing_ledger(settings.resolve(args).state_dir)
+    recorded = ledger.builds.recorded_pchs() if ledger else {}
+    selections = [select(path, recorded) for path in args.paths]
     observations: dict[str, Observation] = {}
     expected: set[str] = set()
     evidence = []
@@ -32,7 +33,7 @@ def run(args: argparse.Namespace) -> int:
         for tree, pchs in selection.trees:
             wanted = [pch for pch in pchs if pch not in expected]
             expected.update(wanted)
-            for observation in collect(tree, wanted, ledger, ask_build=args.deep):
+            for observation in collect(tree, wanted, ledger):
                 observations[observation.step.output] = observation
         for directory, problem in selection.problems:
             evidence.append(Evidence(directory, in_flux=problem.in_flux, error=str(problem)))

@@ -1,14 +1,16 @@
 """pchwatch doctor"""
 
 import argparse
+import os
 import textwrap
 
-from pchwatch.builds.discover import select
+from pchwatch.builds.discover import root_around, select
 from pchwatch.cli import settings
 from pchwatch.doctor import examine as doctor
 from pchwatch.doctor import inotify
 from pchwatch.ledger.statedir import existing_ledger
 from pchwatch.model.findings import Finding
+from pchwatch.model.record import RECORD_IT
 from pchwatch.util.console import print_json, progress, say
 from pchwatch.util.errors import FOUND, OK, UNCERTAIN
 from pchwatch.util.text import plural
@@ -23,12 +25,18 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    selection = select(args.dir)
     ledger = existing_ledger(settings.resolve(args).state_dir)
+    selection = select(args.dir, ledger.builds.recorded_pchs() if ledger else {})
     trees = [(tree, pchs) for tree, pchs in selection.trees if pchs]
     found = [
         Finding("not-examined", "unknown", f"Cannot tell: {p}.") for _, p in selection.problems
     ]
+    if not selection.trees and not root_around(os.path.realpath(args.dir)):
+        found.append(
+            Finding(
+                "not-examined", "unknown", "Cannot tell: no build tree was found.", f"# {RECORD_IT}"
+            )
+        )
     try:
         for tree, pchs in trees:
             progress(f"examining {tree.root}")

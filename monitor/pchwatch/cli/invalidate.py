@@ -1,6 +1,7 @@
 """pchwatch invalidate"""
 
 import argparse
+import contextlib
 import os
 import time
 from typing import Any
@@ -12,8 +13,10 @@ from pchwatch.cli import remote, settings
 from pchwatch.cli.verdicts import INDENT
 from pchwatch.ledger.database import LedgerOutOfReach
 from pchwatch.ledger.statedir import existing_ledger, open_ledger
+from pchwatch.model.record import RECORD_IT
 from pchwatch.model.report import report_of
-from pchwatch.model.verdict import judge
+from pchwatch.model.settings import AgentSettings
+from pchwatch.model.verdict import is_unverified, judge
 from pchwatch.repair.guard import Backup, TreeBusy, require_owner, turn
 from pchwatch.repair.rebuild import describe_repair
 from pchwatch.repair.session import Session
@@ -32,6 +35,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("dir", nargs="?", metavar="DIR", help="a build tree, or a directory of them")
     add("--pch", action="append", default=[], metavar="PATH", help="rebuild this PCH, stale or not")
     add("--all", action="store_true", help="rebuild every PCH, stale or not")
+    add("--deep", action="store_true", help="deep-check every PCH whose content is unverified")
     add("--dry-run", action="store_true", help="print what would be done")
     add("--wait", action="store_true", help="wait for a running build, or for the hub's result")
     add("--timeout", type=float, default=3600.0, metavar="SECONDS", help="the longest --wait")
@@ -45,11 +49,13 @@ def run(args: argparse.Namespace) -> int:
     if args.dir is None:
         if config.hub is None:
             raise PchwatchError("invalidate needs a DIR, or --hub URL and --worker NAME")
+        if args.deep:
+            raise PchwatchError("--deep needs a DIR: an agent makes its own deep checks")
         return remote.invalidate(args, config)
     if args.hub or args.incident is not None:
         raise PchwatchError("a DIR is repaired here: --hub and --incident do not go with it")
     interrupt_when_told_to_end()
-    trees = _choose(args)
+    trees = _choose(args, config)
     if args.dry_run:
         session = Session(existing_ledger(config.state_dir), config.builder, keep_records=False)
     else:
@@ -82,8 +88,12 @@ def run(args: argparse.Namespace) -> int:
     return UNCERTAIN if outcomes & {"unverified", "skipped"} else OK
 
 
-def _choose(args: argparse.Namespace) -> list[tuple[Tree, list[str]]]:
-    selection = select(args.dir)
+def _choose(args: argparse.Namespace, config: AgentSettings) -> list[tuple[Tree, list[str]]]:
+    recorded = None
+    with contextlib.suppress(LedgerOutOfReach):
+        if ledger := existing_ledger(config.state_dir):
+            recorded = ledger.builds.recorded_pchs()
+    selection = select(args.dir, recorded)
     for _, problem in selection.problems:
         raise problem
     trees = [(tree, pchs) for tree, pchs in selection.trees if pchs]
@@ -100,7 +110,9 @@ def _choose(args: argparse.Namespace) -> list[tuple[Tree, list[str]]]:
         trees = [(tree, wanted) for tree, pchs in trees if (wanted := sorted(named & set(pchs)))]
     for tree, _ in trees:
         if not tree.has_build:
-            raise PchwatchError(f"{tree.root} has no build.ninja or Makefile to rebuild a PCH with")
+            raise PchwatchError(
+                f"{tree.root} has no build.ninja or Makefile to rebuild a PCH with; {RECORD_IT}"
+            )
     return trees
 
 
@@ -113,15 +125,20 @@ def _split(
         if args.pch and (unbuilt := set(pchs) - {each.step.output for each in observations}):
             raise PchwatchError(f"{min(unbuilt)} is not built yet; build, then invalidate it")
         return observations, []
-    observations = session.examine(
-        tree, pchs, deepen=session.is_in_doubt, on_deepen=_show_deepening
-    )
-    chosen = [each for each in observations if judge(each.evidence).verdict == "stale"]
-    return chosen, [
-        _row(each, "skipped", f"{judgement.verdict}: {judgement.reason}; --pch rebuilds it anyway")
-        for each in observations
-        if (judgement := judge(each.evidence)).verdict in ("suspect", "unknown")
-    ]
+
+    def wants_proof(each: Observation) -> bool:
+        return session.is_in_doubt(each) or (args.deep and is_unverified(each.evidence))
+
+    chosen, rows = [], []
+    for each in session.examine(tree, pchs, deepen=wants_proof, on_deepen=_show_deepening):
+        verdict, reason, evidence, *_ = judge(each.evidence)
+        if verdict == "stale" or session.ledger.awaits_cure(each):
+            chosen.append(each)
+        elif verdict in ("suspect", "unknown"):
+            rows.append(_row(each, "skipped", f"{verdict}: {reason}; --pch rebuilds it anyway"))
+        elif is_unverified(each.evidence) and evidence != "size+mtime":
+            rows.append(_row(each, "skipped", f"{reason}; --deep compiles it afresh and compares"))
+    return chosen, rows
 
 
 def _show_deepening(pch: str) -> None:
@@ -149,7 +166,7 @@ def _treat(session: Session, tree: Tree, pchs: list[str], args: argparse.Namespa
                 rows |= {row["path"]: row for row in skipped}
                 for number, each in enumerate(chosen, 1):
                     progress(f"[{number}/{len(chosen)}] rebuilding {each.step.output}")
-                    result, after, _ = session.repair(each)
+                    result, after, *_ = session.repair(each)
                     rows[result.pch] = _row(after or each, result.outcome, result.message)
         except TreeBusy as error:
             advice = "try later" if args.wait else "try later, or add --wait"

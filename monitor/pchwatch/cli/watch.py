@@ -10,7 +10,7 @@ from pchwatch.builds.worker import identify
 from pchwatch.cli import settings
 from pchwatch.ledger.statedir import claimed_by_agent, open_ledger
 from pchwatch.model.settings import AgentSettings
-from pchwatch.system.signals import on_terminate
+from pchwatch.system.signals import on_end_in_thread
 from pchwatch.util.errors import OK, PchwatchError
 from pchwatch.util.text import printable
 
@@ -63,7 +63,7 @@ def _watch(directories: list[str], config: AgentSettings) -> None:
         uplink = Uplink(config, agent)
         agent.on_publish = uplink.publish
         uplink.start()
-    on_terminate(agent.stop, or_interrupt=True)
+    on_end_in_thread(agent.stop)
 
     def announce() -> None:
         for directory in directories:

@@ -1,10 +1,10 @@
 """What every compiler answers. The defaults suit one whose PCH cannot be read."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, BinaryIO, Generic, NamedTuple, Protocol, TypeVar
 
-from pchwatch.model.command import CompileCommand, Kind
+from pchwatch.model.command import CompileCommand, Kind, Listing
 from pchwatch.model.evidence import DeepResult, Difference, Strength
 from pchwatch.util.errors import FormatError
 from pchwatch.util.files import Snapshot
@@ -25,6 +25,25 @@ class Records(Protocol):
 
 class Syntax(Protocol):
     """How a family of compilers spells its arguments. A module of functions is one."""
+
+    FLAGS_TO_LIST_INPUTS: Sequence[str]
+
+    def options(self, arguments: Sequence[str]) -> Iterator[Option]:
+        """Each flag with its value, and each source alone."""
+
+    def sources(self, arguments: Sequence[str]) -> list[str]:
+        """As the arguments spell them."""
+
+    def listing(self, command: CompileCommand) -> Listing: ...
+
+    def search_path(self, command: CompileCommand) -> tuple[list[str], list[str]]:
+        """The directories for `"quoted"` headers alone, then those for all. No built-in one."""
+
+    def preprocess(self, command: CompileCommand, *flags: str) -> list[str]:
+        """Arguments that print the preprocessed source. `flags` are spelled as for GCC."""
+
+    def probe(self, command: CompileCommand, source: str, *flags: str) -> list[str]:
+        """Arguments for another source in the command's language, with no forced header."""
 
     def outputs(self, command: CompileCommand) -> Mapping[Kind, str]:
         """The absolute path of each thing that the command makes."""
@@ -95,6 +114,22 @@ class Compiler(ABC, Generic[R]):
     ) -> Comparison:
         """Hold the records against the files on disk. It runs no program."""
         raise self._unreadable()
+
+    def probes_found(
+        self, sandbox: "Sandbox", path: str, records: R, askers: Mapping[str, str]
+    ) -> Iterable[str]:
+        """Of these files, each with the header that asks for it by `__has_include` alone, those
+        that are proven to be found now, and not to have been when the PCH was compiled.
+        """
+        return ()
+
+    def options_of(self, records: R) -> object:
+        """The options that the PCH recorded, as far as they can be read. Only equality counts."""
+        return None
+
+    def refuses(self, sandbox: "Sandbox", path: str) -> bool:
+        """For options that only the compiler can read: whether the command's are not the PCH's."""
+        return False
 
     def identity(self, sandbox: "Sandbox", records: R) -> str | None:
         """What the sandbox's compiler would record of itself."""

@@ -6,25 +6,24 @@ colour of diagnostics, which a cache may switch on, and the output directory.
 
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 from pchwatch.compilers import gnu_flags, pch
-from pchwatch.compilers.base import Comparison, Compiler, Inconclusive
-from pchwatch.compilers.gnu_flags import for_another_source, for_preprocessing, value_of
-from pchwatch.formats import clang
+from pchwatch.compilers.base import Comparison, Compiler, Inconclusive, Syntax
+from pchwatch.compilers.gnu_flags import value_of
+from pchwatch.formats import clang, depfile
 from pchwatch.formats.clang import ClangPch
 from pchwatch.model.command import CompileCommand, Variables
 from pchwatch.model.evidence import DeepResult, Difference, Strength
 from pchwatch.util.errors import FormatError
-from pchwatch.util.files import Snapshot, hash_file
+from pchwatch.util.files import Snapshot, hash_file, read_bytes
 
 if TYPE_CHECKING:
     from pchwatch.compilers.sandbox import Sandbox
     from pchwatch.model.findings import Finding, Project
 
 _NO_TIMESTAMP = ["-Xclang", "-fno-pch-timestamp"]
-_VALIDATE = "-fpch-validate-input-files-content"
 _CALIBRATION_INPUTS = 8
 _CANARY = "PCHWATCH_CANARY"
 _COMPLAINT = r"warning: (?:'(\w+)' macro redefined|pchwatch (lacks|has) (\w+))"
@@ -34,9 +33,11 @@ _MAX_DUMPED = 50
 
 class Clang(Compiler[ClangPch]):
     name = "clang"
-    syntax = gnu_flags
+    syntax: Syntax = gnu_flags
     paths_recorded = True
     rejects_changed_inputs = True
+    validation_flags: Sequence[str] = ("-fpch-validate-input-files-content",)
+    gnu_mode: Sequence[str] = ()  # has the program take GCC's arguments
 
     def read(self, stream: BinaryIO, size: int) -> ClangPch:
         return clang.read(stream, size)
@@ -74,7 +75,7 @@ class Clang(Compiler[ClangPch]):
     ) -> Comparison:
         checks_mtime = not command or "-fno-validate-pch" not in command.flat_arguments
         pairs = [pair for pair in zip(inputs, records.inputs, strict=True) if not pair[1].virtual]
-        hasher = _hasher([(p, each.hash) for p, each in pairs if each.hash is not None], files)
+        hasher = _hasher(records, [(p, e.hash) for p, e in pairs if e.hash is not None], files)
         differences = []
         unhashed = untimed = False
         for path, (_, size, mtime, recorded_hash, _) in pairs:
@@ -98,41 +99,59 @@ class Clang(Compiler[ClangPch]):
         strength: Strength = "size" if untimed else "size+mtime" if unhashed else "content"
         return Comparison([path for path, _ in pairs], strength, differences)
 
+    def probes_found(
+        self, sandbox: "Sandbox", path: str, records: ClangPch, askers: Mapping[str, str]
+    ) -> Iterable[str]:
+        """Clang's depfile names what `__has_include` found, and the build's does not name these."""
+        if self.gnu_mode or not sandbox.listed:
+            return ()
+        listing = os.path.join(sandbox.scratch, "probes.d")
+        flag = "-MMD" if self.syntax.listing(sandbox.command) == "user" else "-MD"
+        sandbox.must_run(self.syntax.preprocess(sandbox.command, flag, "-MF", listing))
+        names = [name for each in depfile.parse(read_bytes(listing)).values() for name in each]
+        return askers.keys() & {
+            os.path.realpath(os.path.join(sandbox.command.cwd, n)) for n in names
+        }
+
+    def options_of(self, records: ClangPch) -> bytes:
+        return records.options
+
     def identity(self, sandbox: "Sandbox", records: ClangPch) -> str | None:
-        return str(pch.read_file(sandbox.precompile_nothing("c++")).identity)
+        return str(pch.read_file(sandbox.precompile_nothing("c++", *self.gnu_mode)).identity)
 
     def deep_compare(self, sandbox: "Sandbox", path: str, records: ClangPch) -> DeepResult:
         from pchwatch.compilers.sandbox import TIME_ZONES
 
         sandbox.variables["PWD"] = _directory_as_spelled(sandbox.command.cwd, records)
-        launcher: Sequence[str] = ()
-        variables: Variables = {}
+        # A path that the cache rewrites can end up in the AST, and nowhere else.
+        launcher, variables = sandbox.path_rewriter(sandbox.scratch) or ((), {})
         fresh_path, fresh = self._compile(sandbox, "first", variables, launcher)
         if fresh.identity != records.identity:
             if sandbox.depends_on_path:
                 raise Inconclusive(f"the {sandbox.command.compiler} on this PATH did not build it")
             change = Difference(sandbox.compiler, "compiler", records.identity, fresh.identity)
             return DeepResult("differs", differences=(change,))
-        if _unlike(records, fresh) and (rewriter := sandbox.path_rewriter(sandbox.scratch)):
-            launcher, variables = rewriter
-            fresh_path, fresh = self._compile(sandbox, "rewritten", variables, launcher)
+        if launcher and not _is_same(path, records, fresh_path, fresh):
+            plain_path, plain = self._compile(sandbox, "plain", {}, ())
+            if _is_same(path, records, plain_path, plain) or _unlike(records, fresh):
+                launcher, variables, fresh_path, fresh = (), {}, plain_path, plain
         if why := _unlike(records, fresh):
-            raise Inconclusive(why)
+            return self._weigh_unlike(sandbox, path, records, fresh_path, fresh, why)
         fresh_ast = _ast_hash(fresh_path, fresh)
         if _ast_hash(path, records) == fresh_ast:
             return DeepResult("same", macros_differ=False)
         again = self._compile(sandbox, "second", {**variables, "TZ": TIME_ZONES[1]}, launcher)
-        differences = _macro_differences(sandbox, path, fresh_path)
+        differences = _macro_differences(sandbox, self.syntax, path, fresh_path)
         if _ast_hash(*again) != fresh_ast and not differences:
             raise Inconclusive("two fresh compiles differ from each other, as with __TIME__")
         macros_differ = None if differences is None else bool(differences)
         return DeepResult("differs", None, macros_differ, differences or ())
 
     def rejection(self, sandbox: "Sandbox", pch: str, consumer: CompileCommand) -> str | None:
-        use = ["-fsyntax-only", "-x", gnu_flags.language(sandbox.command)]
-        use += ["-Xclang", "-include-pch", "-Xclang", pch, sandbox.write("probe", "")]
-        theirs, own = (for_another_source(c.flat_arguments) for c in (consumer, sandbox.command))
-        return sandbox.refusal(theirs + use, own + use)
+        use = ["-fsyntax-only", "-Xclang", "-include-pch", "-Xclang", pch]
+        source = sandbox.write("probe", "")
+        theirs, own = (self.syntax.probe(c, source, *use) for c in (consumer, sandbox.command))
+        return sandbox.refusal(theirs, own)
 
     def advice(
         self, command: CompileCommand, cached: bool, project: "Project"
@@ -140,7 +159,8 @@ class Clang(Compiler[ClangPch]):
         from pchwatch.model.findings import Finding
 
         has_timestamps = _NO_TIMESTAMP[1] not in command.flat_arguments
-        validation = [] if _VALIDATE in command.flat_arguments else [_VALIDATE]
+        is_validated = any("-input-files-content" in each for each in command.flat_arguments)
+        validation = [] if is_validated else list(self.validation_flags)
         if cached and has_timestamps:
             yield Finding(
                 "cached-timestamps",
@@ -158,6 +178,28 @@ class Clang(Compiler[ClangPch]):
                 project.adding_flags(validation),
             )
 
+    def _weigh_unlike(
+        self,
+        sandbox: "Sandbox",
+        path: str,
+        served: ClangPch,
+        fresh_path: str,
+        fresh: ClangPch,
+        why: str,
+    ) -> DeepResult:
+        """Other options or files prove a fault only if our compile surely was the build's own."""
+        command = sandbox.command
+        if not command.is_observed or command.inherited is None:
+            raise Inconclusive(why)
+        read = {os.path.realpath(each) for each in sandbox.inputs}
+        inputs = self.inputs(fresh, command, command.cwd, (), Snapshot())
+        new = [each for each in map(os.path.realpath, inputs) if each not in read]
+        macros = _macro_differences(sandbox, self.syntax, path, fresh_path)
+        found = [Difference(each, "new", None, None) for each in new if os.path.isfile(each)]
+        if not found and not macros:
+            raise Inconclusive(why)
+        return DeepResult("differs", None, bool(macros) or None, (*found, *(macros or ())))
+
     def _compile(
         self, sandbox: "Sandbox", name: str, variables: Variables, launcher: Sequence[str]
     ) -> tuple[str, ClangPch]:
@@ -172,11 +214,13 @@ class Clang(Compiler[ClangPch]):
 COMPILER = Clang()
 
 
-def _hasher(hashed: list[tuple[str, int]], files: Snapshot) -> Callable[[bytes], int] | None:
-    """The function that reproduces a recorded hash. Vendors' version numbers would not tell."""
+def _hasher(
+    records: ClangPch, hashed: list[tuple[str, int]], files: Snapshot
+) -> Callable[[bytes], int] | None:
+    """The function that reproduces a recorded hash. Where every input changed, go by version."""
     if not hashed:
         return None
-    from pchwatch.formats.clang_hash import FUNCTIONS
+    from pchwatch.formats.clang_hash import FUNCTIONS, function_of
 
     sizes = {path: found.size for path, _ in hashed if (found := files[path])}
     smallest = sorted((p for p in hashed if p[0] in sizes), key=lambda pair: sizes[pair[0]])
@@ -184,11 +228,15 @@ def _hasher(hashed: list[tuple[str, int]], files: Snapshot) -> Callable[[bytes],
         for function in FUNCTIONS:
             if files.digest(path, function) == recorded:
                 return function
-    return None
+    return function_of(records.major, records.format)
 
 
 def _ast_hash(path: str, records: ClangPch) -> str:
     return hash_file(path, records.ast.start, records.ast.size)
+
+
+def _is_same(path: str, served: ClangPch, fresh_path: str, fresh: ClangPch) -> bool:
+    return not _unlike(served, fresh) and _ast_hash(path, served) == _ast_hash(fresh_path, fresh)
 
 
 def _unlike(served: ClangPch, fresh: ClangPch) -> str | None:
@@ -213,20 +261,19 @@ def _directory_as_spelled(cwd: str, served: ClangPch) -> str:
 
 
 def _macro_differences(
-    sandbox: "Sandbox", served: str, fresh: str
+    sandbox: "Sandbox", syntax: Syntax, served: str, fresh: str
 ) -> tuple[Difference, ...] | None:
     """`-E -dM` would read the headers instead of the PCH. So define every macro again after the
     PCH, and see which ones clang objects to. None: clang's objections cannot be heard.
     """
-    flags = for_another_source(sandbox.command.flat_arguments)
-    flags += ["-x", gnu_flags.language(sandbox.command), "-fsyntax-only"]
 
     def ask(path: str, source: str, *more: str) -> str:
+        quietly = ["-fsyntax-only", "-fno-caret-diagnostics"]
         use = ["-Xclang", "-include-pch", "-Xclang", path, "-Xclang", "-fno-validate-pch"]
-        done = sandbox.run([*flags, *use, "-fno-caret-diagnostics", *more, source])
+        done = sandbox.run(syntax.probe(sandbox.command, source, *quietly, *use, *more))
         return done.stdout + done.stderr
 
-    actual = sandbox.macros(for_preprocessing(sandbox.command.flat_arguments))
+    actual = sandbox.macros(syntax.preprocess(sandbox.command, "-dM"))
     listing = sandbox.write("names", "#ifdef \n#endif\n")
     complete = [
         "-Xclang",

@@ -5,12 +5,12 @@ The deep check compares macros, since two compiles never give the same bytes.
 
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 from pchwatch.compilers import gnu_flags, pch
 from pchwatch.compilers.base import Comparison, Compiler, Inconclusive, UnreadablePch
-from pchwatch.compilers.gnu_flags import for_another_source, for_preprocessing, options
+from pchwatch.compilers.gnu_flags import options
 from pchwatch.formats import gcc
 from pchwatch.formats.gcc import GccPch
 from pchwatch.model.command import CompileCommand
@@ -97,6 +97,21 @@ class Gcc(Compiler[GccPch]):
         once_only = bool(changed) and any(entry.once_only for entry in unclaimed.values())
         return Comparison(inputs, "content", differences, unverified, once_only)
 
+    def probes_found(
+        self, sandbox: "Sandbox", path: str, records: GccPch, askers: Mapping[str, str]
+    ) -> Iterable[str]:
+        """GCC lists no probe, so one counts if a macro of the header that asks has changed."""
+        homes = {each.input for each in self.deep_compare(sandbox, path, records).differences}
+        return [found for found, asker in askers.items() if asker in homes]
+
+    def refuses(self, sandbox: "Sandbox", path: str) -> bool:
+        """GCC itself checks the options, and each -D that the PCH had or would have noticed."""
+        try:
+            _macros_of(sandbox, "old", path)
+        except Inconclusive:
+            return True
+        return False
+
     def identity(self, sandbox: "Sandbox", records: GccPch) -> str | None:
         return str(pch.read_file(sandbox.precompile_nothing(records.language)).identity)
 
@@ -104,31 +119,32 @@ class Gcc(Compiler[GccPch]):
         fresh = os.path.join(sandbox.scratch, "fresh.gch")
         recompile = self.syntax.redirect(sandbox.command, fresh)
         try:
-            recorded = _macros_of(sandbox, "served", path, records.language)
+            recorded = _macros_of(sandbox, "served", path)
         except Inconclusive:
             now = None if sandbox.depends_on_path else self.identity(sandbox, records)
             if now in (None, records.identity):
                 raise
             change = Difference(sandbox.compiler, "compiler", records.identity, now)
             return DeepResult("differs", differences=(change,))
-        actual = sandbox.macros(for_preprocessing(sandbox.command.flat_arguments))
+        actual = sandbox.macros(self.syntax.preprocess(sandbox.command, "-dM"))
         names = {name for name, _ in recorded.items() ^ actual.items()}
         if names:
             # A second opinion, reached in the same way as the served PCH's macros were.
             sandbox.must_run(recompile)
-            again = _macros_of(sandbox, "again", fresh, records.language)
+            again = _macros_of(sandbox, "again", fresh)
             names = {name for name in names if again.get(name) == actual.get(name)}
         differences = sandbox.macro_differences(names, recorded, actual)
         if not sandbox.is_known_stale and any(each.input is None for each in differences):
             raise Inconclusive("it was built with macros that its command does not show")
-        outcome: DeepOutcome = "differs" if names else "same"
+        if not sandbox.is_known_stale:
+            differences += self._unlisted_changes(sandbox, records)
+        outcome: DeepOutcome = "differs" if differences else "same"
         return DeepResult(outcome, None, bool(names), differences)
 
     def rejection(self, sandbox: "Sandbox", pch: str, consumer: CompileCommand) -> str | None:
-        use = ["-fsyntax-only", "-x", gnu_flags.language(sandbox.command), "-Winvalid-pch"]
-        use.append(_source_that_uses(sandbox, "probe", pch))
-        theirs, own = (for_another_source(c.flat_arguments) for c in (consumer, sandbox.command))
-        return sandbox.refusal(theirs + use, own + use)
+        source, use = _source_that_uses(sandbox, "probe", pch), ("-fsyntax-only", "-Winvalid-pch")
+        theirs, own = (self.syntax.probe(c, source, *use) for c in (consumer, sandbox.command))
+        return sandbox.refusal(theirs, own)
 
     def rejection_is_error(self, command: CompileCommand | None) -> bool:
         given = set(command.flat_arguments if command else ())
@@ -140,6 +156,16 @@ class Gcc(Compiler[GccPch]):
         """CMake has the PCH's own command `-include` its header."""
         included = (each[-1] for each in options(command.flat_arguments) if each[0] == "-include")
         return any(canonical(os.path.join(command.cwd, f"{name}.gch")) == pch for name in included)
+
+    def _unlisted_changes(self, sandbox: "Sandbox", records: GccPch) -> tuple[Difference, ...]:
+        """Files that a compile reads now, but that neither the build lists nor the table holds."""
+        table, files = {(each.size, each.md5) for each in records.entries}, Snapshot()
+        listed = set(map(os.path.realpath, sandbox.inputs))
+        read = (path for path in sandbox.files_read(self.syntax) if path not in listed)
+        changed = [path for path in read if table.isdisjoint(files.digest(path, _table_keys))]
+        if changed and not sandbox.command.is_observed:
+            raise Inconclusive(f"its command, which may not be the build's, reads {changed[0]}")
+        return tuple(Difference(path, "hash", None, None) for path in changed)
 
 
 COMPILER = Gcc()
@@ -173,7 +199,7 @@ def _source_that_uses(sandbox: "Sandbox", name: str, path: str) -> str:
     return sandbox.write(name, f'#include "{name}.h"\n')
 
 
-def _macros_of(sandbox: "Sandbox", name: str, path: str, language: str) -> dict[str, str]:
-    flags = for_another_source(sandbox.command.flat_arguments)
-    source = _source_that_uses(sandbox, name, path)
-    return sandbox.macros([*flags, "-fpch-preprocess", "-x", language, source])
+def _macros_of(sandbox: "Sandbox", name: str, path: str) -> dict[str, str]:
+    """Raises Inconclusive if GCC refuses the PCH under the command's options."""
+    source, flags = _source_that_uses(sandbox, name, path), ("-fpch-preprocess", "-w", "-E", "-dM")
+    return sandbox.macros(gnu_flags.probe(sandbox.command, source, *flags))

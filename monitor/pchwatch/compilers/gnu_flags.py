@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from pchwatch.compilers.base import Option
-from pchwatch.model.command import CompileCommand, Kind
+from pchwatch.model.command import CompileCommand, Kind, Listing
 from pchwatch.util.errors import CannotRun
 
 # Compiled on first use, which a plain `check` seldom gets to.
@@ -13,34 +13,85 @@ _TAKES_A_VALUE = (
     r"-(?:[oxDUIFBLT]|M[FTQJ]|include(?:-pch)?|imacros|i(?:system|quote|dirafter|sysroot|prefix)"
     r"|iwithprefix(?:before)?|iframework|ivfsoverlay|cxx-isystem|-sysroot|target|arch|mllvm|-param"
     r"|X(?:clang|preprocessor|assembler|linker|arch_\w+)|-?serialize-diagnostics|dependency-file"
-    r"|resource-dir|-config|gcc-toolchain|dumpbase|dumpdir|aux-info)"
+    r"|resource-dir|-config|gcc-toolchain|dumpbase(?:-ext)?|dumpdir|aux-info|-output|isystem-after"
+    r"|index-store-path|index-unit-output-path|gen-cdb-fragment-path|header-include-file|imultilib"
+    r"|dependency-dot|module-dependency-dir|diagnostic-log-file|working-directory|wrapper|z)"
 )
 _WRITES_A_FILE = (
-    r"-(?:o(?!bj).*|M[FTQJ].*|M{1,2}D?|M[PG]|Wp,-M.*|save-temps.*|ftime-trace.*|fstack-usage"
-    r"|-?serialize-diagnostics|dependency-file|fdeps-.*|fdump-.*|aux-info|fproc-stat-report.*"
-    r"|fdiagnostics-(?:format=.*file|add-output.*)|fsave-optimization-record.*|-ccache-skip)"
+    r"-(?:o(?!bj).*|-output.*|M[FTQJ].*|M{1,2}D?|M[PG]|Wp,-M.*|-write-(?:user-)?dependencies"
+    r"|-?save-(?:temps|stats).*|ftime-trace.*|fstack-usage|fcallgraph-info.*|time=.*|Wa,-a.*"
+    r"|-?serialize-diagnostic.*|dependency-(?:file|dot)|fdeps-.*|fdump-.*|aux-info.*"
+    r"|dump(?:dir|base.*)"
+    r"|fproc-stat-report.*|fdiagnostics-(?:format=.*file|(?:add|set)-output.*)|fopt-info.*"
+    r"|fsave-optimization-record.*|foptimization-record-file=.*|fprofile-note=.*|stats-file=.*"
+    r"|index-(?:store|unit-output)-path|gen-cdb-fragment-path|header-include-file|-ccache-skip"
+    r"|module-dependency-dir|diagnostic-log-file|fcrash-diagnostics.*|fthin-link-bitcode=.*)"
 )
+# With one of these, a compile may write where no argument of ours can stop it.
+_UNCONTAINED = r"-f(?:modules(?:-ts)?|module-output.*|(?:pass-)?plugin=.*)|-load|-wrapper|@.*"
+_PASS_ON = ("-Xclang", "-Xpreprocessor")
 _SEARCH_PATHS = ("-I", "-isystem", "-iquote", "-idirafter")
 _HEADER_SUFFIXES = (".h", ".hh", ".H", ".hp", ".hxx", ".hpp", ".HPP", ".h++", ".tcc")
 
+FLAGS_TO_LIST_INPUTS: Sequence[str] = ("-MD",)
+
+
+def sources(arguments: Sequence[str]) -> list[str]:
+    return [each[0] for each in options(arguments) if not each[0].startswith("-")]
+
 
 def outputs(command: CompileCommand) -> Mapping[Kind, str]:
-    found = list(options(command.flat_arguments))
-    sources = [each[0] for each in found if not each[0].startswith("-")]
-    named = [each[-1] for each in found if each[0] == "-o"]
-    given = value_of(command.flat_arguments, "-x")
-    is_header = given.endswith("-header") if given else "".join(sources).endswith(_HEADER_SUFFIXES)
-    if is_header or "-emit-pch" in command.flat_arguments:
+    arguments = command.flat_arguments
+    compiled, given = sources(arguments), value_of(arguments, "-x")
+    named = value_of([each for each in arguments if each[:4] != "-obj"], "-o", "--output")
+    is_header = given.endswith("-header") if given else "".join(compiled).endswith(_HEADER_SUFFIXES)
+    if "-E" in arguments or "-fsyntax-only" in arguments:
+        return {}
+    if is_header or "-emit-pch" in arguments:
         # Without -o, `header.h.gch` is written beside the header.
-        paths = named or [f"{source}.gch" for source in sources]
-        return {"pch": os.path.join(command.cwd, paths[-1])} if paths else {}
-    return {"object": os.path.join(command.cwd, named[-1])} if named else {}
+        path = named or (compiled and f"{compiled[-1]}.gch")
+        return {"pch": os.path.join(command.cwd, path)} if path else {}
+    return {"object": os.path.join(command.cwd, named)} if named and "-c" in arguments else {}
+
+
+def listing(command: CompileCommand) -> Listing:
+    flags = {each.removeprefix("-Wp,").partition(",")[0] for each in command.flat_arguments}
+    return "user" if "-MMD" in flags else "all" if "-MD" in flags else "none"
+
+
+def search_path(command: CompileCommand) -> tuple[list[str], list[str]]:
+    given: dict[str, list[str]] = {flag: [] for flag in _SEARCH_PATHS}
+    for each in options(command.flat_arguments):
+        if (word := flag_of(each)).startswith(_SEARCH_PATHS):
+            flag = next(name for name in given if word.startswith(name))
+            given[flag].append(word.removeprefix(flag) or each[-1])
+    variables = command.variables
+    of_language = "C_INCLUDE_PATH" if language(command) == "c" else "CPLUS_INCLUDE_PATH"
+    plain, system = ((variables.get(n) or "").split(os.pathsep) for n in ("CPATH", of_language))
+    # A directory that is also given as a system one is searched only there.
+    first = [each for each in given["-I"] if each not in given["-isystem"]]
+    return given["-iquote"], list(filter(None, [*first, *plain, *given["-isystem"], *system]))
 
 
 def redirect(command: CompileCommand, pch: str) -> list[str]:
-    if {"-fmodules", "-fmodules-ts"} & set(command.flat_arguments):
-        raise CannotRun("a compile with modules would write to the build's module cache")
-    return [*without_outputs(command.flat_arguments), "-o", pch]
+    return [*without_outputs(contained(command.flat_arguments)), "-o", pch]
+
+
+def preprocess(command: CompileCommand, *flags: str) -> list[str]:
+    return [*for_preprocessing(contained(command.flat_arguments)), "-w", "-E", *flags]
+
+
+def probe(command: CompileCommand, source: str, *flags: str) -> list[str]:
+    kept = for_another_source(contained(command.flat_arguments))
+    return [*kept, *flags, "-x", language(command), source]
+
+
+def contained(arguments: Sequence[str]) -> Sequence[str]:
+    """Raises CannotRun unless all that the compile writes can be moved."""
+    for flag in map(flag_of, options(arguments)):
+        if re.fullmatch(_UNCONTAINED, flag):
+            raise CannotRun(f"with {flag}, the compile may write files that cannot be redirected")
+    return arguments
 
 
 def shaping_options(command: CompileCommand) -> set[Option]:
@@ -54,15 +105,15 @@ def options(arguments: Sequence[str]) -> Iterator[Option]:
     takes_a_value, at = re.compile(_TAKES_A_VALUE).fullmatch, 0
     while at < len(arguments):
         length = 2 if takes_a_value(arguments[at]) else 1
-        wrapped = arguments[at + 1 : at + 3] if arguments[at] == "-Xclang" else ()
-        if len(wrapped) == 2 and wrapped[1] == "-Xclang" and takes_a_value(wrapped[0]):
+        wrapped = arguments[at + 1 : at + 3] if arguments[at] in _PASS_ON else ()
+        if len(wrapped) == 2 and wrapped[1] == arguments[at] and takes_a_value(wrapped[0]):
             length = 4
         yield tuple(arguments[at : at + length])
         at += length
 
 
 def flag_of(option: Option) -> str:
-    return option[1] if option[0] == "-Xclang" and len(option) > 1 else option[0]
+    return option[1] if option[0] in _PASS_ON and len(option) > 1 else option[0]
 
 
 def without_outputs(arguments: Sequence[str]) -> list[str]:
@@ -94,9 +145,8 @@ def language(command: CompileCommand) -> str:
     named = [each[-1].removeprefix("-x") for each in options(arguments) if each[0][:2] == "-x"]
     if named:
         return named[-1].removesuffix("-header")
-    sources = [each[0] for each in options(arguments) if not each[0].startswith("-")]
-    is_c = "++" not in os.path.basename(compiler) and all(s.endswith((".h", ".c")) for s in sources)
-    return "c" if is_c else "c++"
+    are_c = all(each.endswith((".h", ".c")) for each in sources(arguments))
+    return "c" if are_c and "++" not in os.path.basename(compiler) else "c++"
 
 
 def value_of(arguments: Sequence[str], *flags: str) -> str | None:

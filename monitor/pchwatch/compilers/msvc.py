@@ -2,13 +2,13 @@
 
 from typing import BinaryIO
 
-from pchwatch.compilers import gnu_flags
+from pchwatch.compilers import msvc_flags
 from pchwatch.compilers.base import Compiler, Records, UnreadablePch
 
 
 class Msvc(Compiler[Records]):
     name = "msvc"
-    syntax = gnu_flags
+    syntax = msvc_flags
     is_readable = False
 
     def read(self, stream: BinaryIO, size: int) -> Records:

@@ -5,7 +5,8 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from pchwatch.compilers.base import Inconclusive
+from pchwatch.compilers.base import Inconclusive, Syntax
+from pchwatch.formats import includes
 from pchwatch.model.command import CompileCommand, Variables
 from pchwatch.model.evidence import Difference
 from pchwatch.system.process import Finished, Supervisor, run_for_tree
@@ -16,6 +17,10 @@ TIME_ZONES = ("WEST+12", "EAST-14")
 _DEFINITION = re.compile(r"^#define ([^\s(]+)(.*?) ?$", re.M)
 _DEFINED_NAME = re.compile(rb"^[ \t]*#[ \t]*define[ \t]+(\w+)", re.M)
 _MAX_SHOWN = 200
+_NAME_A_FILE_TO_WRITE = (
+    *("DEPENDENCIES_OUTPUT", "SUNPRO_DEPENDENCIES", "CC_LOG_DIAGNOSTICS"),
+    *("CC_PRINT_HEADERS", "CC_PRINT_OPTIONS", "CC_PRINT_PROC_STAT"),
+)
 
 
 @dataclass
@@ -29,6 +34,7 @@ class Sandbox:
     path_rewriter: Callable[[str], tuple[Sequence[str], Variables] | None]
     depends_on_path: bool  # the build's PATH may have led to another compiler
     inputs: Sequence[str] = ()
+    listed: Sequence[str] = ()  # the inputs that the build says were read
     is_known_stale: bool = False
     supervisor: Supervisor | None = None
     background: bool = False
@@ -36,9 +42,9 @@ class Sandbox:
     def __post_init__(self) -> None:
         self.cpu_seconds = 0.0
         self.variables: dict[str, str | None] = {
-            **self.command.environment,
+            **self.command.variables,
             **self.bypass,
-            "DEPENDENCIES_OUTPUT": None,
+            **dict.fromkeys(_NAME_A_FILE_TO_WRITE),
             "LC_ALL": "C",
             "SOURCE_DATE_EPOCH": None,
             "TMPDIR": self.scratch,
@@ -73,10 +79,10 @@ class Sandbox:
             raise Inconclusive(f"the compiler failed: {done.complaint}")
         return done
 
-    def precompile_nothing(self, language: str) -> str:
+    def precompile_nothing(self, language: str, *flags: str) -> str:
         """A PCH of an empty header, which still names its compiler."""
         header, pch = self.write("empty.h", ""), os.path.join(self.scratch, "empty.gch")
-        self.must_run(["-x", f"{language}-header", "-c", header, "-o", pch])
+        self.must_run([*flags, "-x", f"{language}-header", "-c", header, "-o", pch])
         return pch
 
     def refusal(self, theirs: Sequence[str], own: Sequence[str]) -> str | None:
@@ -95,8 +101,14 @@ class Sandbox:
         return path
 
     def macros(self, arguments: Sequence[str]) -> dict[str, str]:
-        """Every macro at the end of preprocessing: its name, and the rest of its #define."""
-        return dict(_DEFINITION.findall(self.must_run([*arguments, "-w", "-E", "-dM"]).stdout))
+        """What arguments with -dM print: each macro's name, and the rest of its #define."""
+        return dict(_DEFINITION.findall(self.must_run(arguments).stdout))
+
+    def files_read(self, syntax: Syntax) -> list[str]:
+        """The files that the command reads when it is run now. Their paths are real."""
+        printed = os.fsencode(self.must_run(syntax.preprocess(self.command)).stdout)
+        paths = (os.path.join(self.command.cwd, name) for name in includes.entered_in(printed))
+        return list(dict.fromkeys(os.path.realpath(p) for p in paths if os.path.isfile(p)))
 
     def macro_differences(
         self, names: Iterable[str], recorded: Mapping[str, str], actual: Mapping[str, str]

@@ -4,20 +4,23 @@ from collections.abc import Iterator, Sequence
 
 from pchwatch.builds.base import Graph, Step, Tree
 from pchwatch.builds.generators import generator_of
-from pchwatch.builds.toolchain import identify
-from pchwatch.caches.base import Usage
+from pchwatch.builds.recorded import recorded_users
+from pchwatch.builds.toolchain import Toolchain, identify
 from pchwatch.checks.collect import History, collect
 from pchwatch.checks.observation import Observation
 from pchwatch.compilers import registry as compilers
 from pchwatch.doctor import graph
 from pchwatch.doctor.subject import Subject
+from pchwatch.model.command import CompileCommand
+from pchwatch.model.evidence import Evidence
 from pchwatch.model.findings import Finding
+from pchwatch.model.record import RECORD_IT, Origin
 from pchwatch.model.report import in_one_line, report_of
 from pchwatch.util.errors import PchwatchError, describe
 
 
 def examine(tree: Tree, pchs: Sequence[str], history: History | None) -> list[Finding]:
-    seen = {each.step.output: each for each in collect(tree, pchs, history, ask_build=True)}
+    seen = {each.step.output: each for each in collect(tree, pchs, history)}
     whole = tree.graph()
     findings: list[Finding] = []
     for pch in pchs:
@@ -33,18 +36,42 @@ def examine(tree: Tree, pchs: Sequence[str], history: History | None) -> list[Fi
 def _advice(
     tree: Tree, step: Step, observation: Observation | None, whole: Graph
 ) -> Iterator[Finding]:
-    command = tree.runnable_command(step)
+    observation = observation or Observation(Evidence(step.output), tree, step, {})
+    command, origin = observation.command or tree.command(step), observation.origin
+    if command is None:
+        raise PchwatchError(f"the command that builds it is not known; {RECORD_IT}")
     tools = identify(command)
-    compiler = observation.compiler if observation else None
-    compiler = compiler or compilers.by_command(command, tools.compiler)
+    compiler = observation.compiler or compilers.by_command(command, tools.compiler)
+    observation = observation._replace(command=command, compiler=compiler)
     cache = tools.open_cache(tree.root, command)
     generator = generator_of(tree.root, compiler.syntax.language(command))
-    consumers = tree.consumers(whole, step.output)
-    usage = Usage(step.output, lambda: consumers, compiler.flags_to_list_pch)
-    yield from cache.advice(usage, generator)
+    users = tree.consumers(whole, step.output)
+    yield from cache.advice(observation.usage(lambda: recorded_users(origin) or users), generator)
     yield from compiler.advice(command, cache.holds_pchs(), generator)
-    subject = Subject(tree, step, command, compiler, generator, observation, consumers)
-    yield from graph.examine(subject, whole)
+    if unseen := _unseen(command, tools, origin):
+        yield Finding("not-examined", "unknown", f"Cannot tell: {unseen}.", f"# {RECORD_IT}")
+    # A Makefile's users are known only as it stands, so they are held against its own command.
+    planned = tree.command(step) or command
+    yield from graph.examine(
+        Subject(tree, step, planned, compiler, generator, observation, users), whole
+    )
+
+
+def _unseen(command: CompileCommand, tools: Toolchain, origin: Origin | None) -> str | None:
+    """How the build may use a cache, or use it otherwise, than its files show."""
+    if origin and origin.compile:
+        return None
+    if tools.wrappers:
+        return (
+            f"its command runs through {tools.wrappers[0]}, which may change the cache's settings"
+        )
+    if tools.cache or (origin and origin.variables is not None):
+        return None
+    if not command.is_observed:
+        return "a variable that is given to the build may put a cache in its command"
+    if tools.depends_on_path:
+        return f"on the build's PATH, {command.compiler} may be a cache"
+    return None
 
 
 def _present_state(observation: Observation | None) -> list[Finding]:

@@ -61,7 +61,7 @@ def _flag_mismatches(subject: Subject, observation: Observation) -> Iterator[Fin
     own = syntax.shaping_options(subject.command)
     differing: dict[frozenset[tuple[str, ...]], CompileCommand] = {}
     for consumer in subject.consumers:
-        if change := own ^ syntax.shaping_options(consumer):
+        if not consumer.runs_code and (change := own ^ syntax.shaping_options(consumer)):
             differing.setdefault(frozenset(change), consumer)
     for changed, consumer in list(differing.items())[:_MAX_PROBES]:
         if harm := _refusal(subject, consumer) or _macro_in_use(observation, changed):

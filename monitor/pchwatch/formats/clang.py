@@ -53,6 +53,7 @@ class ClangPch(NamedTuple):
     inputs: list[Input]
     options: bytes  # language, target, search and preprocessor options, undecoded
     ast: Extent
+    format: int
 
 
 def read(stream: BinaryIO, file_size: int) -> ClangPch:
@@ -79,7 +80,7 @@ def read(stream: BinaryIO, file_size: int) -> ClangPch:
         raise FormatError(f"of an unknown format: version {format_major}, from clang {major}")
     identity = f"clang {major} {branch.decode(errors='replace')}".strip()
     identity += f", format {format_major}"
-    return ClangPch(major, identity, bool(relocatable), inputs, options, blocks[_AST])
+    return ClangPch(major, identity, bool(relocatable), inputs, options, blocks[_AST], format_major)
 
 
 def _input_widths(block: Block) -> tuple[tuple[int, ...], int]:

@@ -37,6 +37,13 @@ def hash_value(data: bytes) -> int:
 FUNCTIONS: tuple[Callable[[bytes], int], ...] = (xxh3, hash_value)
 
 
+def function_of(major: int, format_major: int) -> Callable[[bytes], int] | None:
+    """A vendor's version number may be its own, so the format's number has to agree with it."""
+    if major >= 19 and format_major >= 31:
+        return xxh3
+    return hash_value if 13 <= major <= 16 and format_major <= 25 else None
+
+
 def _rotate(value: int, count: int) -> int:
     value &= _MASK
     return (value >> count | value << (64 - count)) & _MASK

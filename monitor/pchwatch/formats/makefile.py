@@ -30,7 +30,7 @@ class Makefile:
     def __init__(self, data: bytes) -> None:
         self.variables: dict[str, str] = {}
         self.rules: dict[str, Rule] = {}
-        self.includes_others = False
+        self.includes: list[str] = []  # what follows each `include`, unexpanded
         self.complete = True  # no rule was left out for want of a value
         text = os.fsdecode(without_bom(data).replace(b"\0", b""))
         current: list[Rule] = []
@@ -72,7 +72,7 @@ class Makefile:
             elif operator != "?" or name not in self.variables:
                 self.variables[name] = value
         elif keyword in ("include", "-include", "sinclude"):
-            self.includes_others = True
+            self.includes.append(line.removeprefix(keyword))
         elif keyword in ("ifeq", "ifneq", "ifdef", "ifndef", "define"):
             self.complete = False
         else:

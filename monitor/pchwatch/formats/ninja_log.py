@@ -40,8 +40,20 @@ def is_only_entry(log: bytes, output: str, written_ns: int) -> bool:
 
 def command_hasher(log: bytes) -> Callable[[bytes], int] | None:
     """The hash function of this log's version, if it is known."""
+    return {5: _murmur64a, 6: _murmur64a, 7: _rapidhash}.get(version(log))
+
+
+def version(log: bytes) -> int:
+    """0 if there is no log."""
     header = _HEADER.match(log)
-    return {5: _murmur64a, 6: _murmur64a, 7: _rapidhash}.get(int(header[1]) if header else 0)
+    return int(header[1]) if header else 0
+
+
+def version_written_by(ninja_version: str) -> int:
+    """A ninja that finds a log of another version throws it away, and builds everything again."""
+    found = re.match(r"1\.(\d+)", ninja_version)
+    minor = int(found[1]) if found else 0
+    return 5 if minor < 12 else 6 if minor == 12 else 7
 
 
 def _murmur64a(data: bytes) -> int:

@@ -3,9 +3,11 @@
 import os
 import re
 from collections.abc import Callable, Iterator
+from itertools import chain
 from typing import BinaryIO, NamedTuple
 
 from pchwatch.util.errors import FormatError
+from pchwatch.util.text import has_flag
 
 MAX_VALUE_CHARACTERS = 16 << 20
 _MAX_NESTING = 32
@@ -79,16 +81,29 @@ class Manifest(NamedTuple):
     files: list[str]
 
 
-def read(name: str, open_file: Callable[[str], BinaryIO], every_edge: bool = False) -> Manifest:
+def read(
+    name: str, open_file: Callable[[str], BinaryIO], every_edge: bool = False, flag: bytes = b""
+) -> Manifest:
+    """An edge whose command may hold `flag`, behind a dash or a slash, is parsed as well."""
     manifest = Manifest([], Scope(), [])
-    pattern = _EVERY_STATEMENT if every_edge else _PCH_STATEMENT
+
+    def select(text: bytes) -> Iterator[bytes]:
+        nonlocal every_edge
+        if not every_edge and not has_flag(text, flag):
+            yield from _PCH_STATEMENT.findall(text)
+            return
+        for statement in _EVERY_STATEMENT.findall(text):
+            if every_edge or _PCH_STATEMENT.match(b"\n" + statement) or has_flag(statement, flag):
+                # In a rule or a variable, it may reach any later edge.
+                every_edge |= not statement.startswith(b"build ") and has_flag(statement, flag)
+                yield statement
 
     def load(name: str, scope: Scope, parents: tuple[str, ...]) -> None:
         if name in parents or len(parents) > _MAX_NESTING or "\0" in name:
             raise FormatError(f"{name} cannot be included")
         manifest.files.append(name)
         with open_file(name) as stream:
-            for statement in _statements(stream, pattern):
+            for statement in chain.from_iterable(map(select, _whole_statements(stream))):
                 if statement.startswith(b"rule "):
                     rule = statement[5:].partition(b"\n")[0].strip()
                     scope.rules[os.fsdecode(rule)] = statement
@@ -108,14 +123,14 @@ def read(name: str, open_file: Callable[[str], BinaryIO], every_edge: bool = Fal
     return manifest
 
 
-def _statements(stream: BinaryIO, pattern: re.Pattern[bytes]) -> Iterator[bytes]:
+def _whole_statements(stream: BinaryIO) -> Iterator[bytes]:
     text = b"\n"
     while chunk := stream.read(max(_CHUNK, len(text))):
         text += chunk
         if last := _STATEMENT_START.match(text):
-            yield from pattern.findall(text, 0, last.end())
+            yield text[: last.end()]
             text = text[last.end() - 1 :]
-    yield from pattern.findall(text)
+    yield text
 
 
 def _split(statement: bytes) -> tuple[str, list[tuple[str, str]]]:

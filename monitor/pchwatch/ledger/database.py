@@ -40,6 +40,20 @@ MIGRATIONS = (
         PRIMARY KEY (tree, name)
     );
     """,
+    """
+    CREATE TABLE builds (
+        id INTEGER PRIMARY KEY AUTOINCREMENT, started_at REAL NOT NULL, directory BLOB NOT NULL,
+        variables TEXT NOT NULL, count INTEGER NOT NULL, compiles BLOB NOT NULL
+    );
+    CREATE TABLE origins (
+        path BLOB PRIMARY KEY, version TEXT NOT NULL, directory BLOB, origin TEXT NOT NULL,
+        seen_at REAL NOT NULL
+    );
+    CREATE TABLE doubts (
+        path BLOB PRIMARY KEY, version TEXT NOT NULL, why BLOB NOT NULL, served_hash TEXT NOT NULL,
+        seen_at REAL NOT NULL
+    );
+    """,
 )
 
 _BUSY_SECONDS = 10

@@ -9,14 +9,29 @@ from typing import NamedTuple
 
 from pchwatch.checks.observation import Observation
 from pchwatch.ledger import incidents
+from pchwatch.ledger.builds import Builds
 from pchwatch.ledger.database import Database
-from pchwatch.model.evidence import DeepResult, Difference, Evidence
+from pchwatch.model.evidence import DeepResult, Difference, Evidence, Strength
+from pchwatch.model.record import Origin
 from pchwatch.model.report import Report, in_one_line, report_of
 from pchwatch.model.state import RECURRENCE_WINDOW_SECONDS, Incident, RepairResult, TreeState
-from pchwatch.model.verdict import closes_incident, judge
+from pchwatch.model.verdict import is_too_weak, judge
 from pchwatch.util.files import Stamp, hash_file
 
-MAX_ROWS = {"pairs": 5_000, "files": 50_000, "history": 20_000, "incidents": 5_000}
+MAX_ROWS = {
+    "pairs": 5_000,
+    "files": 50_000,
+    "history": 20_000,
+    "incidents": 5_000,
+    "origins": 2_000,
+    "doubts": 2_000,
+}
+_AGES = {
+    **dict.fromkeys(("files", "pairs", "pchs", "counters", "origins", "doubts"), "seen_at"),
+    "history": "at",
+    "incidents": "closed_at",
+    "builds": "started_at",
+}
 # The cause may have been passing, such as a full disk.
 RETRY_INCONCLUSIVE_SECONDS = 6 * 3600
 _TOUCH_SECONDS = 3600
@@ -32,10 +47,16 @@ class HistoryEntry(NamedTuple):
     detail: str
 
 
+class Doubt(NamedTuple):
+    why: str
+    served_hash: str  # of the PCH that the build's cache is last known to have served
+
+
 class Ledger:
     def __init__(self, path: str | None, writable: bool = True) -> None:
         """Without a path it lives in memory."""
         self.database = Database(path, writable)
+        self.builds = Builds(self.database)
         self._known: dict[str, tuple[Stamp, str]] = {}
         self._unsaved: dict[str, tuple[str, str]] = {}
 
@@ -55,8 +76,21 @@ class Ledger:
             self._known[path] = (stamp, found)
         return found
 
+    def origin(self, pch: str, stamp: Stamp) -> Origin | None:
+        return self.builds.origin(pch, stamp)
+
+    def doubt_about(self, observation: Observation) -> Doubt | None:
+        """What is left of the repair that made this very file, if it was not proven a cure."""
+        pch = observation.step.output
+        built = observation.stamps.get(pch)
+        sql = "SELECT why, served_hash FROM doubts WHERE path = ? AND version = ?"
+        rows = self.database.rows(sql, _blob(pch), built.version if built else "")
+        return next((Doubt(_text(why), served_hash) for why, served_hash in rows), None)
+
     def recall(self, observation: Observation) -> Observation:
         """Add what is known of these PCH bytes from earlier observations."""
+        doubt = self.doubt_about(observation)
+        observation = observation.with_evidence(cache_doubt=doubt.why if doubt else None)
         evidence = observation.evidence
         sql = "SELECT inputs_hash, input_hashes, bad, deep FROM pairs WHERE pch_hash = ?"
         deep, other = None, None
@@ -94,6 +128,9 @@ class Ledger:
             for evidence, hashes in seen:
                 judgement = judge(evidence)
                 _save_pair(db, now, evidence, hashes)
+                db.execute(
+                    "UPDATE origins SET seen_at = ? WHERE path = ?", (now, _blob(evidence.path))
+                )
                 entries += _save_report(db, now, root, builder, report_of(evidence))
                 changes = incidents.update(db, now, root, builder, evidence.path, judgement)
                 entries += [HistoryEntry(now, evidence.path, *change) for change in changes]
@@ -114,11 +151,25 @@ class Ledger:
                 lambda db: db.executemany("DELETE FROM pchs WHERE path = ?", paths)
             )
 
-    def record_repair(self, tree: str, result: RepairResult) -> None:
-        now = time.time()
+    def record_repair(
+        self,
+        tree: str,
+        result: RepairResult,
+        after: Observation | None = None,
+        served_hash: str = "",
+    ) -> None:
+        """`after` is the PCH that the repair left, which takes over the origin of the old one."""
+        now, path = time.time(), _blob(result.pch)
+        built = after.stamps[result.pch] if after else None
+        why = after.evidence.cache_doubt if after else None
+        if after and built and after.origin and after.origin.version:
+            self.builds.save_origins({result.pch: after.origin._replace(version=built.version)})
 
         def work(db: Connection) -> None:
             _count(db, now, tree, result.outcome)
+            if built and why:
+                doubt = (path, built.version, _blob(why), served_hash, now)
+                db.execute("INSERT OR REPLACE INTO doubts VALUES (?, ?, ?, ?, ?)", doubt)
             _log(
                 db, [HistoryEntry(now, result.pch, "repair", f"{result.outcome}: {result.message}")]
             )
@@ -139,11 +190,15 @@ class Ledger:
     def awaits_proof(self, observation: Observation) -> bool:
         """Whether it looks fresh, but on evidence too weak to close its open incident."""
         judgement = judge(observation.evidence)
+        return any(is_too_weak(proof, judgement) for proof in self._open_proofs(observation))
+
+    def awaits_cure(self, observation: Observation) -> bool:
+        """Whether its incident is open only because its repair may have missed the cache."""
+        return judge(observation.evidence).cache_in_doubt and bool(self._open_proofs(observation))
+
+    def _open_proofs(self, observation: Observation) -> list[Strength | None]:
         sql = "SELECT proven_by FROM incidents WHERE pch = ? AND closed_at IS NULL"
-        return judgement.verdict == "fresh" and any(
-            not closes_incident(proven_by, judgement)
-            for (proven_by,) in self.database.rows(sql, _blob(observation.step.output))
-        )
+        return [proof for (proof,) in self.database.rows(sql, _blob(observation.step.output))]
 
     def reports(self) -> list[Report]:
         rows = self.database.rows("SELECT report, builder, since, seen_at FROM pchs ORDER BY path")
@@ -170,8 +225,7 @@ class Ledger:
         def work(db: Connection) -> list[HistoryEntry]:
             _count(db, now, "", "tidied")
             expired = [HistoryEntry(now, pch, *change) for pch, change in incidents.expire(db, now)]
-            for table in ("files", "pairs", "pchs", "counters", "history", "incidents"):
-                age = {"history": "at", "incidents": "closed_at"}.get(table, "seen_at")
+            for table, age in _AGES.items():
                 db.execute(f"DELETE FROM {table} WHERE {age} < ?", (oldest,))
                 if table in MAX_ROWS:
                     limit = f"SELECT {age} FROM {table} ORDER BY {age} DESC LIMIT 1 OFFSET ?"

@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 from typing import Literal, NamedTuple
 
 Kind = Literal["pch", "module", "object"]  # what a compile can make
+Listing = Literal["all", "user", "none"]  # which of its inputs a compile reports to the build
 Variables = Mapping[str, str | None]  # None takes a variable away
 
 
@@ -19,8 +20,16 @@ class CompileCommand(NamedTuple):
     arguments: list[str]
     flat_arguments: list[str]  # with each @file replaced by its words
     span: tuple[int, int]  # where the call lies in `text`
-    program_start: int  # where in `text` its first program starts, after `env` and variables
+    program_start: int  # where in `text` more variables can be given, so that they win
     needs_shell: bool  # an argument is only known once a shell has expanded it
+    runs_code: bool = False  # expanding it would run a program, as backticks do
+    inherited: Variables | None = None  # what the build step gave it, where that was observed
+    is_observed: bool = False  # it is known to be, word for word, what the build runs
+
+    @property
+    def variables(self) -> dict[str, str | None]:
+        """All that is to be laid over our own environment to get the compile's."""
+        return {**(self.inherited or {}), **self.environment}
 
     def with_environment(self, variables: Variables, without_settings: Collection[str] = ()) -> str:
         """The whole command, with variables that beat those that it sets itself."""

@@ -6,7 +6,9 @@ Named tuples, because importing dataclasses would cost `check` a tenth of its ti
 from typing import Literal, NamedTuple, get_args
 
 Strength = Literal["content", "size+mtime", "size"]
-Field = Literal["size", "mtime", "hash", "missing", "macro", "compiler"]
+Field = Literal[
+    "size", "mtime", "hash", "missing", "macro", "compiler", "shadowed", "new", "checkout"
+]
 DeepOutcome = Literal["same", "differs", "inconclusive"]
 
 # A newer agent may send a value that is not among these.
@@ -67,3 +69,5 @@ class Evidence(NamedTuple):
     paths_recorded: bool | None = None  # the PCH says which path each of its inputs had
     rejects_changed_inputs: bool | None = None  # the compiler checks sizes and mtimes itself
     keyed_by_text: bool | None = None  # the cache looks a PCH up by its preprocessed text
+    cache_doubt: str | None = None  # a repair made this file, and why that may not be a cure
+    is_twin: bool = False  # it was built from another checkout, but one that is alike in all ways

@@ -39,6 +39,12 @@ def mismatch_in_words(mismatch: dict[str, Any]) -> str:
         name += " (generated)"
     if mismatch["field"] == "missing":
         return f"{name}: is gone"
+    if mismatch["field"] == "shadowed":
+        return f"{name}: now hides {mismatch['recorded']}"
+    if mismatch["field"] == "new":
+        return f"{name}: is found now, and was not then"
+    if mismatch["field"] == "checkout":
+        return f"{name}: the PCH was built from {mismatch['recorded']} instead"
     if mismatch["field"] == "hash":
         return f"{name}: its content differs"
     recorded, actual = (

@@ -14,6 +14,9 @@ Cause = Literal[
     "toolchain-change",
     "moved-tree",
     "edited-during-build",
+    "shadowed-header",
+    "new-header",
+    "other-checkout",
 ]
 
 VERDICTS: tuple[Verdict, ...] = get_args(Verdict)
@@ -26,6 +29,15 @@ _STALE_BECAUSE: dict[Cause, str] = {
     "toolchain-change": "the compiler or its headers changed after the PCH was built",
     "moved-tree": "the PCH names files that are no longer where it was built",
     "edited-during-build": "an input changed while the PCH compiled, or the PCH was copied in",
+    "shadowed-header": "a header earlier on the search path now hides one that the PCH holds",
+    "new-header": "a header that the PCH's compile did not find now exists",
+    "other-checkout": "the PCH was built from the files of another checkout",
+}
+_CAUSE_OF_FIELD: dict[str, Cause] = {
+    "compiler": "toolchain-change",
+    "checkout": "other-checkout",
+    "shadowed": "shadowed-header",
+    "new": "new-header",
 }
 _FRESH_BECAUSE: dict[Strength, str] = {
     "content": "contents match",
@@ -42,9 +54,18 @@ class Judgement(NamedTuple):
     impact: Impact | None = None
     fix: str | None = None
     mismatches: tuple[Difference, ...] = ()
+    cache_in_doubt: bool = False
 
 
 def judge(evidence: Evidence) -> Judgement:
+    judgement = _of_the_file(evidence)
+    if judgement.verdict == "fresh" and evidence.cache_doubt:
+        reason = f"{judgement.reason}, but its repair is not proven to have cured the cache"
+        return judgement._replace(reason=reason, fix=_cure(evidence), cache_in_doubt=True)
+    return judgement
+
+
+def _of_the_file(evidence: Evidence) -> Judgement:
     deep = evidence.deep
     if evidence.in_flux:
         return Judgement("pending", "it or an input is being written")
@@ -75,9 +96,22 @@ def is_unsettled(judgement: Judgement) -> bool:
     return judgement.verdict == "suspect" or judgement.impact == "undetermined"
 
 
+def is_unverified(evidence: Evidence) -> bool:
+    """Whether it is fresh, but for the content of some inputs, which a deep check would compare."""
+    judgement = judge(evidence)
+    is_whole = judgement.evidence == "content" and not evidence.unlisted_count
+    return judgement.verdict == "fresh" and not is_whole and evidence.deep is None
+
+
 def closes_incident(proven_by: Strength | None, judgement: Judgement) -> bool:
+    """A mended tree is not enough: the next clean build gets what the cache holds."""
+    is_proven = judgement.verdict == "fresh" and not is_too_weak(proven_by, judgement)
+    return is_proven and not judgement.cache_in_doubt
+
+
+def is_too_weak(proven_by: Strength | None, judgement: Judgement) -> bool:
     """Sizes matched all along in a fault that took content to prove, so they cannot end it."""
-    return judgement.verdict == "fresh" and (proven_by != "content" or judgement.evidence != "size")
+    return judgement.verdict == "fresh" and proven_by == "content" and judgement.evidence == "size"
 
 
 def _with_habits(evidence: Evidence) -> Evidence:
@@ -126,13 +160,16 @@ def _proof(evidence: Evidence) -> Strength:
     fields = {difference.field for difference in evidence.differences}
     if evidence.rejects_changed_inputs and fields & {"size", "missing", "compiler"}:
         return "size"
+    if fields & {"shadowed", "new", "checkout"}:  # any look shows these, and so shows them gone
+        return "size"
     return "size+mtime" if fields == {"mtime"} else "content"
 
 
 def _cause(evidence: Evidence, mismatches: tuple[Difference, ...]) -> Cause:
     later = [each for each in mismatches if each.changed_later]
-    if any(each.field == "compiler" for each in mismatches):
-        return "toolchain-change"
+    for field, cause in _CAUSE_OF_FIELD.items():
+        if any(each.field == field for each in mismatches):
+            return cause
     if any(each.field == "missing" and not each.system for each in mismatches):
         return "moved-tree"
     if any(each.system and (each.changed_later or each.field == "missing") for each in mismatches):
@@ -155,6 +192,8 @@ def _impact(evidence: Evidence, cause: Cause, mismatches: tuple[Difference, ...]
     deep = evidence.deep
     if (deep and deep.macros_differ) or evidence.once_only_differs:
         return "breaks"
+    if fields == {"checkout"} and evidence.is_twin:
+        return "harmless"
     # A cache that keys by preprocessed text confuses two PCHs only if macros are all that can
     # differ. In every other case the declarations may differ too.
     keyed_by_text = cause == "poisoned-cache" and evidence.keyed_by_text

@@ -1,15 +1,18 @@
 """What `pchwatch run` does after each run of the build: examine, repair, and decide."""
 
+import os
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from pchwatch.builds.discover import select
 from pchwatch.checks.observation import Observation
 from pchwatch.ledger.statedir import open_ledger
 from pchwatch.model.report import in_one_line, report_of
 from pchwatch.model.settings import AgentSettings
-from pchwatch.model.verdict import is_unsettled, judge
+from pchwatch.model.verdict import is_unsettled, is_unverified, judge
+from pchwatch.recording.step import RecordedStep
+from pchwatch.recording.summary import summary
+from pchwatch.recording.trees import Built, built_by
 from pchwatch.repair.session import Session
 from pchwatch.util.errors import PchwatchError, describe
 
@@ -20,13 +23,14 @@ _WAIT_FOR_TREE_SECONDS = 30
 class Decision(NamedTuple):
     run_again: bool = False
     is_wrong: bool = False  # a PCH that may do harm is still stale
+    is_unsure: bool = False  # no tree was found, or a PCH is suspect or unknown
 
 
 class AfterBuild:
     def __init__(
         self,
         config: AgentSettings,
-        directories: list[str],
+        trees: Sequence[str],
         deep: bool,
         may_repair: bool,
         tell: Callable[[str], None],
@@ -34,7 +38,7 @@ class AfterBuild:
     ) -> None:
         self.variables: dict[str, str] = {}  # what the next run of the build needs
         self._config = config
-        self._directories = directories
+        self._trees = trees
         self._deep = deep
         self._may_repair = may_repair
         self._tell = tell
@@ -46,12 +50,16 @@ class AfterBuild:
         except PchwatchError as error:
             tell(f"{error}; going on without it")
             ledger = None
-        self._session = Session(ledger, config.builder, in_build_environment=True)
+        self._session = Session(ledger, config.builder)
 
-    def after_build(self) -> Decision:
-        observations = self._examine()
+    def after_build(self, step: RecordedStep) -> Decision:
+        built = built_by(step, self._trees, self._session.ledger.builds.recorded_pchs())
+        observations = self._examine(step, built)
         self._report(observations)
+        self._tell(summary(step, built, observations))
         run_again = is_wrong = repaired = False
+        for _, problem in built.selection.problems:
+            self._tell(f"unknown: {problem}")
         for index, observation in enumerate(observations):
             report = report_of(observation.evidence)
             if report["verdict"] in ("stale", "suspect", "unknown"):
@@ -59,23 +67,30 @@ class AfterBuild:
             if report["verdict"] == "stale":
                 after = self._repair(observation)
                 observations[index], repaired = after or observation, repaired or after is not None
-                if report["impact"] != "harmless":
-                    run_again, is_wrong = run_again or after is not None, is_wrong or after is None
+                does_harm = report["impact"] != "harmless"
+                # A twin's PCH has had no deep check, and may hide a fault of its own.
+                run_again |= after is not None and (does_harm or observation.evidence.is_twin)
+                is_wrong |= after is None and does_harm
         if repaired:
             self._report(observations)
         self._session.ledger.tidy(self._config.retention_days, only_if_due=True)
         if trouble := self._session.ledger.database.trouble:
             self._tell(trouble)
-        return Decision(run_again, is_wrong)
+        verdicts = {judge(each.evidence).verdict for each in observations}
+        is_unsure = not built.roots or built.selection.problems or verdicts & {"suspect", "unknown"}
+        return Decision(run_again, is_wrong, bool(is_unsure))
 
-    def _examine(self) -> list[Observation]:
+    def _examine(self, step: RecordedStep, built: Built) -> list[Observation]:
+        builds = self._session.ledger.builds
+        builds.save(os.getcwd(), step.origin_in(os.getcwd()).variables, step.tally.compiles)
         observations: list[Observation] = []
         try:
-            for directory in self._directories:
-                for tree, pchs in select(directory).trees:
-                    observations += self._session.examine(
-                        tree, pchs, self._wants_proof, self._deepening
-                    )
+            for tree, pchs in built.selection.trees:
+                made = {pch: step.origin_of(pch, tree.root, not tree.lists_users) for pch in pchs}
+                builds.save_origins({pch: each for pch, each in made.items() if each})
+                observations += self._session.examine(
+                    tree, pchs, self._wants_proof, self._deepening, step.origin_in(tree.root)
+                )
         finally:
             self._progress("")
         return observations
@@ -85,7 +100,7 @@ class AfterBuild:
 
     def _wants_proof(self, observation: Observation) -> bool:
         judgement = judge(observation.evidence)
-        if self._deep and judgement.verdict == "fresh" and judgement.evidence != "content":
+        if self._deep and is_unverified(observation.evidence):
             return True
         # Where it will be repaired anyway, how much harm it does is not worth a compile.
         will_repair = self._may_repair and observation.step.output not in self._treated
@@ -106,7 +121,7 @@ class AfterBuild:
             require_owner(root)
             with turn(root, time.monotonic() + _WAIT_FOR_TREE_SECONDS, self._progress):
                 self._progress(f"rebuilding {pch}")
-                result, after, variables = self._session.repair(observation)
+                result, after, variables, _ = self._session.repair(observation)
         except (PchwatchError, OSError) as error:
             self._tell(f"cannot repair {pch}: {describe(error)}")
             return None

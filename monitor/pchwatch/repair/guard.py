@@ -67,26 +67,31 @@ class Backup:
         self._pch = step.output
         self._depfile = step.depfile
         self._listing = read_if_present(step.depfile) if step.depfile else None
-        directory, name = os.path.split(step.output)
-        if directory.endswith(".gch"):  # GCC would try any file in there
-            directory = os.path.dirname(directory)
-        self._path = os.path.join(directory, f".{name}.pchwatch-aside")
+        # The PCH comes last, so that whoever finds its copy finds the others too.
+        self._copies = {path: _aside(path) for path in (step.side_output, step.output) if path}
+        self.path = self._copies[step.output]
 
     def keep(self) -> None:
-        os.replace(self._pch, self._path)
+        for path, copy in self._copies.items():
+            if path == self._pch or os.path.exists(path):
+                os.replace(path, copy)
 
     def clear(self) -> None:
         """Empty the PCH's place, and hold on to what was kept before."""
-        with contextlib.suppress(FileNotFoundError):
-            os.unlink(self._pch)
+        _remove(*self._copies)
+
+    def reject(self) -> None:
+        """Remove all that the last compile wrote, so that the old files can be put back."""
+        self.clear()
+        if self._depfile and self._listing:
+            _remove(self._depfile)
 
     def drop(self) -> None:
-        with contextlib.suppress(FileNotFoundError):
-            os.unlink(self._path)
+        _remove(*self._copies.values())
 
     def put_back(self) -> None:
         """Restore what was kept, unless a build has put a PCH there or is writing one."""
-        if not os.path.exists(self._path):
+        if not os.path.exists(self.path):
             return
         if _is_abandoned(self._pch):
             self.clear()
@@ -94,13 +99,27 @@ class Backup:
             if self._depfile and self._listing and not read_if_present(self._depfile):
                 with open(self._depfile, "wb") as file:
                     file.write(self._listing)
-            try:
-                os.link(self._path, self._pch)  # unlike a rename, it never overwrites
-            except FileExistsError:
-                pass
-            except PermissionError:  # a file system without hard links
-                os.replace(self._path, self._pch)
+            for path, copy in self._copies.items():
+                try:
+                    os.link(copy, path)  # unlike a rename, it never overwrites
+                except (FileExistsError, FileNotFoundError):
+                    pass
+                except PermissionError:  # a file system without hard links
+                    os.replace(copy, path)
         self.drop()
+
+
+def _aside(path: str) -> str:
+    directory, name = os.path.split(path)
+    if directory.endswith(".gch"):  # GCC would try any file in there
+        directory = os.path.dirname(directory)
+    return os.path.join(directory, f".{name}.pchwatch-aside")
+
+
+def _remove(*paths: str) -> None:
+    for path in paths:
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(path)
 
 
 def _is_abandoned(path: str) -> bool:

@@ -8,6 +8,7 @@ from pchwatch.builds.worker import builder_of
 from pchwatch.checks.collect import collect
 from pchwatch.checks.observation import Observation
 from pchwatch.ledger.ledger import Ledger
+from pchwatch.model.record import Origin
 from pchwatch.model.verdict import judge
 
 if TYPE_CHECKING:
@@ -16,16 +17,11 @@ if TYPE_CHECKING:
 
 class Session:
     def __init__(
-        self,
-        ledger: Ledger | None,
-        builder: str | None,
-        keep_records: bool = True,
-        in_build_environment: bool = False,
+        self, ledger: Ledger | None, builder: str | None, keep_records: bool = True
     ) -> None:
         self.ledger = ledger or Ledger(None)
         self._builder = builder
         self._keep_records = keep_records
-        self._in_build_environment = in_build_environment
 
     def builder(self, tree: Tree) -> str:
         return self._builder or builder_of(tree.root)
@@ -36,10 +32,9 @@ class Session:
         pchs: Iterable[str],
         deepen: Callable[[Observation], bool] = lambda _: False,
         on_deepen: Callable[[str], None] = lambda _: None,
+        assumed: Origin | None = None,
     ) -> list[Observation]:
-        observations = collect(
-            tree, pchs, self.ledger, ask_build=True, in_build_environment=self._in_build_environment
-        )
+        observations = collect(tree, pchs, self.ledger, assumed=assumed)
         for index, observation in enumerate(observations):
             if observation.evidence.deep is None and deepen(observation):
                 from pchwatch.checks import deep
@@ -59,8 +54,9 @@ class Session:
         """The caller holds the tree's lock."""
         from pchwatch.repair.rebuild import repair
 
-        done = repair(observation)
-        self.ledger.record_repair(observation.tree.root, done.result)
+        doubt = self.ledger.doubt_about(observation)
+        done = repair(observation, served_hash=doubt.served_hash if doubt else "")
+        self.ledger.record_repair(observation.tree.root, done.result, done.after, done.served_hash)
         if done.after:
             self.ledger.record([done.after], self.builder(observation.tree))
         return done

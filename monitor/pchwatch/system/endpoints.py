@@ -1,4 +1,4 @@
-"""Files and sockets that could make us wait for ever."""
+"""Files and sockets that need more care than `open` gives."""
 
 import os
 from typing import BinaryIO
@@ -20,3 +20,12 @@ def is_listening(address: int | str) -> bool:
     except (OSError, OverflowError):
         return False
     return True
+
+
+def new_drop_file(directory: str) -> str:
+    """A file to which any user can append who is told its name, and which only we can read."""
+    os.chmod(directory, 0o711)
+    path = os.path.join(directory, os.urandom(16).hex())
+    with open(path, "x"):
+        os.chmod(path, 0o622)
+    return path

@@ -3,7 +3,7 @@
 import os
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
 _FORWARDED = {
@@ -22,8 +22,13 @@ class Ended(NamedTuple):
     cancelled: bool  # someone asked it to stop
 
 
-def run_step(command: Sequence[str]) -> Ended:
-    """Raises OSError if the command cannot be started."""
+def run_step(
+    command: Sequence[str], environment: Mapping[str, str], observe: Callable[[int], float] | None
+) -> Ended:
+    """Raises OSError if the command cannot be started.
+
+    While it runs, `observe` is called with its process id, and returns the seconds to wait.
+    """
     awaited = {each for each in _FORWARDED if signal.getsignal(each) != signal.SIG_IGN}
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     before = signal.pthread_sigmask(signal.SIG_BLOCK, {*awaited, signal.SIGCHLD})
@@ -31,12 +36,14 @@ def run_step(command: Sequence[str]) -> Ended:
         # Python ignores these two, and a child would inherit that.
         defaults = (signal.SIGPIPE, signal.SIGXFSZ)
         pid = os.posix_spawnp(
-            command[0], list(command), os.environ, setsigmask=before, setsigdef=defaults
+            command[0], list(command), environment, setsigmask=before, setsigdef=defaults
         )
         cancelled = False
         while not (ended := os.waitpid(pid, os.WNOHANG))[0]:
-            received = signal.sigwaitinfo({*awaited, signal.SIGCHLD})
-            if received.si_signo != signal.SIGCHLD:
+            received = signal.sigtimedwait(
+                {*awaited, signal.SIGCHLD}, observe(pid) if observe else 60
+            )
+            if received and received.si_signo != signal.SIGCHLD:
                 cancelled = cancelled or received.si_signo in _ENDING
                 # A terminal's Ctrl-C has no sender, and has reached the child already.
                 if received.si_pid or received.si_signo not in (signal.SIGINT, signal.SIGQUIT):

@@ -9,12 +9,13 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
+from pchwatch.system.environment import given_environment
 from pchwatch.system.users import may_run_for, user_name
 from pchwatch.util.errors import CannotRun, describe
 
 _POLL_SECONDS = 0.05
 # A parent make's job server and options are not ours to pass on.
-_NOT_INHERITED = ("MAKEFLAGS", "MFLAGS", "MAKELEVEL", "PCHWATCH_TOKEN")
+_NOT_INHERITED = ("MAKEFLAGS", "GNUMAKEFLAGS", "MFLAGS", "MAKELEVEL", "PCHWATCH_TOKEN")
 
 Supervisor = Callable[[int], None]  # called with the child's session id while it runs; may raise
 
@@ -70,7 +71,7 @@ def run_for_tree(
     owner = os.stat(root)
     if not may_run_for(root):
         raise CannotRun(f"{root} belongs to {user_name(owner.st_uid)}: run pchwatch as that user")
-    merged = {**os.environ, **dict.fromkeys(_NOT_INHERITED), **variables}
+    merged = {**given_environment(), **dict.fromkeys(_NOT_INHERITED), **variables}
     identity: dict[str, Any] = {}
     if owner.st_uid != os.geteuid():
         identity = {"user": owner.st_uid, "group": owner.st_gid, "extra_groups": []}

@@ -1,5 +1,6 @@
 """What this process does when it is told to end."""
 
+import os
 import signal
 from collections.abc import Callable
 
@@ -11,6 +12,24 @@ def interrupt_when_told_to_end() -> None:
             signal.signal(number, signal.default_int_handler)
 
 
-def on_terminate(action: Callable[[], object], or_interrupt: bool = False) -> None:
-    for number in (signal.SIGTERM, signal.SIGINT) if or_interrupt else (signal.SIGTERM,):
-        signal.signal(number, lambda *_: action())
+def on_terminate(action: Callable[[], object]) -> None:
+    signal.signal(signal.SIGTERM, lambda *_: action())
+
+
+def on_end_in_thread(action: Callable[[], object]) -> None:
+    """At SIGTERM or SIGINT. A plain handler waits for the main thread, which sleeps on if the
+    kernel gave the signal to another.
+    """
+    import threading
+
+    reading, writing = os.pipe()
+    os.set_blocking(writing, False)
+    signal.set_wakeup_fd(writing, warn_on_full_buffer=False)
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: None)
+
+    def wait() -> None:
+        os.read(reading, 1)
+        action()
+
+    threading.Thread(target=wait, name="signals", daemon=True).start()

@@ -33,3 +33,8 @@ def is_open_to_all(directory: str) -> bool:
 
 def host_name() -> str:
     return os.uname().nodename
+
+
+def others_can_write(path: str) -> bool:
+    """Unless its name is a secret, in a directory that they cannot list."""
+    return bool(os.stat(path).st_mode & 0o002 and os.stat(os.path.dirname(path)).st_mode & 0o004)

@@ -1,5 +1,6 @@
 """Read a log's lines as PCH failures, other errors, or neither."""
 
+import posixpath
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
@@ -16,6 +17,7 @@ from pchwatch.triage.unwrapping import joinings, without_prefix
 
 _ORIGIN_BYTES = 64 * 1024
 _MAX_WRAPPED_LINES = 12
+_MAX_INCLUDE_DEPTH = 40
 _MAX_MESSAGE = 3000  # the table's patterns backtrack, so what they see must be short
 _MAX_EXAMPLE = 300
 
@@ -168,13 +170,36 @@ def _recognise(line: Line, diagnostic: re.Match[str]) -> tuple[Finding, int] | N
         # The right joining yields the most fields, and adds no space to a path.
         match = min(filter(None, readings), key=lambda m: (-len(m.fields), m.length), default=None)
     if not match:
-        return None
+        return _included_twice(line, text)
     kind, fields = wordings.WORDINGS[match.row].kind, match.fields
     if kind == "input-changed" and (reason := wordings.REASON_NOTE.search(note)):
         fields = {**reason.groupdict(), **fields}
     if diagnostic["code"] == "C1853" and wordings.C_SOURCE.search(prefix):
         kind = "misuse"  # the same code reports a C++ PCH given to a C source
     return _finding(kind, fields), match.row
+
+
+def _included_twice(line: Line, text: str) -> tuple[Finding, int] | None:
+    """A definition that clashes with the one at its very own place, as a PCH brought that in."""
+    if not (error := wordings.REDEFINITION.search(text[:_MAX_MESSAGE])):
+        return None
+    through_pch, place = False, error["place"]
+    for later in map(_plain, islice(line.following(), _MAX_INCLUDE_DEPTH)):
+        if includer := wordings.INCLUDED_FROM.search(later[:_MAX_MESSAGE]):
+            through_pch = through_pch or bool(wordings.PCH_HEADER.search(includer["file"]))
+        elif wordings.DIAGNOSTIC.search(later):
+            note = wordings.EARLIER_DEFINITION.search(later[:_MAX_MESSAGE])
+            if not (through_pch and note and _is_same_place(place, note["place"])):
+                return None
+            return Finding("included-twice", input=error["input"]), -1
+    return None
+
+
+def _is_same_place(one: str, other: str) -> bool:
+    """Either may stand behind a timestamp, and be spelled from another directory."""
+    first, second = (posixpath.normpath(each.split()[-1]).split("/") for each in (one, other))
+    shorter = [part for part in min(first, second, key=len) if part != ".."]
+    return first[-len(shorter) :] == second[-len(shorter) :]
 
 
 @lru_cache(maxsize=64)  # one stale PCH fails every source with the same words

@@ -82,6 +82,13 @@ _ADVICE: dict[Kind, Advice] = {
         "Give both the same flags, or exclude the source from the PCH. "
         "If no flag changed, the worker kept an old PCH: build from clean.",
     ),
+    "included-twice": Advice(
+        "unclear",
+        "header defined both in the PCH and after it",
+        "GCC read this header again although the PCH holds it. If the header has `#pragma once` "
+        "or a guard, the PCH is stale. If not, the header lacks one.",
+        "On the worker, run `pchwatch check` on the build directory, which tells the two apart.",
+    ),
     "misuse": Advice(
         "change",
         "PCH used wrongly",

@@ -14,6 +14,7 @@ Kind = Literal[
     "rejected",
     "flags-mismatch",
     "misuse",
+    "included-twice",
 ]
 
 
@@ -164,6 +165,19 @@ WORDINGS = tuple(Wording(kind, _expand(pattern)) for kind, pattern in _TABLE)
 
 # Each wording holds one of these, so most ordinary errors need not be tried against the table.
 ABOUT_A_PCH = re.compile(r"PCH|AST|recompiled|odule|\.gch|CRC|^(?:C|LNK)\d{4}")
+
+# GCC knows a `#pragma once` header by its content. If the PCH holds another version, the header is
+# read a second time, and each definition in it clashes with itself.
+REDEFINITION = re.compile(
+    r"(?<!\S)(?P<place>(?P<input>/[^:]{1,1000}|[^\s:]{1,1000}):\d+:\d+): error: "
+    r"(?:redefinition|redeclaration|multiple definition|conflicting declaration"
+    r"|.{1,200} redeclared)"
+)
+EARLIER_DEFINITION = re.compile(
+    r"(?<!\S)(?P<place>\S+:\d+:\d+): note: .{0,300}\b(?:previous|originally)"
+)
+INCLUDED_FROM = re.compile(r"\bfrom (?P<file>.+?)(?::\d+)*[:,]\s*$")
+PCH_HEADER = re.compile(r"(?i)<command-line>|(?:pch|stdafx|precomp|stable)[^/\\]*$")
 
 # clang 23 gives the reason for "has been modified" in a note.
 REASON_NOTE = re.compile(

@@ -24,6 +24,11 @@ class Stamp(NamedTuple):
         return self.device, self.inode
 
     @property
+    def version(self) -> str:
+        """The same for as long as the file is not made again, even if it is renamed."""
+        return f"{self.size} {self.mtime_ns} {self.inode}"
+
+    @property
     def is_settled(self) -> bool:
         return abs(time.time_ns() - self.ctime_ns) > _SETTLED_NS
 

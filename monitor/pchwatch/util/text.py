@@ -2,6 +2,8 @@
 
 import codecs
 
+REDACTED = "********"
+
 
 def printable(text: str) -> str:
     """Escape control characters and undecodable bytes, so that a name stays one line of text."""
@@ -24,3 +26,19 @@ def decode_saved(data: bytes, errors: str = "strict") -> str:
 def without_bom(data: bytes) -> bytes:
     """For files that hold paths, which are bytes of no known encoding."""
     return data.removeprefix(codecs.BOM_UTF8)
+
+
+def without_credentials(text: str) -> str:
+    """With the user, the password and the query of each URL left out, and ccache's attributes."""
+    if "://" not in text:
+        return text
+    import re
+
+    text = re.sub(r"(?<=://)[^/\s]*@", f"{REDACTED}@", text)
+    text = re.sub(r"(://[^\s?|]*\?)[^\s|]+", rf"\1{REDACTED}", text)
+    return re.sub(r"(?i)((?:token|header|password|secret|key)=)[^|\n]*", rf"\1{REDACTED}", text)
+
+
+def has_flag(text: bytes, flag: bytes) -> bool:
+    """Whether it may stand in the text as an option, behind a slash or a dash."""
+    return bool(flag) and flag in text and (b"/" + flag in text or b"-" + flag in text)

@@ -1,6 +1,7 @@
 """The Celery application: its settings, its tasks, and the schedule of the periodic ones."""
 
 import logging
+import os
 import time
 
 from celery import Celery
@@ -25,6 +26,9 @@ class Tasks:
     def __init__(self, redis: Connection, settings: HubSettings) -> None:
         self._redis = redis
         self._settings = settings
+        # Celery lets these beat its configuration, and they belong to some other application.
+        for name in [each for each in os.environ if each.startswith("CELERY_")]:
+            del os.environ[name]
         self.app = Celery("pchwatch", set_as_current=False)
         self.app.conf.update(
             broker_url=redis_url(settings),

@@ -3,7 +3,7 @@
 import secrets
 
 from pchwatch.model.state import WorkerState
-from pchwatch.model.verdict import closes_incident
+from pchwatch.model.verdict import is_too_weak
 from pchwatch.protocol.views import Command
 from pchwatch.protocol.wire import CommandResult
 from pchwatch_hub.rules import suspicion, worker_state
@@ -168,7 +168,7 @@ class _Judging:
                 continue
             judgement = suspicion.judge_in_fleet(evidence, self._doubts)
             proof = proofs.get((tree.path, evidence.path))
-            unproven = judgement.verdict == "fresh" and not closes_incident(proof, judgement)
+            unproven = is_too_weak(proof, judgement)
             if (judgement.verdict != "suspect" and not unproven) or len(asked) >= _MAX_DEEP_CHECKS:
                 continue
             key = short(f"{evidence.path} {evidence.pch_hash} {evidence.inputs_hash}")

@@ -1,0 +1,133 @@
+"""Trees and commands as the build record saw them. It beats what build files say."""
+
+import os
+import shlex
+from collections.abc import Sequence
+
+from pchwatch.builds import toolchain
+from pchwatch.builds.base import Step, Tree
+from pchwatch.builds.loose import LooseFiles
+from pchwatch.builds.shell import parse
+from pchwatch.caches import registry as caches
+from pchwatch.compilers import registry as compilers
+from pchwatch.model.command import CompileCommand, Variables
+from pchwatch.model.record import COMPILE_VARIABLES, Compile, Origin
+from pchwatch.util.files import canonical
+from pchwatch.util.text import REDACTED, without_credentials
+
+_OBJECTS = (".o", ".obj")
+
+
+class RecordedTree(LooseFiles):
+    """PCHs that only the build record explains, as when a script compiles them."""
+
+    has_build = True
+
+
+def command_of(
+    tree: Tree, step: Step, origin: Origin | None, may_run: bool = False
+) -> CompileCommand | None:
+    planned = tree.command(step, origin, may_run)
+    command = _as_recorded(origin.compile, planned) if origin and origin.compile else None
+    command = command or planned
+    if command is None or origin is None:
+        return command
+    command = command._replace(inherited=inherited_from(origin))
+    if origin.compile and command is not planned and not toolchain.identify(command).cache:
+        # The cache posed as the compiler, on a PATH that we did not get to see.
+        call = origin.compile._replace(words=[origin.compile.cache, *origin.compile.words])
+        named = _as_recorded(call, None)
+        return named and named._replace(inherited=command.inherited)
+    return command
+
+
+def inherited_from(origin: Origin | None) -> Variables | None:
+    """What turns our own environment into the build's, as far as that was kept."""
+    if origin is None or (origin.variables is None and origin.compile is None):
+        return None
+    kept = dict(origin.variables or {})
+    absent = [*COMPILE_VARIABLES] if origin.variables is not None else []
+    absent += caches.kept_variables(os.environ)
+    if call := origin.compile:  # its own settings have the last word
+        own = caches.kept_variables(kept, call.cache)
+        kept = {name: value for name, value in kept.items() if name not in own}
+        kept |= {name: value for name, value in call.variables.items() if name != "PWD"}
+    variables: dict[str, str | None] = {**dict.fromkeys(absent), **kept}
+    for name in (name for name, value in kept.items() if REDACTED in value):
+        ours = os.environ.get(name, "")
+        variables[name] = ours if without_credentials(ours) == kept[name] else None
+    return variables
+
+
+def recorded_users(origin: Origin | None) -> list[CompileCommand]:
+    found = (
+        (parse(shlex.join(words), cwd) for cwd, *words in origin.user_commands) if origin else ()
+    )
+    return list(filter(None, found))
+
+
+def pch_made_by(call: Compile) -> str | None:
+    flag = compilers.SIDE_EFFECT_FLAG.decode()
+    if call.output.endswith(_OBJECTS) and flag not in "".join(call.words):
+        return None
+    command = _as_recorded(call, None)
+    made = compilers.by_command(command).syntax.outputs(command) if command else {}
+    return canonical(made["pch"]) if "pch" in made else None
+
+
+def makes(command: CompileCommand, path: str) -> bool:
+    made = compilers.by_command(command).syntax.outputs(command).values()
+    return os.path.realpath(path) in map(os.path.realpath, made)
+
+
+def _as_recorded(call: Compile, planned: CompileCommand | None) -> CompileCommand | None:
+    words, is_exact = list(call.words), call.is_exact
+    if planned and planned.needs_shell:
+        planned = None
+    if planned:
+        known = [planned.compiler, *planned.arguments]
+        settings = map("=".join, planned.cache_settings.items())
+        known[:0] = [words[0], *settings] if planned.cache else []
+        if " ".join(map(without_credentials, known)) == " ".join(words):
+            words, is_exact = known, True
+    if not is_exact:
+        words = _rejoined(call, words)
+    if any(REDACTED in word for word in words):
+        return None
+    given = planned.environment if planned and not planned.wrappers else {}
+    prefix = ["env", *map("=".join, given.items())] if given else []
+    directory = shlex.quote(call.variables.get("PWD", call.cwd))
+    command = parse(f"cd {directory} && {shlex.join(prefix + words)}", call.cwd)
+    return command and command._replace(is_observed=is_exact)
+
+
+def _rejoined(call: Compile, words: Sequence[str]) -> list[str]:
+    """Undo the splitting of words that held a space.
+
+    A cache takes one source only, so any other word that is no option is the rest of the word
+    before it. A repair still holds the result against the build's key and the old PCH's options.
+    """
+    joined: list[str] = []
+    for word in words:
+        last = joined[-1] if joined else ""
+        is_inside = last.count('"') % 2 or any(
+            f"{name} ".startswith(f"{last} {word} ") for name in (call.source, call.output)
+        )
+        joined[-1:] = [f"{last} {word}"] if is_inside else [*joined[-1:], word]
+    if not (command := parse(shlex.join(joined), call.cwd)):
+        return joined
+    syntax = compilers.by_command(command).syntax
+    compiled = syntax.sources(command.arguments)
+    if len(compiled) < 2:
+        return joined
+    result = joined[: len(joined) - len(command.arguments)]
+    source = os.path.realpath(os.path.join(call.cwd, call.source))
+    for option in syntax.options(command.arguments):
+        starts_source = f"{source} ".startswith(
+            f"{os.path.realpath(os.path.join(call.cwd, option[0]))} "
+        )
+        if option[0] in compiled and not starts_source:
+            result[-1] += f" {option[0]}"
+        else:
+            result += option
+    return result

@@ -1,0 +1,137 @@
+"""The log that ccache writes to its `log_file`. Its wording is no API: see docs/formats.md.
+
+    [2026-01-31T12:00:00.123456 4711 ] === CCACHE 4.7.5 STARTED ==========
+    [2026-01-31T12:00:00.123470 4711 ] Config: (environment) depend_mode = true
+    [2026-01-31T12:00:00.123500 4711 ] Command line: ccache g++ -c a.cpp
+
+Every process of a parallel build appends to the one file, so their lines are told apart by the
+process id. A process writes through a buffer of 4 kB, so another's lines can land inside its own.
+"""
+
+import os
+import re
+from collections.abc import Iterator
+from datetime import datetime
+
+_STAMP = rb"\[\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{6} +\d{1,10} *\] "
+_LINE_START = re.compile(rb"(?=" + _STAMP + rb")")
+_WANTED = re.compile(
+    rb"\n\[([^ \n]{26}) +(\d{1,10}) *\] (?!Config: \(default\) (?!cache_dir))"
+    rb"(Config: |Result: |=== CCACHE |Command line: |Working directory: |Source file: "
+    rb"|Object file: |Manifest key: |Result key: |Apparent working directory: "
+    rb"|Configuration file: |System configuration file: |Stored |Succeeded getting cached )([^\n]*)"
+)
+_SETTING = re.compile(r"^\((.*?)\) (\w+) = ?(.*)$", re.M)
+_QUOTED_WORD = re.compile(r'"((?:[^"\\]|\\.)*)"|((?:[^ \\]|\\.)+)', re.S)
+_ESCAPE = re.compile(r"\\(.)", re.S)
+_FIRST_TO_QUOTE = (4, 9)
+_MAX_LINE_BYTES = 8 << 20
+_MAX_TORN = 256
+_MAX_RUNNING = 2000  # a call that was killed never ends
+_NEWLINE = "\0"  # stands for one inside a line
+
+
+class Call:
+    """What one process logged. A fact that it did not log is empty."""
+
+    def __init__(self, version: str, at: bytes) -> None:
+        self.version = version
+        self.facts: dict[bytes, bytes] = {}
+        self.setting_lines: list[bytes] = []
+        self.results: list[bytes] = []
+        self.first = self.last = at
+
+    def fact(self, name: str) -> str:
+        return os.fsdecode(self.facts.get(f"{name}: ".encode(), b"")).replace(_NEWLINE, "\n")
+
+    @property
+    def was_served(self) -> bool:
+        return b"Succeeded getting cached " in self.facts
+
+    @property
+    def stored_something(self) -> bool:
+        return b"Stored " in self.facts
+
+    def times(self) -> tuple[float, float]:
+        """When it began, by the local clock, and how long it took."""
+        try:
+            first, last = (datetime.fromisoformat(at.decode()) for at in (self.first, self.last))
+            return first.timestamp(), (last - first).total_seconds()
+        except (ValueError, OverflowError, OSError):
+            return 0.0, 0.0
+
+    def words(self) -> tuple[list[str], bool]:
+        """The command, and whether this version of ccache shows where each word ends."""
+        line = self.fact("Command line")
+        if version_of(self.version) < _FIRST_TO_QUOTE:
+            return line.split(" "), False
+        if "\\" not in line and '"' not in line:
+            return line.split(" "), True
+        words = _QUOTED_WORD.findall(line)
+        return [_ESCAPE.sub(r"\1", quoted or bare) for quoted, bare in words], True
+
+
+class Reader:
+    """Takes the log in pieces of any size, so that it can follow one that is being written."""
+
+    def __init__(self) -> None:
+        self._rest = b""
+        self._torn: list[bytes] = []
+        self._running: dict[bytes, Call] = {}
+
+    def feed(self, data: bytes) -> Iterator[Call]:
+        """The calls that have ended. The last few may come only from `flush`."""
+        text, _, self._rest = (self._rest + data).rpartition(b"\n")
+        self._rest = self._rest[-_MAX_LINE_BYTES:]
+        text = b"\n" + text
+        if self._torn or not text.count(b"\n") == text.count(b"\n[20") == text.count(b"[20"):
+            text = self._mended(text)
+        running = self._running
+        for at, pid, name, value in _WANTED.findall(text):
+            if name == b"=== CCACHE ":
+                if ended := running.pop(pid, None):
+                    yield ended
+                if b" STARTED" in value:
+                    running[pid] = Call(os.fsdecode(value.partition(b" ")[0]), at)
+            elif call := running.get(pid):
+                if name == b"Config: ":
+                    call.setting_lines.append(value)
+                elif name == b"Result: ":
+                    call.results.append(value)
+                    call.last = at
+                else:
+                    call.facts[name], call.last = value, at
+        # Old versions log no end. A call that has its results, and many others after it, is over.
+        if len(running) > _MAX_RUNNING:
+            over = [pid for pid in running if running[pid].results] or list(running)
+            yield from (running.pop(pid) for pid in over[: len(over) // 2 + 1])
+
+    def flush(self) -> Iterator[Call]:
+        """The calls that have logged a result."""
+        for pid in [pid for pid, call in self._running.items() if call.results]:
+            yield self._running.pop(pid)
+
+    def _mended(self, text: bytes) -> bytes:
+        lines: list[bytes] = []
+        for line in text.split(b"\n")[1:]:
+            rest, *starts = _LINE_START.split(line)
+            if rest and self._torn:
+                starts.insert(0, self._torn.pop(0) + rest)
+            elif rest and starts:  # torn inside its stamp
+                starts.insert(0, rest)
+            elif rest and lines:
+                lines[-1] = (lines[-1] + _NEWLINE.encode() + rest)[:_MAX_LINE_BYTES]
+            self._torn = [*self._torn, *starts[:-1]][-_MAX_TORN:]
+            lines += starts[-1:]
+        return b"\n" + b"\n".join(lines)
+
+
+def settings_in(text: str) -> dict[str, tuple[str, str]]:
+    """The origin and value of each setting, as the log and `--show-config` print them."""
+    return {key: (origin, value) for origin, key, value in _SETTING.findall(text)}
+
+
+def version_of(text: str) -> tuple[int, ...]:
+    """A build from git has no number, and is taken for new."""
+    found = re.search(r"\b(\d{1,4})\.(\d{1,4})\b", text)
+    return tuple(map(int, found.groups())) if found else (999,)

@@ -1,0 +1,98 @@
+"""The build record in the ledger: each build's compiles, and the origin of each PCH."""
+
+import json
+import os
+import time
+import zlib
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from sqlite3 import Connection
+
+from pchwatch.ledger.database import Database
+from pchwatch.model.record import Compile, Origin
+from pchwatch.util.files import Stamp, stamp_or_none
+
+MAX_BUILDS = 500
+MAX_BYTES = (
+    32 << 20
+)  # of all builds' compiles, compressed. The last build is kept whatever it takes
+
+
+class Compiles:
+    """One build's compiles, compressed as they come: a line of JSON for each."""
+
+    def __init__(self) -> None:
+        self.started_at = time.time()
+        self.results: Counter[str] = Counter()
+        self._compressor = zlib.compressobj(1)
+        self._parts: list[bytes] = []
+
+    def add(self, call: Compile) -> None:
+        self.results[call.result] += 1
+        if part := self._compressor.compress(f"{json.dumps(call)}\n".encode()):
+            self._parts.append(part)
+
+    def packed(self) -> bytes:
+        return b"".join([*self._parts, self._compressor.copy().flush()])
+
+
+class Builds:
+    def __init__(self, database: Database) -> None:
+        self._database = database
+
+    def save(self, directory: str, variables: Mapping[str, str] | None, compiles: Compiles) -> None:
+        if not compiles.results:
+            return
+        about = (compiles.started_at, os.fsencode(directory), json.dumps(variables))
+        row = (*about, compiles.results.total(), compiles.packed())
+
+        def work(db: Connection) -> None:
+            db.execute("INSERT INTO builds VALUES (NULL, ?, ?, ?, ?, ?)", row)
+            sizes = db.execute("SELECT id, length(compiles) FROM builds ORDER BY id DESC")
+            total = 0
+            for rank, (number, size) in enumerate(sizes.fetchall()):
+                total += size
+                if rank and (rank >= MAX_BUILDS or total > MAX_BYTES):
+                    db.execute("DELETE FROM builds WHERE id <= ?", (number,))
+                    break
+
+        self._database.change(work)
+
+    def last_compiles(self) -> Iterator[Compile]:
+        for (packed,) in self._database.rows(
+            "SELECT compiles FROM builds ORDER BY id DESC LIMIT 1"
+        ):
+            yield from (Compile(*json.loads(line)) for line in zlib.decompress(packed).splitlines())
+
+    def save_origins(self, origins: Mapping[str, Origin]) -> None:
+        now = time.time()
+        rows = [
+            (os.fsencode(pch), each.version, _directory(each), json.dumps(each), now)
+            for pch, each in origins.items()
+        ]
+        if rows:
+            sql = "INSERT OR REPLACE INTO origins VALUES (?, ?, ?, ?, ?)"
+            self._database.change(lambda db: db.executemany(sql, rows))
+
+    def origin(self, pch: str, stamp: Stamp) -> Origin | None:
+        """Only of the very file that is there now."""
+        sql = "SELECT origin FROM origins WHERE path = ? AND version = ?"
+        for (stored,) in self._database.rows(sql, os.fsencode(pch), stamp.version):
+            origin = Origin(*json.loads(stored))
+            return origin._replace(compile=origin.compile and Compile(*origin.compile))
+        return None
+
+    def recorded_pchs(self) -> dict[str, str]:
+        """Those on disk whose compile was logged, each with the directory in which that ran."""
+        rows = self._database.rows(
+            "SELECT path, version, directory FROM origins WHERE directory NOT NULL"
+        )
+        return {
+            os.fsdecode(path): os.fsdecode(directory)
+            for path, version, directory in rows
+            if (found := stamp_or_none(os.fsdecode(path))) and found.version == version
+        }
+
+
+def _directory(origin: Origin) -> bytes | None:
+    return os.fsencode(origin.compile.cwd) if origin.compile else None

@@ -1,0 +1,51 @@
+"""The build record: what a build step really ran."""
+
+from collections.abc import Mapping, Sequence
+from typing import Literal, NamedTuple
+
+Result = Literal["hit", "miss", "uncacheable", "failed"]
+
+RECORD_IT = "build once under `pchwatch run`, which records what the build runs"
+
+# What bears on a compile or on its key, apart from a cache's own settings. No others are kept.
+COMPILE_VARIABLES = (
+    *("LANG", "LC_ALL", "LC_CTYPE", "LC_MESSAGES", "GCC_COLORS", "SOURCE_DATE_EPOCH"),
+    *("PATH", "LD_LIBRARY_PATH", "COMPILER_PATH", "GCC_EXEC_PREFIX", "CCC_OVERRIDE_OPTIONS"),
+    *("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "OBJC_INCLUDE_PATH"),
+    *("OBJCPLUS_INCLUDE_PATH", "SDKROOT", "MACOSX_DEPLOYMENT_TARGET", "INCLUDE", "CL", "_CL_"),
+    *("HOME", "XDG_CACHE_HOME", "XDG_CONFIG_HOME"),
+    *("CC", "CXX", "CFLAGS", "CXXFLAGS", "CPPFLAGS"),
+)
+
+
+class Compile(NamedTuple):
+    """One call of a compiler cache, as its log tells it. The ledger stores it by position."""
+
+    cache: str
+    version: str
+    started_at: float  # by a clock in the build's own time zone
+    seconds: float
+    cwd: str
+    words: Sequence[str]  # from the cache's own name on
+    is_exact: bool  # if not, a word that held a space has been split
+    source: str
+    output: str  # as the command names it
+    result: Result
+    events: Sequence[str]  # the cache's own words for what it did
+    key: str  # under which the cache looks for this command's results
+    entry: str  # the key of the result
+    settings: Mapping[str, Sequence[str]]  # those that were set: name -> origin, value
+    variables: Mapping[str, str]  # that give a compile the same settings and directory
+
+
+class Origin(NamedTuple):
+    """How one PCH came to be. The ledger stores it by position."""
+
+    version: str  # of the file that was made. Empty: this step found the PCH there already
+    variables: Mapping[str, str] | None  # the kept ones of the build; None if they are not known
+    compile: Compile | None = None
+    tool: str | None = None  # the program of the build system
+    tool_arguments: Sequence[str] = ()  # that bear on its commands, such as make's variables
+    # Only where the build system does not say who uses the PCH:
+    users: Sequence[str] = ()  # the objects that the same build compiled after it
+    user_commands: Sequence[Sequence[str]] = ()  # a few of their commands: directory, then words

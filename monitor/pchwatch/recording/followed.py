@@ -1,0 +1,70 @@
+"""The build record of a machine whose caches keep logs of their own, as `watch` makes it."""
+
+import logging
+from collections.abc import Mapping, Sequence
+
+from pchwatch.caches import registry as caches
+from pchwatch.caches.base import Cache
+from pchwatch.ledger.builds import Builds
+from pchwatch.model.record import Compile, Origin
+from pchwatch.recording.logs import FollowedLog, Tally
+from pchwatch.util.files import Stamp, is_within, stamp_or_none
+
+log = logging.getLogger("pchwatch")
+
+_BACKLOG_BYTES = 16 << 20  # of a log that is new to us: it may hold the build that is on disk
+_MAX_COMPILES = 20_000  # a machine that never rests has its builds cut here
+_ZONE_STEP_SECONDS = 900  # all time zones differ by a multiple of this
+_SLACK_SECONDS = 2
+
+
+class FollowedLogs:
+    """A build is taken to end when a look finds the logs as they were at the last."""
+
+    def __init__(self, builds: Builds) -> None:
+        self._builds = builds
+        self._logs: dict[str, FollowedLog] = {}
+        self._tally = Tally()
+
+    def follow_configured(self) -> None:
+        """The logs that apply where no command says otherwise."""
+        kinds = (kind for kind in caches.kinds() if kind.log_variable)
+        self.follow({path: kind for kind in kinds if (path := kind.configured_log(".", {}))})
+
+    def follow(self, logs: Mapping[str, type[Cache]]) -> None:
+        for path in logs.keys() - self._logs.keys():
+            log.info("recording builds from %s", path)
+            self._logs[path] = FollowedLog(logs[path], path, _BACKLOG_BYTES)
+
+    def read(self, tops: Sequence[str], may_end_build: bool) -> set[str]:
+        """Record the compiles below these directories. Returns the PCHs that got an origin."""
+        before = self._tally.compiles.results.total()
+        for each in self._logs.values():
+            trouble = each.trouble
+            for call in each.read():
+                if any(is_within(call.cwd, top) for top in tops):
+                    self._tally.add(call)
+            if each.trouble not in (None, trouble):
+                log.warning("%s", each.trouble)
+        origins = {
+            pch: Origin(built.version, None, call)
+            for pch, call in self._tally.pchs.items()
+            if (built := stamp_or_none(pch)) and _wrote(call, built)
+            if not ((known := self._builds.origin(pch, built)) and known.compile)
+        }
+        self._tally.pchs.clear()
+        self._builds.save_origins(origins)
+        count = self._tally.compiles.results.total()
+        if (count == before and may_end_build) or count > _MAX_COMPILES:
+            self.end_build(tops[0])
+        return set(origins)
+
+    def end_build(self, directory: str) -> None:
+        self._builds.save(directory, None, self._tally.compiles)
+        self._tally = Tally()
+
+
+def _wrote(call: Compile, built: Stamp) -> bool:
+    """Whether the file dates from that compile, whose time zone is not known."""
+    since = built.mtime_ns / 1e9 - call.started_at + _SLACK_SECONDS
+    return abs(since) < 86_400 and since % _ZONE_STEP_SECONDS <= call.seconds + 2 * _SLACK_SECONDS

@@ -1,0 +1,113 @@
+"""Follow the log of a compiler cache, and sort what it says into compiles and PCHs."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from pchwatch.builds.recorded import pch_made_by
+from pchwatch.caches import registry as caches
+from pchwatch.caches.base import Cache
+from pchwatch.ledger.builds import Compiles
+from pchwatch.model.record import COMPILE_VARIABLES, Compile, Origin
+from pchwatch.system.endpoints import open_without_waiting
+from pchwatch.system.users import others_can_write
+from pchwatch.util.errors import describe
+from pchwatch.util.files import stamp_or_none
+from pchwatch.util.text import without_credentials
+
+_CHUNK = 1 << 18
+_MAX_USER_COMMANDS = 8
+
+
+class FollowedLog:
+    def __init__(self, kind: type[Cache], path: str, backlog: int = 0) -> None:
+        """Reading begins `backlog` bytes before the present end."""
+        self.kind, self.path = kind, path
+        self.trouble: str | None = None
+        self._reader = kind.open_log()
+        found = stamp_or_none(path)
+        self._identity = found.identity if found else None
+        self.offset = max(0, found.size - backlog) if found else 0
+
+    def read(self, is_over: bool = True) -> Iterator[Compile]:
+        """What was added since the last call. A log that was replaced or cut is read again."""
+        if (found := stamp_or_none(self.path)) is None:
+            return
+        if found.identity != self._identity or found.size < self.offset:
+            self._identity, self.offset = found.identity, 0
+        try:
+            if not os.path.isfile(self.path) or others_can_write(self.path):
+                self.trouble = (
+                    f"{self.path} is no file that only its owner can write, so it is not read"
+                )
+                return
+            with open_without_waiting(self.path) as file:
+                file.seek(self.offset)
+                while self.offset < found.size and (data := file.read(_CHUNK)):
+                    self.offset += len(data)
+                    yield from self._reader.feed(data)
+        except OSError as error:
+            self.trouble = f"cannot read {describe(error)}"
+            return
+        if is_over:
+            yield from self._reader.flush()
+            self.trouble = self._reader.trouble()
+
+
+class _Object(NamedTuple):
+    started_at: float
+    cwd: str
+    path: str
+    words: str  # joined by zero bytes, which takes a fraction of a list's memory
+
+
+class Tally:
+    """One build's compiles."""
+
+    def __init__(self) -> None:
+        self.compiles = Compiles()
+        self.pchs: dict[str, Compile] = {}
+        self.directories: set[str] = set()
+        self.examples: dict[object, Compile] = {}  # one for each cache that was used
+        self._objects: list[_Object] = []
+
+    def add(self, call: Compile) -> None:
+        self.compiles.add(call)
+        self.directories.add(call.cwd)
+        self.examples.setdefault((call.cache, *call.settings.get("cache_dir", ())), call)
+        if call.result == "failed":
+            return
+        if pch := pch_made_by(call):
+            self.pchs[pch] = call
+        elif call.output:
+            path = os.path.join(call.cwd, call.output)
+            self._objects.append(_Object(call.started_at, call.cwd, path, "\0".join(call.words)))
+
+    def with_users(self, origin: Origin) -> Origin:
+        """GCC finds a PCH with no flag, so any later compile in its directory may have used it."""
+        if (call := origin.compile) is None:
+            return origin
+        name = os.path.basename(call.output.partition(".gch")[0].removesuffix(".pch"))
+        later = [each for each in self._objects if each.started_at >= call.started_at]
+        naming = re.compile(rf"[/\0]{re.escape(name)}(?:\.[gp]ch)?\0")
+        named = [each for each in later if naming.search(each.words)]
+        users = dict.fromkeys(named + [each for each in later if each.cwd == call.cwd])
+        commands = [
+            (e.cwd, *e.words.split("\0")) for e in (named or list(users))[:_MAX_USER_COMMANDS]
+        ]
+        return origin._replace(users=[each.path for each in users], user_commands=commands)
+
+
+def kept_of(environment: Mapping[str, str]) -> dict[str, str]:
+    """The variables that go on record. A cache's log is not among its settings for a replay."""
+    logs = {kind.log_variable for kind in caches.kinds()}
+    names = {*COMPILE_VARIABLES, *caches.kept_variables(environment)} - logs
+    return {
+        name: without_credentials(value) for name, value in environment.items() if name in names
+    }
+
+
+def assignments_in(arguments: Sequence[str]) -> list[str]:
+    """The variables on make's command line."""
+    return [word for word in arguments if word.partition("=")[1] and not word.startswith("-")]

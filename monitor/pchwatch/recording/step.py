@@ -1,0 +1,162 @@
+"""Run a build step, and observe it: its compiles, its build tools, and the manifests they open."""
+
+import contextlib
+import os
+import shutil
+import tempfile
+import time
+from collections.abc import Mapping, Sequence
+
+from pchwatch.builds import registry as build_systems
+from pchwatch.builds.activity import directories_of
+from pchwatch.builds.discover import markers_of, root_around, survey
+from pchwatch.builds.recorded import inherited_from
+from pchwatch.caches import registry as caches
+from pchwatch.caches.base import Cache
+from pchwatch.model.record import COMPILE_VARIABLES, Compile, Origin
+from pchwatch.recording.logs import FollowedLog, Tally, assignments_in, kept_of
+from pchwatch.system import descendants
+from pchwatch.system.endpoints import new_drop_file
+from pchwatch.system.opened import noting_opens
+from pchwatch.util.errors import describe
+from pchwatch.util.files import is_within, stamp_or_none
+from pchwatch.util.text import without_credentials
+
+# A cache that cannot write its log fails the compile. 50,000 compiles log about 400 MB.
+_ROOM_FOR_A_LOG = 1 << 30
+_FIRST_PAUSE, _LAST_PAUSE = 0.002, 0.1
+_SHARE_OF_A_CORE = 0.02  # for looking at the step's processes
+_CLOCK_TICK_NS = 20_000_000  # a file's times may lag the clock by this much
+
+
+class RecordedStep:
+    """Call `prepare` just before the step starts, `finish` when it has ended, and `close` last."""
+
+    def __init__(
+        self, command: Sequence[str], environment: Mapping[str, str], may_log: bool
+    ) -> None:
+        self.environment = dict(environment)  # what the step is to get
+        self.tally = Tally()
+        self.troubles: list[str] = []
+        self.roots: set[str] = set()  # of the trees in which it was seen at work
+        self.named = directories_of(command)
+        self.started_ns = time.time_ns() - _CLOCK_TICK_NS
+        self.lost_its_log = False
+        self._command = command
+        self._given = environment
+        self._may_log = may_log
+        self._logs: list[FollowedLog] = []
+        self._own_logs: list[FollowedLog] = []
+        self._tools: dict[str, descendants.Descendant] = {}  # the last one seen in each directory
+        self._markers: dict[str, str] = {}
+        self._opened: set[str] = set()
+        self._pause = _FIRST_PAUSE
+        self._watching = contextlib.ExitStack()
+        self._cleanup = contextlib.ExitStack()
+
+    def prepare(self) -> None:
+        for kind in caches.kinds():
+            try:
+                if kind.log_variable:
+                    self._follow_log(kind, kind.log_variable)
+            except OSError as error:
+                self.troubles.append(f"no log of {kind.name}'s: {describe(error)}")
+        # A build that has nothing to do is over too soon to be seen, but it opens its manifest.
+        markers = build_systems.GENERATED_MARKERS
+        unsure = [
+            top for top in self.named if not any(os.path.exists(f"{top}/{m}") for m in markers)
+        ]
+        for top in unsure if self.named else [os.getcwd()]:
+            for location in survey(top).locations:
+                self._markers |= dict.fromkeys(markers_of(location), location.root)
+        self._opened = self._watching.enter_context(noting_opens(self._markers))
+
+    def close(self) -> None:
+        self._watching.close()
+        self._cleanup.close()
+
+    def observe(self, pid: int) -> float:
+        """Look at the step's processes. Returns the seconds until the next look."""
+        began = time.thread_time()
+        for tool in descendants.named(pid, build_systems.PROGRAMS):
+            self._tools[tool.cwd] = tool
+        self._pause = min(self._pause * 1.05, _LAST_PAUSE)
+        return max(self._pause, (time.thread_time() - began) / _SHARE_OF_A_CORE - _LAST_PAUSE)
+
+    def finish(self) -> None:
+        """Read what the step left. Only then do the other attributes tell all."""
+        self._watching.close()
+        self.roots = {self._markers[path] for path in self._opened}
+        self.roots.update(filter(None, map(root_around, [*self.named, *self._tools])))
+        own_places = [*self.roots, *self.named] or [os.getcwd()]
+        for log in self._logs:
+            is_ours = log in self._own_logs
+            self.lost_its_log |= is_ours and not os.path.exists(log.path)
+            # A log of the user's also holds what other builds did meanwhile.
+            for call in log.read():
+                if is_ours or any(is_within(call.cwd, place) for place in own_places):
+                    self.tally.add(call)
+            self.troubles += filter(None, [log.trouble])
+        self.roots.update(filter(None, map(root_around, self.tally.directories)))
+        for log in self._own_logs:
+            self._hand_over(log)
+
+    def origin_in(self, directory: str, call: Compile | None = None) -> Origin:
+        """That of a PCH that this step made there, or would have, with all of make's variables."""
+        around = [each for each in self._tools if is_within(directory, each)]
+        if not around:
+            is_tool = directory in self.named
+            arguments = assignments_in(self._command[1:]) if is_tool else []
+            return Origin("", kept_of(self._given), call, None, arguments)
+        tool = self._tools[max(around, key=len)]
+        # A make that another has started gets its variables through MAKEFLAGS.
+        passed = tool.environment.get("MAKEFLAGS", "").partition("-- ")[2]
+        inherited = [word.replace("\0", " ") for word in passed.replace("\\ ", "\0").split()]
+        arguments = assignments_in([*inherited, *tool.arguments])
+        return Origin("", kept_of(tool.environment), call, tool.program, arguments)
+
+    def origin_of(self, pch: str, root: str, with_users: bool) -> Origin | None:
+        """For the ledger. None unless this step made the PCH."""
+        built, call = stamp_or_none(pch), self.tally.pchs.get(pch)
+        if built is None or built.mtime_ns < self.started_ns:
+            return None
+        origin = self.origin_in(call.cwd if call else root, call)
+        listed = [
+            without_credentials(word)
+            for word in origin.tool_arguments
+            if word.partition("=")[0] in COMPILE_VARIABLES
+        ]
+        origin = origin._replace(version=built.version, tool_arguments=listed)
+        return self.tally.with_users(origin) if with_users else origin
+
+    def _follow_log(self, kind: type[Cache], variable: str) -> None:
+        if theirs := self._given.get(variable) or kind.configured_log(os.getcwd(), {}):
+            self._logs.append(FollowedLog(kind, os.path.abspath(theirs)))
+        elif self._may_log:
+            directory = self._cleanup.enter_context(
+                tempfile.TemporaryDirectory(prefix="pchwatch-", ignore_cleanup_errors=True)
+            )
+            if shutil.disk_usage(directory).free < _ROOM_FOR_A_LOG:
+                self.troubles.append(
+                    f"{os.path.dirname(directory)} has no room for a log of {kind.name}'s"
+                )
+                return
+            self.environment[variable] = new_drop_file(directory)
+            self._own_logs.append(FollowedLog(kind, self.environment[variable]))
+            self._logs.append(self._own_logs[-1])
+
+    def _hand_over(self, log: FollowedLog) -> None:
+        """A cache that only the build names may have a log of the user's, which ours displaced."""
+        wanted = set()
+        for call in self.tally.examples.values():
+            if call.cache == log.kind.name and os.path.isdir(call.cwd):
+                variables = inherited_from(self.origin_in(call.cwd, call)) or {}
+                if theirs := log.kind.configured_log(call.cwd, variables):
+                    wanted.add(os.path.join(call.cwd, theirs))
+        for path in wanted:
+            with (
+                contextlib.suppress(OSError),
+                open(log.path, "rb") as ours,
+                open(path, "ab") as file,
+            ):
+                shutil.copyfileobj(ours, file)

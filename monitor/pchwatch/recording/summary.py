@@ -1,0 +1,44 @@
+"""The line in which `run` says what it examined, and what it could not see."""
+
+from collections import Counter
+from collections.abc import Sequence
+
+from pchwatch.caches import registry as caches
+from pchwatch.checks.observation import Observation
+from pchwatch.model.verdict import VERDICTS, judge
+from pchwatch.recording.step import RecordedStep
+from pchwatch.recording.trees import Built
+from pchwatch.util.text import plural
+
+
+def summary(step: RecordedStep, built: Built, observations: Sequence[Observation]) -> str:
+    where = built.roots[0] if len(built.roots) == 1 else plural(len(built.roots), "tree")
+    if not built.roots:
+        parts = ["examined nothing: found no tree that this step built (--tree names one)"]
+    elif not observations:
+        parts = [f"examined {where}: it has no PCH"]
+    else:
+        parts = [
+            f"examined {plural(len(observations), 'PCH')} in {where}: {_verdicts(observations)}"
+        ]
+    if results := step.tally.compiles.results:
+        parts.append(
+            f"recorded {plural(results.total(), 'compile')} ({plural(results['hit'], 'hit')})"
+        )
+    used = {each.evidence.cache for each in observations}
+    parts += [
+        f"{kind.name} keeps no log of its compiles, so their commands come from the build files"
+        for kind in caches.kinds()
+        if kind.name in used and not kind.log_variable
+    ]
+    if built.passed_over:
+        parts.append(f"left out {plural(built.passed_over, 'tree')} that it did not build")
+    return "; ".join([*parts, *step.troubles])
+
+
+def _verdicts(observations: Sequence[Observation]) -> str:
+    judgements = [judge(each.evidence) for each in observations]
+    counts = Counter(each.verdict for each in judgements)
+    words = ", ".join(f"{counts[verdict]} {verdict}" for verdict in VERDICTS if counts[verdict])
+    by_size = sum(each.verdict == "fresh" and each.evidence == "size" for each in judgements)
+    return f"{words} ({by_size} by size alone; --deep compares contents)" if by_size else words

@@ -1,0 +1,48 @@
+"""Which trees a step built. Another tree, however stale, is no concern of that step."""
+
+import os
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from pchwatch.builds.base import Tree
+from pchwatch.builds.discover import Selection, select, with_recorded
+from pchwatch.recording.step import RecordedStep
+from pchwatch.util.files import is_within, stamp_or_none
+
+
+class Built(NamedTuple):
+    selection: Selection
+    roots: list[str]  # also those that hold no PCH
+    passed_over: int  # trees with PCHs that lie below, but that the step did not build
+
+
+def built_by(step: RecordedStep, given: Sequence[str], recorded: Mapping[str, str]) -> Built:
+    """`given` are directories whose every tree counts. `recorded` is the ledger's PCHs."""
+    given = [os.path.realpath(each) for each in given]
+    places = sorted({*(given or step.named or [os.getcwd()]), *step.roots}, key=len)
+    trees: dict[str, tuple[Tree, list[str]]] = {}
+    problems = []
+    for at, top in enumerate(places):
+        if os.path.isdir(top) and not any(is_within(top, other) for other in places[:at]):
+            found = select(top)
+            problems += found.problems
+            trees |= {tree.root: (tree, list(tree.steps)) for tree, _ in found.trees}
+    seen = step.roots | {root for root, (tree, _) in trees.items() if _was_written(tree, step)}
+    # A tree inside a generated one, such as an external project's, is built with it.
+    whole = [*given, *(root for root in seen if root in trees and trees[root][0].lists_users)]
+
+    def counts(path: str) -> bool:
+        return path in seen or any(is_within(path, each) for each in whole)
+
+    chosen = [each for root, each in trees.items() if counts(root)]
+    logged = {pch: cwd for pch, cwd in recorded.items() if counts(cwd)}
+    logged |= {pch: call.cwd for pch, call in step.tally.pchs.items() if os.path.exists(pch)}
+    selection = with_recorded(Selection(chosen, [p for p in problems if counts(p[0])]), logged)
+    roots = {tree.root for tree, _ in selection.trees} | set(filter(os.path.isdir, step.roots))
+    others = sum(bool(pchs) for root, (_, pchs) in trees.items() if root not in roots)
+    return Built(selection, sorted(roots or step.tally.directories), others)
+
+
+def _was_written(tree: Tree, step: RecordedStep) -> bool:
+    paths = (path for each in tree.steps.values() for path in (each.output, *tree.records(each)))
+    return any((found := stamp_or_none(p)) and found.mtime_ns >= step.started_ns for p in paths)
