@@ -9,10 +9,12 @@ import os
 import struct
 from pathlib import Path
 
+from pchwatch.builds import compdb, recorded
 from pchwatch.builds import shell as command
+from pchwatch.caches.ccache import Ccache
 from pchwatch.compilers import gnu_flags as arguments
-from pchwatch.compilers import pch
-from pchwatch.formats import depfile, ninja_deps, ninja_log, ninja_manifest
+from pchwatch.compilers import msvc_flags, pch
+from pchwatch.formats import depfile, includes, ninja_deps, ninja_log, ninja_manifest
 from pchwatch.formats.makefile import Makefile
 from pchwatch.protocol import codec, wire
 from pchwatch.triage.reading import triage
@@ -63,6 +65,23 @@ def _command(data):
         assert "CCACHE_RECACHE=1" in parsed.with_environment({"CCACHE_RECACHE": "1"})
 
 
+def _cl_command(data):
+    if parsed := command.parse("clang-cl " + os.fsdecode(data), "/"):
+        msvc_flags.outputs(parsed)
+        msvc_flags.shaping_options(parsed)
+        assert "/Fp/new.pch" in msvc_flags.redirect(parsed, "/new.pch")
+
+
+def _ccache_log(data):
+    log = Ccache.open_log()
+    for call in (*log.feed(data[:50]), *log.feed(data[50:]), *log.flush()):
+        recorded.pch_made_by(call)
+
+
+def _includes(data):
+    assert len(includes.named_in(data)) + len(includes.entered_in(data)) <= len(data)
+
+
 def _build_log(data):
     report = triage([data[:7], data[7:]])
     assert len(report.findings) <= len(data)
@@ -97,6 +116,23 @@ TARGETS = {
         b'"sequence":2,"at":1,"trees":[{"path":"/b","builder":"b","pchs":[{"path":"/b/p",'
         b'"differences":[{"input":"i","field":"size","recorded":1,"actual":null}]}]}]}]}',
     ),
+    "ccache_log": (
+        _ccache_log,
+        b"".join(
+            b"[2026-01-31T12:00:00.123456 47   ] %s\n" % line
+            for line in (
+                b"=== CCACHE 4.7.5 STARTED ===",
+                b"Config: (environment) remote_storage = redis://a@b",
+                b'Command line: ccache g++ "-DA=\\"a b\\"" -c a b.h -o a.gch',
+                b"Working directory: /t",
+                b"Source file: a b.h",
+                b"Result: cache_miss",
+            )
+        ),
+    ),
+    "cl_command": (_cl_command, b"/Yca.h /Fp: a.pch -Xclang -x /clang:-MF /D A /Foa/ -c -- /a.cpp"),
+    "compdb": (lambda data: list(compdb.entries(data)), b'[{"directory":"/","command":"cc a"}]'),
+    "includes": (_includes, b'# 1 "a\\303.h" 1\n#if __has_include_next(<a>)\n#include "b"\n'),
     "depfile": (depfile.parse, b"a.pch: b\\ c.h $$d \\\n e.h\ne.h:\n"),
     "makefile": (_makefile, b"A := a $(B)\nB += b\nx.gch: $(A) | d\n\tcc $(A) $$x\n-include x.d\n"),
     "command": (

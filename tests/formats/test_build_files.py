@@ -177,6 +177,22 @@ def test_a_makefile_gives_its_plain_rules_and_admits_to_the_rest():
             ),
         ),
         (
+            "nice -n 10 taskset -c 0 env A=1 ccache g++ -c a.h",
+            ("/t", {"A": "1"}, "ccache", {}, ["nice", "taskset"], "g++", ["-c", "a.h"]),
+        ),
+        (
+            "ctest --launch --target-name gcc --output a.gch -- ccache g++ -c a.h",
+            ("/t", {}, "ccache", {}, [], "g++", ["-c", "a.h"]),
+        ),
+        (
+            "cmake -E __run_co_compile '--launcher=env;A=1;ccache' --tidy=clang-tidy -- c++ -c a.h",
+            ("/t", {"A": "1"}, "ccache", {}, [], "c++", ["-c", "a.h"]),
+        ),
+        (
+            "echo g++ a.h && clang-cl-19 /c -- /a.cpp",
+            ("/t", {}, None, {}, [], "clang-cl-19", ["/c", "--", "/a.cpp"]),
+        ),
+        (
             "mkdir -p x; cmake -E env A=1 wrap.sh sccache x86_64-linux-gnu-gcc-12 @rsp",
             ("/t", {"A": "1"}, "sccache", {}, ["wrap.sh"], "x86_64-linux-gnu-gcc-12", ["@rsp"]),
         ),

@@ -102,3 +102,18 @@ def test_a_format_from_the_far_future_is_unknown(tmp_path, small_pch):
     report = check(tmp_path / "future.pch")
     assert report["verdict"] == "unknown"
     assert f"unknown format: version {version + 512}" in report["reason"]
+
+
+@pytest.mark.parametrize("version", [13, 16, 19, 23])
+def test_its_options_tell_one_command_from_another(tmp_path, version):
+    def options(*flags):
+        (tmp_path / "a.h").write_text("int a;\n")
+        subprocess.run(
+            [tool(f"clang++-{version}"), *flags, "-xc++-header", "a.h", "-o", "a.pch"],
+            cwd=tmp_path,
+            check=True,
+        )
+        return pch.read_file(str(tmp_path / "a.pch")).options
+
+    assert options() == options("-fcolor-diagnostics")
+    assert len({options(), options("-DA"), options("-O2"), options("-std=c++20")}) == 4

@@ -159,3 +159,11 @@ def test_reports_cannot_pile_up_more_trees_than_the_limit(hub):
 def test_a_worker_with_no_pch_is_not_called_ok(hub):
     hub.agent("w1").report(WorkerState("w1", "team-a"))
     assert hub.status_of("w1")["health"] == "empty"
+
+
+def test_a_mended_tree_does_not_close_an_incident_while_its_cache_is_in_doubt(hub):
+    agent = hub.agent("w1")
+    agent.report(state(stale()), state(fresh(recorded="content", cache_doubt="another cache")))
+    assert len(hub.incidents("w1")) == 1 and agent.orders() == []
+    agent.report(state(fresh("built again")))
+    assert hub.incidents("w1") == []

@@ -126,3 +126,12 @@ def test_closed_incidents_are_bounded(hub):
     for _ in range(3):
         agent.report(*[state(stale()), state(fresh())] * 100)
     assert len(hub.redis.keys(keys.INCIDENT + "*")) == 200
+
+
+def test_the_redis_setting_beats_celerys_own_variables(make_hub):
+    hub, other = make_hub(), make_hub()
+    other.start_redis()
+    names = ("BROKER_URL", "BROKER_READ_URL", "BROKER_WRITE_URL", "RESULT_BACKEND")
+    hub.env |= {f"CELERY_{name}": other.redis_url for name in names}
+    hub.start().agent("w1").report(state(stale()))
+    assert hub.incidents("w1") and other.redis.keys() == []

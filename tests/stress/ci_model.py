@@ -101,9 +101,11 @@ class History:
             return
         _, answer = pchwatch_json("invalidate", "--all", job.out)
         (row,) = answer["repairs"]
-        is_right = job.build().returncode == 0 and job.output() == self.truth
+        done = job.build()
+        is_right = done.returncode == 0 and job.output() == self.truth
         violation = "a repair made a wrong program" if was_right and not is_right else None
-        self.note(f"invalidate {row['outcome']}", violation, row["message"])
+        outcome = "refused" if row["message"].startswith("refused") else row["outcome"]
+        self.note(f"invalidate {outcome}", violation, row["message"] + done.stdout + done.stderr)
         if row["outcome"] == "repaired":
             self.hold_to_cure(row["message"])
 

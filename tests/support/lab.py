@@ -77,6 +77,7 @@ class Tree:
     settings: tuple[str, ...] = ()  # more NAME=VALUE words for ccache's environment
     flags: str | None = None  # compile options; by default, no timestamps for clang
     log: str = ""
+    options: tuple[str, ...] = ()  # more words for CMake
 
     @property
     def src(self) -> Path:
@@ -123,7 +124,7 @@ class Tree:
             settings = f"CCACHE_DIR={self.root / 'ccache'};CCACHE_SLOPPINESS={SLOPPINESS}"
             launcher = ";".join(["env", settings, *self.settings, self.ccache])
             command.append(f"-DCMAKE_CXX_COMPILER_LAUNCHER={launcher}")
-        subprocess.run(command, check=True, capture_output=True)
+        subprocess.run([*command, *self.options], check=True, capture_output=True)
         return self
 
     def build(self, target: str = "all") -> bool:

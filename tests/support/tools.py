@@ -22,12 +22,13 @@ _CONDA = {
     "kube-apiserver": "kube/bin/kube-apiserver",
     "etcd": "kube/bin/etcd",
 }
+_OFF_PATH = {"qmake-qt5": "/usr/lib/qt5/bin/qmake"}
 
 
 def tool(name):
     """The program's path. Without it the test is skipped, or fails under CI=true."""
     found = shutil.which(CONDA_TOOLS / _CONDA[name] if name in _CONDA else name)
-    found = found or shutil.which(name)
+    found = found or shutil.which(name) or shutil.which(_OFF_PATH.get(name, name))
     if found:
         return str(found)
     reason = f"{name} is not installed; scripts/install-tools installs it"

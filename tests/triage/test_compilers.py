@@ -6,6 +6,7 @@ from itertools import pairwise
 
 import pytest
 
+from pchwatch.triage.reading import triage
 from tests.support import lab
 from tests.support.tools import tool
 from tests.triage.samples import read
@@ -177,3 +178,27 @@ def test_a_command_that_fails_in_silence_stands_beside_a_stale_pch(make_tree, ge
     ).stdout
     report = read(log)
     assert (report.fault, report.other_errors) == ("mixed", 1), log
+
+
+@pytest.mark.parametrize("cxx", ["g++", "g++-16"])
+def test_gccs_header_that_clashes_with_itself_behind_a_stale_pch(make_tree, cxx):
+    tree = make_tree(cxx).create()
+    tree.write("main.cpp", '#include "Calls.inc"\nint main() {}\n')
+    assert tree.commit("#pragma once\n// one\nstruct S {};\nenum E { A };\n")
+    assert not tree.commit("#pragma once\n// other\nstruct S {};\nenum E { A };\n")
+    for text in (
+        tree.log,
+        "".join(f"2026-01-31T12:00:00Z {line}" for line in tree.log.splitlines(True)),
+    ):
+        report = triage([text.encode()])
+        (finding,) = report.findings
+        assert (finding.kind, finding.input, finding.count) == ("included-twice", str(tree.inc), 2)
+        assert (report.fault, report.other_errors) == ("unclear", 0)
+
+    tree.write("main.cpp", "struct S {};\n")
+    assert not tree.commit("struct S {};\nint changed;\n") and "redefinition" in tree.log
+    assert not triage([tree.log.encode()]).pch_failure, "two places"
+    tree.write("twice.h", "struct T {};\n")
+    tree.write("main.cpp", '#include "twice.h"\n#include "twice.h"\n')
+    assert not tree.build() and "redefinition" in tree.log
+    assert not triage([tree.log.encode()]).pch_failure, "one place, but no PCH leads there"

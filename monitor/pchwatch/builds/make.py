@@ -27,7 +27,10 @@ class CMakeMakeTree(Tree):
             if _PCH_RULE.search(data) or has_flag(data, compilers.SIDE_EFFECT_FLAG):
                 for step in self.steps_in(name, data):
                     if pch := self.pch_made_beside(step.command):
-                        self.steps[pch] = step._replace(output=pch, side_output=step.output)
+                        # The object's rule comes before those that only preprocess or assemble.
+                        self.steps.setdefault(
+                            pch, step._replace(output=pch, side_output=step.output)
+                        )
                     elif is_pch_name(step.target):
                         self.steps.setdefault(step.output, step)
 

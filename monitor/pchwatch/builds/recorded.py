@@ -94,7 +94,9 @@ def _as_recorded(call: Compile, planned: CompileCommand | None) -> CompileComman
         words = _rejoined(call, words)
     if any(REDACTED in word for word in words):
         return None
-    given = planned.environment if planned and not planned.wrappers else {}
+    given = planned.environment if planned else {}
+    if planned and toolchain.identify(planned).wrappers:  # they may have changed these
+        given = {name: given[name] for name in given.keys() - caches.kept_variables(given)}
     prefix = ["env", *map("=".join, given.items())] if given else []
     directory = shlex.quote(call.variables.get("PWD", call.cwd))
     command = parse(f"cd {directory} && {shlex.join(prefix + words)}", call.cwd)

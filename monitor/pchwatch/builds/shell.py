@@ -143,7 +143,7 @@ def _compiler_in(values: list[str]) -> int | None:
             at += word in ("-I", "-isystem", "-o", "-B")
         elif is_compiler(word) and not _ASSIGNMENT.match(word):
             compiles = not {"-c", "/c", "-x", "-o"}.isdisjoint(values[at:])
-            if compiles or not has_options:
+            if compiles or not has_options or values[-1].startswith("@"):
                 return at
         at += 1
     programs = (

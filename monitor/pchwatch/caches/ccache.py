@@ -191,6 +191,8 @@ class Ccache(Cache):
             replay.keep()
         settings = _settings_of(call)
         is_the_builds = is_the_builds or bool(key and key == call.key)
+        if "true" in (_value(settings, "read_only"), _value(settings, "read_only_direct")):
+            return Overwritten("the cache is read-only")
         if not is_the_builds and (key or replay.may_be_from_cache or not self._is_named()):
             return Overwritten(_OTHER_KEY if key else _NOT_HELD)
         doubt, caveat = self._doubt_about(call, usage, replay), None
@@ -199,15 +201,21 @@ class Ccache(Cache):
                 "other workers may still hold a local copy of the old PCH from the remote store, "
                 "and each needs a repair of its own"
             )
-            served, asked = self._replay(replay, {"read_only": "true", "remote_only": "true"})
-            if served != stored or not asked or asked.result != "hit":
+            is_taken = self._remote_serves(replay, stored)
+            if not is_taken and "read-only" not in remote:
+                # A manifest is not sent again if the local copy had the entry already.
+                again, _ = self._replay(replay, _storing(settings, usage) | {"remote_only": "true"})
+                is_taken = self._remote_serves(replay, again)
+            if not is_taken:
                 doubt = doubt or f"the remote store {remote} did not take the new PCH; {_NOT_TAKEN}"
         return Overwritten(doubt, is_the_builds, caveat)
 
+    def _remote_serves(self, replay: Replay, wanted: str) -> bool:
+        served, asked = self._replay(replay, {"read_only": "true", "remote_only": "true"})
+        return served == wanted and asked is not None and asked.result == "hit"
+
     def _doubt_about(self, call: Compile, usage: Usage, replay: Replay) -> str | None:
         settings = _settings_of(call)
-        if "true" in (_value(settings, "read_only"), _value(settings, "read_only_direct")):
-            return "the cache is read-only"
         if usage.recorded and "remote_storage" in usage.recorded.settings.keys() - settings.keys():
             return "the build's remote store needs credentials; set CCACHE_REMOTE_STORAGE here too"
         if (
@@ -448,7 +456,7 @@ def _compile_of(call: ccache_log.Call) -> Compile:
         call.fact("Object file"),
         _result_of(call, events),
         events,
-        call.fact("Manifest key"),
+        call.manifest_key,
         call.fact("Result key"),
         settings,
         {**variables, "PWD": call.fact("Apparent working directory") or cwd},

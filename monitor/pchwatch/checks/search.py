@@ -60,15 +60,23 @@ class Search:
         read, asked_for = set(inputs), set(listed)
         for directory in sorted(askers):
             for asker in (f"{directory}/{name}" for name in by_directory[directory]):
-                for each in (
-                    self._files.digest(asker, includes.named_in) if self._files[asker] else ()
-                ):
+                for each in self._named_by(asker, inputs, everywhere):
                     places = everywhere if each.is_quoted else plain
                     path = self._resolve(each, directory, places)
                     if path and path not in read and not (each.is_probe and path in asked_for):
                         for new in self._weigh(path, each, asker, inputs, places):
                             found.setdefault(new.found, new)
         return list(found.values())
+
+    def _named_by(
+        self, asker: str, inputs: Sequence[str], places: Places
+    ) -> list[includes.Include]:
+        named = self._files.digest(asker, includes.named_in) if self._files[asker] else []
+        if includes.COMPUTED not in named[-1:]:
+            return named
+        paths = list(map(os.path.normpath, inputs))
+        names = (p[len(top) + 1 :] for top in places for p in paths if p.startswith(f"{top}/"))
+        return [*named[:-1], *(includes.COMPUTED._replace(name=name) for name in names)]
 
     def _resolve(self, include: includes.Include, directory: str, places: Places) -> str | None:
         """Where the search ends, unless that is in one of the compiler's built-in directories."""

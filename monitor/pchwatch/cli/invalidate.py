@@ -16,7 +16,7 @@ from pchwatch.ledger.statedir import existing_ledger, open_ledger
 from pchwatch.model.record import RECORD_IT
 from pchwatch.model.report import report_of
 from pchwatch.model.settings import AgentSettings
-from pchwatch.model.verdict import is_unverified, judge
+from pchwatch.model.verdict import deep_check_could_object, is_unverified, judge
 from pchwatch.repair.guard import Backup, TreeBusy, require_owner, turn
 from pchwatch.repair.rebuild import describe_repair
 from pchwatch.repair.session import Session
@@ -127,7 +127,7 @@ def _split(
         return observations, []
 
     def wants_proof(each: Observation) -> bool:
-        return session.is_in_doubt(each) or (args.deep and is_unverified(each.evidence))
+        return session.is_in_doubt(each) or (args.deep and deep_check_could_object(each.evidence))
 
     chosen, rows = [], []
     for each in session.examine(tree, pchs, deepen=wants_proof, on_deepen=_show_deepening):

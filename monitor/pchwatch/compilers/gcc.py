@@ -92,7 +92,7 @@ class Gcc(Compiler[GccPch]):
             actual = files.digest(path, _table_keys)[0][1].hex()
             differences.append(Difference(path, "hash", recorded, actual))
         if differences and command:
-            _require_utf(command.flat_arguments)
+            _require_plain_reading(command.flat_arguments)
         unverified = max(0, len(unclaimed) - len(differences)) + len(unmatched) - len(changed)
         once_only = bool(changed) and any(entry.once_only for entry in unclaimed.values())
         return Comparison(inputs, "content", differences, unverified, once_only)
@@ -133,11 +133,12 @@ class Gcc(Compiler[GccPch]):
             sandbox.must_run(recompile)
             again = _macros_of(sandbox, "again", fresh)
             names = {name for name in names if again.get(name) == actual.get(name)}
-        differences = sandbox.macro_differences(names, recorded, actual)
-        if not sandbox.is_known_stale and any(each.input is None for each in differences):
+        unlisted = () if sandbox.is_known_stale else self._unlisted_changes(sandbox, records)
+        sandbox.inputs = [*sandbox.inputs, *(str(each.input) for each in unlisted)]
+        differences = sandbox.macro_differences(names, recorded, actual) + unlisted
+        is_proven = sandbox.is_known_stale or unlisted
+        if not is_proven and any(each.input is None for each in differences):
             raise Inconclusive("it was built with macros that its command does not show")
-        if not sandbox.is_known_stale:
-            differences += self._unlisted_changes(sandbox, records)
         outcome: DeepOutcome = "differs" if differences else "same"
         return DeepResult(outcome, None, bool(names), differences)
 
@@ -187,7 +188,9 @@ def _not_embedded(unmatched: list[str], inputs: list[str], files: Snapshot) -> l
     return [path for path in unmatched if os.fsencode(os.path.basename(path)) not in embeds]
 
 
-def _require_utf(arguments: Sequence[str]) -> None:
+def _require_plain_reading(arguments: Sequence[str]) -> None:
+    if apart := [each for each in arguments if re.match(r"-?-save-temps|-no-integrated-cpp", each)]:
+        raise FormatError(f"with {apart[0]}, GCC records the preprocessed text and not its inputs")
     charsets = [each for each in arguments if each.startswith("-finput-charset=")]
     if charsets and "utf" not in charsets[-1].lower():
         raise FormatError(f"GCC may have recorded its inputs as converted by {charsets[-1]}")

@@ -94,7 +94,7 @@ def probe(command: CompileCommand, source: str, *flags: str) -> list[str]:
 
 def shaping_options(command: CompileCommand) -> set[Option]:
     kept = (each for each in _shaping(command) if not each[0][1:].startswith(_SEARCH_PATHS))
-    return {(f"-{''.join(each)[1:]}",) if each[0][1] in "DU" else each for each in kept}
+    return {(f"-{''.join(each)[1:]}",) if each[0][1:2] in ("D", "U") else each for each in kept}
 
 
 def _is_source(option: Option) -> bool:

@@ -28,7 +28,11 @@ def examine(tree: Tree, pchs: Sequence[str], history: History | None) -> list[Fi
         try:
             found += _advice(tree, tree.steps[pch], seen.get(pch), whole)
         except (PchwatchError, OSError) as error:
-            found.append(Finding("not-examined", "unknown", f"Cannot tell: {describe(error)}."))
+            is_recorded = pch in seen and seen[pch].origin
+            fix = None if is_recorded else f"# {RECORD_IT}"
+            found.append(
+                Finding("not-examined", "unknown", f"Cannot tell: {describe(error)}.", fix)
+            )
         findings += [each._replace(pchs=(pch,)) for each in found]
     return findings
 
@@ -39,7 +43,7 @@ def _advice(
     observation = observation or Observation(Evidence(step.output), tree, step, {})
     command, origin = observation.command or tree.command(step), observation.origin
     if command is None:
-        raise PchwatchError(f"the command that builds it is not known; {RECORD_IT}")
+        raise PchwatchError("the command that builds it is not known")
     tools = identify(command)
     compiler = observation.compiler or compilers.by_command(command, tools.compiler)
     observation = observation._replace(command=command, compiler=compiler)

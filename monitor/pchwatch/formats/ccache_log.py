@@ -19,7 +19,8 @@ _WANTED = re.compile(
     rb"\n\[([^ \n]{26}) +(\d{1,10}) *\] (?!Config: \(default\) (?!cache_dir))"
     rb"(Config: |Result: |=== CCACHE |Command line: |Working directory: |Source file: "
     rb"|Object file: |Manifest key: |Result key: |Apparent working directory: "
-    rb"|Configuration file: |System configuration file: |Stored |Succeeded getting cached )([^\n]*)"
+    rb"|Configuration file: |System configuration file: |Stored |Succeeded getting cached "
+    rb"|Added result key to manifest |Did not add result key to manifest )([^\n]*)"
 )
 _SETTING = re.compile(r"^\((.*?)\) (\w+) = ?(.*)$", re.M)
 _QUOTED_WORD = re.compile(r'"((?:[^"\\]|\\.)*)"|((?:[^ \\]|\\.)+)', re.S)
@@ -43,6 +44,13 @@ class Call:
 
     def fact(self, name: str) -> str:
         return os.fsdecode(self.facts.get(f"{name}: ".encode(), b"")).replace(_NEWLINE, "\n")
+
+    @property
+    def manifest_key(self) -> str:
+        """A newer ccache that skips the lookup names the key only as it stores."""
+        lines = (b"Added result key to manifest ", b"Did not add result key to manifest ")
+        stored = next((self.facts[each] for each in lines if each in self.facts), b"")
+        return self.fact("Manifest key") or os.fsdecode(stored)
 
     @property
     def was_served(self) -> bool:
@@ -81,8 +89,10 @@ class Reader:
 
     def feed(self, data: bytes) -> Iterator[Call]:
         """The calls that have ended. The last few may come only from `flush`."""
-        text, _, self._rest = (self._rest + data).rpartition(b"\n")
+        text, newline, self._rest = (self._rest + data).rpartition(b"\n")
         self._rest = self._rest[-_MAX_LINE_BYTES:]
+        if not newline:
+            return
         text = b"\n" + text
         if self._torn or not text.count(b"\n") == text.count(b"\n[20") == text.count(b"[20"):
             text = self._mended(text)
@@ -115,11 +125,11 @@ class Reader:
         lines: list[bytes] = []
         for line in text.split(b"\n")[1:]:
             rest, *starts = _LINE_START.split(line)
-            if rest and self._torn:
+            if (rest or not starts) and self._torn:
                 starts.insert(0, self._torn.pop(0) + rest)
             elif rest and starts:  # torn inside its stamp
                 starts.insert(0, rest)
-            elif rest and lines:
+            elif not starts and lines:
                 lines[-1] = (lines[-1] + _NEWLINE.encode() + rest)[:_MAX_LINE_BYTES]
             self._torn = [*self._torn, *starts[:-1]][-_MAX_TORN:]
             lines += starts[-1:]

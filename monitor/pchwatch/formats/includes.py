@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 # It begins with a plain word, which lets the search skip ahead at C speed.
 _NAMED = re.compile(rb"""include(_next)?[ \t]*(\(?)[ \t]*([<"])([^>"\n\0]{1,4096})[>"]""")
+_BY_MACRO = re.compile(rb"#[ \t]*include[ \t]+[A-Za-z_]")
 _ENTERED = rb'\n#(?:line)? 1 "((?:[^"\\\n]|\\.)*)"'
 
 
@@ -16,11 +17,15 @@ class Include(NamedTuple):
     is_probe: bool  # __has_include
 
 
+COMPUTED = Include("", True, False, False)  # a macro names it, so it may be any header
+
+
 def named_in(source: bytes) -> list[Include]:
-    return [
+    named = [
         Include(os.fsdecode(name), mark == b'"', bool(is_next), bool(is_probe))
         for is_next, is_probe, mark, name in _NAMED.findall(source)
     ]
+    return [*named, COMPUTED] if _BY_MACRO.search(source) else named
 
 
 def entered_in(preprocessed: bytes) -> list[str]:

@@ -103,6 +103,14 @@ def is_unverified(evidence: Evidence) -> bool:
     return judgement.verdict == "fresh" and not is_whole and evidence.deep is None
 
 
+def deep_check_could_object(evidence: Evidence) -> bool:
+    """An earlier result counts, unless some inputs are unlisted and so may have changed since."""
+    if judge(evidence).verdict != "fresh":
+        return False
+    is_bound = _content_is_bound_to_paths(_with_habits(evidence))
+    return bool(evidence.unlisted_count) or not (evidence.deep or is_bound)
+
+
 def closes_incident(proven_by: Strength | None, judgement: Judgement) -> bool:
     """A mended tree is not enough: the next clean build gets what the cache holds."""
     is_proven = judgement.verdict == "fresh" and not is_too_weak(proven_by, judgement)

@@ -9,7 +9,7 @@ from pchwatch.checks.observation import Observation
 from pchwatch.ledger.statedir import open_ledger
 from pchwatch.model.report import in_one_line, report_of
 from pchwatch.model.settings import AgentSettings
-from pchwatch.model.verdict import is_unsettled, is_unverified, judge
+from pchwatch.model.verdict import deep_check_could_object, is_unsettled, judge
 from pchwatch.recording.step import RecordedStep
 from pchwatch.recording.summary import summary
 from pchwatch.recording.trees import Built, built_by
@@ -100,7 +100,7 @@ class AfterBuild:
 
     def _wants_proof(self, observation: Observation) -> bool:
         judgement = judge(observation.evidence)
-        if self._deep and is_unverified(observation.evidence):
+        if self._deep and deep_check_could_object(observation.evidence):
             return True
         # Where it will be repaired anyway, how much harm it does is not worth a compile.
         will_repair = self._may_repair and observation.step.output not in self._treated

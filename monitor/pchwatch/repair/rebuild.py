@@ -22,6 +22,7 @@ from pchwatch.checks.collect import NoHistory, collect
 from pchwatch.checks.observation import Observation
 from pchwatch.checks.scratch import has_other_options
 from pchwatch.compilers import pch as pch_file
+from pchwatch.compilers.base import Compiler
 from pchwatch.model.command import CompileCommand, Variables
 from pchwatch.model.evidence import DeepResult
 from pchwatch.model.record import RECORD_IT
@@ -30,7 +31,7 @@ from pchwatch.model.verdict import judge
 from pchwatch.repair.guard import Backup, TreeBusy, require_idle
 from pchwatch.system.process import in_shell, run_for_tree, scratch_directory
 from pchwatch.util.errors import CannotRun, FormatError, PchwatchError, describe
-from pchwatch.util.files import hash_file, stamp_or_none, unchanged
+from pchwatch.util.files import Snapshot, hash_file, stamp_or_none, unchanged
 from pchwatch.util.text import without_credentials
 
 _UNVERIFIED = "tree mended, cache unverified"
@@ -233,12 +234,22 @@ class Rebuild:
             differs = has_other_options(
                 self._tree.root, self._command, compiler, self._backup.path, old, new
             )
+            differs = differs or self._searched_elsewhere(compiler, new)
         if differs:
             self._backup.reject()
             raise _Failed(
                 "refused: the old PCH was built with other options, or by another compiler, than "
                 f"its command gives here, as when make is given variables; {RECORD_IT}"
             )
+
+    def _searched_elsewhere(self, compiler: Compiler[Any], new: Any) -> bool:
+        """Not every PCH records its search path, but another one finds namesakes of its headers."""
+        if self._cause in ("shadowed-header", "new-header"):
+            return False
+        now = compiler.inputs(new, self._command, self._command.cwd, (), Snapshot())
+        old, found = (set(map(os.path.realpath, each)) for each in (self._before.inputs, now))
+        left_out = {os.path.basename(path) for path in old - found if os.path.exists(path)}
+        return not left_out.isdisjoint(map(os.path.basename, found - old))
 
     def _run(self, command: list[str], variables: Variables) -> None:
         root = self._tree.root

@@ -36,7 +36,8 @@ class Session:
     ) -> list[Observation]:
         observations = collect(tree, pchs, self.ledger, assumed=assumed)
         for index, observation in enumerate(observations):
-            if observation.evidence.deep is None and deepen(observation):
+            evidence = observation.evidence
+            if (evidence.deep is None or evidence.unlisted_count) and deepen(observation):
                 from pchwatch.checks import deep
 
                 on_deepen(observation.step.output)

@@ -1,0 +1,83 @@
+"""ccache's log, from each version that is claimed."""
+
+import os
+import random
+import subprocess
+
+import pytest
+
+from pchwatch.caches.ccache import Ccache
+from tests.support.tools import tool
+
+VERSIONS = ["ccache", "ccache-4.9", "ccache-4.14"]
+AWKWARD = ['-DA="a b"', "-DB=back\\slash", "-DC=caf\u00e9\udcff", "-DD=1\n"]
+
+
+def logged(tmp_path, ccache, *calls, **variables):
+    (tmp_path / "a.c").write_text("int a;\n")
+    os.utime(tmp_path / "a.c", (1, 1))
+    env = os.environ | {"CCACHE_LOGFILE": str(tmp_path / "log")} | variables
+    for words in calls:
+        subprocess.run([tool(ccache), "gcc", *words], cwd=tmp_path, env=env, capture_output=True)
+    return (tmp_path / "log").read_bytes()
+
+
+def read(*pieces):
+    log = Ccache.open_log()
+    return [call for piece in pieces for call in log.feed(piece)] + list(log.flush())
+
+
+@pytest.mark.parametrize("ccache", VERSIONS)
+def test_each_call_has_its_command_settings_key_and_result(tmp_path, ccache):
+    compile_ = ["-c", "a.c", "-o", "a.o"]
+    calls = [compile_, compile_, ["--version"], ["-c", "a.c", "-Wno", "-include", "absent.h"]]
+    miss, hit, other, failed = read(logged(tmp_path, ccache, *calls, CCACHE_NOHASHDIR="1"))
+    assert [each.result for each in (miss, hit, other, failed)] == [
+        "miss",
+        "hit",
+        "uncacheable",
+        "failed",
+    ]
+    assert (hit.words, hit.cwd) == ([tool(ccache), "gcc", *compile_], str(tmp_path))
+    assert (hit.source, hit.output, hit.key, hit.entry) == ("a.c", "a.o", miss.key, miss.entry)
+    assert hit.key != hit.entry and hit.settings["hash_dir"] == ("environment", "false")
+    assert hit.variables["CCACHE_NOHASHDIR"] == "1" and "CCACHE_CONFIGPATH" not in hit.variables
+    assert abs(miss.started_at - (tmp_path / "log").stat().st_mtime) < 600
+
+
+@pytest.mark.parametrize("ccache", VERSIONS)
+def test_words_are_exact_or_are_said_not_to_be(tmp_path, ccache):
+    (call,) = read(logged(tmp_path, ccache, ["-c", "a.c", *AWKWARD]))
+    assert " ".join(call.words[4:]) == " ".join(AWKWARD)
+    assert call.is_exact == (call.words[4:] == AWKWARD) == (ccache != "ccache")
+
+
+@pytest.mark.parametrize("ccache", VERSIONS)
+def test_the_variables_of_a_call_give_another_the_same_settings(tmp_path, ccache):
+    given = {"BASEDIR": "/b", "COMPILERCHECK": "content", "NOCOMPRESS": "1", "MAXSIZE": "1.5G"}
+    given |= {"SLOPPINESS": "time_macros,locale", "IGNOREOPTIONS": "-a -b", "UMASK": "002"}
+    given |= {"NAMESPACE": "a b", "DEPEND": "1", "EXTRAFILES": "a.c", "CONFIGPATH": "/dev/null"}
+    variables = {f"CCACHE_{name}": value for name, value in given.items()}
+    (first,) = read(logged(tmp_path, ccache, ["-c", "a.c"], **variables))
+    _, second = read(logged(tmp_path, ccache, ["-c", "a.c"], **first.variables))
+    assert (second.settings, second.key) == (first.settings, first.key)
+    assert len(first.settings) >= len(given)
+
+
+@pytest.mark.parametrize("ccache", VERSIONS)
+def test_the_writes_of_two_processes_may_meet_at_any_byte(tmp_path, ccache):
+    ours = logged(tmp_path, ccache, ["-c", "a.c", "-DONE"])
+    theirs = logged(tmp_path, ccache, ["-c", "a.c", "-DTWO"])[len(ours) :]
+    expected = sorted(read(ours + theirs))
+    assert len(expected) == 2
+    pick = random.Random(0)
+    for at in range(ours.index(b"Config: "), ours.index(b"Hostname"), 7):
+        mixed = ours[:at] + theirs + ours[at:]
+        cut = pick.randrange(len(mixed))
+        assert sorted(read(mixed[:cut], mixed[cut:])) == expected, at
+
+
+def test_a_log_in_other_words_is_said_to_be_unreadable():
+    log = Ccache.open_log()
+    assert [*log.feed(b"12:00 ccache started\n"), *log.flush()] == []
+    assert "not known" in log.trouble()
