@@ -44,6 +44,10 @@ def tree(request, tmp_path):
     return made
 
 
+# CMake 3.25's Makefiles do not ask clang-cl for its inputs, so no cure can last there.
+only_ninja = pytest.mark.parametrize("tree", ["Ninja"], indirect=True)
+
+
 def test_a_silent_edit_is_found_by_looking_and_cured_for_good(tree):
     assert check("--deep", tree.out)["reason"] == "it matches a fresh compile"
     assert tree.commit(TOP) and tree.output() == "10", "the fault happened"
@@ -55,13 +59,14 @@ def test_a_silent_edit_is_found_by_looking_and_cured_for_good(tree):
         {str(tree.inc)},
     )
     done = pchwatch("run", "--deep", "--", "cmake", "--build", tree.out)
-    assert (done.returncode, tree.output(), "repaired" in done.stderr) == (0, "20", True), (
-        done.stderr
-    )
-    for text, right in [(A, "10"), (TOP, "20")]:
+    assert (done.returncode, tree.output()) == (0, "20"), done.stderr
+    is_cured = "pchwatch: repaired" in done.stderr
+    assert is_cured or (tree.generator != "Ninja" and "no /showIncludes" in done.stderr)
+    for text, right in [(A, "10"), (TOP, "20")] if is_cured else ():
         assert tree.commit(text) and tree.output() == right
 
 
+@only_ninja
 def test_an_edit_of_another_size_is_stale_in_a_plain_check(tree):
     assert not tree.commit(lab.header(table=12345)) and "has been modified" in tree.log
     assert outcome(check(tree.out)) == ("stale", "poisoned-cache", "breaks")
@@ -69,6 +74,7 @@ def test_an_edit_of_another_size_is_stale_in_a_plain_check(tree):
     assert tree.build() and not list(tree.out.rglob("*pchwatch*"))
 
 
+@only_ninja
 def test_the_doctors_advice_is_in_its_syntax_and_works(tree):
     findings = pchwatch_json("doctor", tree.out)[1]["findings"]
     assert [each["id"] for each in findings] == ["no-depend-mode", "no-validation"]

@@ -109,7 +109,7 @@ def test_its_options_tell_one_command_from_another(tmp_path, version):
     def options(*flags):
         (tmp_path / "a.h").write_text("int a;\n")
         subprocess.run(
-            [tool(f"clang++-{version}"), *flags, "-xc++-header", "a.h", "-o", "a.pch"],
+            [tool(f"clang++-{version}"), *flags, "-xc++-header", "-c", "a.h", "-o", "a.pch"],
             cwd=tmp_path,
             check=True,
         )

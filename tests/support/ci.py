@@ -23,7 +23,7 @@ PCH_H = (
 )
 MAIN = """\
 #ifndef RELEASE
-#error built without the step's own flags
+#error built without the flags of the step
 #endif
 int main() { printf("%d", LIMIT); }
 """

@@ -58,8 +58,8 @@ class Replay(Protocol):
     def run(self, command: str) -> str:
         """Run this shell command with the PCH's place empty. Returns the hash of the new PCH."""
 
-    def keep(self) -> None:
-        """Say that the last PCH was really compiled, and not served."""
+    def keep(self, has_builds_key: bool = False) -> None:
+        """Say that the last PCH was really compiled, and whether its key proves its command."""
 
 
 class Cache:

@@ -188,7 +188,7 @@ class Ccache(Cache):
         if call is None:
             return Overwritten("ccache logged nothing, so what it stored is not known")
         if call.result != "hit":
-            replay.keep()
+            replay.keep(has_builds_key=bool(key and key == call.key))
         settings = _settings_of(call)
         is_the_builds = is_the_builds or bool(key and key == call.key)
         if "true" in (_value(settings, "read_only"), _value(settings, "read_only_direct")):

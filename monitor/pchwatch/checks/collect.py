@@ -184,8 +184,8 @@ class _Gatherer:
                 if elsewhere and plan.read and not differences:
                     observation = observation.with_evidence(is_twin=checkout.are_twins(elsewhere))
                 differences += elsewhere
-                if not differences:
-                    differences = self._new_headers(observation, command, compiler, records, plan)
+                if all(each.field in ("size", "mtime", "hash") for each in differences):
+                    differences += self._new_headers(observation, records, plan, bool(differences))
             except CannotRun as error:
                 return observation.with_evidence(error=str(error))
         observation = observation._replace(searched=self._search.searched)
@@ -233,21 +233,22 @@ class _Gatherer:
         return checkout.differences(observation.inputs, [*sources, *plan.read], self.files)
 
     def _new_headers(
-        self,
-        observation: Observation,
-        command: CompileCommand,
-        compiler: Compiler[Any],
-        records: Records,
-        plan: BuildPlan,
+        self, observation: Observation, records: Records, plan: BuildPlan, is_stale: bool
     ) -> list[Difference]:
-        candidates = self._search.candidates(
-            observation.inputs, plan.read, command, compiler.syntax
-        )
-        if not candidates:
+        command, compiler = observation.command, observation.compiler
+        assert command and compiler
+        found = self._search.candidates(observation.inputs, plan.read, command, compiler.syntax)
+        # An edit can add a probe, but what hides an input is new whatever else has changed.
+        if not (candidates := [each for each in found if each.hidden or not is_stale]):
             return []
         from pchwatch.checks.scratch import confirmed
 
-        return confirmed(observation, records, plan.read, candidates)
+        try:
+            return confirmed(observation, records, plan.read, candidates)
+        except CannotRun:
+            if is_stale:
+                return []
+            raise
 
     def _toolchain(self, command: CompileCommand) -> toolchain.Toolchain:
         path = command.variables.get("PATH")

@@ -142,10 +142,16 @@ class Rebuild:
     def run(self, command: str) -> str:
         """The compile command itself, so that no other step gets the cache's variables."""
         self._run(in_shell(command), {})
+        origin = self._before.origin
+        if not (origin and origin.compile and origin.compile.key):  # else its key may be the proof
+            self._require_old_options()
         self._last_hash = hash_file(self._step.output)
         return self._last_hash
 
-    def keep(self) -> None:
+    def keep(self, has_builds_key: bool = False) -> None:
+        if has_builds_key:
+            self._old_records = None
+        self._require_old_options()
         require_idle(self._tree.root)
         self._backup.keep()
         self._good_hash = self._last_hash
@@ -260,7 +266,6 @@ class Rebuild:
         require_idle(root)
         if done.status or not os.path.exists(self._step.output):
             raise _Failed(f"the rebuild failed: {done.complaint}")
-        self._require_old_options()
 
     def _supervise(self, session: int) -> None:
         self._interrupt()
@@ -275,6 +280,7 @@ class Rebuild:
             self._run(tool, variables)
         else:
             self._run(in_shell(self._command.with_environment(variables)), {})
+        self._require_old_options()
         self._backup.drop()
         self._tree = reopen(self._tree)
         still_built = self._tree.steps.keys() & {self._step.output}

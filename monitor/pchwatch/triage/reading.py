@@ -46,6 +46,9 @@ class _Tally:
     def __bool__(self) -> bool:
         return bool(self._counts)
 
+    def __contains__(self, finding: Finding) -> bool:
+        return finding in self._counts
+
     def add(self, finding: Finding, wording: int) -> None:
         if finding not in self._counts and len(self._counts) >= MAX_FINDINGS:
             # Its kind still counts towards whose fault it is.
@@ -107,6 +110,8 @@ class _Reader:
     def _read_diagnostic(self, line: Line, diagnostic: re.Match[str]) -> None:
         is_error = _is_error(diagnostic)
         recognised = None if self._in_lit_output else _recognise(line, diagnostic)
+        if not recognised and not self._in_lit_output:
+            recognised = self._included_twice(line, diagnostic.string)
         if recognised and not _in_gtest_output(line):
             (self._errors if is_error else self._warnings).add(*recognised)
         elif is_error:
@@ -114,6 +119,16 @@ class _Reader:
         if is_error:
             self._unexplained_ninja_failure = None
             self._errors_unclaimed_by_make += 1
+
+    def _included_twice(self, line: Line, text: str) -> tuple[Finding, int] | None:
+        if "redecl" not in text and "definition" not in text and "conflict" not in text:
+            return None
+        if not (error := wordings.REDEFINITION.search(text[:_MAX_MESSAGE])):
+            return None
+        finding = Finding("included-twice", input=error["input"])
+        # GCC says how it reached a header only for the first error in it.
+        is_same = _clashes_with_itself(line, error["place"], finding in self._errors)
+        return (finding, -1) if is_same else None
 
     def _read_make_failure(self, text: str, what: str) -> None:
         if wordings.MAKE_PASSING_IT_ON.match(what) and (self._other_errors or self._errors):
@@ -170,7 +185,7 @@ def _recognise(line: Line, diagnostic: re.Match[str]) -> tuple[Finding, int] | N
         # The right joining yields the most fields, and adds no space to a path.
         match = min(filter(None, readings), key=lambda m: (-len(m.fields), m.length), default=None)
     if not match:
-        return _included_twice(line, text)
+        return None
     kind, fields = wordings.WORDINGS[match.row].kind, match.fields
     if kind == "input-changed" and (reason := wordings.REASON_NOTE.search(note)):
         fields = {**reason.groupdict(), **fields}
@@ -179,20 +194,15 @@ def _recognise(line: Line, diagnostic: re.Match[str]) -> tuple[Finding, int] | N
     return _finding(kind, fields), match.row
 
 
-def _included_twice(line: Line, text: str) -> tuple[Finding, int] | None:
-    """A definition that clashes with the one at its very own place, as a PCH brought that in."""
-    if not (error := wordings.REDEFINITION.search(text[:_MAX_MESSAGE])):
-        return None
-    through_pch, place = False, error["place"]
+def _clashes_with_itself(line: Line, place: str, through_pch: bool) -> bool:
+    """Whether the note on a redefinition names that very place, as a PCH brought it in."""
     for later in map(_plain, islice(line.following(), _MAX_INCLUDE_DEPTH)):
         if includer := wordings.INCLUDED_FROM.search(later[:_MAX_MESSAGE]):
             through_pch = through_pch or bool(wordings.PCH_HEADER.search(includer["file"]))
         elif wordings.DIAGNOSTIC.search(later):
             note = wordings.EARLIER_DEFINITION.search(later[:_MAX_MESSAGE])
-            if not (through_pch and note and _is_same_place(place, note["place"])):
-                return None
-            return Finding("included-twice", input=error["input"]), -1
-    return None
+            return through_pch and note is not None and _is_same_place(place, note["place"])
+    return False
 
 
 def _is_same_place(one: str, other: str) -> bool:
