@@ -64,7 +64,7 @@ def median_seconds(*contenders, rounds=15):
         for commands, taken in zip(contenders, times, strict=True):
             start = time.perf_counter()
             for command in commands:
-                subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+                subprocess.run(command, check=True, capture_output=True)
             taken.append(time.perf_counter() - start)
     return [statistics.median(taken[1:]) for taken in times]
 

@@ -7,6 +7,7 @@ import subprocess
 
 import pytest
 
+from pchwatch.builds.activity import directory_of
 from pchwatch.ledger import builds
 from pchwatch.ledger.statedir import open_ledger
 from tests.support import ci, lab
@@ -345,3 +346,34 @@ def test_blind_depend_mode(tmp_path):
     assert after_an_edit("-MMD") == ("10", {"blind-depend-mode"})
     assert (job.run("--deep").returncode, job.output()) == (0, "20")
     assert after_an_edit("-MD") == ("20", set())
+
+
+def test_the_users_of_a_pch_are_rebuilt_though_neither_make_nor_a_log_knows_them(tmp_path, sccache):
+    job = Job(tmp_path, "order-only", ccache="sccache", settings=sccache.variables)
+    right = job.poison()
+    assert (job.configure().run().returncode, job.output()) == (0, right)
+
+
+def test_an_empty_variable_means_no_log(tmp_path):
+    job = Job(tmp_path, settings={"CCACHE_LOGFILE": ""}).create().configure()
+    assert job.run().stderr.endswith(": 1 fresh\n")
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file away")
+@pytest.mark.parametrize(
+    ("owner", "mode", "counts"), [(0, 0o644, True), (NOBODY, 0o644, False), (0, 0o666, False)]
+)
+def test_a_log_that_a_stranger_can_write_gives_no_commands(open_tmp_path, owner, mode, counts):
+    (log := open_tmp_path / "log").touch()
+    log.chmod(mode)
+    os.chown(log, owner, owner)
+    job = Job(open_tmp_path, settings={"CCACHE_LOGFILE": str(log)}).create().configure()
+    assert ("recorded 2 compiles" in job.run().stderr) == counts
+
+
+def test_a_build_tool_that_has_yet_to_change_directory_is_not_building_here(tmp_path):
+    (tmp_path / "build/build").mkdir(parents=True)
+    for cwd in (tmp_path, tmp_path / "build"):
+        for words in (["-C", "build"], [f"--directory={tmp_path}/build", "all"]):
+            assert directory_of(str(cwd), words) == str(tmp_path / "build")
+    assert directory_of(str(tmp_path), ["all"]) == str(tmp_path)

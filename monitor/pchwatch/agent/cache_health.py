@@ -39,10 +39,10 @@ class CacheHealth:
         answers = filter(None, self._answers.values())
         stats = tuple({(each.kind, each.name): each for each in answers}.values())
         logs = {
-            os.path.join(command.cwd, path): kind
+            path: kind
             for root, command, tools in self._sources.values()
             if os.path.isdir(root) and (kind := type(tools.open_cache(root, command))).log_variable
-            if (path := kind.configured_log(root, command.variables))
+            if (path := kind.configured_log(command.cwd, command.variables, root))
         }
         return Polled(stats, logs)
 

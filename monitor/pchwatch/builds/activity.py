@@ -5,12 +5,13 @@ from collections.abc import Collection, Sequence
 from itertools import pairwise
 
 from pchwatch.builds import generators, registry
-from pchwatch.system import process_table
 from pchwatch.util.files import is_within
 
 
 def running_build(root: str, own_sessions: Collection[int] = ()) -> str | None:
     """A build tool at work in the tree, in words."""
+    from pchwatch.system import process_table  # slow, and a healthy `run` has no use for it
+
     for process in process_table.named(registry.PROGRAMS | generators.PROGRAMS, own_sessions):
         named = generators.directories_named(process.name, process.arguments)
         places = (os.path.realpath(os.path.join(process.cwd, each)) for each in named)
@@ -29,8 +30,19 @@ def directories_of(command: Sequence[str]) -> list[str]:
     if start is None:
         return []
     words = command[start:]
-    named = [value for flag, value in pairwise(words) if flag in ("-C", "--build", "--directory")]
-    named += [word[2:] for word in words if word.startswith("-C") and len(word) > 2]
-    named += [word.partition("=")[2] for word in words if word.startswith("--directory=")]
+    named = _named_in(words)
     here = ["."] if os.path.basename(words[0]) in registry.PROGRAMS and not named else []
     return [os.path.realpath(path) for path in named + here if os.path.isdir(path)]
+
+
+def directory_of(cwd: str, arguments: Sequence[str]) -> str:
+    """Where a running build tool builds. It may not have changed to its -C directory yet."""
+    wanted = os.path.normpath(os.path.join(".", *_named_in(arguments)))
+    is_there = cwd.endswith(f"/{wanted}") or not os.path.isdir(os.path.join(cwd, wanted))
+    return cwd if is_there else os.path.realpath(os.path.join(cwd, wanted))
+
+
+def _named_in(words: Sequence[str]) -> list[str]:
+    named = [value for flag, value in pairwise(words) if flag in ("-C", "--build", "--directory")]
+    named += [word[2:] for word in words if word.startswith("-C") and len(word) > 2]
+    return named + [word.partition("=")[2] for word in words if word.startswith("--directory=")]

@@ -3,17 +3,16 @@
 import os
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from pchwatch.builds import generators
 from pchwatch.builds.shell import parse
 from pchwatch.compilers import registry as compilers
-from pchwatch.formats import depfile
 from pchwatch.model.command import CompileCommand
-from pchwatch.model.record import Origin
 from pchwatch.util.files import Snapshot, Stamp, is_within, read_if_present, stamp_or_none
 from pchwatch.util.text import has_flag, printable
 
+if TYPE_CHECKING:
+    from pchwatch.model.record import Origin
 PCH_SUFFIXES = (".pch", ".gch")
 
 
@@ -63,7 +62,7 @@ class Tree:
         self._real_directories: dict[str, str] = {}
 
     def command(
-        self, step: Step, origin: Origin | None = None, may_run: bool = False
+        self, step: Step, origin: "Origin | None" = None, may_run: bool = False
     ) -> CompileCommand | None:
         """The compiler call that the manifests give. Only `may_run` lets the project's code run."""
         command = parse(step.command, self.root) if step.command else None
@@ -73,7 +72,7 @@ class Tree:
         """Each existing output's plan. It runs no program and writes nothing."""
         return {step.output: BuildPlan(None, None, self.read_depfile(step)) for step in steps}
 
-    def build_command(self, step: Step, origin: Origin | None = None) -> list[str] | None:
+    def build_command(self, step: Step, origin: "Origin | None" = None) -> list[str] | None:
         """Has the build's own tool make the output. None if that tool is not known or not here."""
         return None
 
@@ -90,6 +89,8 @@ class Tree:
         return [each for each in commands if each and not {"-c", "/c"}.isdisjoint(each.arguments)]
 
     def read_depfile(self, step: Step) -> list[str]:
+        from pchwatch.formats import depfile
+
         data = read_if_present(step.depfile) if step.depfile else None
         name = os.path.basename(step.side_output or step.output)
         rules = depfile.parse(data or b"")
@@ -133,6 +134,8 @@ class Tree:
 
     @cached_property
     def _out_of_source(self) -> bool:
+        from pchwatch.builds import generators
+
         return generators.is_out_of_source(self.root)
 
 

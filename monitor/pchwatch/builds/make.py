@@ -3,15 +3,17 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
 
 from pchwatch.builds.base import BuildPlan, Graph, Step, Tree, is_pch_name, outdated
 from pchwatch.builds.generators import configured_tool
 from pchwatch.compilers import registry as compilers
 from pchwatch.formats.makefile import Makefile
-from pchwatch.model.record import Origin
 from pchwatch.util.files import Snapshot, read_if_present
 from pchwatch.util.text import has_flag
 
+if TYPE_CHECKING:
+    from pchwatch.model.record import Origin
 _PCH_USE = re.compile(rb"\.[gp]ch\b")
 _PCH_RULE = re.compile(rb"\.[gp]ch:")
 
@@ -94,7 +96,7 @@ class CMakeMakeTree(Tree):
                     graph.consumers.setdefault(pch, []).append(step.command or "")
         return graph
 
-    def build_command(self, step: Step, origin: Origin | None = None) -> list[str]:
+    def build_command(self, step: Step, origin: "Origin | None" = None) -> list[str]:
         return [configured_tool(self.root) or "make", "-f", step.manifest, "--", step.target]
 
 

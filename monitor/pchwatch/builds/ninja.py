@@ -3,17 +3,17 @@
 import os
 import re
 from collections.abc import Sequence
-from typing import BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 
 from pchwatch.builds.base import BuildPlan, Graph, Step, Tree, is_pch_name, outdated
-from pchwatch.builds.generators import configured_tool
 from pchwatch.compilers.registry import SIDE_EFFECT_FLAG
-from pchwatch.formats import depfile, ninja_deps, ninja_log, ninja_manifest
+from pchwatch.formats import ninja_deps, ninja_log, ninja_manifest
 from pchwatch.formats.ninja_manifest import Edge, Manifest
-from pchwatch.model.record import Origin
 from pchwatch.util.files import Snapshot, Stamp, read_if_present
 from pchwatch.util.text import printable
 
+if TYPE_CHECKING:
+    from pchwatch.model.record import Origin
 _ASK_SECONDS = 10
 
 
@@ -28,11 +28,13 @@ class NinjaTree(Tree):
             manifest = self.read_manifest(name)
             self._records_directory = os.path.join(root, manifest.scope.variable("builddir"))
             for edge in (each for each in manifest.edges if each.rule != "phony"):
-                if beside := self.pch_made_beside(command_of(edge)):
+                command = command_of(edge)
+                if beside := self.pch_made_beside(command):
                     made = next((n for n in edge.outputs if self.node(n) != beside), None)
-                    self._add(beside, edge.outputs[0], edge, name, made and self.node(made))
+                    step = Step(beside, edge.outputs[0], name, command)
+                    self._add(step._replace(side_output=made and self.node(made)), edge)
                 for target in filter(is_pch_name, edge.outputs):
-                    self._add(self.node(target), target, edge, name)
+                    self._add(Step(self.node(target), target, name, command), edge)
 
     def manifest_names(self) -> list[str]:
         """Under Multi-Config, build.ninja only repeats one of the configurations."""
@@ -47,15 +49,13 @@ class NinjaTree(Tree):
 
         return ninja_manifest.read(name, open_file, every_edge, SIDE_EFFECT_FLAG)
 
-    def _add(
-        self, pch: str, target: str, edge: Edge, manifest: str, side: str | None = None
-    ) -> None:
-        if pch not in self.steps:
+    def _add(self, step: Step, edge: Edge) -> None:
+        if step.output not in self.steps:
             declared = self.absolute(edge.inputs + edge.implicit_inputs)
             listing = None if edge.value("deps") else edge.value("depfile", for_shell=False)
             listing = os.path.join(self.root, listing) if listing else None
-            self.steps[pch] = Step(pch, target, manifest, command_of(edge), declared, listing, side)
-            self._edges[pch] = edge
+            self.steps[step.output] = step._replace(declared=declared, depfile=listing)
+            self._edges[step.output] = edge
 
     def records(self, step: Step) -> list[str]:
         return [*self._logs(), *super().records(step)]
@@ -102,6 +102,8 @@ class NinjaTree(Tree):
         elif step.depfile:
             if not (data := read_if_present(step.depfile)):
                 return BuildPlan(None, "its depfile is missing")
+            from pchwatch.formats import depfile
+
             read = self.absolute(next(iter(depfile.parse(data).values()), []))
         tracked = [*step.declared, *read]
         entry = ninja_log.find(log, step.target)
@@ -134,8 +136,9 @@ class NinjaTree(Tree):
         target = printable(step.target)
         return f"# in {step.manifest}, add to the edge that builds {target}:\n#   | {names}"
 
-    def build_command(self, step: Step, origin: Origin | None = None) -> list[str] | None:
+    def build_command(self, step: Step, origin: "Origin | None" = None) -> list[str] | None:
         """Only a ninja that keeps this tree's log will do."""
+        from pchwatch.builds.generators import configured_tool
         from pchwatch.builds.toolchain import programs_named
         from pchwatch.system.process import run_for_tree, time_limit
 

@@ -15,7 +15,7 @@ from pchwatch.model.record import COMPILE_VARIABLES, Compile, Origin
 from pchwatch.util.files import canonical
 from pchwatch.util.text import REDACTED, without_credentials
 
-_OBJECTS = (".o", ".obj")
+OBJECT_SUFFIXES = (".o", ".obj")
 
 
 class RecordedTree(LooseFiles):
@@ -68,7 +68,7 @@ def recorded_users(origin: Origin | None) -> list[CompileCommand]:
 
 def pch_made_by(call: Compile) -> str | None:
     flag = compilers.SIDE_EFFECT_FLAG.decode()
-    if call.output.endswith(_OBJECTS) and flag not in "".join(call.words):
+    if call.output.endswith(OBJECT_SUFFIXES) and flag not in "".join(call.words):
         return None
     command = _as_recorded(call, None)
     made = compilers.by_command(command).syntax.outputs(command) if command else {}

@@ -10,8 +10,7 @@ from typing import NamedTuple
 from pchwatch.caches.registry import CACHES
 from pchwatch.compilers.registry import is_compiler
 from pchwatch.model.command import CompileCommand
-from pchwatch.model.record import RECORD_IT
-from pchwatch.util.errors import CannotRun
+from pchwatch.util.errors import RECORD_IT, CannotRun
 from pchwatch.util.files import read_bytes
 from pchwatch.util.text import without_bom
 
@@ -19,9 +18,8 @@ _WORD = re.compile(
     r"""&&|\|\||;|(?:[^\s'"\\`$&|;]+|'[^']*'|"(?:[^"\\]|\\.)*"|\\.|`[^`]*`|\$\([^)]*\)|\$)+|[&|]""",
     re.S,
 )
-_PLAIN = re.compile(r"""[^'"\\`$]*""")
-_QUOTED = re.compile(r"""'[^']*'|\\.|("(?:[^"\\]|\\.)*")""", re.S)
-_ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
+_SPECIAL = frozenset("'\"\\`$")
+_QUOTED = r"""(?s)'[^']*'|\\.|("(?:[^"\\]|\\.)*")"""
 _END_WITH_DASHES = ("ctest", "cmake")  # launchers whose own options may be any words
 _MAX_RESPONSE_FILES = 64
 
@@ -83,10 +81,10 @@ def _calls(text: str) -> Iterator[list[_Word]]:
             if words:
                 yield words
             words = []
-        elif _PLAIN.fullmatch(raw):
+        elif _SPECIAL.isdisjoint(raw):
             words.append(_Word(raw, *match.span(), False))
         else:
-            exposed = _QUOTED.sub(lambda part: re.sub(r"\\.", "", part[1] or ""), raw)
+            exposed = re.sub(_QUOTED, lambda part: re.sub(r"\\.", "", part[1] or ""), raw)
             try:
                 value = " ".join(shlex.split(raw))
             except ValueError:
@@ -106,7 +104,7 @@ def _call(text: str, cwd: str, words: list[_Word]) -> CompileCommand | None:
     wrappers: list[str] = []
     cache, start = None, None
     for index, word in _launcher_words(values[:at]):
-        if _ASSIGNMENT.match(word):
+        if _is_assignment(word):
             name, _, (settings if cache else environment)[name] = word.partition("=")
         elif os.path.basename(word) in CACHES and not cache:
             cache, start = word, index
@@ -141,7 +139,7 @@ def _compiler_in(values: list[str]) -> int | None:
         elif word.startswith(("-", "@")):
             has_options = True
             at += word in ("-I", "-isystem", "-o", "-B")
-        elif is_compiler(word) and not _ASSIGNMENT.match(word):
+        elif is_compiler(word) and not _is_assignment(word):
             compiles = not {"-c", "/c", "-x", "-o"}.isdisjoint(values[at:])
             if compiles or not has_options or values[-1].startswith("@"):
                 return at
@@ -149,7 +147,7 @@ def _compiler_in(values: list[str]) -> int | None:
     programs = (
         index
         for index, word in _launcher_words(values)
-        if not _ASSIGNMENT.match(word) and os.path.basename(word) not in ("env", *CACHES)
+        if not _is_assignment(word) and os.path.basename(word) not in ("env", *CACHES)
     )
     return next(programs, None)
 
@@ -187,3 +185,8 @@ def _flattened(arguments: list[str], cwd: str) -> list[str]:
                 continue
         flat.append(word)
     return flat
+
+
+def _is_assignment(word: str) -> bool:
+    name, equals, _ = word.partition("=")
+    return bool(equals) and name.isidentifier()

@@ -74,8 +74,8 @@ class Cache:
         return ()
 
     @classmethod
-    def configured_log(cls, root: str, variables: Variables) -> str:
-        """The file that the user has it log to, for a compile in this directory. It may be none."""
+    def configured_log(cls, directory: str, variables: Variables, root: str | None = None) -> str:
+        """Any file that the user has it log to, for a compile there. `root`'s owner is asked."""
         return ""
 
     @classmethod

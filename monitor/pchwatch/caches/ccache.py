@@ -4,24 +4,23 @@ import os
 import re
 import shlex
 from collections.abc import Collection, Iterator, Mapping
-from functools import cached_property, lru_cache
+from functools import cached_property
 from itertools import pairwise
 
 from pchwatch.caches.base import Cache, Launcher, Mode, NotThere, Overwritten, Replay, Usage
 from pchwatch.formats import ccache_log
+from pchwatch.formats.ccache_log import Settings
 from pchwatch.formats.ccache_variables import VARIABLES, variables_for
 from pchwatch.model.command import CompileCommand, Variables
 from pchwatch.model.findings import Finding, Project
-from pchwatch.model.record import RECORD_IT, Compile, Result
+from pchwatch.model.record import Compile
 from pchwatch.model.state import CacheStats
 from pchwatch.system.process import run_for_tree, time_limit
-from pchwatch.util.errors import CannotRun, PchwatchError
+from pchwatch.util.errors import RECORD_IT, CannotRun, PchwatchError
 from pchwatch.util.files import canonical, read_if_present, stamp_or_none
-from pchwatch.util.text import printable, without_credentials
+from pchwatch.util.text import printable
 
 OLDEST = (4, 7)  # older ones log other words, and call their settings by other names
-
-Settings = Mapping[str, tuple[str, str]]  # name -> origin, value
 
 _MODES: dict[Mode, str] = {"bypass": "disable", "read-only": "read_only", "overwrite": "recache"}
 _PCH_SLOPPINESS = ("pch_defines", "time_macros")
@@ -86,7 +85,7 @@ class _Log:
             if ccache_log.version_of(call.version) < OLDEST:
                 self._too_old = call.version
             elif call.fact("Command line") and call.fact("Working directory"):
-                yield _compile_of(call)
+                yield ccache_log.compile_of(call)
 
 
 class Ccache(Cache):
@@ -98,13 +97,14 @@ class Ccache(Cache):
         return VARIABLES.intersection(names)
 
     @classmethod
-    def configured_log(cls, root: str, variables: Variables) -> str:
+    def configured_log(cls, directory: str, variables: Variables, root: str | None = None) -> str:
         asking = [cls.name, "--get-config", "log_file"]
         try:
-            done = run_for_tree(root, asking, root, variables, time_limit(_ASK_SECONDS))
+            done = run_for_tree(root, asking, directory, variables, time_limit(_ASK_SECONDS))
         except (PchwatchError, OSError):
             return ""
-        return "" if done.status else done.stdout.removesuffix("\n")
+        path = "" if done.status else done.stdout.removesuffix("\n")
+        return "" if path in ("", "syslog") else os.path.join(directory, path)
 
     @classmethod
     def open_log(cls) -> _Log:
@@ -434,60 +434,6 @@ def _storing(settings: Settings, usage: Usage) -> dict[str, str]:
     """
     depend_mode = "false" if _why_no_depend_mode(settings, usage) else "true"
     return {"recache": "true", "depend_mode": depend_mode}
-
-
-def _compile_of(call: ccache_log.Call) -> Compile:
-    words, is_exact = call.words()
-    if "://" in call.fact("Command line"):
-        words = list(map(without_credentials, words))
-    settings, variables = _logged_settings(b"\n".join(call.setting_lines))
-    if not call.fact("System configuration file"):  # which is how CCACHE_CONFIGPATH shows
-        variables = {**variables, "CCACHE_CONFIGPATH": call.fact("Configuration file")}
-    cwd = call.fact("Working directory")
-    events = [each.decode(errors="replace") for each in call.results]
-    return Compile(
-        Ccache.name,
-        call.version,
-        *call.times(),
-        cwd,
-        words,
-        is_exact,
-        call.fact("Source file"),
-        call.fact("Object file"),
-        _result_of(call, events),
-        events,
-        call.manifest_key,
-        call.fact("Result key"),
-        settings,
-        {**variables, "PWD": call.fact("Apparent working directory") or cwd},
-    )
-
-
-@lru_cache(maxsize=64)  # the compiles of a build share a few
-def _logged_settings(lines: bytes) -> tuple[Settings, Mapping[str, str]]:
-    settings = {
-        key: (origin, without_credentials(value))
-        for key, (origin, value) in ccache_log.settings_in(os.fsdecode(lines)).items()
-        if key != "log_file"
-    }
-    variables = {
-        name: text
-        for key, (origin, value) in settings.items()
-        for name, text in variables_for(key, value).items()
-        if origin == "environment" and text is not None
-    }
-    return settings, variables
-
-
-def _result_of(call: ccache_log.Call, events: Collection[str]) -> Result:
-    """With `stats = false`, newer versions log no events."""
-    if call.was_served:
-        return "hit"
-    if call.stored_something or "cache_miss" in events:
-        return "miss"
-    return (
-        "failed" if "compile_failed" in events or "preprocessor_error" in events else "uncacheable"
-    )
 
 
 def _is_blind_to(pch: str, consumer: CompileCommand) -> bool:

@@ -2,12 +2,11 @@
 
 import os
 from collections.abc import Iterable
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from pchwatch.builds import toolchain
 from pchwatch.builds.base import BuildPlan, Step, Tree, outdated
 from pchwatch.caches.registry import UNKNOWN, is_keyed_by_text
-from pchwatch.checks import checkout
 from pchwatch.checks.observation import Observation, is_system
 from pchwatch.checks.search import Search
 from pchwatch.compilers import pch as pch_file
@@ -15,10 +14,11 @@ from pchwatch.compilers import registry as compilers
 from pchwatch.compilers.base import Compiler, Records, UnreadablePch
 from pchwatch.model.command import CompileCommand
 from pchwatch.model.evidence import Difference, Evidence
-from pchwatch.model.record import Origin
 from pchwatch.util.errors import CannotRun, FormatError, PchwatchError, describe
 from pchwatch.util.files import Snapshot, Stamp, hash_file, hash_words, stamp_or_none, unchanged
 
+if TYPE_CHECKING:
+    from pchwatch.model.record import Origin
 _UNREAD = ("shadowed", "new", "checkout")
 
 
@@ -27,7 +27,7 @@ class History(Protocol):
 
     def recall(self, observation: Observation) -> Observation: ...
 
-    def origin(self, pch: str, stamp: Stamp) -> Origin | None: ...
+    def origin(self, pch: str, stamp: Stamp) -> "Origin | None": ...
 
 
 class NoHistory:
@@ -39,7 +39,7 @@ class NoHistory:
     def recall(self, observation: Observation) -> Observation:
         return observation
 
-    def origin(self, pch: str, stamp: Stamp) -> Origin | None:
+    def origin(self, pch: str, stamp: Stamp) -> "Origin | None":
         return None
 
 
@@ -48,7 +48,7 @@ def collect(
     pchs: Iterable[str],
     history: History | None = None,
     *,
-    assumed: Origin | None = None,
+    assumed: "Origin | None" = None,
     just_built: bool = False,
 ) -> list[Observation]:
     """An observation of each PCH that exists. Without a history, nothing is hashed for one.
@@ -86,7 +86,7 @@ def _is_hidden(pch: str) -> bool:
 
 
 class _Gatherer:
-    def __init__(self, tree: Tree, history: History | None, assumed: Origin | None) -> None:
+    def __init__(self, tree: Tree, history: History | None, assumed: "Origin | None") -> None:
         self.files = Snapshot()
         self._tree = tree
         self._history = history
@@ -142,8 +142,8 @@ class _Gatherer:
         tools = self._toolchain(command) if command else None
         paths, is_guess = self._inputs(step, plan, compiler, records, command)
         program = [tools.compiler] if tools and tools.compiler else []
-        looked_at = (*paths, *(plan.tracked or ()), *program)
-        stamps = observation.stamps | {path: self.files[path] for path in looked_at}
+        looked_at = {*paths, *(plan.tracked or ()), *program}
+        stamps = observation.stamps | self.files.of(looked_at)
         rebuild = plan.rebuild
         if plan.tracked is None and not rebuild:
             rebuild = outdated(built.mtime_ns, (), paths, self.files)
@@ -182,6 +182,8 @@ class _Gatherer:
                 differences += self._other_compiler(command, tools, compiler, records, built)
                 elsewhere = self._other_checkout(observation, command, compiler, plan)
                 if elsewhere and plan.read and not differences:
+                    from pchwatch.checks import checkout
+
                     observation = observation.with_evidence(is_twin=checkout.are_twins(elsewhere))
                 differences += elsewhere
                 if all(each.field in ("size", "mtime", "hash") for each in differences):
@@ -193,7 +195,7 @@ class _Gatherer:
             observation = observation.with_evidence(differences=observation.explain(differences))
         return self._hashed(observation) if self._history else observation
 
-    def _command(self, step: Step, origin: Origin | None) -> CompileCommand | None:
+    def _command(self, step: Step, origin: "Origin | None") -> CompileCommand | None:
         if origin is None:
             return self._tree.command(step)
         from pchwatch.builds.recorded import command_of
@@ -224,10 +226,12 @@ class _Gatherer:
         compiler: Compiler[Any],
         plan: BuildPlan,
     ) -> list[Difference]:
-        if not compiler.paths_recorded or observation.inputs[0] in command.arguments:
-            return []
-        named = compiler.syntax.sources(command.flat_arguments)
+        named = compiler.syntax.sources(command.flat_arguments) if compiler.paths_recorded else ()
         sources = [os.path.join(command.cwd, each) for each in named]
+        if all(each in observation.inputs for each in sources):
+            return []
+        from pchwatch.checks import checkout
+
         if not checkout.differences(observation.inputs, sources, self.files):
             return []
         return checkout.differences(observation.inputs, [*sources, *plan.read], self.files)

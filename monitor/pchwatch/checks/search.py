@@ -7,13 +7,15 @@ compiler and no regard for conditions. What it turns up is a candidate, for a co
 import os
 from collections.abc import Iterator, Sequence
 from functools import cache
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from pchwatch.checks.observation import is_system
-from pchwatch.compilers.base import Syntax
 from pchwatch.formats import includes
 from pchwatch.model.command import CompileCommand
 from pchwatch.util.files import Snapshot, Stamp, stamp_or_none
+
+if TYPE_CHECKING:
+    from pchwatch.compilers.syntax import Syntax
 
 Places = tuple[str, ...]
 
@@ -31,11 +33,18 @@ class Search:
         self.searched: dict[str, Stamp | None] = {}
         self._files = files
         self._first = cache(self._search)
+        self._own: set[str] = set()
+        self._of_system: set[str] = set()
+        self._system_names: dict[str, list[str]] = {}  # by directory
         self._names: dict[str, frozenset[str]] = {}
         self._rivals: dict[tuple[str, str], frozenset[str]] = {}
 
     def candidates(
-        self, inputs: Sequence[str], listed: Sequence[str], command: CompileCommand, syntax: Syntax
+        self,
+        inputs: Sequence[str],
+        listed: Sequence[str],
+        command: CompileCommand,
+        syntax: "Syntax",
     ) -> list[Candidate]:
         """`listed` is what the build says was read. It can hold files that were only asked for."""
         quoted, plain = (
@@ -43,30 +52,34 @@ class Search:
             for part in syntax.search_path(command)
         )
         everywhere = quoted + plain
-        by_directory: dict[str, list[str]] = {}
-        for each_input in inputs:
-            directory, _, name = each_input.rpartition("/")
-            by_directory.setdefault(directory, []).append(name)
-        of_system = {each for each in by_directory if is_system(f"{each}/")}
-        # Reading the system's headers takes long, and is needed only if a project has their names.
-        own = [each for each in everywhere if not is_system(f"{each}/")]
-        has_rival = any(
-            not self._rivals_in(top, each).isdisjoint(by_directory[each])
-            for each in of_system
-            for top in own
-        )
-        askers = by_directory.keys() - (() if has_rival else of_system)
-        found: dict[str, Candidate] = {}
         read, asked_for = set(inputs), set(listed)
-        for directory in sorted(askers):
-            for asker in (f"{directory}/{name}" for name in by_directory[directory]):
-                for each in self._named_by(asker, inputs, everywhere):
-                    places = everywhere if each.is_quoted else plain
-                    path = self._resolve(each, directory, places)
-                    if path and path not in read and not (each.is_probe and path in asked_for):
-                        for new in self._weigh(path, each, asker, inputs, places):
-                            found.setdefault(new.found, new)
+        for new_input in read - self._own - self._of_system:
+            self._sort(new_input)
+        # Reading the system's headers takes long, and is needed only if a project has their names.
+        has_rival = any(
+            not self._rivals_in(top, directory).isdisjoint(names)
+            for top in everywhere
+            if not is_system(f"{top}/")
+            for directory, names in self._system_names.items()
+        )
+        found: dict[str, Candidate] = {}
+        for asker in sorted(read if has_rival else read & self._own):
+            directory = asker.rpartition("/")[0]
+            for each in self._named_by(asker, inputs, everywhere):
+                places = everywhere if each.is_quoted else plain
+                path = self._resolve(each, directory, places)
+                if path and path not in read and not (each.is_probe and path in asked_for):
+                    for new in self._weigh(path, each, asker, inputs, places):
+                        found.setdefault(new.found, new)
         return list(found.values())
+
+    def _sort(self, path: str) -> None:
+        directory, _, name = path.rpartition("/")
+        if directory in self._system_names or is_system(path):
+            self._system_names.setdefault(directory, []).append(name)
+            self._of_system.add(path)
+        else:
+            self._own.add(path)
 
     def _named_by(
         self, asker: str, inputs: Sequence[str], places: Places

@@ -1,18 +1,16 @@
 """pchwatch doctor"""
 
 import argparse
-import os
 import textwrap
 
-from pchwatch.builds.discover import root_around, select
+from pchwatch.builds.discover import select
 from pchwatch.cli import settings
 from pchwatch.doctor import examine as doctor
 from pchwatch.doctor import inotify
 from pchwatch.ledger.statedir import existing_ledger
 from pchwatch.model.findings import Finding
-from pchwatch.model.record import RECORD_IT
 from pchwatch.util.console import print_json, progress, say
-from pchwatch.util.errors import FOUND, OK, UNCERTAIN
+from pchwatch.util.errors import FOUND, OK, RECORD_IT, UNCERTAIN
 from pchwatch.util.text import plural
 
 _COLOURS = {"error": "red", "note": "blue"}
@@ -31,10 +29,13 @@ def run(args: argparse.Namespace) -> int:
     found = [
         Finding("not-examined", "unknown", f"Cannot tell: {p}.") for _, p in selection.problems
     ]
-    if not selection.trees and not root_around(os.path.realpath(args.dir)):
+    if not selection.trees:
         found.append(
             Finding(
-                "not-examined", "unknown", "Cannot tell: no build tree was found.", f"# {RECORD_IT}"
+                "not-examined",
+                "unknown",
+                "Cannot tell: there is no PCH here, and no build file that lists them.",
+                f"# {RECORD_IT}",
             )
         )
     try:

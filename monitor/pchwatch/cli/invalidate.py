@@ -13,7 +13,6 @@ from pchwatch.cli import remote, settings
 from pchwatch.cli.verdicts import INDENT
 from pchwatch.ledger.database import LedgerOutOfReach
 from pchwatch.ledger.statedir import existing_ledger, open_ledger
-from pchwatch.model.record import RECORD_IT
 from pchwatch.model.report import report_of
 from pchwatch.model.settings import AgentSettings
 from pchwatch.model.verdict import deep_check_could_object, is_unverified, judge
@@ -22,7 +21,7 @@ from pchwatch.repair.rebuild import describe_repair
 from pchwatch.repair.session import Session
 from pchwatch.system.signals import interrupt_when_told_to_end
 from pchwatch.util.console import print_json, progress, say, warn
-from pchwatch.util.errors import FOUND, OK, UNCERTAIN, PchwatchError
+from pchwatch.util.errors import FOUND, OK, RECORD_IT, UNCERTAIN, PchwatchError
 from pchwatch.util.files import canonical
 
 _COLOURS = {"repaired": "green", "failed": "red"}

@@ -1,19 +1,18 @@
 """What every compiler answers. The defaults suit one whose PCH cannot be read."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, BinaryIO, Generic, NamedTuple, Protocol, TypeVar
 
-from pchwatch.model.command import CompileCommand, Kind, Listing
+from pchwatch.model.command import CompileCommand
 from pchwatch.model.evidence import DeepResult, Difference, Strength
 from pchwatch.util.errors import FormatError
 from pchwatch.util.files import Snapshot
 
 if TYPE_CHECKING:  # `check` needs none of these, and starts sooner without them
     from pchwatch.compilers.sandbox import Sandbox
+    from pchwatch.compilers.syntax import Syntax
     from pchwatch.model.findings import Finding, Project
-
-Option = tuple[str, ...]  # a flag with its value
 
 
 class Records(Protocol):
@@ -21,41 +20,6 @@ class Records(Protocol):
 
     @property
     def identity(self) -> str: ...
-
-
-class Syntax(Protocol):
-    """How a family of compilers spells its arguments. A module of functions is one."""
-
-    FLAGS_TO_LIST_INPUTS: Sequence[str]
-
-    def options(self, arguments: Sequence[str]) -> Iterator[Option]:
-        """Each flag with its value, and each source alone."""
-
-    def sources(self, arguments: Sequence[str]) -> list[str]:
-        """As the arguments spell them."""
-
-    def listing(self, command: CompileCommand) -> Listing: ...
-
-    def search_path(self, command: CompileCommand) -> tuple[list[str], list[str]]:
-        """The directories for `"quoted"` headers alone, then those for all. No built-in one."""
-
-    def preprocess(self, command: CompileCommand, *flags: str) -> list[str]:
-        """Arguments that print the preprocessed source. `flags` are spelled as for GCC."""
-
-    def probe(self, command: CompileCommand, source: str, *flags: str) -> list[str]:
-        """Arguments for another source in the command's language, with no forced header."""
-
-    def outputs(self, command: CompileCommand) -> Mapping[Kind, str]:
-        """The absolute path of each thing that the command makes."""
-
-    def redirect(self, command: CompileCommand, pch: str) -> list[str]:
-        """Arguments that write this PCH, and nothing outside its directory. Raises CannotRun."""
-
-    def language(self, command: CompileCommand) -> str:
-        """As GCC's -x names it."""
-
-    def shaping_options(self, command: CompileCommand) -> set[Option]:
-        """Those that a PCH and its users should share. A macro is `("-DNAME=VALUE",)`."""
 
 
 class UnreadablePch(FormatError):
@@ -81,7 +45,7 @@ R = TypeVar("R", bound=Records)
 
 class Compiler(ABC, Generic[R]):
     name: str
-    syntax: Syntax
+    syntax: "Syntax"
     is_readable = True
     paths_recorded = False
     rejects_changed_inputs = False

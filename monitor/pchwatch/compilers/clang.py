@@ -10,9 +10,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 from pchwatch.compilers import gnu_flags, pch
-from pchwatch.compilers.base import Comparison, Compiler, Inconclusive, Syntax
+from pchwatch.compilers.base import Comparison, Compiler, Inconclusive
 from pchwatch.compilers.gnu_flags import value_of
-from pchwatch.formats import clang, depfile
+from pchwatch.formats import clang
 from pchwatch.formats.clang import ClangPch
 from pchwatch.model.command import CompileCommand, Variables
 from pchwatch.model.evidence import DeepResult, Difference, Strength
@@ -21,6 +21,7 @@ from pchwatch.util.files import Snapshot, hash_file, read_bytes
 
 if TYPE_CHECKING:
     from pchwatch.compilers.sandbox import Sandbox
+    from pchwatch.compilers.syntax import Syntax
     from pchwatch.model.findings import Finding, Project
 
 _NO_TIMESTAMP = ["-Xclang", "-fno-pch-timestamp"]
@@ -33,7 +34,7 @@ _MAX_DUMPED = 50
 
 class Clang(Compiler[ClangPch]):
     name = "clang"
-    syntax: Syntax = gnu_flags
+    syntax: "Syntax" = gnu_flags
     paths_recorded = True
     rejects_changed_inputs = True
     validation_flags: Sequence[str] = ("-fpch-validate-input-files-content",)
@@ -105,6 +106,8 @@ class Clang(Compiler[ClangPch]):
         """Clang's depfile names what `__has_include` found, and the build's does not name these."""
         if self.gnu_mode or not sandbox.listed:
             return ()
+        from pchwatch.formats import depfile
+
         listing = os.path.join(sandbox.scratch, "probes.d")
         flag = "-MMD" if self.syntax.listing(sandbox.command) == "user" else "-MD"
         sandbox.must_run(self.syntax.preprocess(sandbox.command, flag, "-MF", listing))
@@ -261,7 +264,7 @@ def _directory_as_spelled(cwd: str, served: ClangPch) -> str:
 
 
 def _macro_differences(
-    sandbox: "Sandbox", syntax: Syntax, served: str, fresh: str
+    sandbox: "Sandbox", syntax: "Syntax", served: str, fresh: str
 ) -> tuple[Difference, ...] | None:
     """`-E -dM` would read the headers instead of the PCH. So define every macro again after the
     PCH, and see which ones clang objects to. None: clang's objections cannot be heard.

@@ -4,19 +4,22 @@ import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 
-from pchwatch.compilers.base import Option
-from pchwatch.model.command import CompileCommand, Kind, Listing
+from pchwatch.model.command import CompileCommand, Kind, Listing, Option
 from pchwatch.util.errors import CannotRun
 
-# Compiled on first use, which a plain `check` seldom gets to.
-_TAKES_A_VALUE = (
-    r"-(?:[oxDUIFBLT]|M[FTQJ]|include(?:-pch)?|imacros|i(?:system|quote|dirafter|sysroot|prefix)"
-    r"|iwithprefix(?:before)?|iframework|ivfsoverlay|cxx-isystem|-sysroot|target|arch|mllvm|-param"
-    r"|X(?:clang|preprocessor|assembler|linker|arch_\w+)|-?serialize-diagnostics|dependency-file"
-    r"|resource-dir|-config|gcc-toolchain|dumpbase(?:-ext)?|dumpdir|aux-info|-output|isystem-after"
-    r"|index-store-path|index-unit-output-path|gen-cdb-fragment-path|header-include-file|imultilib"
-    r"|dependency-dot|module-dependency-dir|diagnostic-log-file|working-directory|wrapper|z)"
+_TAKES_A_VALUE = frozenset(
+    """
+    -o -x -z -B -D -F -I -L -T -U -MF -MJ -MQ -MT --output --param --config --sysroot
+    -include -include-pch -imacros -isystem -isystem-after -iquote -idirafter -isysroot -iprefix
+    -iwithprefix -iwithprefixbefore -iframework -imultilib -ivfsoverlay -cxx-isystem
+    -Xclang -Xpreprocessor -Xassembler -Xlinker -Xarch_arm64 -Xarch_x86_64 -Xarch_host -Xarch_device
+    -target -arch -mllvm -resource-dir -gcc-toolchain -working-directory -wrapper
+    -serialize-diagnostics --serialize-diagnostics -dependency-file -dependency-dot -aux-info
+    -dumpbase -dumpbase-ext -dumpdir -index-store-path -index-unit-output-path -header-include-file
+    -gen-cdb-fragment-path -module-dependency-dir -diagnostic-log-file
+    """.split()  # noqa: SIM905
 )
+# The patterns are compiled on first use, which a plain `check` seldom gets to.
 _WRITES_A_FILE = (
     r"-(?:o(?!bj).*|-output.*|M[FTQJ].*|M{1,2}D?|M[PG]|Wp,-M.*|-write-(?:user-)?dependencies"
     r"|-?save-(?:temps|stats).*|ftime-trace.*|fstack-usage|fcallgraph-info.*|time=.*|Wa,-a.*"
@@ -66,7 +69,8 @@ def search_path(command: CompileCommand) -> tuple[list[str], list[str]]:
             flag = next(name for name in given if word.startswith(name))
             given[flag].append(word.removeprefix(flag) or each[-1])
     variables = command.variables
-    of_language = "C_INCLUDE_PATH" if language(command) == "c" else "CPLUS_INCLUDE_PATH"
+    is_c = variables.get("C_INCLUDE_PATH") and language(command) == "c"
+    of_language = "C_INCLUDE_PATH" if is_c else "CPLUS_INCLUDE_PATH"
     plain, system = ((variables.get(n) or "").split(os.pathsep) for n in ("CPATH", of_language))
     # A directory that is also given as a system one is searched only there.
     first = [each for each in given["-I"] if each not in given["-isystem"]]
@@ -102,11 +106,11 @@ def shaping_options(command: CompileCommand) -> set[Option]:
 
 def options(arguments: Sequence[str]) -> Iterator[Option]:
     """Each flag with its value, and any -Xclang in front of either."""
-    takes_a_value, at = re.compile(_TAKES_A_VALUE).fullmatch, 0
+    at = 0
     while at < len(arguments):
-        length = 2 if takes_a_value(arguments[at]) else 1
+        length = 2 if arguments[at] in _TAKES_A_VALUE else 1
         wrapped = arguments[at + 1 : at + 3] if arguments[at] in _PASS_ON else ()
-        if len(wrapped) == 2 and wrapped[1] == arguments[at] and takes_a_value(wrapped[0]):
+        if len(wrapped) == 2 and wrapped[1] == arguments[at] and wrapped[0] in _TAKES_A_VALUE:
             length = 4
         yield tuple(arguments[at : at + length])
         at += length

@@ -9,8 +9,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from pchwatch.compilers import gnu_flags
-from pchwatch.compilers.base import Option
-from pchwatch.model.command import CompileCommand, Kind, Listing
+from pchwatch.model.command import CompileCommand, Kind, Listing, Option
 
 _TAKES_A_VALUE = r"[/-](?:[DUI]|FI|T[cp]|o|F[a-z]:|imsvc|external:I|sourceDependencies|winsysroot)"
 _WRITES_A_FILE = (

@@ -1,7 +1,6 @@
 """The compilers that are known. Each is imported when it is first needed."""
 
 import os
-import re
 from functools import cache
 from importlib import import_module
 from typing import Any
@@ -10,23 +9,16 @@ from pchwatch.compilers.base import Compiler
 from pchwatch.model.command import CompileCommand
 
 # module: the magic numbers of its PCHs, and the names of its programs. The first match wins.
-COMPILERS: dict[str, tuple[tuple[bytes, ...], str]] = {
-    "clang": ((b"CPCH",), r"clang(?:\+\+)?(?!-cl|-tidy|-format|-scan-deps)|icp?x(?!-cl)"),
-    "clang_cl": ((b"CPCH",), r"(?:clang|icx)-cl"),
-    "msvc": ((b"VCPC",), r"cl"),
-    "gcc": ((b"gpch", b"gpcW"), r"[gc]\+\+|g?cc"),
+COMPILERS: dict[str, tuple[tuple[bytes, ...], tuple[str, ...]]] = {
+    "clang": ((b"CPCH",), ("clang", "clang++", "icx", "icpx")),
+    "clang_cl": ((b"CPCH",), ("clang-cl", "icx-cl")),
+    "msvc": ((b"VCPC",), ("cl",)),
+    "gcc": ((b"gpch", b"gpcW"), ("gcc", "g++", "cc", "c++")),
 }
+_NO_VERSIONS = ("tidy", "format", "ar", "nm", "ranlib")  # clang-tidy and gcc-ar compile nothing
 # Marks a compile that makes a PCH beside its object, where no manifest may list that PCH.
 SIDE_EFFECT_FLAG = b"Yc"
 _DEFAULT = "gcc"  # whose arguments most others imitate
-
-
-def _named(programs: str) -> str:
-    """With any target in front, and any version behind."""
-    return rf"(?:.*-)?(?:{programs})(?:-[\w.]+)?(?:\.exe)?"
-
-
-_ANY_PROGRAM = re.compile(_named("|".join(programs for _, programs in COMPILERS.values())))
 
 
 @cache
@@ -36,7 +28,7 @@ def load(module: str) -> Compiler[Any]:
 
 
 def is_compiler(program: str) -> bool:
-    return _ANY_PROGRAM.fullmatch(os.path.basename(program)) is not None
+    return _by_name(program) is not None
 
 
 def by_magic(head: bytes) -> Compiler[Any] | None:
@@ -48,7 +40,7 @@ def by_command(command: CompileCommand, program: str | None = None) -> Compiler[
     if "--driver-mode=cl" in command.arguments:
         return load("clang_cl")
     names = [command.compiler, *([os.path.realpath(program)] if program else [])]
-    module = next(filter(None, map(_by_name, names)), None)
+    module = next((each for each in map(_by_name, names) if each not in (None, _DEFAULT)), None)
     return load(module or ("clang" if "-Xclang" in command.arguments else _DEFAULT))
 
 
@@ -60,7 +52,11 @@ def refined(compiler: Compiler[Any], command: CompileCommand | None) -> Compiler
 
 @cache
 def _by_name(program: str) -> str | None:
-    for module, (_, programs) in COMPILERS.items():
-        if module != _DEFAULT and re.fullmatch(_named(programs), os.path.basename(program)):
-            return module
+    """The name may have a target in front, and a version behind."""
+    whole = f"-{os.path.basename(program).removesuffix('.exe')}"
+    unversioned, _, version = whole.rpartition("-")
+    for name in (whole, "" if version in _NO_VERSIONS else unversioned):
+        for module, (_, programs) in COMPILERS.items():
+            if name.endswith(tuple(f"-{each}" for each in programs)):
+                return module
     return None

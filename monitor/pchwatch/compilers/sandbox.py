@@ -5,7 +5,8 @@ import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from pchwatch.compilers.base import Inconclusive, Syntax
+from pchwatch.compilers.base import Inconclusive
+from pchwatch.compilers.syntax import Syntax
 from pchwatch.formats import includes
 from pchwatch.model.command import CompileCommand, Variables
 from pchwatch.model.evidence import Difference

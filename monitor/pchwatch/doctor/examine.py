@@ -14,9 +14,9 @@ from pchwatch.doctor.subject import Subject
 from pchwatch.model.command import CompileCommand
 from pchwatch.model.evidence import Evidence
 from pchwatch.model.findings import Finding
-from pchwatch.model.record import RECORD_IT, Origin
+from pchwatch.model.record import Origin
 from pchwatch.model.report import in_one_line, report_of
-from pchwatch.util.errors import PchwatchError, describe
+from pchwatch.util.errors import RECORD_IT, PchwatchError, describe
 
 
 def examine(tree: Tree, pchs: Sequence[str], history: History | None) -> list[Finding]:

@@ -10,8 +10,15 @@ process id. A process writes through a buffer of 4 kB, so another's lines can la
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Mapping
 from datetime import datetime
+from functools import lru_cache
+
+from pchwatch.formats.ccache_variables import variables_for
+from pchwatch.model.record import Compile, Result
+from pchwatch.util.text import without_credentials
+
+Settings = Mapping[str, tuple[str, str]]  # name -> origin, value
 
 _STAMP = rb"\[\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{6} +\d{1,10} *\] "
 _LINE_START = re.compile(rb"(?=" + _STAMP + rb")")
@@ -145,3 +152,58 @@ def version_of(text: str) -> tuple[int, ...]:
     """A build from git has no number, and is taken for new."""
     found = re.search(r"\b(\d{1,4})\.(\d{1,4})\b", text)
     return tuple(map(int, found.groups())) if found else (999,)
+
+
+def compile_of(call: Call) -> Compile:
+    """With no credential left in it."""
+    words, is_exact = call.words()
+    if "://" in call.fact("Command line"):
+        words = list(map(without_credentials, words))
+    settings, variables = _logged_settings(b"\n".join(call.setting_lines))
+    if not call.fact("System configuration file"):  # which is how CCACHE_CONFIGPATH shows
+        variables = {**variables, "CCACHE_CONFIGPATH": call.fact("Configuration file")}
+    cwd = call.fact("Working directory")
+    events = [each.decode(errors="replace") for each in call.results]
+    return Compile(
+        "ccache",
+        call.version,
+        *call.times(),
+        cwd,
+        words,
+        is_exact,
+        call.fact("Source file"),
+        call.fact("Object file"),
+        _result_of(call, events),
+        events,
+        call.manifest_key,
+        call.fact("Result key"),
+        settings,
+        {**variables, "PWD": call.fact("Apparent working directory") or cwd},
+    )
+
+
+@lru_cache(maxsize=64)  # the compiles of a build share a few
+def _logged_settings(lines: bytes) -> tuple[Settings, Mapping[str, str]]:
+    settings = {
+        key: (origin, without_credentials(value))
+        for key, (origin, value) in settings_in(os.fsdecode(lines)).items()
+        if key != "log_file"
+    }
+    variables = {
+        name: text
+        for key, (origin, value) in settings.items()
+        for name, text in variables_for(key, value).items()
+        if origin == "environment" and text is not None
+    }
+    return settings, variables
+
+
+def _result_of(call: Call, events: Collection[str]) -> Result:
+    """With `stats = false`, newer versions log no events."""
+    if call.was_served:
+        return "hit"
+    if call.stored_something or "cache_miss" in events:
+        return "miss"
+    return (
+        "failed" if "compile_failed" in events or "preprocessor_error" in events else "uncacheable"
+    )

@@ -36,6 +36,10 @@ _BLOB_LENGTH_WIDTH = 6
 _MAX_PATH = 32_768
 _WINDOW_BYTES = 40
 _ALL_ONES = 2**64 - 1
+_MORE_THAN_FILES = "of an unknown layout: there is more among its inputs than files"
+
+# An input's size and mtime, whether it is virtual, and the lengths of its name and of its blob.
+_Numbers = tuple[int, int, bool, int, int]
 
 
 class Input(NamedTuple):
@@ -100,36 +104,51 @@ def _input_widths(block: Block) -> tuple[tuple[int, ...], int]:
 def _inputs(block: Block) -> list[Input]:
     """The hot loop of `check`. All that lies between two paths is read as one integer."""
     widths, position = _input_widths(block)
-    data, kind_width, kind_mask = block.body, block.width, (1 << block.width) - 1
-    id_width, id_continues = widths[0], 1 << widths[0] - 1
-    from_bytes = int.from_bytes
+    data, layout = block.body, (block.width, *widths)
     inputs: list[Input] = []
-    window = from_bytes(data[position >> 3 :][:_WINDOW_BYTES], "little") >> (position & 7)
-    while window & kind_mask == _FILE_RECORD:
-        window >>= kind_width
-        position += kind_width + id_width
-        while window & id_continues:
-            window >>= id_width
-            position += id_width
-        size, mtime, virtual, name_length, length, bits = _numbers(window >> id_width, widths)
-        start = (position + bits + 31) >> 5 << 2
-        end = (start + length + 3) & ~3
-        window = from_bytes(data[end : end + _WINDOW_BYTES], "little")
-        if window & kind_mask != _HASH_RECORD:
-            raise FormatError("of an unknown layout: an input has no hash record")
-        content = window >> kind_width & _ALL_ONES
+    at = position >> 5 << 2
+    following, bits = _file_record(data[at : at + _WINDOW_BYTES], position & 31, layout)
+    while following:
+        size, mtime, virtual, name_length, length = following
+        start = at + ((bits + 31) >> 5 << 2)
+        at = (start + length + 3) & ~3
+        content, following, bits = _between_paths(data[at : at + _WINDOW_BYTES], layout)
         inputs.append(_input(data[start : start + name_length], size, mtime, content, virtual))
-        window >>= kind_width + 64
-        position = end * 8 + kind_width + 64
-    if window & kind_mask or not 0 < len(data) * 8 - position <= 64:
-        raise FormatError("of an unknown layout: there is more among its inputs than files")
+    if not 0 < (len(data) - at) * 8 - bits <= 64:
+        raise FormatError(_MORE_THAN_FILES)
     return inputs
 
 
-# A tree's PCHs share most of their headers, so these two mostly answer from memory.
+def _file_record(data: bytes, skip: int, layout: tuple[int, ...]) -> tuple[_Numbers | None, int]:
+    """The numbers of the record that begins `skip` bits in, and where they end. None: no more."""
+    kind_width, id_width = layout[:2]
+    window = int.from_bytes(data, "little") >> skip
+    if (kind := window & (1 << kind_width) - 1) != _FILE_RECORD:
+        if kind:
+            raise FormatError(_MORE_THAN_FILES)
+        return None, skip
+    window >>= kind_width
+    position = skip + kind_width + id_width
+    while window & 1 << id_width - 1:
+        window >>= id_width
+        position += id_width
+    numbers, bits = _numbers(window >> id_width, layout[1:])
+    return numbers, position + bits
+
+
+# A tree's PCHs share most of their headers, so these mostly answer from memory.
 @lru_cache(maxsize=4096)
-def _numbers(window: int, widths: tuple[int, ...]) -> tuple[int, int, bool, int, int, int]:
-    """Size, mtime, whether virtual, the lengths of the name and the blob, and the bits taken."""
+def _between_paths(data: bytes, layout: tuple[int, ...]) -> tuple[int, _Numbers | None, int]:
+    """The hash of the input before, and then the next one's record."""
+    window, kind_width = int.from_bytes(data, "little"), layout[0]
+    if window & (1 << kind_width) - 1 != _HASH_RECORD:
+        raise FormatError("of an unknown layout: an input has no hash record")
+    return window >> kind_width & _ALL_ONES, *_file_record(data, kind_width + 64, layout)
+
+
+@lru_cache(maxsize=4096)
+def _numbers(window: int, widths: tuple[int, ...]) -> tuple[_Numbers, int]:
+    """With the bits that they take."""
     values, bits = [], 0
     for index, width in enumerate(widths[1:]):
         more = 0 if index == 2 else 1 << width - 1  # the flags have a fixed width
@@ -143,7 +162,7 @@ def _numbers(window: int, widths: tuple[int, ...]) -> tuple[int, int, bool, int,
         values.append(value)
     # Newer versions may follow the requested name with the one that an overlay gave the file.
     name_length = min(values[3], values[-1])
-    return values[0], values[1], values[2] & _FROM_MEMORY != 0, name_length, values[-1], bits
+    return (values[0], values[1], values[2] & _FROM_MEMORY != 0, name_length, values[-1]), bits
 
 
 @lru_cache(maxsize=4096)

@@ -4,9 +4,7 @@ import os
 import re
 from typing import NamedTuple
 
-# It begins with a plain word, which lets the search skip ahead at C speed.
 _NAMED = re.compile(rb"""include(_next)?[ \t]*(\(?)[ \t]*([<"])([^>"\n\0]{1,4096})[>"]""")
-_BY_MACRO = re.compile(rb"#[ \t]*include[ \t]+[A-Za-z_]")
 _ENTERED = rb'\n#(?:line)? 1 "((?:[^"\\\n]|\\.)*)"'
 
 
@@ -21,11 +19,15 @@ COMPUTED = Include("", True, False, False)  # a macro names it, so it may be any
 
 
 def named_in(source: bytes) -> list[Include]:
-    named = [
-        Include(os.fsdecode(name), mark == b'"', bool(is_next), bool(is_probe))
-        for is_next, is_probe, mark, name in _NAMED.findall(source)
-    ]
-    return [*named, COMPUTED] if _BY_MACRO.search(source) else named
+    """With COMPUTED last, if it is among them."""
+    named, is_computed, at = [], False, 0
+    while (at := source.find(b"include", at + 1)) > 0:  # several times faster than a pattern
+        if match := _NAMED.match(source, at):
+            name, is_quoted = os.fsdecode(match[4]), match[3] == b'"'
+            named.append(Include(name, is_quoted, bool(match[1]), bool(match[2])))
+        elif source[at + 7 : at + 8].isspace():
+            is_computed |= source[max(0, at - 32) : at].rstrip(b" \t").endswith(b"#")
+    return [*named, COMPUTED] if is_computed else named
 
 
 def entered_in(preprocessed: bytes) -> list[str]:

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Iterator
+from functools import lru_cache
 from itertools import chain
 from typing import BinaryIO, NamedTuple
 
@@ -14,7 +15,7 @@ _MAX_NESTING = 32
 _CHUNK = 1 << 20
 
 _REST = rb"[^\n]*(?:(?:\n |(?<=\$)\n|(?<=\$\r)\n)[^\n]*)*"
-_EVERY_STATEMENT = re.compile(rb"\n([^ #\r\n]" + _REST + rb")")
+_EVERY_STATEMENT = rb"\n([^ #\r\n]" + _REST + rb")"
 # All but the edges whose outputs plainly are no PCH.
 _PCH_STATEMENT = re.compile(
     rb"\n((?=[^ #\r\n])(?:(?!build )|build (?=[^:\n]*?(?:\.[gp]ch\b|\$[\w{}]*[:\r\n])))"
@@ -22,10 +23,10 @@ _PCH_STATEMENT = re.compile(
     + rb")"
 )
 _STATEMENT_START = re.compile(rb"(?s:.*)[^$\r]\r?\n(?=[^ #\r\n])")
-_LINE_JOIN = re.compile(r"(\$\$)|\$\r?\n *")
+_LINE_JOIN = r"(\$\$)|\$\r?\n *"
 _ESCAPE = re.compile(r"\$(?:([$ :])|\{([\w.-]+)\}|([\w-]+))", re.ASCII)
 _TOKEN = re.compile(r"\|[|@]?|:|(?:\$.|[^ :|$])+")
-_SHELL_SAFE = re.compile(r"[\w+./-]*", re.ASCII)
+_SHELL_SAFE = "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz_+./-"
 
 
 class Scope:
@@ -41,7 +42,7 @@ class Scope:
 
     def rule(self, name: str) -> dict[str, str]:
         if name in self.rules:
-            return dict(_split(self.rules[name])[1])
+            return _bindings_of(self.rules[name])
         return self.parent.rule(name) if self.parent else {}
 
 
@@ -92,7 +93,7 @@ def read(
         if not every_edge and not has_flag(text, flag):
             yield from _PCH_STATEMENT.findall(text)
             return
-        for statement in _EVERY_STATEMENT.findall(text):
+        for statement in re.findall(_EVERY_STATEMENT, text):
             if every_edge or _PCH_STATEMENT.match(b"\n" + statement) or has_flag(statement, flag):
                 # In a rule or a variable, it may reach any later edge.
                 every_edge |= not statement.startswith(b"build ") and has_flag(statement, flag)
@@ -136,9 +137,14 @@ def _whole_statements(stream: BinaryIO) -> Iterator[bytes]:
 def _split(statement: bytes) -> tuple[str, list[tuple[str, str]]]:
     text = os.fsdecode(statement)
     if "$\n" in text or "$\r" in text:
-        text = _LINE_JOIN.sub(lambda match: match[1] or "", text)
+        text = re.sub(_LINE_JOIN, lambda match: match[1] or "", text)
     head, *lines = (line.removesuffix("\r").lstrip(" ") for line in text.split("\n"))
     return head, [_binding(line) for line in lines if line and not line.startswith("#")]
+
+
+@lru_cache(maxsize=256)
+def _bindings_of(rule: bytes) -> dict[str, str]:
+    return dict(_split(rule)[1])
 
 
 def _binding(line: str) -> tuple[str, str]:
@@ -185,4 +191,4 @@ def _expand(text: str, look_up: Callable[[str], str]) -> str:
 
 def _quote(path: str) -> str:
     """As ninja quotes, to the byte: the command's hash depends on it."""
-    return path if _SHELL_SAFE.fullmatch(path) else "'" + path.replace("'", "'\\''") + "'"
+    return "'" + path.replace("'", "'\\''") + "'" if path.strip(_SHELL_SAFE) else path

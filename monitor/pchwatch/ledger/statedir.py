@@ -5,7 +5,6 @@ import os
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from pchwatch.system.locks import is_locked, locked
 from pchwatch.util.errors import PchwatchError
 
 if TYPE_CHECKING:
@@ -27,6 +26,8 @@ def open_ledger(state_dir: str, writable: bool = True) -> "Ledger":
 
 @contextlib.contextmanager
 def claimed_by_agent(state_dir: str) -> Iterator[None]:
+    from pchwatch.system.locks import locked
+
     os.makedirs(state_dir, exist_ok=True)
     with open(f"{state_dir}/{_AGENT_LOCK}", "a"), locked(f"{state_dir}/{_AGENT_LOCK}") as held:
         if not held:
@@ -37,4 +38,6 @@ def claimed_by_agent(state_dir: str) -> Iterator[None]:
 
 
 def agent_is_running(state_dir: str) -> bool:
+    from pchwatch.system.locks import is_locked
+
     return is_locked(f"{state_dir}/{_AGENT_LOCK}")

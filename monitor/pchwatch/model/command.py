@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 Kind = Literal["pch", "module", "object"]  # what a compile can make
 Listing = Literal["all", "user", "none"]  # which of its inputs a compile reports to the build
+Option = tuple[str, ...]  # a flag with its value
 Variables = Mapping[str, str | None]  # None takes a variable away
 
 

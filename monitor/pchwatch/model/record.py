@@ -5,8 +5,6 @@ from typing import Literal, NamedTuple
 
 Result = Literal["hit", "miss", "uncacheable", "failed"]
 
-RECORD_IT = "build once under `pchwatch run`, which records what the build runs"
-
 # What bears on a compile or on its key, apart from a cache's own settings. No others are kept.
 COMPILE_VARIABLES = (
     *("LANG", "LC_ALL", "LC_CTYPE", "LC_MESSAGES", "GCC_COLORS", "SOURCE_DATE_EPOCH"),

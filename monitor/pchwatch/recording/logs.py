@@ -11,7 +11,7 @@ from pchwatch.caches.base import Cache
 from pchwatch.ledger.builds import Compiles
 from pchwatch.model.record import COMPILE_VARIABLES, Compile, Origin
 from pchwatch.system.endpoints import open_without_waiting
-from pchwatch.system.users import others_can_write
+from pchwatch.system.users import others_can_write, speaks_for
 from pchwatch.util.errors import describe
 from pchwatch.util.files import stamp_or_none
 from pchwatch.util.text import without_credentials
@@ -30,7 +30,7 @@ class FollowedLog:
         self._identity = found.identity if found else None
         self.offset = max(0, found.size - backlog) if found else 0
 
-    def read(self, is_over: bool = True) -> Iterator[Compile]:
+    def read(self) -> Iterator[Compile]:
         """What was added since the last call. A log that was replaced or cut is read again."""
         if (found := stamp_or_none(self.path)) is None:
             return
@@ -46,13 +46,17 @@ class FollowedLog:
                 file.seek(self.offset)
                 while self.offset < found.size and (data := file.read(_CHUNK)):
                     self.offset += len(data)
-                    yield from self._reader.feed(data)
+                    yield from filter(self._is_trusted, self._reader.feed(data))
         except OSError as error:
             self.trouble = f"cannot read {describe(error)}"
             return
-        if is_over:
-            yield from self._reader.flush()
-            self.trouble = self._reader.trouble()
+        yield from filter(self._is_trusted, self._reader.flush())
+        self.trouble = self._reader.trouble()
+
+    def _is_trusted(self, call: Compile) -> bool:
+        """A recorded command may be run again, with the rights of its tree's owner."""
+        made = pch_made_by(call) or os.path.join(call.cwd, call.output)
+        return all(speaks_for(self.path, each) for each in (call.cwd, os.path.dirname(made)))
 
 
 class _Object(NamedTuple):

@@ -8,9 +8,9 @@ import time
 from collections.abc import Mapping, Sequence
 
 from pchwatch.builds import registry as build_systems
-from pchwatch.builds.activity import directories_of
+from pchwatch.builds.activity import directories_of, directory_of
 from pchwatch.builds.discover import markers_of, root_around, survey
-from pchwatch.builds.recorded import inherited_from
+from pchwatch.builds.recorded import OBJECT_SUFFIXES, inherited_from
 from pchwatch.caches import registry as caches
 from pchwatch.caches.base import Cache
 from pchwatch.model.record import COMPILE_VARIABLES, Compile, Origin
@@ -79,7 +79,7 @@ class RecordedStep:
         """Look at the step's processes. Returns the seconds until the next look."""
         began = time.thread_time()
         for tool in descendants.named(pid, build_systems.PROGRAMS):
-            self._tools[tool.cwd] = tool
+            self._tools[directory_of(tool.cwd, tool.arguments)] = tool
         self._pause = min(self._pause * 1.05, _LAST_PAUSE)
         return max(self._pause, (time.thread_time() - began) / _SHARE_OF_A_CORE - _LAST_PAUSE)
 
@@ -127,10 +127,14 @@ class RecordedStep:
             if word.partition("=")[0] in COMPILE_VARIABLES
         ]
         origin = origin._replace(version=built.version, tool_arguments=listed)
+        if with_users and not call:
+            return origin._replace(users=_objects_since(root, built.mtime_ns))
         return self.tally.with_users(origin) if with_users else origin
 
     def _follow_log(self, kind: type[Cache], variable: str) -> None:
-        if theirs := self._given.get(variable) or kind.configured_log(os.getcwd(), {}):
+        if (theirs := self._given.get(variable)) == "":
+            return  # the user wants no log
+        if theirs := theirs or kind.configured_log(os.getcwd(), {}):
             self._logs.append(FollowedLog(kind, os.path.abspath(theirs)))
         elif self._may_log:
             directory = self._cleanup.enter_context(
@@ -151,8 +155,8 @@ class RecordedStep:
         for call in self.tally.examples.values():
             if call.cache == log.kind.name and os.path.isdir(call.cwd):
                 variables = inherited_from(self.origin_in(call.cwd, call)) or {}
-                if theirs := log.kind.configured_log(call.cwd, variables):
-                    wanted.add(os.path.join(call.cwd, theirs))
+                if theirs := log.kind.configured_log(call.cwd, variables, call.cwd):
+                    wanted.add(theirs)
         for path in wanted:
             with (
                 contextlib.suppress(OSError),
@@ -160,3 +164,9 @@ class RecordedStep:
                 open(path, "ab") as file,
             ):
                 shutil.copyfileobj(ours, file)
+
+
+def _objects_since(root: str, time_ns: int) -> list[str]:
+    walk = (f"{place}/{name}" for place, _, names in os.walk(root) for name in names)
+    stamps = ((path, stamp_or_none(path)) for path in walk if path.endswith(OBJECT_SUFFIXES))
+    return [path for path, found in stamps if found and found.mtime_ns >= time_ns]

@@ -25,12 +25,11 @@ from pchwatch.compilers import pch as pch_file
 from pchwatch.compilers.base import Compiler
 from pchwatch.model.command import CompileCommand, Variables
 from pchwatch.model.evidence import DeepResult
-from pchwatch.model.record import RECORD_IT
 from pchwatch.model.state import RepairOutcome, RepairResult
 from pchwatch.model.verdict import judge
 from pchwatch.repair.guard import Backup, TreeBusy, require_idle
 from pchwatch.system.process import in_shell, run_for_tree, scratch_directory
-from pchwatch.util.errors import CannotRun, FormatError, PchwatchError, describe
+from pchwatch.util.errors import RECORD_IT, CannotRun, FormatError, PchwatchError, describe
 from pchwatch.util.files import Snapshot, hash_file, stamp_or_none, unchanged
 from pchwatch.util.text import without_credentials
 

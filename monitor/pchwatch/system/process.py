@@ -60,20 +60,23 @@ def scratch_directory(root: str) -> Iterator[str]:
 
 
 def run_for_tree(
-    root: str,
+    root: str | None,
     command: Sequence[str],
     cwd: str,
     variables: Mapping[str, str | None] = {},
     supervisor: Supervisor | None = None,
     background: bool = False,
 ) -> Finished:
-    """Whoever can write to a tree chooses its commands, so they get that user's rights alone."""
-    owner = os.stat(root)
-    if not may_run_for(root):
+    """Whoever can write to a tree chooses its commands, so they get that user's rights alone.
+
+    With no `root`, the command is our own.
+    """
+    owner = os.stat(root) if root else None
+    if root and owner and not may_run_for(root):
         raise CannotRun(f"{root} belongs to {user_name(owner.st_uid)}: run pchwatch as that user")
     merged = {**given_environment(), **dict.fromkeys(_NOT_INHERITED), **variables}
     identity: dict[str, Any] = {}
-    if owner.st_uid != os.geteuid():
+    if owner and owner.st_uid != os.geteuid():
         identity = {"user": owner.st_uid, "group": owner.st_gid, "extra_groups": []}
         merged["HOME"] = os.path.expanduser(f"~{user_name(owner.st_uid)}")
     with tempfile.TemporaryFile() as stdout, tempfile.TemporaryFile() as stderr:

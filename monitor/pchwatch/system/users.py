@@ -38,3 +38,12 @@ def host_name() -> str:
 def others_can_write(path: str) -> bool:
     """Unless its name is a secret, in a directory that they cannot list."""
     return bool(os.stat(path).st_mode & 0o002 and os.stat(os.path.dirname(path)).st_mode & 0o004)
+
+
+def speaks_for(file: str, directory: str) -> bool:
+    """Whether a file's word on a directory counts: its owner is root, we, or the directory's."""
+    try:
+        author = os.stat(file).st_uid
+        return author in (0, os.geteuid()) or author == os.stat(directory).st_uid
+    except OSError:
+        return False

@@ -170,8 +170,8 @@ ABOUT_A_PCH = re.compile(r"PCH|AST|recompiled|odule|\.gch|CRC|^(?:C|LNK)\d{4}")
 # read a second time, and each definition in it clashes with itself.
 REDEFINITION = re.compile(
     r"(?<!\S)(?P<place>(?P<input>/[^:]{1,1000}|[^\s:]{1,1000}):\d+:\d+): error: "
-    r"(?:redefinition|redeclaration|multiple definition|conflicting declaration|.{1,200} conflicts with"
-    r"|.{1,200} redeclared)"
+    r"(?:redefinition|redeclaration|multiple definition|conflicting declaration"
+    r"|.{1,200} conflicts with|.{1,200} redeclared)"
 )
 EARLIER_DEFINITION = re.compile(
     r"(?<!\S)(?P<place>\S+:\d+:\d+): note: .{0,300}\b(?:previous|originally)"

@@ -5,6 +5,9 @@ FOUND = 1
 BAD_INPUT = 2
 UNCERTAIN = 3
 
+# The way out of every error that comes of having to guess.
+RECORD_IT = "build once under `pchwatch run`, which records what the build runs"
+
 
 class PchwatchError(Exception):
     """Bad usage or input. The message is one line and names the cause."""

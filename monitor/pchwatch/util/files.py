@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, NamedTuple, TypeVar
 
 _CHUNK = 1 << 18
@@ -56,6 +56,9 @@ class Snapshot(dict[str, Stamp | None]):
 
     def __init__(self) -> None:
         self._digests: dict[tuple[object, str], Any] = {}
+
+    def of(self, paths: Collection[str]) -> dict[str, Stamp | None]:
+        return dict(zip(paths, map(self.__getitem__, paths), strict=True))
 
     def digest(self, path: str, function: Callable[[bytes], _T]) -> _T:
         """A function of the file's content. PCHs that share a header read it once."""

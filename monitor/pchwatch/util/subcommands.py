@@ -11,6 +11,9 @@ from pchwatch import __version__
 from pchwatch.util.errors import BAD_INPUT, PchwatchError, describe
 from pchwatch.util.text import printable
 
+# Python ships no translation of argparse's messages, and looking for one imports `locale`.
+vars(argparse)["_"] = lambda message: message
+
 
 class Program:
     def __init__(

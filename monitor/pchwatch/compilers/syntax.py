@@ -1,0 +1,41 @@
+"""What every family of compilers answers about its arguments."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Protocol
+
+from pchwatch.model.command import CompileCommand, Kind, Listing, Option
+
+
+class Syntax(Protocol):
+    """How a family of compilers spells its arguments. A module of functions is one."""
+
+    FLAGS_TO_LIST_INPUTS: Sequence[str]
+
+    def options(self, arguments: Sequence[str]) -> Iterator[Option]:
+        """Each flag with its value, and each source alone."""
+
+    def sources(self, arguments: Sequence[str]) -> list[str]:
+        """As the arguments spell them."""
+
+    def listing(self, command: CompileCommand) -> Listing: ...
+
+    def search_path(self, command: CompileCommand) -> tuple[list[str], list[str]]:
+        """The directories for `"quoted"` headers alone, then those for all. No built-in one."""
+
+    def preprocess(self, command: CompileCommand, *flags: str) -> list[str]:
+        """Arguments that print the preprocessed source. `flags` are spelled as for GCC."""
+
+    def probe(self, command: CompileCommand, source: str, *flags: str) -> list[str]:
+        """Arguments for another source in the command's language, with no forced header."""
+
+    def outputs(self, command: CompileCommand) -> Mapping[Kind, str]:
+        """The absolute path of each thing that the command makes."""
+
+    def redirect(self, command: CompileCommand, pch: str) -> list[str]:
+        """Arguments that write this PCH, and nothing outside its directory. Raises CannotRun."""
+
+    def language(self, command: CompileCommand) -> str:
+        """As GCC's -x names it."""
+
+    def shaping_options(self, command: CompileCommand) -> set[Option]:
+        """Those that a PCH and its users should share. A macro is `("-DNAME=VALUE",)`."""
