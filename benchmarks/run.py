@@ -6,14 +6,7 @@ import statistics
 import subprocess
 import time
 
-from benchmarks.common import (
-    eleven_pchs,
-    median_seconds,
-    new_directory,
-    peak_megabytes,
-    report,
-    workspace,
-)
+from benchmarks.common import eleven_pchs, median_seconds, new_directory, report, workspace
 from tests.support.lab import SLOPPINESS
 from tests.support.processes import PCHWATCH
 
@@ -36,7 +29,8 @@ def all_hits(count):
         f"rule cxx\n  command = {launcher} g++ -O2 -Wall -DNDEBUG -MD -MF $out.d -c $in -o $out\n"
         f"  depfile = $out.d\n  deps = gcc\n{edges}"
     )
-    subprocess.run(["ninja", "-C", root], check=True, stdout=subprocess.DEVNULL)
+    one_of_each = [f"out/{n}.o" for n in range(SOURCES)]
+    subprocess.run(["ninja", "-C", root, *one_of_each], check=True, stdout=subprocess.DEVNULL)
     return root
 
 
@@ -45,23 +39,31 @@ def clean(root):
     (root / ".ninja_deps").unlink()
 
 
-def added_to(count, state, rounds):
-    """Seconds for ninja alone, the seconds that `run` adds, and its peak memory."""
-    root = all_hits(count)
-    ninja = ["ninja", "-C", root]
-    run = [PCHWATCH, "run", "--state-dir", state, "--", *ninja]
-    pairs = []
-    for _ in range(rounds):
-        pairs.append([])
-        for command in (ninja, run):
-            clean(root)
-            start = time.perf_counter()
-            done = subprocess.run(command, check=True, capture_output=True, text=True)
-            pairs[-1].append(time.perf_counter() - start)
-        assert f"recorded {count} compiles ({count} hits)" in done.stderr, done.stderr
+def measured(root, command):
+    """Wall seconds, CPU seconds and peak megabytes of a clean build, and its stderr."""
     clean(root)
-    bare = statistics.median(alone for alone, _ in pairs)
-    return bare, statistics.median(ours - alone for alone, ours in pairs), peak_megabytes(run)
+    start = time.perf_counter()
+    done = subprocess.run(
+        ["time", "-f", "%U %S %M", *command], check=True, capture_output=True, text=True
+    )
+    user, system, kilobytes = map(float, done.stderr.split()[-3:])
+    return time.perf_counter() - start, user + system, kilobytes * 1024 / 1e6, done.stderr
+
+
+def cost_of(count, state, rounds):
+    """Medians: ninja's seconds alone, the seconds that `run` adds, its own CPU time and memory."""
+    root = all_hits(count)
+    ninja = ["time", "-f", "%U %S", "-o", root / "ninja-cpu", "ninja", "-C", root]
+    rows = []
+    for _ in range(rounds):
+        bare = measured(root, ninja)[0]
+        wall, cpu, memory, said = measured(
+            root, [PCHWATCH, "run", "--state-dir", state, "--", *ninja]
+        )
+        assert f"recorded {count} compiles ({count} hits)" in said, said
+        own_cpu = cpu - sum(map(float, (root / "ninja-cpu").read_text().split()))
+        rows.append((bare, wall - bare, own_cpu, memory))
+    return [statistics.median(column) for column in zip(*rows, strict=True)]
 
 
 def main():
@@ -71,14 +73,14 @@ def main():
     report(
         "added to a no-op build of 11 PCHs", ours - bare, 0.2, " s", f"ninja alone: {bare:.3f} s"
     )
-    bare, added, memory = added_to(COMPILES, state, rounds=9)
-    report(
-        f"added to {COMPILES} hits", 100 * added / bare, 15, "%", f"{added:.2f} s to {bare:.2f} s"
-    )
-    report("  peak memory", memory, 60, " MB")
-    size = (state / "ledger.sqlite3").stat().st_size
-    bare_tenfold, added_tenfold, memory_tenfold = added_to(10 * COMPILES, state, rounds=3)
-    detail = f"{added_tenfold:.2f} s to {bare_tenfold:.1f} s"
-    report("ten times the compiles", added_tenfold / added, 10, " times", detail)
-    report("  peak memory", memory_tenfold / memory, 10, " times", f"{memory_tenfold:.0f} MB")
-    print(f"the ledger after ten builds of {COMPILES}: {size / 1e6:.1f} MB")
+    costs = []
+    for count, rounds in ((COMPILES, 7), (10 * COMPILES, 3)):
+        bare, added, cpu, memory = cost_of(count, state, rounds)
+        detail = f"{added:.2f} s to {bare:.2f} s"
+        report(f"added to {count} hits", 100 * added / bare, 15, "%", detail)
+        report("  peak memory", memory, 60, " MB")
+        size = (state / "ledger.sqlite3").stat().st_size
+        print(f"  own CPU time: {cpu:.2f} s; the ledger: {size / 1e6:.1f} MB", flush=True)
+        costs.append(cpu)
+    # The wall time that is added is a small difference of two times that drift by more than it.
+    report("ten times the compiles, in own CPU time", costs[1] / costs[0], 10, " times")
