@@ -117,7 +117,7 @@ class Tree:
 
     def absolute(self, paths: Iterable[str]) -> list[str]:
         prefix = self.root.rstrip("/") + "/"
-        return [path if path.startswith("/") else prefix + path for path in paths]
+        return [path if path[:1] == "/" else prefix + path for path in paths]
 
     def node(self, name: str) -> str:
         """A name from a manifest as a canonical path."""

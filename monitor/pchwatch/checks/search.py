@@ -52,7 +52,7 @@ class Search:
             for part in syntax.search_path(command)
         )
         everywhere = quoted + plain
-        read, asked_for = set(inputs), set(listed)
+        read = set(inputs)
         for new_input in read - self._own - self._of_system:
             self._sort(new_input)
         # Reading the system's headers takes long, and is needed only if a project has their names.
@@ -68,7 +68,7 @@ class Search:
             for each in self._named_by(asker, inputs, everywhere):
                 places = everywhere if each.is_quoted else plain
                 path = self._resolve(each, directory, places)
-                if path and path not in read and not (each.is_probe and path in asked_for):
+                if path and path not in read and not (each.is_probe and path in listed):
                     for new in self._weigh(path, each, asker, inputs, places):
                         found.setdefault(new.found, new)
         return list(found.values())

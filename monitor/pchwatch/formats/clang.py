@@ -35,6 +35,7 @@ _FROM_MEMORY = 0b11  # the flags `overridden` and `transient`
 _BLOB_LENGTH_WIDTH = 6
 _MAX_PATH = 32_768
 _WINDOW_BYTES = 40
+_MAX_KNOWN = 4096
 _ALL_ONES = 2**64 - 1
 _MORE_THAN_FILES = "of an unknown layout: there is more among its inputs than files"
 
@@ -87,6 +88,9 @@ def read(stream: BinaryIO, file_size: int) -> ClangPch:
     return ClangPch(major, identity, bool(relocatable), inputs, options, blocks[_AST], format_major)
 
 
+_Record = tuple[Input, _Numbers | None, int, int]  # and the next one's numbers, bits and span
+
+
 def _input_widths(block: Block) -> tuple[tuple[int, ...], int]:
     """The widths of an input's id, size, mtime, flags and lengths, and where the records start."""
     layouts, start = leading_abbreviations(block)
@@ -108,12 +112,18 @@ def _inputs(block: Block) -> list[Input]:
     inputs: list[Input] = []
     at = position >> 5 << 2
     following, bits = _file_record(data[at : at + _WINDOW_BYTES], position & 31, layout)
+    known = _known_records(layout)
+    span = _span(following, bits)
     while following:
-        size, mtime, virtual, name_length, length = following
-        start = at + ((bits + 31) >> 5 << 2)
-        at = (start + length + 3) & ~3
-        content, following, bits = _between_paths(data[at : at + _WINDOW_BYTES], layout)
-        inputs.append(_input(data[start : start + name_length], size, mtime, content, virtual))
+        # The bytes from one window to the next decide all, except where the first record starts.
+        record = data[at : at + span + _WINDOW_BYTES]
+        if not inputs or (found := known.get(record)) is None:
+            found = _whole_record(record, following, bits, layout)
+            if inputs and len(known) < _MAX_KNOWN:
+                known[record] = found
+        at += span
+        each, following, bits, span = found
+        inputs.append(each)
     if not 0 < (len(data) - at) * 8 - bits <= 64:
         raise FormatError(_MORE_THAN_FILES)
     return inputs
@@ -136,36 +146,45 @@ def _file_record(data: bytes, skip: int, layout: tuple[int, ...]) -> tuple[_Numb
     return numbers, position + bits
 
 
-# A tree's PCHs share most of their headers, so these mostly answer from memory.
-@lru_cache(maxsize=4096)
-def _between_paths(data: bytes, layout: tuple[int, ...]) -> tuple[int, _Numbers | None, int]:
-    """The hash of the input before, and then the next one's record."""
-    window, kind_width = int.from_bytes(data, "little"), layout[0]
+@lru_cache(maxsize=4)
+def _known_records(layout: tuple[int, ...]) -> dict[bytes, _Record]:
+    """A tree's PCHs share most of their headers, so most records have been read before."""
+    return {}
+
+
+def _span(numbers: _Numbers | None, bits: int) -> int:
+    """The bytes from a window's start to the end of the path that its record announces."""
+    return (((bits + 31) >> 5 << 2) + numbers[-1] + 3) & ~3 if numbers else 0
+
+
+def _whole_record(data: bytes, numbers: _Numbers, bits: int, layout: tuple[int, ...]) -> _Record:
+    size, mtime, virtual, name_length, _ = numbers
+    name, after = data[(bits + 31) >> 5 << 2 :][:name_length], data[_span(numbers, bits) :]
+    window, kind_width = int.from_bytes(after, "little"), layout[0]
     if window & (1 << kind_width) - 1 != _HASH_RECORD:
         raise FormatError("of an unknown layout: an input has no hash record")
-    return window >> kind_width & _ALL_ONES, *_file_record(data, kind_width + 64, layout)
+    following, bits = _file_record(after, kind_width + 64, layout)
+    each = _input(name, size, mtime, window >> kind_width & _ALL_ONES, virtual)
+    return each, following, bits, _span(following, bits)
 
 
-@lru_cache(maxsize=4096)
 def _numbers(window: int, widths: tuple[int, ...]) -> tuple[_Numbers, int]:
     """With the bits that they take."""
     values, bits = [], 0
     for index, width in enumerate(widths[1:]):
-        more = 0 if index == 2 else 1 << width - 1  # the flags have a fixed width
+        mask = (1 << width) - 1
+        payload = mask if index == 2 else mask >> 1  # the flags have a fixed width
         value = shift = 0
-        while True:
-            chunk = window >> bits & (1 << width) - 1
-            value |= (chunk & ~more) << shift
-            bits, shift = bits + width, shift + width - 1
-            if not chunk & more:
-                break
-        values.append(value)
+        while (chunk := window & mask) > payload:
+            value |= (chunk & payload) << shift
+            window, bits, shift = window >> width, bits + width, shift + width - 1
+        values.append(value | chunk << shift)
+        window, bits = window >> width, bits + width
     # Newer versions may follow the requested name with the one that an overlay gave the file.
     name_length = min(values[3], values[-1])
     return (values[0], values[1], values[2] & _FROM_MEMORY != 0, name_length, values[-1]), bits
 
 
-@lru_cache(maxsize=4096)
 def _input(name: bytes, size: int, mtime: int, content: int, virtual: bool) -> Input:
     if not 0 < len(name) <= _MAX_PATH or 0 in name:
         raise FormatError("of an unknown layout: an input has no path")

@@ -51,7 +51,7 @@ def read(stream: BinaryIO, outputs: Collection[str]) -> dict[str, Dependencies]:
             size = int.from_bytes(stream.read(4), "little")
             names[number] = os.fsdecode(stream.read(max(0, size - 4)).partition(b"\0")[0])
         (mtime,) = struct.unpack_from("<q", record, 4)
-        found[os.fsdecode(output)] = Dependencies(mtime, [names[number] for number in ids])
+        found[os.fsdecode(output)] = Dependencies(mtime, list(map(names.__getitem__, ids)))
     return found
 
 
