@@ -377,3 +377,25 @@ def test_a_build_tool_that_has_yet_to_change_directory_is_not_building_here(tmp_
         for words in (["-C", "build"], [f"--directory={tmp_path}/build", "all"]):
             assert directory_of(str(cwd), words) == str(tmp_path / "build")
     assert directory_of(str(tmp_path), ["all"]) == str(tmp_path)
+
+
+def test_what_a_step_compiled_with_an_earlier_steps_pch_is_rebuilt(tmp_path):
+    job = Job(tmp_path, "order-only", cxx="clang++").create().configure()
+    job.build()
+    done = job.commit("TOP", "override/limit.h").run()
+    assert (done.returncode, job.output()) == (0, "20"), done.stderr
+
+
+@pytest.mark.parametrize("default", ["g++", "clang++"])
+def test_another_checkouts_pch_is_not_rebuilt_by_a_guess_at_makes_variables(tmp_path, default):
+    first = Job(tmp_path, "make", cxx="clang++", ccache="ccache-4.14").create().configure()
+    first.build()
+    job = Job(tmp_path, "make", cxx="clang++", checkout="b").create().configure()
+    makefile = job.out / "Makefile"
+    makefile.write_text(f"CXX = {tool(default)}\n{makefile.read_text()}")
+    job.build()
+    shutil.copyfile(first.pch, job.pch)
+    assert check(job.out)["cause"] == "other-checkout"
+    _, answer = pchwatch_json("invalidate", job.out)
+    assert answer["repairs"][0]["message"].startswith("refused")
+    assert job.pch.read_bytes() == first.pch.read_bytes()

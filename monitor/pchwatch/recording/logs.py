@@ -13,7 +13,7 @@ from pchwatch.model.record import COMPILE_VARIABLES, Compile, Origin
 from pchwatch.system.endpoints import open_without_waiting
 from pchwatch.system.users import others_can_write, speaks_for
 from pchwatch.util.errors import describe
-from pchwatch.util.files import stamp_or_none
+from pchwatch.util.files import is_within, stamp_or_none
 from pchwatch.util.text import without_credentials
 
 _CHUNK = 1 << 18
@@ -87,6 +87,9 @@ class Tally:
         elif call.output:
             path = os.path.join(call.cwd, call.output)
             self._objects.append(_Object(call.started_at, call.cwd, path, "\0".join(call.words)))
+
+    def objects_in(self, root: str) -> list[str]:
+        return [each.path for each in self._objects if is_within(each.cwd, root)]
 
     def with_users(self, origin: Origin) -> Origin:
         """GCC finds a PCH with no flag, so any later compile in its directory may have used it."""

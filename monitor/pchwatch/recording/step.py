@@ -131,6 +131,13 @@ class RecordedStep:
             return origin._replace(users=_objects_since(root, built.mtime_ns))
         return self.tally.with_users(origin) if with_users else origin
 
+    def has_made(self, path: str) -> bool:
+        return bool((found := stamp_or_none(path)) and found.mtime_ns >= self.started_ns)
+
+    def objects_in(self, root: str) -> list[str]:
+        """What this step compiled there, and so may have compiled with a PCH that it found."""
+        return self.tally.objects_in(root) or _objects_since(root, self.started_ns)
+
     def _follow_log(self, kind: type[Cache], variable: str) -> None:
         if (theirs := self._given.get(variable)) == "":
             return  # the user wants no log

@@ -65,7 +65,7 @@ class AfterBuild:
             if report["verdict"] in ("stale", "suspect", "unknown"):
                 self._tell(f"{report['verdict']} {report['path']}: {in_one_line(report)}")
             if report["verdict"] == "stale":
-                after = self._repair(observation)
+                after = self._repair(_with_users_from(step, observation))
                 observations[index], repaired = after or observation, repaired or after is not None
                 does_harm = report["impact"] != "harmless"
                 # A twin's PCH has had no deep check, and may hide a fault of its own.
@@ -153,3 +153,12 @@ class AfterBuild:
         except PchwatchError as error:
             self._hub_failed = True
             self._tell(f"not reported to the hub: {error}")
+
+
+def _with_users_from(step: RecordedStep, observation: Observation) -> Observation:
+    """A PCH's record names only the users of the step that made it, which may be an earlier one."""
+    tree, origin = observation.tree, observation.origin
+    if origin is None or tree.lists_users or step.has_made(observation.step.output):
+        return observation
+    users = [*origin.users, *step.objects_in(tree.root)]
+    return observation._replace(origin=origin._replace(users=users))

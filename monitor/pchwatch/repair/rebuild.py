@@ -35,7 +35,7 @@ from pchwatch.util.text import without_credentials
 
 _UNVERIFIED = "tree mended, cache unverified"
 _NOT_FROM_A_CACHE = ("mtime", "missing-dependency", "toolchain-change", "moved-tree")
-_CHANGES_THE_OPTIONS = ("toolchain-change", "moved-tree", "other-checkout")
+_CHANGES_THE_OPTIONS = ("toolchain-change", "moved-tree")
 
 
 class Repair(NamedTuple):
@@ -220,7 +220,9 @@ class Rebuild:
         """The old PCH's records, unless our command is surely the build's, or has to differ."""
         evidence, command = self._before.evidence, self._command
         is_true = command.is_observed and command.inherited is not None
-        if is_true or evidence.rebuild or self._cause in _CHANGES_THE_OPTIONS:
+        # Another checkout's paths can look like other options. Only a known command is excused.
+        is_excused = self._cause == "other-checkout" and command.is_observed
+        if is_true or is_excused or evidence.rebuild or self._cause in _CHANGES_THE_OPTIONS:
             return None
         try:
             return pch_file.read_file(self._step.output)
@@ -230,10 +232,14 @@ class Rebuild:
     def _require_old_options(self) -> None:
         compiler, old = self._before.compiler, self._old_records
         self._old_records = None
-        if old is None or compiler is None:
+        if not (compiler and compiler.is_readable) or (old is None and self._command.is_observed):
             return
-        new = pch_file.read_file(self._step.output)
-        if new.identity != old.identity:
+        reader, new = pch_file.examine(self._step.output)
+        if not isinstance(compiler, type(reader)):  # as when make's CXX falls back to its default
+            differs = True
+        elif old is None:
+            return
+        elif new.identity != old.identity:
             differs = self._tools.depends_on_path
         else:
             differs = has_other_options(
