@@ -7,7 +7,7 @@ from typing import NamedTuple
 from pchwatch.builds.base import Tree
 from pchwatch.builds.discover import Selection, select, with_recorded
 from pchwatch.recording.step import RecordedStep
-from pchwatch.util.files import is_within, stamp_or_none
+from pchwatch.util.files import is_within
 
 
 class Built(NamedTuple):
@@ -45,4 +45,4 @@ def built_by(step: RecordedStep, given: Sequence[str], recorded: Mapping[str, st
 
 def _was_written(tree: Tree, step: RecordedStep) -> bool:
     paths = (path for each in tree.steps.values() for path in (each.output, *tree.records(each)))
-    return any((found := stamp_or_none(p)) and found.mtime_ns >= step.started_ns for p in paths)
+    return any(map(step.has_made, paths))
