@@ -60,6 +60,16 @@ def long_line(size: int) -> Iterator[bytes]:
     yield _FAILURE
 
 
+def flood(line: str, size: int = 10**8) -> Iterator[bytes]:
+    """Nothing but this line, each with a number of its own, and then one stale PCH."""
+    number = 0
+    while size > 0:
+        block = "".join(line.format(n=n) for n in range(number, number + 10_000)).encode()
+        number, size = number + 10_000, size - len(block)
+        yield block
+    yield b"\n" + _FAILURE
+
+
 def main() -> None:
     coloured = "2026-03-04T10:15:02.1234567Z \x1b[32m"
     logs = {
@@ -67,10 +77,20 @@ def main() -> None:
         "1 GB log": ordinary_output(10**9),
         "100 MB, timestamps and colour": ordinary_output(10**8, coloured),
         "one 100 MB line": long_line(10**8),
-        "10 MB of nothing but errors": iter([_FAILURE * (10**7 // len(_FAILURE))]),
+        "one stale PCH, repeated": flood(_FAILURE.decode()),
+        "distinct stale inputs": flood(_FAILURE.decode().replace("Ops", "Ops{n}")),
+        "distinct errors": flood("a{n}.cpp:1:2: error: use of undeclared identifier 'x{n}'\n"),
+        "distinct errors that name a PCH": flood("error: PCH {n}\n"),
+        "distinct MSVC errors": flood("a.cpp({n}): error C2065: 'x{n}': undeclared identifier\n"),
+        "one line full of `error:`": flood("error: "),
+        "`error:` on every line": flood("error:\n"),
+        "failed commands": flood("FAILED: {n}.o\n"),
+        "quoted errors": flood('// CHECK: error: "{n}"\n'),
+        "colons": flood("r:"),
+        "colour codes": flood("\x1b[0m"),
     }
     programs = {
-        "pchwatch triage": ([sys.executable, "-m", "pchwatch", "triage"], "worker's fault"),
+        "pchwatch triage": ([sys.executable, "-m", "pchwatch", "triage"], "stale PCH"),
         "grep -c": (["grep", "-c", _PHRASE], "\n"),
     }
     print(f"{'input':32}{'program':18}{'MB/s':>8}{'MB/CPU-s':>10}{'peak MB':>9}")

@@ -190,6 +190,14 @@ _MONITOR_ALERTS = (
         "It cannot watch or read a directory, or cannot use its ledger. Its log says which.",
     ),
     Alert(
+        "PchwatchNameClash",
+        "warning",
+        "15m",
+        f"max by (worker, bot_owner) (pchwatch_name_clash {FROM_HUB}) > 0",
+        "Two agents report as {{ $labels.worker }}",
+        "The hub shows the trees of each in turn. Give each machine its own name and token.",
+    ),
+    Alert(
         "PchwatchHubDown",
         "critical",
         "5m",

@@ -125,6 +125,16 @@ groups:
       summary: The agent on {{ $labels.worker }} cannot see everything
       description: It cannot watch or read a directory, or cannot use its ledger. Its log says which.
       runbook_url: docs/runbooks.md#pchwatchwatcherblind
+  - alert: PchwatchNameClash
+    expr: max by (worker, bot_owner) (pchwatch_name_clash and on (job, instance) pchwatch_hub_redis_up) > 0
+    for: 15m
+    labels:
+      service: pchwatch
+      severity: warning
+    annotations:
+      summary: Two agents report as {{ $labels.worker }}
+      description: The hub shows the trees of each in turn. Give each machine its own name and token.
+      runbook_url: docs/runbooks.md#pchwatchnameclash
   - alert: PchwatchHubDown
     expr: |-
       (group by (job) (last_over_time(pchwatch_hub_redis_up[1d])) or group by (job) (up{job="pchwatch-hub"}))

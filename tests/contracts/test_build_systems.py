@@ -73,13 +73,14 @@ def test_its_commands_make_the_pch_or_it_admits_to_having_none(tree):
         tree.pch.unlink()
         subprocess.run(words, cwd=found.root, check=True, capture_output=True)
         assert tree.pch.exists()
+        found.note_built(step, [])
     assert check(tree.out)["verdict"] == "fresh"
 
 
-def test_its_graph_has_the_pchs_users(tree):
+def test_its_graph_has_the_pchs_users(kind, tree):
     found, step, _ = opened(tree)
     users = found.consumers(found.graph(), step.output)
-    assert any("main.cpp" in each.text for each in users) == bool(found.build_command(step))
+    assert any("main.cpp" in each.text for each in users) == bool(BUILD_SYSTEMS[kind].programs)
 
 
 def test_looking_leaves_the_tree_and_the_cache_unchanged(tree, tmp_path):

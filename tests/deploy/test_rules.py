@@ -252,6 +252,11 @@ def test_a_lasting_blind_spot_warns(farm):
     farm.expect("PchwatchWatcherBlind", WORKER, {9: QUIET, 24: PENDING, 25: FIRING, 40: QUIET})
 
 
+def test_two_agents_under_one_name_warn(farm):
+    farm.scrape(HUB, [("name_clash", WORKER, during(10, 40))])
+    farm.expect("PchwatchNameClash", WORKER, {9: QUIET, 24: PENDING, 25: FIRING, 46: QUIET})
+
+
 def test_the_hub_is_down_when_its_last_replica_is(farm):
     farm.scrape(HUB, [], up=during(0, 5))
     farm.scrape(REPLICA, [], up=except_during(20, 40))

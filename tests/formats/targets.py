@@ -16,6 +16,7 @@ from pchwatch.compilers import gnu_flags as arguments
 from pchwatch.compilers import msvc_flags, pch
 from pchwatch.formats import depfile, includes, ninja_deps, ninja_log, ninja_manifest
 from pchwatch.formats.makefile import Makefile
+from pchwatch.model import owners
 from pchwatch.protocol import codec, wire
 from pchwatch.triage.reading import triage
 from pchwatch.util.errors import PchwatchError
@@ -36,6 +37,9 @@ def _gcc(data):
 def _ninja_deps(data):
     found = ninja_deps.read(io.BytesIO(b"# ninjadeps\n\4\0\0\0" + data), ["a"])
     assert all(len(each.inputs) * 4 <= len(data) for each in found.values())
+    log, record = b"# ninjadeps\n\4\0\0\0" + data, ninja_deps.Dependencies(7, ["b", "new"])
+    if added := ninja_deps.addition(io.BytesIO(log), "a", record):
+        assert ninja_deps.read(io.BytesIO(log + added), ["a"]) == {"a": record}
 
 
 def _ninja_log(data):
@@ -45,11 +49,13 @@ def _ninja_log(data):
 
 
 def _ninja_manifest(data):
-    for every_edge in (False, True):
-        for edge in ninja_manifest.read(
-            "build.ninja", lambda _: io.BytesIO(data), every_edge
-        ).edges:
-            edge.value("command")
+    def visit(edge):
+        hash(edge.kind())
+        edge.parsed().value("command")
+
+    for edge in ninja_manifest.read("build.ninja", lambda _: io.BytesIO(data)).edges:
+        edge.value("command")
+    ninja_manifest.outline("build.ninja", lambda _: io.BytesIO(data), visit)
 
 
 def _makefile(data):
@@ -63,6 +69,8 @@ def _command(data):
     if parsed := command.parse(os.fsdecode(data), "/"):
         assert set(arguments.for_another_source(parsed.arguments)) <= set(parsed.arguments)
         assert "CCACHE_RECACHE=1" in parsed.with_environment({"CCACHE_RECACHE": "1"})
+        if changes := arguments.moved(parsed, lambda _: "new.gch", lambda _: "new.d"):
+            assert "new.gch" in command.with_arguments(parsed, changes).text
 
 
 def _cl_command(data):
@@ -85,6 +93,10 @@ def _includes(data):
 def _build_log(data):
     report = triage([data[:7], data[7:]])
     assert len(report.findings) <= len(data)
+
+
+def _admin(data):
+    assert len(owners.owners_in(data.decode(errors="replace"))) <= owners.MAX_LABEL
 
 
 def _report(data):
@@ -133,6 +145,7 @@ TARGETS = {
     "cl_command": (_cl_command, b"/Yca.h /Fp: a.pch -Xclang -x /clang:-MF /D A /Foa/ -c -- /a.cpp"),
     "compdb": (lambda data: list(compdb.entries(data)), b'[{"directory":"/","command":"cc a"}]'),
     "includes": (_includes, b'# 1 "a\\303.h" 1\n#if __has_include_next(<a>)\n#include "b"\n'),
+    "admin": (_admin, b'A <a@b.c> (x) and d [at] e dot f; g@h.i (G), "J" <mailto:j@k.l>\n'),
     "depfile": (depfile.parse, b"a.pch: b\\ c.h $$d \\\n e.h\ne.h:\n"),
     "makefile": (_makefile, b"A := a $(B)\nB += b\nx.gch: $(A) | d\n\tcc $(A) $$x\n-include x.d\n"),
     "command": (

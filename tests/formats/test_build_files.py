@@ -33,8 +33,8 @@ subninja sub.ninja
 SUBNINJA = b"flags = -O0\r\nbuild sub.pch: cc sub.h\r\n"
 
 
-def read_manifest(files, every_edge=False):
-    return ninja_manifest.read("build.ninja", lambda name: io.BytesIO(files[name]), every_edge)
+def read_manifest(files):
+    return ninja_manifest.read("build.ninja", lambda name: io.BytesIO(files[name]))
 
 
 def test_commands_are_those_that_ninja_prints(tmp_path):
@@ -51,7 +51,11 @@ def test_commands_are_those_that_ninja_prints(tmp_path):
     first = edges["a b.pch"]
     assert (first.implicit_inputs, first.order_only) == (["more.h"], ["first"])
     assert first.value("depfile", for_shell=False) == "a b.pch.d"
-    assert len(read_manifest(files, every_edge=True).edges) == 5
+    edges = []
+    ninja_manifest.outline("build.ninja", lambda name: io.BytesIO(files[name]), edges.append)
+    assert len(edges) == 5
+    for edge, parsed in ((each, each.parsed()) for each in edges):
+        assert edge.outputs == parsed.outputs + parsed.implicit_outputs
 
 
 def test_statements_are_whole_wherever_a_chunk_ends(monkeypatch):

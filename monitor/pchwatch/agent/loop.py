@@ -1,7 +1,9 @@
 """The agent's main loop. It alone touches the ledger and the observations."""
 
+import contextlib
 import logging
 import math
+import os
 import queue
 import threading
 import time
@@ -20,12 +22,19 @@ from pchwatch.builds.registry import RECORDED
 from pchwatch.builds.worker import Identity, builder_of
 from pchwatch.checks.observation import Observation
 from pchwatch.ledger.ledger import HistoryEntry, Ledger
+from pchwatch.model.limits import MAX_PAST_TREES
 from pchwatch.model.settings import AgentSettings
-from pchwatch.model.state import INCIDENT_EXPIRY_SECONDS, CacheStats, RepairResult, WorkerState
+from pchwatch.model.state import (
+    INCIDENT_EXPIRY_SECONDS,
+    CacheStats,
+    Incident,
+    RepairResult,
+    WorkerState,
+)
 from pchwatch.model.verdict import judge
 from pchwatch.protocol.metrics import WorkerView
 from pchwatch.recording.followed import FollowedLogs
-from pchwatch.repair.rebuild import Repair
+from pchwatch.system.scratch import remove_abandoned
 from pchwatch.util.files import is_within, unchanged
 
 _TIDY_SECONDS = 3600
@@ -47,7 +56,7 @@ class Agent:
         self, directories: list[str], identity: Identity, ledger: Ledger, config: AgentSettings
     ) -> None:
         self.view = WorkerView(WorkerState(*identity), {}, (), None)
-        self.on_publish: Callable[[WorkerState], None] = lambda _: None
+        self.on_publish: Callable[[WorkerState, Sequence[Incident]], None] = lambda *_: None
         self._identity = identity
         self._ledger = ledger
         self._config = config
@@ -71,6 +80,7 @@ class Agent:
         self._lost_events = self._detections = 0
         self._detection_seconds = 0.0
         self._blind_spots: set[str] = set()
+        self._ledger_restarts = ledger.database.restarts
 
     def run(self, on_ready: Callable[[], None]) -> None:
         try:
@@ -83,7 +93,7 @@ class Agent:
         finally:
             self._stopping.set()
             for runner in self._runners:
-                runner.join()
+                runner.join(self._answer_jobs)
             self._watcher.stop()
             self._logs.end_build(self._surveys.tops[0])
             self._ledger.database.save()
@@ -115,15 +125,18 @@ class Agent:
         return True
 
     def _wait(self, until: float) -> bool:
-        try:
+        with contextlib.suppress(queue.Empty):
             message = self._inbox.get(timeout=max(0, until - time.monotonic()))
             time.sleep(_DEBOUNCE_SECONDS)  # events come in bursts
-            while True:
-                if message:
-                    message()
-                message = self._inbox.get_nowait()
-        except queue.Empty:
-            return not self._stop_asked
+            if message:
+                message()
+            self._answer_jobs()
+        return not self._stop_asked
+
+    def _answer_jobs(self) -> None:
+        while not self._inbox.empty():
+            if message := self._inbox.get():
+                message()
 
     def _pass(self) -> float:
         """Do all that is due. Returns when the next thing will be."""
@@ -154,6 +167,9 @@ class Agent:
             self._housekeep(now)
         deadlines = [self._rescan_at, self._surveys.start_if_due(), self._start_compiling()]
         self._poll_caches(rescan, now)
+        if self._ledger_restarts != self._ledger.database.restarts:
+            self._ledger_restarts = self._ledger.database.restarts
+            self._record_all()
         self._publish()
         return min(deadlines + [watched.retry_at for watched in self._trees.values()])
 
@@ -223,15 +239,9 @@ class Agent:
             self._refresh(watched)
             self._catch_up_with_ledger()
 
-    def _repaired(self, root: str, done: Repair) -> None:
-        result = done.result
-        level = logging.INFO if result.outcome in ("repaired", "deferred") else logging.WARNING
-        log.log(level, "repair of %s: %s: %s", result.pch, result.outcome, result.message)
-        self._ledger.record_repair(root, result, done.after, done.served_hash)
-        if done.after and done.after.evidence.deep:
-            self._deepened(done.after)
-        elif root in self._trees:
-            self._refresh(self._trees[root])
+    def _repaired(self, watched: WatchedTree) -> None:
+        self._refresh(watched)
+        self._catch_up_with_ledger()
 
     def _start_compiling(self) -> float:
         if self._compile_runner.busy:
@@ -255,17 +265,25 @@ class Agent:
         )
 
     def _housekeep(self, now: float) -> None:
-        self._ledger.database.save()
-        if now < self._tidy_at:
+        is_in_memory = not self._ledger.database.save()
+        remove_abandoned()
+        # With a new path in each CI job, the trees that are gone would pile up.
+        gone = [each for each in self._trees.values() if not each.evidence()]
+        for rank, watched in enumerate(sorted(gone, key=lambda each: -each.last_seen)):
+            is_old = now - watched.last_seen > INCIDENT_EXPIRY_SECONDS
+            if is_old or (rank >= MAX_PAST_TREES and not os.path.isdir(watched.root)):
+                del self._trees[watched.root]
+        if now >= self._tidy_at:
+            self._tidy_at = now + _TIDY_SECONDS
+            self._record_all()  # so that an incident whose PCH is still there does not expire
+        elif not is_in_memory:
             return
-        self._tidy_at = now + _TIDY_SECONDS
-        for root, watched in list(self._trees.items()):
-            # Noted again, so that an incident whose PCH is still there does not expire.
-            self._record(watched, list(watched.observations.values()))
-            if now - watched.last_seen > INCIDENT_EXPIRY_SECONDS:
-                del self._trees[root]
         for entry in self._ledger.tidy(self._config.retention_days):
             self._announce(entry)
+
+    def _record_all(self) -> None:
+        for watched in self._trees.values():
+            self._record(watched, list(watched.observations.values()))
 
     def _poll_caches(self, rescan: bool, now: float) -> None:
         """Asking costs a process or two, so an idle machine is asked seldom."""
@@ -287,7 +305,7 @@ class Agent:
         spots = {f"cannot read {why}" for why in self._surveys.unreadable}
         spots |= {f"cannot watch {path}: {why}" for path, why in self._watcher.failures.items()}
         if trouble := self._ledger.database.trouble:
-            spots.add(f"{trouble}; keeping it in memory until it can be written")
+            spots.add(f"{trouble}; what is new stays in memory until it can be written")
         for spot in sorted(spots - self._blind_spots)[:10]:
             log.warning("%s", spot)
         if self._blind_spots and not spots:
@@ -317,7 +335,9 @@ class Agent:
         )
         self._known = {root: frozenset(each.observations) for root, each in self._trees.items()}
         self.view = WorkerView(state, verdicts, self._ledger.incidents(), time.time())
-        self.on_publish(state)
+        tops = self._surveys.tops
+        watched = [i for i in self.view.incidents if any(is_within(i.pch, top) for top in tops)]
+        self.on_publish(state, watched)
         while self._repairs.finished:
             order = self._repairs.finished.pop()
             order.done(list(order.results.values()))

@@ -12,8 +12,10 @@ from pchwatch.checks.observation import Observation
 from pchwatch.ledger.ledger import Ledger
 from pchwatch.model.state import RepairResult
 from pchwatch.model.verdict import judge
-from pchwatch.repair.guard import TreeBusy, exclusive, require_owner
+from pchwatch.repair.guard import TreeBusy, Turn, require_owner
 from pchwatch.repair.rebuild import Repair, repair
+from pchwatch.repair.recovery import cut_short_in, recover
+from pchwatch.system.users import other_owner
 from pchwatch.util.errors import PchwatchError, describe
 from pchwatch.util.files import unchanged
 
@@ -48,7 +50,7 @@ class Repairs:
         unattended: bool,
         runner: JobRunner,
         ledger: Ledger,
-        on_result: Callable[[str, Repair], None],
+        on_result: Callable[[WatchedTree], None],
     ) -> None:
         self.orders: list[Order] = []
         self.finished: list[Order] = []
@@ -56,12 +58,14 @@ class Repairs:
         self._runner = runner
         self._ledger = ledger
         self._on_result = on_result
+        self._unfinished: set[str] = set()  # PCHs whose killed repair was undone
         self._busy_until: dict[str, float] = {}
         self._backoff: dict[str, tuple[float, float]] = {}  # by PCH: not before, and the last wait
 
     def start_next(self, trees: Mapping[str, WatchedTree]) -> float:
         """Returns when to ask again, by time.monotonic, if nothing happens before then."""
         now = time.monotonic()
+        undo_at = min((self._undo(each, now) for each in trees.values()), default=math.inf)
         waiting: list[tuple[float, Observation, Order | None]] = []
         for order in list(self.orders):
             remaining = order.remaining(trees[order.tree]) if order.tree in trees else []
@@ -71,14 +75,35 @@ class Repairs:
                 self._close(order, remaining)
         for root, watched in trees.items() if self._unattended else ():
             for pch, observation in watched.observations.items():
-                if _is_stale(observation) and observation.tree.has_build:
+                is_wanted = _is_stale(observation) or pch in self._unfinished
+                if is_wanted and observation.tree.has_build and not watched.cut_short:
                     due = max(self._busy_until.get(root, 0), self._backoff.get(pch, (0, 0))[0])
                     waiting.append((due, observation, None))
         for due, observation, asked in waiting:
             if due <= now:
                 self._start(trees[observation.tree.root], observation, asked)
                 return math.inf
-        return min((due for due, _, _ in waiting), default=math.inf)
+        return min([undo_at, *(due for due, _, _ in waiting)])
+
+    def _undo(self, watched: WatchedTree, now: float) -> float:
+        """Clear up after a killed repair, even with repairs off. Returns when to look again."""
+        root = watched.root
+        if not (watched.cut_short and watched.tree) or watched.under_repair:
+            return math.inf
+        if now >= self._busy_until.get(root, 0):
+            try:
+                if other_owner(root):
+                    return math.inf
+                with Turn() as turn:
+                    turn.to_repair([root])
+                    for pch in recover(watched.tree, self._ledger):
+                        log.info("undid a repair of %s that was cut short", pch)
+                        self._unfinished.add(pch)
+                watched.retry_at = now
+                return now
+            except (PchwatchError, OSError):
+                self._busy_until[root] = now + _BUSY_RETRY_SECONDS
+        return self._busy_until[root]
 
     def _close(self, order: Order, remaining: list[Observation]) -> None:
         for pch in (each.step.output for each in remaining):
@@ -92,35 +117,53 @@ class Repairs:
         root, pch = observation.tree.root, observation.step.output
         doubt = self._ledger.doubt_about(observation)
 
-        def work() -> Repair | str:
+        was_stale = pch in self._unfinished
+
+        def record(done: Repair) -> None:
+            self._runner.wait_for_agent(lambda: self._record(observation, done))
+
+        def work() -> Repair | None:
+            """None: not now."""
             try:
                 require_owner(root)
-                with exclusive(root):
-                    if not unchanged(observation.stamps) or not unchanged(
-                        observation.tree.manifests
-                    ):
-                        return "it changed"
+                with Turn() as turn:
+                    turn.to_repair([root])
+                    stamps = observation.stamps | observation.tree.manifests
+                    if cut_short_in(observation.tree) or not unchanged(stamps):
+                        return None
+                    proof = doubt.proof if doubt else ""
                     return repair(
-                        observation, self._runner.check_for_stop, doubt.served_hash if doubt else ""
+                        observation, record, self._runner.check_for_stop, proof, was_stale
                     )
-            except (TreeBusy, FileNotFoundError) as error:
-                return str(error)
-            except (PchwatchError, OSError) as error:
-                return Repair(RepairResult(pch, "failed", describe(error)))
+            except (TreeBusy, FileNotFoundError):
+                return None
+            except Exception as error:
+                if not isinstance(error, PchwatchError | OSError):
+                    log.exception("the repair of %s failed", pch)
+                record(failed := Repair(RepairResult(pch, "failed", describe(error))))
+                return failed
 
-        def then(done: Repair | str | None) -> None:
+        def then(done: Repair | None) -> None:
             watched.awaits_result = False
-            done = done or Repair(RepairResult(pch, "failed", "a fault in pchwatch; see its log"))
-            if isinstance(done, str) or done.result.outcome == "deferred":
+            if done is None or done.result.outcome == "deferred":
                 self._busy_until[root] = time.monotonic() + _BUSY_RETRY_SECONDS
-            elif order:
-                order.results[pch] = done.result
-            if isinstance(done, Repair):
+            else:
+                self._unfinished.discard(pch)
                 self._back_off(pch, done.result)
-                self._on_result(root, done)
+                if order:
+                    order.results[pch] = done.result
+            self._on_result(watched)
 
         watched.awaits_result = True
         self._runner.start(work, then)
+
+    def _record(self, before: Observation, done: Repair) -> None:
+        result = done.result
+        level = logging.INFO if result.outcome in ("repaired", "deferred") else logging.WARNING
+        log.log(level, "repair of %s: %s: %s", result.pch, result.outcome, result.message)
+        self._ledger.record_repair(before, result, done.after, done.proof)
+        if done.after and done.after.evidence.deep:
+            self._ledger.record_deep(done.after)
 
     def _back_off(self, pch: str, result: RepairResult) -> None:
         if result.outcome == "failed":
@@ -131,7 +174,7 @@ class Repairs:
             self._backoff[pch] = (time.monotonic() + wait, wait)
             if self._unattended:
                 log.warning("will not repair %s again for %d s", pch, wait)
-        elif result.outcome != "deferred":
+        else:
             self._backoff.pop(pch, None)
 
 

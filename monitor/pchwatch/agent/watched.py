@@ -11,13 +11,14 @@ from pchwatch.agent.events import with_ancestors
 from pchwatch.builds.base import Tree
 from pchwatch.builds.discover import BrokenTree, Location, open_tree, relocate
 from pchwatch.builds.registry import GENERATED_MARKERS, LOOSE, RECORDED
+from pchwatch.builds.traces import is_under_repair
 from pchwatch.checks.collect import collect
 from pchwatch.checks.observation import Observation, is_system
 from pchwatch.ledger.ledger import Ledger
 from pchwatch.model.evidence import Evidence
 from pchwatch.model.limits import MAX_INPUT_DIRECTORIES
 from pchwatch.model.verdict import judge
-from pchwatch.system.locks import is_locked
+from pchwatch.system.claims import REPAIRING, holders
 from pchwatch.util.files import Stamp, canonical, stamp_or_none, unchanged
 
 # Ninja writes its record of a PCH a moment after the PCH, and no event that we watch says so.
@@ -42,6 +43,7 @@ class WatchedTree:
         self.awaits_result = (
             False  # of a repair of the agent's own, which the ledger must get first
         )
+        self.cut_short: set[str] = set()  # PCHs whose repair was killed
         self.retry_at = 0.0
         self.last_seen = time.monotonic()
         self._outdated: set[str] = set()
@@ -79,13 +81,16 @@ class WatchedTree:
 
     def refresh(self, ledger: Ledger) -> tuple[list[Observation], list[str]]:
         """Look again where something changed. Returns new observations, and PCHs that are gone."""
-        self.under_repair = self.awaits_result or is_locked(self.root)
+        self.under_repair = self.awaits_result or bool(holders(self.root, REPAIRING))
         if self.under_repair:  # a repair's steps must not open and close incidents
             self.retry_at = time.monotonic() + _DURING_REPAIR_SECONDS
             return [], []
         reloaded = self._reload()
         now = _Now()
-        present = [pch for pch in self.tree.steps if now[pch]] if self.tree else []
+        steps = self.tree.steps if self.tree else {}
+        before, self.cut_short = self.cut_short, set(filter(is_under_repair, steps))
+        self._outdated |= before ^ self.cut_short
+        present = [pch for pch in steps if now[pch] or pch in self.cut_short]
         gone = [pch for pch in self.observations if pch not in present]
         moved = [pch for pch in present if reloaded or self._has_changed(pch, now)]
         due = moved + [pch for pch in present if pch not in moved and self._may_settle(pch)]

@@ -7,17 +7,33 @@ from itertools import pairwise
 from pchwatch.builds import generators, registry
 from pchwatch.util.files import is_within
 
+_SOURCE_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".c++", ".C", ".m", ".mm", ".h", ".hpp", ".hxx")
+# GCC gives its compiler proper -quiet. The others have to be told of a PCH.
+_MAY_USE_A_PCH = ("-quiet", "-cc1", "-include", "/Yu", "-Yu", "/Yc", "-Yc")
+
 
 def running_build(root: str, own_sessions: Collection[int] = ()) -> str | None:
-    """A build tool at work in the tree, in words."""
-    from pchwatch.system import process_table  # slow, and a healthy `run` has no use for it
+    """A build tool or a compiler at work in the tree, in words."""
+    from pchwatch.system import process_table
 
-    for process in process_table.named(registry.PROGRAMS | generators.PROGRAMS, own_sessions):
-        named = generators.directories_named(process.name, process.arguments)
-        places = (os.path.realpath(os.path.join(process.cwd, each)) for each in named)
-        if is_within(process.cwd, root) or root in places:
+    tools, ours = registry.PROGRAMS | generators.PROGRAMS, process_table.own_line()
+    for process in process_table.within_or_named(root, generators.PROGRAMS, own_sessions):
+        if process.pid in ours:
+            continue
+        if is_within(process.cwd, root):
+            builds = process.name in tools or _is_compile(process.arguments)
+            builds = builds or process.program_holds(registry.PROGRAM_TEXTS)
+        else:
+            named = generators.directories_named(process.name, process.arguments)
+            builds = root in (os.path.realpath(os.path.join(process.cwd, each)) for each in named)
+        if builds and not process.is_helper():
             return f"{process.name} (process {process.pid})"
     return None
+
+
+def _is_compile(arguments: Sequence[str]) -> bool:
+    has_source = any(each.endswith(_SOURCE_SUFFIXES) for each in arguments)
+    return has_source and any(each.startswith(_MAY_USE_A_PCH) for each in arguments)
 
 
 def directories_of(command: Sequence[str]) -> list[str]:

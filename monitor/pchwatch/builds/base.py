@@ -12,6 +12,7 @@ from pchwatch.util.files import Snapshot, Stamp, is_within, read_if_present, sta
 from pchwatch.util.text import has_flag, printable
 
 if TYPE_CHECKING:
+    from pchwatch.builds.graph import Graph
     from pchwatch.model.record import Origin
 PCH_SUFFIXES = (".pch", ".gch")
 
@@ -26,6 +27,7 @@ class Step(NamedTuple):
     declared: Sequence[str] = ()  # absolute inputs that the manifest itself lists
     depfile: str | None = None
     side_output: str | None = None  # the absolute target, where the PCH is only made beside it
+    consumed_depfile: str | None = None  # one that the build tool reads once, and deletes
 
 
 class BuildPlan(NamedTuple):
@@ -36,14 +38,6 @@ class BuildPlan(NamedTuple):
     read: Sequence[str] = ()  # absolute files that the compiler said it read
 
 
-class Graph(NamedTuple):
-    """What bears on a tree's PCHs in its whole build graph. Paths are canonical."""
-
-    needs: dict[str, list[str]]  # what the build makes before each of its outputs
-    made: set[str]  # outputs of real commands
-    consumers: dict[str, list[str]]  # by PCH: the commands that use it
-
-
 class Tree:
     """A build tree as its manifests stood when they were read. Reading runs no program.
 
@@ -52,7 +46,6 @@ class Tree:
 
     has_build = True
     lists_users = False  # a generator wrote it, so it knows each command and each user of a PCH
-    keeps_records = False  # its tool has to make an output itself, or it makes it once more
 
     def __init__(self, root: str, pchs: Sequence[str] = ()) -> None:
         """`pchs` are those found on disk, for a build system whose manifests do not list them."""
@@ -73,19 +66,25 @@ class Tree:
         return {step.output: BuildPlan(None, None, self.read_depfile(step)) for step in steps}
 
     def build_command(self, step: Step, origin: "Origin | None" = None) -> list[str] | None:
-        """Has the build's own tool make the output. None if that tool is not known or not here."""
+        """Has the build's own tool make the output, for a step whose command cannot be seen."""
         return None
 
-    def graph(self) -> Graph:
+    def note_built(self, step: Step, read: Sequence[str]) -> None:
+        """Tell the build tool's records of an output that was made without it, from these files."""
+
+    def graph(self) -> "Graph":
         """Reads every manifest whole, which only the doctor can afford."""
-        return Graph({}, set(), {})
+        from pchwatch.builds.graph import Graph
+
+        return Graph()
 
     def adding_edges(self, step: Step, names: str) -> str:
         """The lines of a fix that make the step wait for these files."""
         return f"# make {printable(step.target)} depend on: {names}"
 
-    def consumers(self, graph: Graph, pch: str) -> list[CompileCommand]:
-        commands = (parse(text, self.root) for text in graph.consumers.get(pch, ()))
+    def consumers(self, graph: "Graph", pch: str) -> list[CompileCommand]:
+        """One for each set of flags."""
+        commands = (parse(text, self.root) for text in graph.user_commands(pch))
         return [each for each in commands if each and not {"-c", "/c"}.isdisjoint(each.arguments)]
 
     def read_depfile(self, step: Step) -> list[str]:
@@ -121,10 +120,11 @@ class Tree:
 
     def node(self, name: str) -> str:
         """A name from a manifest as a canonical path."""
-        directory, base = os.path.split(os.path.join(self.root, name))
-        if directory not in self._real_directories:
-            self._real_directories[directory] = os.path.realpath(directory)
-        return os.path.join(self._real_directories[directory], base)
+        directory, slash, base = name.rpartition("/")
+        if (real := self._real_directories.get(directory + slash)) is None:
+            real = os.path.join(os.path.realpath(os.path.join(self.root, directory + slash)), "")
+            self._real_directories[directory + slash] = real
+        return real + base
 
     def note_manifest(self, name: str) -> str:
         """Stamp a manifest before it is read, and return its path."""

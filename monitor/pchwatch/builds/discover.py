@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from pchwatch.builds import registry
+from pchwatch.builds import registry, traces
 from pchwatch.builds.base import PCH_SUFFIXES, Tree, is_pch_name
 from pchwatch.builds.registry import BUILD_SYSTEMS, LOOSE, MARKER_NAMES, RECORDED
 from pchwatch.system.users import is_open_to_all
@@ -61,13 +61,15 @@ def survey(top: str) -> Survey:
             inside = True
         for entry in entries:
             if entry.is_dir(follow_symlinks=False):
-                if entry.name not in _SKIPPED:
+                if entry.name not in _SKIPPED and not entry.name.startswith(traces.DRAFTS_PREFIX):
                     queue.append((entry.path, inside))
             elif not inside and (entry.name.endswith(PCH_SUFFIXES) or directory.endswith(".gch")):
                 strays.append(entry.path)
+            elif not inside and entry.name.endswith(traces.ASIDE_SUFFIX):
+                strays.append(traces.place_of(entry.path))
         if not inside:
             found.outside.append(directory)
-    groups = _group([path for path in sorted(strays) if _may_be_pch(path)], top)
+    groups = _group([path for path in sorted(set(strays)) if _may_be_pch(path)], top)
     # Beside real trees, a PCH that nothing builds is test data in a source checkout.
     keep_loose = not found.locations and all(group.kind == LOOSE for group in groups)
     found.locations.extend(group for group in groups if keep_loose or group.kind != LOOSE)
@@ -232,7 +234,7 @@ def _group(pchs: list[str], top: str) -> list[Location]:
 def _may_be_pch(path: str) -> bool:
     """Xcode's prefix headers are text, and are named .pch too."""
     if not is_pch_name(path) or not os.path.isfile(path):
-        return False
+        return is_pch_name(path) and traces.is_under_repair(path)
     try:
         with open(path, "rb") as file:
             return not without_bom(file.read(64)).lstrip().startswith((b"/", b"#"))

@@ -5,14 +5,15 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING
 
-from pchwatch.builds.base import BuildPlan, Graph, Step, Tree, is_pch_name, outdated
+from pchwatch.builds.base import BuildPlan, Step, Tree, is_pch_name, outdated
 from pchwatch.builds.generators import configured_tool
 from pchwatch.compilers import registry as compilers
-from pchwatch.formats.makefile import Makefile
+from pchwatch.formats.makefile import Makefile, Rule
 from pchwatch.util.files import Snapshot, read_if_present
 from pchwatch.util.text import has_flag
 
 if TYPE_CHECKING:
+    from pchwatch.builds.graph import Graph
     from pchwatch.model.record import Origin
 _PCH_USE = re.compile(rb"\.[gp]ch\b")
 _PCH_RULE = re.compile(rb"\.[gp]ch:")
@@ -75,35 +76,30 @@ class CMakeMakeTree(Tree):
         gathered = read_if_present(name)
         return gathered is not None and os.fsencode(os.path.basename(step.output)) not in gathered
 
-    def graph(self) -> Graph:
+    def graph(self) -> "Graph":
         """CMake runs each target's Makefile in turn, so order comes from the targets' own edges."""
-        graph = graph_of(
-            self, Makefile(read_if_present(f"{self.root}/CMakeFiles/Makefile2") or b"")
-        )
-        graph.made.clear()
+        graph = super().graph()
+        top = Makefile(read_if_present(f"{self.root}/CMakeFiles/Makefile2") or b"")
+        earlier = {self.node(target): needs_of(self, rule) for target, rule in top.rules.items()}
+        for target, needs in earlier.items():
+            graph.add([target], needs)
         for name, data in self.target_makefiles():
             whole, first = (
                 self.node(f"{os.path.dirname(name)}/{goal}") for goal in ("all", "depend")
             )
-            own = graph_of(self, Makefile(data))
-            earlier = list(graph.needs.get(whole, ()))
-            for output, needs in own.needs.items():
-                graph.needs.setdefault(output, []).extend([*needs, *earlier, first])
-            graph.needs.setdefault(whole, []).extend(own.made)
-            graph.made.update(own.made)
+            graph.add([first], earlier.get(whole, ()))
+            rules = Makefile(data).rules
+            for target, rule in rules.items():
+                graph.add([self.node(target)], [*needs_of(self, rule), first], bool(rule.recipe))
+            graph.add([whole], (self.node(target) for target, rule in rules.items() if rule.recipe))
             for step in self.steps_in(name, data) if _PCH_USE.search(data) else ():
                 for pch in self.steps.keys() & map(self.node, step.declared):
-                    graph.consumers.setdefault(pch, []).append(step.command or "")
+                    graph.add_user_command(pch, step.command or "")
         return graph
 
     def build_command(self, step: Step, origin: "Origin | None" = None) -> list[str]:
         return [configured_tool(self.root) or "make", "-f", step.manifest, "--", step.target]
 
 
-def graph_of(tree: Tree, makefile: Makefile) -> Graph:
-    graph = Graph({}, set(), {})
-    for target, rule in makefile.rules.items():
-        graph.needs[tree.node(target)] = list(map(tree.node, rule.prerequisites + rule.order_only))
-        if rule.recipe:
-            graph.made.add(tree.node(target))
-    return graph
+def needs_of(tree: Tree, rule: Rule) -> list[str]:
+    return list(map(tree.node, rule.prerequisites + rule.order_only))

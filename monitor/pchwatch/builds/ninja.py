@@ -1,31 +1,32 @@
 """Ninja trees, from CMake (Multi-Config too), Meson or by hand. Ninja is never run to look."""
 
+import contextlib
 import os
 import re
 from collections.abc import Sequence
+from functools import partial
 from typing import TYPE_CHECKING, BinaryIO
 
-from pchwatch.builds.base import BuildPlan, Graph, Step, Tree, is_pch_name, outdated
+from pchwatch.builds.base import BuildPlan, Step, Tree, is_pch_name, outdated
 from pchwatch.compilers.registry import SIDE_EFFECT_FLAG
 from pchwatch.formats import ninja_deps, ninja_log, ninja_manifest
-from pchwatch.formats.ninja_manifest import Edge, Manifest
+from pchwatch.formats.ninja_manifest import Edge, Outline
 from pchwatch.util.files import Snapshot, Stamp, read_if_present
 from pchwatch.util.text import printable
 
 if TYPE_CHECKING:
-    from pchwatch.model.record import Origin
-_ASK_SECONDS = 10
+    from pchwatch.builds.graph import Graph
 
 
 class NinjaTree(Tree):
-    lists_users = keeps_records = True
+    lists_users = True
 
     def __init__(self, root: str, pchs: Sequence[str] = ()) -> None:
         super().__init__(root)
         self._edges: dict[str, Edge] = {}
         self._records_directory = root
         for name in self.manifest_names():
-            manifest = self.read_manifest(name)
+            manifest = ninja_manifest.read(name, self._open, SIDE_EFFECT_FLAG)
             self._records_directory = os.path.join(root, manifest.scope.variable("builddir"))
             for edge in (each for each in manifest.edges if each.rule != "phony"):
                 command = command_of(edge)
@@ -43,18 +44,18 @@ class NinjaTree(Tree):
         self.note_manifest("build.ninja")
         return sorted(filter(re.compile(r"build-.+\.ninja").fullmatch, os.listdir(self.root)))
 
-    def read_manifest(self, name: str, every_edge: bool = False) -> Manifest:
-        def open_file(name: str) -> BinaryIO:
-            return open(self.note_manifest(name), "rb", buffering=0)
-
-        return ninja_manifest.read(name, open_file, every_edge, SIDE_EFFECT_FLAG)
+    def _open(self, name: str) -> BinaryIO:
+        return open(self.note_manifest(name), "rb", buffering=0)
 
     def _add(self, step: Step, edge: Edge) -> None:
         if step.output not in self.steps:
             declared = self.absolute(edge.inputs + edge.implicit_inputs)
-            listing = None if edge.value("deps") else edge.value("depfile", for_shell=False)
-            listing = os.path.join(self.root, listing) if listing else None
-            self.steps[step.output] = step._replace(declared=declared, depfile=listing)
+            listing = edge.value("depfile", for_shell=False)
+            path = self.node(listing) if listing else None
+            kept, consumed = (None, path) if edge.value("deps") else (path, None)
+            self.steps[step.output] = step._replace(
+                declared=declared, depfile=kept, consumed_depfile=consumed
+            )
             self._edges[step.output] = edge
 
     def records(self, step: Step) -> list[str]:
@@ -118,41 +119,41 @@ class NinjaTree(Tree):
         built_ns = entry.mtime_ns if edge.value("restat") else min(entry.mtime_ns, built.mtime_ns)
         return BuildPlan(tracked, outdated(built_ns, read, step.declared, files), read)
 
-    def graph(self) -> Graph:
-        graph = Graph({}, set(), {})
+    def graph(self) -> "Graph":
+        graph = super().graph()
+
+        def visit(edge: Outline) -> None:
+            inputs, outputs = list(map(self.node, edge.inputs)), list(map(self.node, edge.outputs))
+            graph.add(outputs[:1], inputs + outputs[1:], edge.rule != "phony")
+            graph.add(outputs[1:], outputs[:1], edge.rule != "phony")
+            for pch in self.steps.keys() & inputs if edge.rule != "phony" else ():
+                graph.add_user(pch, edge.kind(), lambda: partial(command_of, edge.parsed()))
+
         for name in self.manifest_names():
-            for edge in self.read_manifest(name, every_edge=True).edges:
-                inputs = list(map(self.node, edge.inputs + edge.implicit_inputs + edge.order_only))
-                outputs = list(map(self.node, edge.outputs + edge.implicit_outputs))
-                for output in outputs:
-                    graph.needs.setdefault(output, []).extend(inputs + outputs)
-                if edge.rule != "phony":
-                    graph.made.update(outputs)
-                    for pch in self.steps.keys() & inputs:
-                        graph.consumers.setdefault(pch, []).append(command_of(edge))
+            ninja_manifest.outline(name, self._open, visit)
         return graph
 
     def adding_edges(self, step: Step, names: str) -> str:
         target = printable(step.target)
         return f"# in {step.manifest}, add to the edge that builds {target}:\n#   | {names}"
 
-    def build_command(self, step: Step, origin: "Origin | None" = None) -> list[str] | None:
-        """Only a ninja that keeps this tree's log will do."""
-        from pchwatch.builds.generators import configured_tool
-        from pchwatch.builds.toolchain import programs_named
-        from pchwatch.system.process import run_for_tree, time_limit
+    def note_built(self, step: Step, read: Sequence[str]) -> None:
+        """Ninja builds an output again if its record of the inputs is older than the output.
 
-        wanted = ninja_log.version(read_if_present(self._logs()[0]) or b"")
-        variables = (origin and origin.variables) or {}
-        search = os.pathsep.join(filter(None, [variables.get("PATH"), os.getenv("PATH")]))
-        names = [origin and origin.tool, configured_tool(self.root), "ninja", "ninja-build"]
-        for name in filter(None, names):
-            for program in programs_named(name, self.root, search):
-                limit = time_limit(_ASK_SECONDS)
-                version = run_for_tree(self.root, [program, "--version"], "/", {}, limit).stdout
-                if version[:2] == "1." and wanted in (0, ninja_log.version_written_by(version)):
-                    return [program, "-f", step.manifest, "--", step.target]
-        return None
+        Running ninja itself for that would write the PCH in its place, under any build that starts.
+        """
+        if not self._edges[step.output].value("deps"):
+            return
+        with contextlib.suppress(FileNotFoundError), open(self._logs()[1], "r+b") as stream:
+            old = ninja_deps.read(stream, [step.target]).get(step.target)
+            # Ninja knows a generated header only by the name that it has for it.
+            spelled = {self.node(name): name for name in old.inputs} if old else {}
+            names = [spelled.get(self.node(name), os.path.normpath(name)) for name in read]
+            built = os.stat(self.node(step.target)).st_mtime_ns
+            record = ninja_deps.Dependencies(built, names or list(spelled.values()))
+            addition = ninja_deps.addition(stream, step.target, record)
+            with open(self._logs()[1], "ab", buffering=0) as appending:
+                appending.write(addition)
 
 
 def command_of(edge: Edge) -> str:

@@ -9,9 +9,10 @@ import re
 from collections.abc import Iterator, Sequence
 
 from pchwatch.builds import compdb
-from pchwatch.builds.base import BuildPlan, Graph, Step, is_pch_name, outdated
+from pchwatch.builds.base import BuildPlan, Step, is_pch_name, outdated
+from pchwatch.builds.graph import Graph
 from pchwatch.builds.loose import LooseFiles
-from pchwatch.builds.make import graph_of
+from pchwatch.builds.make import needs_of
 from pchwatch.builds.recorded import inherited_from, makes
 from pchwatch.builds.registry import MAKEFILES
 from pchwatch.builds.shell import parse
@@ -82,13 +83,16 @@ class PlainMakeTree(LooseFiles):
         return f"# add to {step.manifest}:\n#   {printable(step.target)}: {names}"
 
     def graph(self) -> Graph:
-        graph = graph_of(self, self._makefile)
+        graph = Graph()
+        for target, rule in self._makefile.rules.items():
+            graph.add([self.node(target)], needs_of(self, rule), bool(rule.recipe))
         for pch, step in self.steps.items():
             if not step.declared:  # made by a rule that only make can read
-                graph.needs[pch] = list(graph.made)
+                graph.wait_for_all(pch)
             header = os.path.basename(pch.partition(".gch")[0].removesuffix(".pch"))
             named = re.compile(rf"-include(?:-pch)? +\S*{re.escape(header)}")
-            graph.consumers[pch] = list(filter(named.search, self._dry_run(step, [])))
+            for command in filter(named.search, self._dry_run(step, [])):
+                graph.add_user_command(pch, command)
         return graph
 
     def build_command(self, step: Step, origin: Origin | None = None) -> list[str]:

@@ -4,7 +4,7 @@ import os
 import shlex
 from collections.abc import Sequence
 
-from pchwatch.builds import toolchain
+from pchwatch.builds import toolchain, traces
 from pchwatch.builds.base import Step, Tree
 from pchwatch.builds.loose import LooseFiles
 from pchwatch.builds.shell import parse
@@ -69,6 +69,8 @@ def recorded_users(origin: Origin | None) -> list[CompileCommand]:
 def pch_made_by(call: Compile) -> str | None:
     flag = compilers.SIDE_EFFECT_FLAG.decode()
     if call.output.endswith(OBJECT_SUFFIXES) and flag not in "".join(call.words):
+        return None
+    if traces.DRAFTS_PREFIX in call.output:
         return None
     command = _as_recorded(call, None)
     made = compilers.by_command(command).syntax.outputs(command) if command else {}

@@ -30,6 +30,8 @@ BUILD_SYSTEMS = {
 }
 
 PROGRAMS = frozenset(name for each in BUILD_SYSTEMS.values() for name in each.programs)
+# What the executable of a ninja or a make holds, under any name.
+PROGRAM_TEXTS = (b"ninja_required_version", b"MAKEFILE_LIST")
 # Paths, from a tree's root, that are there for as long as the tree is.
 GENERATED_MARKERS = tuple(m for e in BUILD_SYSTEMS.values() if e.lists_pchs for m in e.markers)
 # Names in a directory's listing that make it worth a closer look.

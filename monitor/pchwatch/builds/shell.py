@@ -4,7 +4,7 @@ import contextlib
 import os
 import re
 import shlex
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from pchwatch.caches.registry import CACHES
@@ -71,6 +71,20 @@ def expanded(command: CompileCommand, root: str, may_run: bool = False) -> Compi
     if printed.status or not (found := parse(text, root)):
         raise CannotRun(f"its command cannot be expanded: {printed.complaint}")
     return found._replace(inherited=command.inherited)
+
+
+def with_arguments(
+    command: CompileCommand, changes: Mapping[int, Sequence[str]]
+) -> CompileCommand | None:
+    """The command with some arguments replaced, each by index. The rest of its text is kept."""
+    call = next((c for c in _calls(command.text) if (c[0].start, c[-1].end) == command.span), None)
+    if call is None:
+        return None
+    words, text = call[len(call) - len(command.arguments) :], command.text
+    for index in sorted(changes, reverse=True):
+        text = text[: words[index].start] + shlex.join(changes[index]) + text[words[index].end :]
+    start, end = command.span
+    return command._replace(text=text, span=(start, end + len(text) - len(command.text)))
 
 
 def _calls(text: str) -> Iterator[list[_Word]]:

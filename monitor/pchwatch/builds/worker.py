@@ -4,11 +4,13 @@ import os
 import re
 from typing import NamedTuple
 
-from pchwatch.model.owners import MAX_LABEL, owners_in
+from pchwatch.model.owners import owners_in
+from pchwatch.system.endpoints import open_without_waiting
 from pchwatch.system.users import host_name
-from pchwatch.util.files import read_if_present
 from pchwatch.util.text import decode_saved
 
+_MAX_NAME = 200
+_MAX_FILE_BYTES = 1 << 20
 _TAC = "buildbot.tac"
 _OBJECT_DIRECTORY = re.compile(r"build|_build|builddir|out|obj|llvm\.obj|stage\d.*")
 
@@ -44,7 +46,8 @@ def builder_of(root: str) -> str:
 
 def _text_of(path: str) -> str:
     try:
-        data = read_if_present(path) or b""
+        with open_without_waiting(path) as file:
+            data = file.read(_MAX_FILE_BYTES) or b""
     except OSError:  # buildbot.tac is often readable by the worker's user alone
         return ""
     return decode_saved(data, "replace")
@@ -65,5 +68,5 @@ def _worker_name(tac: str) -> str | None:
         match node:
             case ast.Assign([ast.Name("workername" | "slavename")], value):
                 is_text = isinstance(value, ast.Constant) and isinstance(value.value, str)
-                name = str(ast.literal_eval(value))[:MAX_LABEL] if is_text else None
+                name = str(ast.literal_eval(value))[:_MAX_NAME] if is_text else None
     return name

@@ -52,11 +52,16 @@ class Replay(Protocol):
     """Runs a PCH's compile command again, during a repair."""
 
     scratch: str
-    old_hash: str  # of the PCH that the build's cache is known to have served
+    # The hash of a PCH that the build's cache is known to have served, or else what an earlier
+    # attempt gave to `prove`: that attempt may have overwritten the PCH.
+    proof: str
     may_be_from_cache: bool  # nothing else explains why that one is stale
 
     def run(self, command: str) -> str:
-        """Run this shell command with the PCH's place empty. Returns the hash of the new PCH."""
+        """Run this shell command as a clean build would. Returns the hash of the new PCH."""
+
+    def prove(self, entry: str) -> None:
+        """Name the entry that has shown itself to be the build's, before it is overwritten."""
 
     def keep(self, has_builds_key: bool = False) -> None:
         """Say that the last PCH was really compiled, and whether its key proves its command."""
@@ -66,6 +71,7 @@ class Cache:
     """One cache, as one compile command reaches it. The defaults promise nothing."""
 
     name: str
+    may_start_server = False
     log_variable: str | None = None  # names the file in which it logs each compile
 
     @classmethod
@@ -155,6 +161,7 @@ class UnknownCache(Cache):
     """A launcher that may hide any of the known caches, another, or none."""
 
     name = "unknown"
+    may_start_server = True
 
     def __init__(self, root: str, command: CompileCommand, known: Iterable[type[Cache]]) -> None:
         super().__init__(root, command, None)

@@ -182,8 +182,12 @@ class Ccache(Cache):
             served, asked = self._replay(replay, {"read_only": "true"})
             if not asked and not self.command.cache and not self.program:
                 raise NotThere
-            is_the_builds = served == replay.old_hash and bool(asked and asked.result == "hit")
             settings = _settings_of(asked) or settings
+            entry = f"{asked.key} {_value(settings, 'cache_dir')}" if asked and asked.key else ""
+            is_hit = bool(asked and asked.result == "hit")
+            is_the_builds = replay.proof == entry or (is_hit and replay.proof == served)
+            if is_the_builds and entry:
+                replay.prove(entry)
         stored, call = self._replay(replay, _storing(settings, usage))
         if call is None:
             return Overwritten("ccache logged nothing, so what it stored is not known")

@@ -26,6 +26,7 @@ _ERRORS = ("cache_errors", "cache_timeouts", "cache_read_errors", "cache_write_e
 
 class Sccache(Cache):
     name = "sccache"
+    may_start_server = True
 
     @classmethod
     def kept_variables(cls, names: Collection[str]) -> Collection[str]:

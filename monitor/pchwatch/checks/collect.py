@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any, Protocol
 
-from pchwatch.builds import toolchain
+from pchwatch.builds import toolchain, traces
 from pchwatch.builds.base import BuildPlan, Step, Tree, outdated
 from pchwatch.caches.registry import UNKNOWN, is_keyed_by_text
 from pchwatch.checks.observation import Observation, is_system
@@ -56,6 +56,23 @@ def collect(
     `assumed` stands for the origin of a PCH that has none on record. `just_built` says that the
     PCHs were made behind the build tool's back, so that its plans for them mean nothing.
     """
+    pchs = list(pchs)
+    found = {each.step.output: each for each in _collect(tree, pchs, history, assumed, just_built)}
+    for pch in filter(traces.is_under_repair, pchs):
+        from pchwatch.system.claims import REPAIRING, holders
+
+        if pch in found:
+            found[pch] = found[pch].with_evidence(cache_doubt=traces.CUT_SHORT)
+        else:
+            is_live = bool(holders(tree.root, REPAIRING))
+            evidence = Evidence(pch, tree.root, in_flux=is_live, error=traces.CUT_SHORT)
+            found[pch] = Observation(evidence, tree, tree.steps[pch], {pch: None})
+    return list(found.values())
+
+
+def _collect(
+    tree: Tree, pchs: list[str], history: History | None, assumed: "Origin | None", just_built: bool
+) -> list[Observation]:
     gatherer = _Gatherer(tree, history, assumed)
     steps = [tree.steps[pch] for pch in pchs if os.path.lexists(pch) or _is_hidden(pch)]
     try:

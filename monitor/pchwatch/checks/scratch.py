@@ -13,7 +13,7 @@ from pchwatch.compilers.base import Compiler, Inconclusive
 from pchwatch.compilers.sandbox import Sandbox
 from pchwatch.model.command import CompileCommand
 from pchwatch.model.evidence import Difference
-from pchwatch.system.process import scratch_directory
+from pchwatch.system.scratch import scratch_directory
 from pchwatch.util.errors import CannotRun, PchwatchError
 
 

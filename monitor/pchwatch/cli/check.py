@@ -51,7 +51,7 @@ def run(args: argparse.Namespace) -> int:
         unbuilt = len(expected) - len(observations)
         say(f"{total} ({plural(unbuilt, 'PCH')} not built yet)" if unbuilt else total)
     gc.freeze()  # spares the collection at exit
-    return verdicts.exit_status(reports)
+    return verdicts.despite_ledger(ledger, verdicts.exit_status(reports))
 
 
 def _deepen(observations: dict[str, Observation]) -> None:

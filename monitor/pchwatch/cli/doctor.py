@@ -1,18 +1,23 @@
 """pchwatch doctor"""
 
 import argparse
+import re
+import sys
 import textwrap
 
 from pchwatch.builds.discover import select
 from pchwatch.cli import settings
+from pchwatch.cli.verdicts import despite_ledger
 from pchwatch.doctor import examine as doctor
 from pchwatch.doctor import inotify
 from pchwatch.ledger.statedir import existing_ledger
 from pchwatch.model.findings import Finding
 from pchwatch.util.console import print_json, progress, say
 from pchwatch.util.errors import FOUND, OK, RECORD_IT, UNCERTAIN
-from pchwatch.util.text import plural
+from pchwatch.util.text import pasteable, plural
 
+# A comment, or a command, in whose quotes a path may hold a newline.
+_LINE = re.compile(r"""#[^\n]*|(?:'[^']*'|"[^"]*"|[^\n])+""")
 _COLOURS = {"error": "red", "note": "blue"}
 
 
@@ -64,7 +69,7 @@ def run(args: argparse.Namespace) -> int:
         else:
             state = {True: "is exposed", None: "may be exposed", False: "is not exposed"}[exposed]
             say(f"{args.dir} {state} to stale precompiled headers ({plural(count, 'PCH')}).")
-    return FOUND if exposed else UNCERTAIN if exposed is None else OK
+    return despite_ledger(ledger, FOUND if exposed else UNCERTAIN if exposed is None else OK)
 
 
 def _show(finding: Finding) -> None:
@@ -74,6 +79,6 @@ def _show(finding: Finding) -> None:
         say(f"  {finding.pchs[0]}{more}")
     for line in textwrap.wrap(finding.message, 96, break_long_words=False, break_on_hyphens=False):
         say(f"  {line}")
-    for line in (finding.fix or "").splitlines():
-        say(f"      {line}")
+    for line in _LINE.findall(finding.fix or ""):
+        say(f"      {line if line[0] == '#' else pasteable(line, sys.stdout.encoding)}")
     say()

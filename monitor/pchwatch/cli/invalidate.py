@@ -1,7 +1,6 @@
 """pchwatch invalidate"""
 
 import argparse
-import contextlib
 import os
 import time
 from typing import Any
@@ -11,17 +10,17 @@ from pchwatch.builds.discover import reopen, select
 from pchwatch.checks.observation import Observation
 from pchwatch.cli import remote, settings
 from pchwatch.cli.verdicts import INDENT
-from pchwatch.ledger.database import LedgerOutOfReach
 from pchwatch.ledger.statedir import existing_ledger, open_ledger
 from pchwatch.model.report import report_of
-from pchwatch.model.settings import AgentSettings
 from pchwatch.model.verdict import deep_check_could_object, is_unverified, judge
-from pchwatch.repair.guard import Backup, TreeBusy, require_owner, turn
+from pchwatch.repair.guard import TreeBusy, Turn, require_owner
 from pchwatch.repair.rebuild import describe_repair
+from pchwatch.repair.recovery import cut_short_in, recover
 from pchwatch.repair.session import Session
+from pchwatch.system.scratch import remove_abandoned
 from pchwatch.system.signals import interrupt_when_told_to_end
 from pchwatch.util.console import print_json, progress, say, warn
-from pchwatch.util.errors import FOUND, OK, RECORD_IT, UNCERTAIN, PchwatchError
+from pchwatch.util.errors import BAD_INPUT, FOUND, OK, RECORD_IT, UNCERTAIN, PchwatchError
 from pchwatch.util.files import canonical
 
 _COLOURS = {"repaired": "green", "failed": "red"}
@@ -54,17 +53,14 @@ def run(args: argparse.Namespace) -> int:
     if args.hub or args.incident is not None:
         raise PchwatchError("a DIR is repaired here: --hub and --incident do not go with it")
     interrupt_when_told_to_end()
-    trees = _choose(args, config)
-    if args.dry_run:
-        session = Session(existing_ledger(config.state_dir), config.builder, keep_records=False)
-    else:
+    ledger = existing_ledger(config.state_dir)
+    trees = _choose(args, ledger.builds.recorded_pchs() if ledger else {})
+    if not args.dry_run:
+        remove_abandoned()
         for tree, _ in trees:
             require_owner(tree.root)
-        try:
-            session = Session(open_ledger(config.state_dir), config.builder)
-        except LedgerOutOfReach as error:  # as under sudo, for a user with no home
-            warn(f"{error}; going on without it")
-            session = Session(None, config.builder)
+        ledger = open_ledger(config.state_dir)
+    session = Session(ledger, config.builder, keep_records=not args.dry_run)
     rows: list[Row] = []
     try:
         for tree, pchs in trees:
@@ -84,14 +80,12 @@ def run(args: argparse.Namespace) -> int:
     outcomes = {row["outcome"] for row in rows}
     if outcomes & {"failed", "deferred"} or any(row["verdict"] == "stale" for row in rows):
         return FOUND
+    if session.ledger.database.is_damaged and not rows:
+        return BAD_INPUT
     return UNCERTAIN if outcomes & {"unverified", "skipped"} else OK
 
 
-def _choose(args: argparse.Namespace, config: AgentSettings) -> list[tuple[Tree, list[str]]]:
-    recorded = None
-    with contextlib.suppress(LedgerOutOfReach):
-        if ledger := existing_ledger(config.state_dir):
-            recorded = ledger.builds.recorded_pchs()
+def _choose(args: argparse.Namespace, recorded: dict[str, str]) -> list[tuple[Tree, list[str]]]:
     selection = select(args.dir, recorded)
     for _, problem in selection.problems:
         raise problem
@@ -116,7 +110,7 @@ def _choose(args: argparse.Namespace, config: AgentSettings) -> list[tuple[Tree,
 
 
 def _split(
-    session: Session, tree: Tree, pchs: list[str], args: argparse.Namespace
+    session: Session, tree: Tree, pchs: list[str], args: argparse.Namespace, unfinished: list[str]
 ) -> tuple[list[Observation], list[Row]]:
     """What to repair, and a row for each other PCH that is in doubt."""
     if args.all or args.pch:
@@ -131,7 +125,7 @@ def _split(
     chosen, rows = [], []
     for each in session.examine(tree, pchs, deepen=wants_proof, on_deepen=_show_deepening):
         verdict, reason, evidence, *_ = judge(each.evidence)
-        if verdict == "stale" or session.ledger.awaits_cure(each):
+        if verdict == "stale" or each.step.output in unfinished or session.ledger.awaits_cure(each):
             chosen.append(each)
         elif verdict in ("suspect", "unknown"):
             rows.append(_row(each, "skipped", f"{verdict}: {reason}; --pch rebuilds it anyway"))
@@ -145,7 +139,7 @@ def _show_deepening(pch: str) -> None:
 
 
 def _preview(session: Session, tree: Tree, pchs: list[str], args: argparse.Namespace) -> list[Row]:
-    chosen, rows = _split(session, tree, pchs, args)
+    chosen, rows = _split(session, tree, pchs, args, cut_short_in(tree))
     planned = (_row(each, "planned", "would be rebuilt", describe_repair(each)) for each in chosen)
     return [*planned, *rows]
 
@@ -153,19 +147,20 @@ def _preview(session: Session, tree: Tree, pchs: list[str], args: argparse.Names
 def _treat(session: Session, tree: Tree, pchs: list[str], args: argparse.Namespace) -> list[Row]:
     deadline = time.monotonic() + (args.timeout if args.wait else 0)
     rows: dict[str, Row] = {}
+    unfinished: list[str] = []
     while pchs:
         try:
-            with turn(tree.root, deadline, progress):
+            with Turn(deadline - time.monotonic(), progress) as turn:
+                turn.to_repair([tree.root])
                 tree = reopen(tree)
                 pchs = [pch for pch in pchs if pch in tree.steps]
-                for pch in pchs:
-                    Backup(tree.steps[pch]).put_back()  # what a killed repair left
-                chosen, skipped = _split(session, tree, pchs, args)
+                unfinished += recover(tree, session.ledger)
+                chosen, skipped = _split(session, tree, pchs, args, unfinished)
                 rows = {p: row for p, row in rows.items() if p not in pchs}
                 rows |= {row["path"]: row for row in skipped}
                 for number, each in enumerate(chosen, 1):
                     progress(f"[{number}/{len(chosen)}] rebuilding {each.step.output}")
-                    result, after, *_ = session.repair(each)
+                    result, after, *_ = session.repair(each, each.step.output in unfinished)
                     rows[result.pch] = _row(after or each, result.outcome, result.message)
         except TreeBusy as error:
             advice = "try later" if args.wait else "try later, or add --wait"
@@ -173,7 +168,8 @@ def _treat(session: Session, tree: Tree, pchs: list[str], args: argparse.Namespa
                 rows[pch] = {"path": pch, "outcome": "deferred", "message": f"{error}; {advice}"}
                 rows[pch] |= {"verdict": None, "evidence": None, "steps": []}
             break
-        pchs = [pch for pch, row in rows.items() if row["outcome"] == "deferred" and args.wait]
+        may_retry = args.wait and time.monotonic() < deadline
+        pchs = [pch for pch, row in rows.items() if row["outcome"] == "deferred" and may_retry]
     return list(rows.values())
 
 

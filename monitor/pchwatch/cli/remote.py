@@ -125,6 +125,8 @@ def _print_fleet(fleet: Fleet, url: str) -> None:
             seen = f"reported {max(fleet.now - worker.last_report, 0):.0f} s ago"
         blind = f", {plural(worker.blind_spots, 'blind spot')}" if worker.blind_spots else ""
         _line(worker.health, f"{worker.worker} ({worker.bot_owner or 'no owner'}), {seen}{blind}")
+        if worker.name_clash:
+            _line("", "  name clash: two agents report as this worker; give each its own name")
         for builder, verdicts in ((each.builder, each.verdicts) for each in worker.builders):
             counts = ", ".join(f"{count} {name}" for name, count in verdicts.items() if count)
             _line("", f"  {builder}: {counts or 'no PCH now'}")

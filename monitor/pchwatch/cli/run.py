@@ -3,17 +3,21 @@
 import argparse
 import contextlib
 import os
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from pchwatch.cli import settings
+from pchwatch.model.settings import AgentSettings
+from pchwatch.repair.guard import Turn
 from pchwatch.system.environment import given_environment
-from pchwatch.system.passthrough import exit_like, run_step
-from pchwatch.system.signals import interrupt_when_told_to_end
+from pchwatch.system.passthrough import exit_like, input_rewinder, run_step
+from pchwatch.system.signals import ToldToEnd, interrupt_when_told_to_end, overlook_user_signals
 from pchwatch.util.console import progress, warn
 from pchwatch.util.errors import FOUND, OK, UNCERTAIN, PchwatchError, describe
 
 if TYPE_CHECKING:
     from pchwatch.recording.step import RecordedStep
+    from pchwatch.repair.after_build import AfterBuild
 
 # A shell's statuses for a command that cannot be run, and for one that is not found.
 _CANNOT_RUN, _NOT_FOUND = 126, 127
@@ -32,6 +36,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--strict", action="store_true", help="exit with 3 on `suspect`, `unknown` or no tree")
     add("--deep", action="store_true", help="deep-check every PCH whose content is unverified")
     add("--no-repair", action="store_true", help="fail on a stale PCH instead of repairing it")
+    add(
+        "--timeout",
+        type=float,
+        default=3600.0,
+        metavar="SECONDS",
+        help="the longest wait for other builds and repairs in a tree that needs healing",
+    )
     add("command", nargs=argparse.REMAINDER, metavar="-- COMMAND", help="the build step")
     names = ("state_dir", "hub", "worker", "owner", "builder", "token_file", "ca_file")
     settings.add_flags(parser, *names)
@@ -45,73 +56,128 @@ def run(args: argparse.Namespace) -> int:
     try:
         config = settings.resolve(args)
     except PchwatchError as error:
-        _tell(f"{error}; the build runs unchecked")
+        warn(f"{error}; the build runs unchecked")
     environment = given_environment()
     if args.directory:
         os.chdir(args.directory)
         environment["PWD"] = os.environ["PWD"] = os.getcwd()
-    after_build, may_log = None, True
-    while True:
-        with contextlib.ExitStack() as stack:
-            step = _observed(stack, command, environment, may_log) if config else None
-            try:
-                status, cancelled = run_step(
-                    command,
-                    step.environment if step else environment,
-                    step.observe if step else None,
-                )
-            except OSError as error:
-                _tell(f"cannot run {command[0]}: {error.strerror}")
-                return _NOT_FOUND if isinstance(error, FileNotFoundError) else _CANNOT_RUN
-            unchecked = status or (UNCERTAIN if args.strict else OK)
-            if cancelled:
-                break
-            if config is None or step is None:
-                return unchecked
-            interrupt_when_told_to_end()
-            try:
-                from pchwatch.repair.after_build import AfterBuild
-
-                step.finish()
-                if status and step.lost_its_log:
-                    _tell(
-                        "the step deleted the log that its compiles needed; running it without one"
-                    )
-                    may_log = False
-                    continue
-                after_build = after_build or AfterBuild(
-                    config, args.tree, args.deep, not args.no_repair, _tell, progress
-                )
-                decision = after_build.after_build(step)
-            except Exception as error:  # no fault of ours may fail a good build
-                _tell(f"the build's PCHs were not checked: {describe(error)}")
-                return unchecked
-        if decision.run_again:
-            environment |= after_build.variables
-            _tell("running the build again" + "".join(f" with {n}" for n in after_build.variables))
-        elif decision.is_wrong and not status:
-            _tell("failing the step: it was built with a stale PCH, so its output may be wrong")
-            return FOUND
-        else:
-            return unchecked if decision.is_unsure else status
+    interrupt_when_told_to_end()
+    overlook_user_signals()
+    try:
+        with Turn(args.timeout, _telling_once()) as turn:
+            status = _Runs(args, config, command, environment, turn).until_right()
+    except ToldToEnd as told:
+        status = -told.number
     return exit_like(status)
 
 
-def _observed(
-    stack: contextlib.ExitStack, command: list[str], environment: dict[str, str], may_log: bool
-) -> "RecordedStep | None":
-    try:
-        from pchwatch.recording.step import RecordedStep
+class _Runs:
+    """Runs the step as often as it takes."""
 
-        step = RecordedStep(command, environment, may_log)
-        stack.callback(step.close)
-        step.prepare()
-        return step
-    except Exception as error:
-        _tell(f"{describe(error)}; the build runs unchecked")
-        return None
+    def __init__(
+        self,
+        args: argparse.Namespace,
+        config: AgentSettings | None,
+        command: list[str],
+        environment: dict[str, str],
+        turn: Turn,
+    ) -> None:
+        self._args = args
+        self._config = config
+        self._command = command
+        self._environment = environment
+        self._turn = turn
+        self._after_build: AfterBuild | None = None
+        self._may_log = True
+        self._was_shared = self._has_run_alone = False
+
+    def until_right(self) -> int:
+        rewind_input = input_rewinder()
+        while True:
+            with contextlib.ExitStack() as stack:
+                if (status := self._once(stack)) is not None:
+                    return status
+            rewind_input()
+
+    def _once(self, stack: contextlib.ExitStack) -> int | None:
+        """The status to end with, negative for a signal. None: the step has to run again."""
+        step = self._prepared(stack) if self._config else None
+
+        def observe(pid: int) -> float:
+            self._was_shared = self._was_shared or self._turn.is_shared()
+            return step.observe(pid) if step else 60
+
+        try:
+            environment = step.environment if step else self._environment
+            status, cancelled = run_step(self._command, environment, observe)
+        except OSError as error:
+            warn(f"cannot run {self._command[0]}: {error.strerror}")
+            return _NOT_FOUND if isinstance(error, FileNotFoundError) else _CANNOT_RUN
+        if cancelled:
+            return status
+        try:
+            return self._decide(step, status) if step else self._unchecked(status)
+        except Exception as error:  # no fault of ours may fail a good build
+            warn(f"the build's PCHs were not checked: {describe(error)}")
+            return self._unchecked(status)
+
+    def _prepared(self, stack: contextlib.ExitStack) -> "RecordedStep | None":
+        try:
+            from pchwatch.recording.step import RecordedStep
+            from pchwatch.recording.trees import named_by
+
+            with contextlib.suppress(PchwatchError):  # a repair that takes too long gives way
+                self._turn.to_build(named_by(self._command, self._args.tree))
+            expected = self._after_build.healing.to_build_again if self._after_build else ()
+            step = RecordedStep(self._command, self._environment, self._may_log, expected)
+            stack.callback(step.close)
+            step.prepare()
+            return step
+        except Exception as error:
+            warn(f"{describe(error)}; the build runs unchecked")
+            return None
+
+    def _decide(self, step: "RecordedStep", status: int) -> int | None:
+        from pchwatch.repair.after_build import AfterBuild
+
+        assert self._config
+        args = self._args
+        step.finish()
+        if status and step.lost_its_log:
+            warn("the step deleted the log that its compiles needed; running it without one")
+            self._may_log = False
+            return None
+        was_shared = self._was_shared or self._turn.is_shared()
+        self._after_build = self._after_build or AfterBuild(
+            self._config, args.tree, args.deep, not args.no_repair, self._turn, warn, progress
+        )
+        decision = self._after_build.after_build(step, passed=not status)
+        if decision.run_again:
+            variables = self._after_build.healing.variables
+            self._environment |= variables
+            warn("running the build again" + "".join(f" with {name}" for name in variables))
+            return None
+        if status and was_shared and not self._has_run_alone and not self._turn.repairing:
+            self._has_run_alone = True
+            self._turn.to_repair(self._turn.building)
+            warn("another `pchwatch run` was building in the same tree; running the build again")
+            return None
+        if decision.is_wrong and not status:
+            warn("failing the step: it was built with a stale PCH, so its output may be wrong")
+            return FOUND
+        return self._unchecked(status) if decision.is_unsure else status
+
+    def _unchecked(self, status: int) -> int:
+        return status or (UNCERTAIN if self._args.strict else OK)
 
 
-def _tell(text: str) -> None:
-    with contextlib.suppress(OSError):
-        warn(text)
+def _telling_once() -> Callable[[str], None]:
+    """A CI log shows no progress line, and a wait must not pass for a hang."""
+    told: list[str] = []
+
+    def tell(text: str) -> None:
+        if not told:
+            told.append(text)
+            warn(text)
+
+    return tell

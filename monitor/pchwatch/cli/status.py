@@ -27,7 +27,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     config = settings.resolve(args)
     # On a build machine the hub is a setting too, and its token cannot read the fleet.
-    ledger = None if args.hub else existing_ledger(config.state_dir)
+    ledger = None if args.hub else existing_ledger(config.state_dir, needs_file=True)
     if ledger is None:
         if config.hub:
             return remote.status(args, config)

@@ -1,13 +1,18 @@
 """Verdicts as text, and as an exit status."""
 
+import sys
 from collections import Counter
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from pchwatch.model.report import Report, mismatch_in_words
 from pchwatch.model.verdict import VERDICTS
-from pchwatch.util.console import say
-from pchwatch.util.errors import FOUND, OK, UNCERTAIN
-from pchwatch.util.text import plural
+from pchwatch.util.console import say, warn
+from pchwatch.util.errors import BAD_INPUT, FOUND, OK, UNCERTAIN
+from pchwatch.util.text import pasteable, plural
+
+if TYPE_CHECKING:
+    from pchwatch.ledger.ledger import Ledger
 
 INDENT = " " * 9
 _COLOURS = {"fresh": "green", "pending": "blue", "stale": "red"}
@@ -31,7 +36,7 @@ def show(report: Report) -> None:
     if len(mismatches) > _MISMATCHES_SHOWN:
         say(f"{INDENT}and more; --json lists them")
     if report["fix"]:
-        say(f"{INDENT}fix: {report['fix']}")
+        say(f"{INDENT}fix: {pasteable(report['fix'], sys.stdout.encoding)}")
 
 
 def summary(reports: Sequence[Report]) -> str:
@@ -43,3 +48,11 @@ def summary(reports: Sequence[Report]) -> str:
 def exit_status(reports: Sequence[Report]) -> int:
     verdicts = {report["verdict"] for report in reports}
     return FOUND if "stale" in verdicts else UNCERTAIN if verdicts & {"suspect", "unknown"} else OK
+
+
+def despite_ledger(ledger: "Ledger | None", status: int) -> int:
+    """What the files prove stands, but without its history no command gives an all-clear."""
+    if ledger and ledger.database.failure:
+        warn(str(ledger.database.failure))
+        return FOUND if status == FOUND else BAD_INPUT
+    return status

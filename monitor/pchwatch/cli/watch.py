@@ -8,6 +8,7 @@ from pchwatch.agent import exporter
 from pchwatch.agent.loop import Agent
 from pchwatch.builds.worker import identify
 from pchwatch.cli import settings
+from pchwatch.ledger.database import NewerLedger
 from pchwatch.ledger.statedir import claimed_by_agent, open_ledger
 from pchwatch.model.settings import AgentSettings
 from pchwatch.system.signals import on_end_in_thread
@@ -52,7 +53,10 @@ def run(args: argparse.Namespace) -> int:
 
 def _watch(directories: list[str], config: AgentSettings) -> None:
     identity = identify(list(map(os.path.realpath, directories)), config.worker, config.owner)
-    agent = Agent(directories, identity, open_ledger(config.state_dir), config)
+    ledger = open_ledger(config.state_dir)
+    if isinstance(ledger.database.failure, NewerLedger):
+        raise ledger.database.failure
+    agent = Agent(directories, identity, ledger, config)
     url = exporter.serve(config.metrics, lambda: agent.view) if config.metrics else None
     uplink = None
     if config.hub:

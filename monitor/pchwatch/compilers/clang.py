@@ -71,6 +71,9 @@ class Clang(Compiler[ClangPch]):
             directory = os.path.join(directory, sysroot or "")
         return [p if (p := each.path)[0] == "/" else f"{directory}/{p}" for each in records.inputs]
 
+    def reads_old_pch(self, command: CompileCommand, pch: str) -> bool:
+        return gnu_flags.is_forced_in(command, pch)
+
     def compare(
         self, records: ClangPch, inputs: list[str], command: CompileCommand | None, files: Snapshot
     ) -> Comparison:

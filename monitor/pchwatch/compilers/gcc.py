@@ -10,13 +10,12 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 
 from pchwatch.compilers import gnu_flags, pch
 from pchwatch.compilers.base import Comparison, Compiler, Inconclusive, UnreadablePch
-from pchwatch.compilers.gnu_flags import options
 from pchwatch.formats import gcc
 from pchwatch.formats.gcc import GccPch
 from pchwatch.model.command import CompileCommand
 from pchwatch.model.evidence import DeepOutcome, DeepResult, Difference
 from pchwatch.util.errors import FormatError
-from pchwatch.util.files import Snapshot, canonical, read_bytes
+from pchwatch.util.files import Snapshot, read_bytes
 from pchwatch.util.text import without_bom
 
 if TYPE_CHECKING:
@@ -155,8 +154,7 @@ class Gcc(Compiler[GccPch]):
 
     def reads_old_pch(self, command: CompileCommand, pch: str) -> bool:
         """CMake has the PCH's own command `-include` its header."""
-        included = (each[-1] for each in options(command.flat_arguments) if each[0] == "-include")
-        return any(canonical(os.path.join(command.cwd, f"{name}.gch")) == pch for name in included)
+        return gnu_flags.is_forced_in(command, pch)
 
     def _unlisted_changes(self, sandbox: "Sandbox", records: GccPch) -> tuple[Difference, ...]:
         """Files that a compile reads now, but that neither the build lists nor the table holds."""

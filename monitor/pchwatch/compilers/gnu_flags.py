@@ -2,10 +2,11 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from pchwatch.model.command import CompileCommand, Kind, Listing, Option
 from pchwatch.util.errors import CannotRun
+from pchwatch.util.files import canonical
 
 _TAKES_A_VALUE = frozenset(
     """
@@ -32,6 +33,9 @@ _WRITES_A_FILE = (
 )
 # With one of these, a compile may write where no argument of ours can stop it.
 _UNCONTAINED = r"-f(?:modules(?:-ts)?|module-output.*|(?:pass-)?plugin=.*)|-load|-wrapper|@.*"
+# With one of these, the output's path is part of the output, or of ccache's key.
+_RECORDS_THE_PATH = r"-?-coverage|-fprofile-arcs|-ftest-coverage|-frecord-(?:gcc-s|command-l).*"
+_NAMES_AN_OUTPUT = r"(-o(?!bj)|--output=?|-MF|-Wp,-MM?D,)(.*)"
 _PASS_ON = ("-Xclang", "-Xpreprocessor")
 _SEARCH_PATHS = ("-I", "-isystem", "-iquote", "-idirafter")
 _HEADER_SUFFIXES = (".h", ".hh", ".H", ".hp", ".hxx", ".hpp", ".HPP", ".h++", ".tcc")
@@ -81,6 +85,32 @@ def redirect(command: CompileCommand, pch: str) -> list[str]:
     return [*without_outputs(contained(command.flat_arguments)), "-o", pch]
 
 
+def moved(
+    command: CompileCommand, pch: Callable[[str], str | None], depfile: Callable[[str], str]
+) -> Mapping[int, Sequence[str]] | None:
+    given, flat = command.arguments, command.flat_arguments
+    if any(re.fullmatch(_RECORDS_THE_PATH, each) for each in flat):
+        return None
+    changes: dict[int, list[str]] = {}
+    names_pch, at = False, -1
+    for each in options(given):
+        at += len(each)
+        if named := re.fullmatch(_NAMES_AN_OUTPUT, each[0], re.S):
+            is_pch = named[1].lstrip("-").startswith("o")
+            if not (path := (pch if is_pch else depfile)(named[2] or each[-1])):
+                return None
+            changes[at] = [named[1] + path if named[2] else path]
+            names_pch |= is_pch
+    if len(changes) != sum(bool(re.match(_NAMES_AN_OUTPUT, each[0])) for each in options(flat)):
+        return None  # a response file names one
+    if names_pch:
+        return changes
+    # Without -o, the depfile's name and target follow other rules.
+    compiled = sources(flat)
+    path = pch(f"{compiled[-1]}.gch") if compiled and listing(command) == "none" else None
+    return {0: ["-o", path, given[0]]} if path else None
+
+
 def preprocess(command: CompileCommand, *flags: str) -> list[str]:
     return [*for_preprocessing(contained(command.flat_arguments)), "-w", "-E", *flags]
 
@@ -88,6 +118,13 @@ def preprocess(command: CompileCommand, *flags: str) -> list[str]:
 def probe(command: CompileCommand, source: str, *flags: str) -> list[str]:
     kept = for_another_source(contained(command.flat_arguments))
     return [*kept, *flags, "-x", language(command), source]
+
+
+def is_forced_in(command: CompileCommand, pch: str) -> bool:
+    """Whether an `-include` makes the driver take this PCH in place of its header."""
+    included = (each[-1] for each in options(command.flat_arguments) if each[0] == "-include")
+    names = (name + suffix for name in included for suffix in (".gch", ".pch"))
+    return any(canonical(os.path.join(command.cwd, name)) == pch for name in names)
 
 
 def contained(arguments: Sequence[str]) -> Sequence[str]:

@@ -6,7 +6,7 @@ One compile with /Yc makes both a PCH, which /Fp names, and an object.
 import ntpath
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from pchwatch.compilers import gnu_flags
 from pchwatch.model.command import CompileCommand, Kind, Listing, Option
@@ -79,6 +79,12 @@ def language(command: CompileCommand) -> str:
 def redirect(command: CompileCommand, pch: str) -> list[str]:
     moved = [f"/Fp{pch}", f"/Fo{pch}.obj", f"/Fd{pch}.pdb"]
     return [*_words(_without_outputs(command)), *moved, "--", *_plain_sources(command)]
+
+
+def moved(
+    command: CompileCommand, pch: Callable[[str], str | None], depfile: Callable[[str], str]
+) -> None:
+    """ccache's key covers /Fp."""
 
 
 def preprocess(command: CompileCommand, *flags: str) -> list[str]:

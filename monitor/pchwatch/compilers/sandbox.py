@@ -65,6 +65,7 @@ class Sandbox:
             {**self.variables, **(variables or {})},
             self.supervisor,
             self.background,
+            is_long=True,
         )
         self.cpu_seconds += done.cpu_seconds
         return done

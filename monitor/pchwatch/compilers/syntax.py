@@ -1,6 +1,6 @@
 """What every family of compilers answers about its arguments."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Protocol
 
 from pchwatch.model.command import CompileCommand, Kind, Listing, Option
@@ -33,6 +33,17 @@ class Syntax(Protocol):
 
     def redirect(self, command: CompileCommand, pch: str) -> list[str]:
         """Arguments that write this PCH, and nothing outside its directory. Raises CannotRun."""
+
+    def moved(
+        self,
+        command: CompileCommand,
+        pch: Callable[[str], str | None],
+        depfile: Callable[[str], str],
+    ) -> Mapping[int, Sequence[str]] | None:
+        """New words for some arguments, so that these two files get other paths.
+
+        None if that cannot be done, or would change the PCH or a cache's key for it.
+        """
 
     def language(self, command: CompileCommand) -> str:
         """As GCC's -x names it."""

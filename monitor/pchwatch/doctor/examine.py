@@ -2,8 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
-from pchwatch.builds.base import Graph, Step, Tree
+from pchwatch.builds.base import Step, Tree
 from pchwatch.builds.generators import generator_of
+from pchwatch.builds.graph import Graph
 from pchwatch.builds.recorded import recorded_users
 from pchwatch.builds.toolchain import Toolchain, identify
 from pchwatch.checks.collect import History, collect

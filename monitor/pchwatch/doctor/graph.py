@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterator
 
-from pchwatch.builds.base import Graph
+from pchwatch.builds.graph import Graph
 from pchwatch.checks.observation import Observation, is_system
 from pchwatch.checks.scratch import open_sandbox
 from pchwatch.doctor.subject import Subject
@@ -21,17 +21,12 @@ def examine(subject: Subject, graph: Graph) -> Iterator[Finding]:
     if observation and observation.inputs:
         yield from _missing_edges(subject, observation, graph)
         if observation.evidence.recorded:
-            yield from _flag_mismatches(subject, observation)
+            yield from _flag_mismatches(subject, observation, graph)
 
 
 def _missing_edges(subject: Subject, observation: Observation, graph: Graph) -> Iterator[Finding]:
-    reached, queue = set(), [subject.step.output]
-    while queue:
-        if (node := queue.pop()) not in reached:
-            reached.add(node)
-            queue += graph.needs.get(node, ())
     inputs = [canonical(path) for path in observation.inputs]
-    unordered = [path for path in inputs if path in graph.made and path not in reached]
+    unordered = graph.not_before(subject.step.output, inputs)
     tracked = None if observation.tracked is None else set(map(canonical, observation.tracked))
     untracked = [p for p in inputs if tracked is not None and p not in tracked and not is_system(p)]
     if unordered:
@@ -55,7 +50,7 @@ def _edge_fix(subject: Subject, paths: list[str]) -> str:
     return generated or subject.tree.adding_edges(subject.step, names)
 
 
-def _flag_mismatches(subject: Subject, observation: Observation) -> Iterator[Finding]:
+def _flag_mismatches(subject: Subject, observation: Observation, graph: Graph) -> Iterator[Finding]:
     """Most differences do no harm, so the compiler is asked about each distinct set of flags."""
     syntax = subject.compiler.syntax
     own = syntax.shaping_options(subject.command)
@@ -63,6 +58,11 @@ def _flag_mismatches(subject: Subject, observation: Observation) -> Iterator[Fin
     for consumer in subject.consumers:
         if not consumer.runs_code and (change := own ^ syntax.shaping_options(consumer)):
             differing.setdefault(frozenset(change), consumer)
+    if len(differing) > _MAX_PROBES or subject.step.output in graph.has_more_users:
+        message = (
+            f"Its users have many sets of flags, and at most {_MAX_PROBES} were tried with it."
+        )
+        yield Finding("flags-not-all-tried", "warning", message)
     for changed, consumer in list(differing.items())[:_MAX_PROBES]:
         if harm := _refusal(subject, consumer) or _macro_in_use(observation, changed):
             flags = printable(" ".join(sorted(" ".join(each) for each in changed)))

@@ -39,7 +39,7 @@ def read(stream: BinaryIO, outputs: Collection[str]) -> dict[str, Dependencies]:
         raise FormatError("not a ninja deps log")
     if (version := int.from_bytes(header[-4:], "little")) != 4:
         raise FormatError(f"a ninja deps log of unknown version {version}")
-    offsets, latest = _scan(stream, {os.fsencode(output) for output in outputs})
+    offsets, latest, _, _ = _scan(stream, {os.fsencode(output) for output in outputs})
     names: dict[int, str] = {}
     found = {}
     for output, record in latest.items():
@@ -55,8 +55,26 @@ def read(stream: BinaryIO, outputs: Collection[str]) -> dict[str, Dependencies]:
     return found
 
 
-def _scan(stream: BinaryIO, wanted: set[bytes]) -> tuple["array[int]", dict[bytes, bytes]]:
-    """Where each path record starts, and the last dependency record of each wanted output."""
+def addition(stream: BinaryIO, output: str, record: Dependencies) -> bytes:
+    """What to append, so that this is the output's record. Nothing, behind a damaged tail."""
+    names = list(dict.fromkeys(map(os.fsencode, [output, *record.inputs])))
+    offsets, _, known, end = _scan(stream, set(names))
+    if end != stream.seek(0, os.SEEK_END) or 8 + 4 * len(names) > _MAX_RECORD:
+        return b""
+    ids, parts = {name: number for number, name in known.items()}, []
+    for number, name in enumerate([each for each in names if each not in ids], len(offsets)):
+        ids[name], padded = number, name + bytes(-len(name) % 4)
+        parts.append(struct.pack(f"<I{len(padded)}si", len(padded) + 4, padded, ~number))
+    made, *inputs = (ids[name] for name in names)
+    size = _IS_DEPENDENCIES | 12 + 4 * len(inputs)
+    parts.append(struct.pack(f"<Iiq{len(inputs)}i", size, made, record.mtime_ns, *inputs))
+    return b"".join(parts)
+
+
+def _scan(
+    stream: BinaryIO, wanted: set[bytes]
+) -> tuple["array[int]", dict[bytes, bytes], dict[int, bytes], int]:
+    """Where each path record starts; the wanted paths' last records, and ids; the sound length."""
     offsets = array("q")
     wanted_ids: dict[int, bytes] = {}
     latest: dict[bytes, bytes] = {}
@@ -71,7 +89,7 @@ def _scan(stream: BinaryIO, wanted: set[bytes]) -> tuple["array[int]", dict[byte
             word, output = unpack(chunk, position)
             size = word & ~_IS_DEPENDENCIES
             if size & 3 or not (8 if word == size else 12) <= size <= _MAX_RECORD:
-                return offsets, latest
+                return offsets, latest, wanted_ids, base + position
             end = position + 4 + size
             if end > length:
                 break
@@ -79,7 +97,7 @@ def _scan(stream: BinaryIO, wanted: set[bytes]) -> tuple["array[int]", dict[byte
                 if output in wanted_ids:
                     latest[wanted_ids[output]] = chunk[position + 4 : end]
             elif unpack(chunk, end - 8)[1] != ~len(offsets):
-                return offsets, latest
+                return offsets, latest, wanted_ids, base + position
             else:
                 if size in wanted_sizes:
                     name = chunk[position + 4 : end - 4].rstrip(b"\0")
@@ -88,5 +106,5 @@ def _scan(stream: BinaryIO, wanted: set[bytes]) -> tuple["array[int]", dict[byte
                 offsets.append(base + position)
             position = end
         if position == 0:
-            return offsets, latest
+            return offsets, latest, wanted_ids, base + position
         base += position

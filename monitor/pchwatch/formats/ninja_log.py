@@ -49,13 +49,6 @@ def version(log: bytes) -> int:
     return int(header[1]) if header else 0
 
 
-def version_written_by(ninja_version: str) -> int:
-    """A ninja that finds a log of another version throws it away, and builds everything again."""
-    found = re.match(r"1\.(\d+)", ninja_version)
-    minor = int(found[1]) if found else 0
-    return 5 if minor < 12 else 6 if minor == 12 else 7
-
-
 def _murmur64a(data: bytes) -> int:
     multiplier = 0xC6A4A7935BD1E995
     whole = len(data) & ~7

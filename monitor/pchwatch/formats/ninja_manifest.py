@@ -2,9 +2,9 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import lru_cache
-from itertools import chain
+from itertools import chain, count
 from typing import BinaryIO, NamedTuple
 
 from pchwatch.util.errors import FormatError
@@ -27,6 +27,7 @@ _LINE_JOIN = r"(\$\$)|\$\r?\n *"
 _ESCAPE = re.compile(r"\$(?:([$ :])|\{([\w.-]+)\}|([\w-]+))", re.ASCII)
 _TOKEN = re.compile(r"\|[|@]?|:|(?:\$.|[^ :|$])+")
 _SHELL_SAFE = "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz_+./-"
+_scope_numbers = count()
 
 
 class Scope:
@@ -34,6 +35,8 @@ class Scope:
         self.parent = parent
         self.variables: dict[str, str] = {}
         self.rules: dict[str, bytes] = {}  # unparsed, as few are ever needed
+        self.number = next(_scope_numbers)
+        self.assignments = 0
 
     def variable(self, name: str) -> str:
         if name in self.variables:
@@ -79,14 +82,40 @@ class Edge(NamedTuple):
 class Manifest(NamedTuple):
     edges: list[Edge]
     scope: Scope
-    files: list[str]
 
 
-def read(
-    name: str, open_file: Callable[[str], BinaryIO], every_edge: bool = False, flag: bytes = b""
-) -> Manifest:
+class Outline(NamedTuple):
+    """An edge's place in the graph, which takes a fraction of the time that parsing it does."""
+
+    outputs: list[str]
+    rule: str
+    inputs: list[str]  # of all three kinds
+    statement: bytes
+    scope: Scope
+
+    def parsed(self) -> Edge:
+        """Call it while the manifest is being read: a variable may get another value later."""
+        return _edge(self.statement, self.scope)
+
+    def kind(self) -> object:
+        """Equal for two edges whose commands differ in their own files' names at the most."""
+        output = os.fsencode(self.outputs[0])
+        bindings = self.statement.partition(b"\n ")[2].replace(output, b"") + b"\n"
+        bindings = bindings.replace(b"= %s\n" % output.rpartition(b"/")[0], b"")
+        is_general = b"$" not in bindings
+        suffix = self.inputs[0].rpartition(".")[2] if self.inputs else ""
+        return (
+            self.rule,
+            suffix,
+            bindings,
+            self.scope.number,
+            -1 if is_general else self.scope.assignments,
+        )
+
+
+def read(name: str, open_file: Callable[[str], BinaryIO], flag: bytes = b"") -> Manifest:
     """An edge whose command may hold `flag`, behind a dash or a slash, is parsed as well."""
-    manifest = Manifest([], Scope(), [])
+    manifest, every_edge = Manifest([], Scope()), False
 
     def select(text: bytes) -> Iterator[bytes]:
         nonlocal every_edge
@@ -99,29 +128,54 @@ def read(
                 every_edge |= not statement.startswith(b"build ") and has_flag(statement, flag)
                 yield statement
 
-    def load(name: str, scope: Scope, parents: tuple[str, ...]) -> None:
-        if name in parents or len(parents) > _MAX_NESTING or "\0" in name:
-            raise FormatError(f"{name} cannot be included")
-        manifest.files.append(name)
-        with open_file(name) as stream:
-            for statement in chain.from_iterable(map(select, _whole_statements(stream))):
-                if statement.startswith(b"rule "):
-                    rule = statement[5:].partition(b"\n")[0].strip()
-                    scope.rules[os.fsdecode(rule)] = statement
-                    continue
-                head, bindings = _split(statement)
+    for statement, scope in _edges(name, open_file, select, manifest.scope):
+        manifest.edges.append(_edge(statement, scope))
+    return manifest
+
+
+def outline(
+    name: str, open_file: Callable[[str], BinaryIO], visit: Callable[[Outline], None]
+) -> None:
+    """Show `visit` every edge, and keep none."""
+    for statement, scope in _edges(name, open_file, re.compile(_EVERY_STATEMENT).findall, Scope()):
+        line = os.fsdecode(statement.partition(b"\n")[0])
+        made, _, needed = line.partition("|@")[0].replace("|", " ").partition(":")
+        outputs, inputs = made.split(" ")[1:], needed.removesuffix("\r").split(" ")
+        outputs, inputs = list(filter(None, outputs)), list(filter(None, inputs))
+        if "$" in line or "\0" in line or not outputs or not inputs:
+            edge = _edge(statement, scope)
+            outputs = edge.outputs + edge.implicit_outputs
+            inputs = [edge.rule, *edge.inputs, *edge.implicit_inputs, *edge.order_only]
+        visit(Outline(outputs, inputs[0], inputs[1:], statement, scope))
+
+
+def _edges(
+    name: str,
+    open_file: Callable[[str], BinaryIO],
+    select: Callable[[bytes], Iterable[bytes]],
+    scope: Scope,
+    parents: tuple[str, ...] = (),
+) -> Iterator[tuple[bytes, Scope]]:
+    """The selected build statements. All others take effect on the way."""
+    if name in parents or len(parents) > _MAX_NESTING or "\0" in name:
+        raise FormatError(f"{name} cannot be included")
+    with open_file(name) as stream:
+        for statement in chain.from_iterable(map(select, _whole_statements(stream))):
+            if statement.startswith(b"build "):
+                yield statement, scope
+            elif statement.startswith(b"rule "):
+                scope.rules[os.fsdecode(statement[5:].partition(b"\n")[0].strip())] = statement
+            else:
+                head = _split(statement)[0]
                 keyword, _, rest = head.partition(" ")
-                if keyword == "build":
-                    manifest.edges.append(_edge(rest, bindings, scope))
-                elif keyword in ("include", "subninja"):
+                if keyword in ("include", "subninja"):
                     inner = scope if keyword == "include" else Scope(scope)
-                    load(_expand(rest.strip(), scope.variable), inner, (*parents, name))
+                    included = _expand(rest.strip(), scope.variable)
+                    yield from _edges(included, open_file, select, inner, (*parents, name))
                 elif keyword not in ("default", "pool"):
                     key, value = _binding(head)
                     scope.variables[key] = _expand(value, scope.variable)
-
-    load(name, manifest.scope, ())
-    return manifest
+                    scope.assignments += 1
 
 
 def _whole_statements(stream: BinaryIO) -> Iterator[bytes]:
@@ -154,8 +208,9 @@ def _binding(line: str) -> tuple[str, str]:
     return key.strip(), value.lstrip(" ")
 
 
-def _edge(line: str, bindings: list[tuple[str, str]], outer: Scope) -> Edge:
-    scope = Scope(outer)
+def _edge(statement: bytes, outer: Scope) -> Edge:
+    head, bindings = _split(statement)
+    line, scope = head.removeprefix("build"), Scope(outer)
     scope.variables = {key: _expand(value, outer.variable) for key, value in bindings}
     groups: dict[str, list[str]] = {}
     side = group = "out"

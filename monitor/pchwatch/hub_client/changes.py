@@ -2,17 +2,18 @@
 
 import os
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from pchwatch.model.evidence import Difference, Evidence
-from pchwatch.model.state import TreeState, WorkerState
+from pchwatch.model.state import Incident, TreeState, WorkerState
 from pchwatch.model.verdict import judge
 from pchwatch.protocol import wire
 from pchwatch.protocol.limits import within_limits
 from pchwatch.protocol.wire import CommandResult, Gone, Report
 
 _PART_BYTES = wire.MAX_BODY_BYTES // 4
+_INCIDENTS_AT_ONCE = 10  # each has two paths
 
 
 class Packed(NamedTuple):
@@ -33,6 +34,7 @@ class Stream:
         self._sequence = 0
         self._vitals: WorkerState | None = None
         self._trees: dict[str, TreeState] = {}
+        self._open: set[tuple[str, float]] = set()  # incidents, by PCH and start
 
     @property
     def position(self) -> tuple[str, int]:
@@ -65,6 +67,22 @@ class Stream:
                 )
             packed.append(Packed(wire.encode(report), self._is_vital(part_trees)))
         return packed
+
+    def incidents(self, known: Sequence[Incident]) -> list[Packed]:
+        """Those that the PCHs do not show, as after a tree was deleted, and later their ends."""
+        pchs = (each for tree in self._trees.values() for each in tree.pchs) if known else ()
+        shown = {each.path for each in pchs if judge(each).verdict == "stale"}
+        news = []
+        for each in known:
+            key = (each.pch, each.opened_at)
+            is_open, was_sent = each.closed_at is None, key in self._open
+            if is_open != was_sent and (was_sent or each.pch not in shown):
+                self._open ^= {key}
+                news.append(each._replace(builder=each.builder[: wire.MAX_LABEL]))
+        parts = (
+            news[at : at + _INCIDENTS_AT_ONCE] for at in range(0, len(news), _INCIDENTS_AT_ONCE)
+        )
+        return [Packed(wire.encode(self._next()._replace(incidents=tuple(p))), True) for p in parts]
 
     def result(self, result: CommandResult) -> Packed:
         repairs = result.repairs

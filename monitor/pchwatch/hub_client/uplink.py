@@ -9,7 +9,8 @@ import logging
 import queue
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 from pchwatch.hub_client.changes import Stream
 from pchwatch.hub_client.client import Client, HubError
@@ -18,9 +19,10 @@ from pchwatch.hub_client.orders import OrderTaker
 from pchwatch.hub_client.retry import Backoff
 from pchwatch.hub_client.spool import Spool, Spooled
 from pchwatch.model.settings import AgentSettings
-from pchwatch.model.state import WorkerState
+from pchwatch.model.state import Incident, WorkerState
 from pchwatch.protocol import codec, wire
 from pchwatch.protocol.wire import CommandResult
+from pchwatch.system.users import fingerprint
 from pchwatch.util.errors import PchwatchError
 
 log = logging.getLogger(__name__)
@@ -35,6 +37,11 @@ class _Resync:
     pass
 
 
+class _State(NamedTuple):
+    worker: WorkerState
+    incidents: Sequence[Incident]
+
+
 class Uplink:
     def __init__(self, settings: AgentSettings, controls: Controls) -> None:
         self._client = Client(settings)
@@ -42,8 +49,9 @@ class Uplink:
             wire.checked_name(settings.worker)
         allowed = settings.allow_remote_invalidate
         self._spool = Spool(settings.state_dir, int(settings.spool_megabytes * 1_000_000))
+        self._agent = fingerprint(settings.state_dir)
         self._stream = Stream(allowed)
-        self._news: queue.SimpleQueue[WorkerState | CommandResult | _Resync | None]
+        self._news: queue.SimpleQueue[_State | CommandResult | _Resync | None]
         self._news = queue.SimpleQueue()
         self._orders = OrderTaker(
             self._client, controls, allowed, self._news.put, self._spool.results()
@@ -73,10 +81,10 @@ class Uplink:
             self._threads[name] = threading.Thread(target=job, name=f"hub-{name}", daemon=True)
             self._threads[name].start()
 
-    def publish(self, state: WorkerState) -> None:
+    def publish(self, state: WorkerState, incidents: Sequence[Incident] = ()) -> None:
         """Take the agent's whole state. Returns at once."""
         self._published_at = time.monotonic()
-        self._news.put(state)
+        self._news.put(_State(state, incidents))
 
     def stop(self) -> None:
         """Spool what is left, and give the hub a moment to take it."""
@@ -101,8 +109,9 @@ class Uplink:
                     else:
                         state = news
                     assert state is not None
-                    self._worker = state.worker
-                    reports = self._stream.changes(state)
+                    self._worker = state.worker.worker
+                    reports = self._stream.changes(state.worker)
+                    reports += self._stream.incidents(state.incidents)
                 if reports:
                     self._spool.add(reports)
                     self._recorded = self._stream.position
@@ -145,7 +154,7 @@ class Uplink:
         if reports:
             position = (reports[-1].report.stream, reports[-1].report.sequence)
         # Spooled bytes go as they are, so that no field of another version's is lost.
-        head = codec.dumps(wire.Batch(wire.SCHEMA, time.time(), *position))[:-1]
+        head = codec.dumps(wire.Batch(wire.SCHEMA, time.time(), *position, agent=self._agent))[:-1]
         body = head + b',"reports":[' + b",".join(each.body for each in reports) + b"]}"
         try:
             route = wire.worker_route(self._worker, "reports")

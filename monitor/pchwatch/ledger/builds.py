@@ -8,7 +8,9 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from sqlite3 import Connection
 
-from pchwatch.ledger.database import Database
+from pchwatch.builds.traces import aside_of
+from pchwatch.ledger.database import Database, Stored, despite_damage
+from pchwatch.ledger.values import restored
 from pchwatch.model.record import Compile, Origin
 from pchwatch.util.files import Stamp, stamp_or_none
 
@@ -36,10 +38,11 @@ class Compiles:
         return b"".join([*self._parts, self._compressor.copy().flush()])
 
 
-class Builds:
+class Builds(Stored):
     def __init__(self, database: Database) -> None:
-        self._database = database
+        self.database = database
 
+    @despite_damage
     def save(self, directory: str, variables: Mapping[str, str] | None, compiles: Compiles) -> None:
         if not compiles.results:
             return
@@ -56,14 +59,13 @@ class Builds:
                     db.execute("DELETE FROM builds WHERE id <= ?", (number,))
                     break
 
-        self._database.change(work)
+        self.database.change(work)
 
     def last_compiles(self) -> Iterator[Compile]:
-        for (packed,) in self._database.rows(
-            "SELECT compiles FROM builds ORDER BY id DESC LIMIT 1"
-        ):
+        for (packed,) in self.database.rows("SELECT compiles FROM builds ORDER BY id DESC LIMIT 1"):
             yield from (Compile(*json.loads(line)) for line in zlib.decompress(packed).splitlines())
 
+    @despite_damage
     def save_origins(self, origins: Mapping[str, Origin]) -> None:
         now = time.time()
         rows = [
@@ -72,26 +74,32 @@ class Builds:
         ]
         if rows:
             sql = "INSERT OR REPLACE INTO origins VALUES (?, ?, ?, ?, ?)"
-            self._database.change(lambda db: db.executemany(sql, rows))
+            self.database.change(lambda db: db.executemany(sql, rows))
 
+    @despite_damage
     def origin(self, pch: str, stamp: Stamp) -> Origin | None:
         """Only of the very file that is there now."""
         sql = "SELECT origin FROM origins WHERE path = ? AND version = ?"
-        for (stored,) in self._database.rows(sql, os.fsencode(pch), stamp.version):
-            origin = Origin(*json.loads(stored))
-            return origin._replace(compile=origin.compile and Compile(*origin.compile))
+        for (stored,) in self.database.rows(sql, os.fsencode(pch), stamp.version):
+            return restored(Origin, json.loads(stored))
         return None
 
+    @despite_damage
     def recorded_pchs(self) -> dict[str, str]:
         """Those on disk whose compile was logged, each with the directory in which that ran."""
-        rows = self._database.rows(
+        rows = self.database.rows(
             "SELECT path, version, directory FROM origins WHERE directory NOT NULL"
         )
         return {
             os.fsdecode(path): os.fsdecode(directory)
             for path, version, directory in rows
-            if (found := stamp_or_none(os.fsdecode(path))) and found.version == version
+            if version in _versions(os.fsdecode(path))
         }
+
+
+def _versions(pch: str) -> list[str]:
+    """A repair may have moved it aside, or been killed before it could put its own on record."""
+    return [found.version for each in (pch, aside_of(pch)) if (found := stamp_or_none(each))]
 
 
 def _directory(origin: Origin) -> bytes | None:

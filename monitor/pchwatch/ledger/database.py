@@ -1,11 +1,13 @@
 """The ledger's file: its schema, and what happens when the disk fails it."""
 
+import functools
 import os
 import sqlite3
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, Concatenate, ParamSpec, TypeVar
 
-from pchwatch.util.errors import PchwatchError
+from pchwatch.util.errors import PchwatchError, describe
+from pchwatch.util.files import Stamp, stamp_or_none
 
 APPLICATION_ID = 0x50434857  # PCHW
 
@@ -57,76 +59,153 @@ MIGRATIONS = (
 )
 
 _BUSY_SECONDS = 10
+_MAX_BACKLOG = 200  # changes
+# With these the file may be sound, and only out of reach for now.
+_MAY_PASS = {
+    getattr(sqlite3, f"SQLITE_{name}")
+    for name in ("BUSY", "LOCKED", "IOERR", "FULL", "CANTOPEN", "READONLY", "PERM")
+}
 _T = TypeVar("_T")
+_P = ParamSpec("_P")
+_Work = Callable[[sqlite3.Connection], _T]
 
 
 class LedgerError(PchwatchError):
     pass
 
 
-class LedgerOutOfReach(LedgerError):
-    """It may be sound, but cannot be opened or created from here."""
+class NewerLedger(LedgerError):
+    pass
 
 
 class Database:
-    """If a write fails, as on a full disk, work goes on in memory until `save` succeeds."""
+    """If the file fails us, work goes on in memory until `save` succeeds. The file is not harmed.
 
-    def __init__(self, path: str | None, writable: bool) -> None:
+    After a failed write, as on a full disk, memory holds a copy. Otherwise it starts empty.
+    """
+
+    def __init__(self, path: str | None, writable: bool, needs_file: bool = False) -> None:
         self.path = path
         self.trouble: str | None = None
-        self._backlog: list[Callable[[sqlite3.Connection], Any]] = []
+        self.failure: LedgerError | None = None  # why nothing of the file is known at present
+        self.is_damaged = False  # trying that file again is no use
+        self.restarts = 0  # how often what was recorded has gone out of sight
+        self._writable = writable
+        self._needs_file = needs_file
+        self._backlog: list[_Work[Any]] | None = []  # None: it grew too long
+        self._file: Stamp | None = None
+        self._disk: sqlite3.Connection | None = None
         try:
             self._disk = self._connection = _connect(path, writable)
-        except (sqlite3.Error, OSError) as error:
-            raise self._error(error) from None
+        except (sqlite3.Error, OSError, ValueError, LedgerError) as error:
+            self.give_up_file(error)
 
     def rows(self, sql: str, *values: object) -> list[Any]:
-        try:
-            return self._connection.execute(sql, values).fetchall()
-        except sqlite3.Error as error:
-            raise self._error(error) from None
+        return self._connection.execute(sql, values).fetchall()
 
-    def change(self, work: Callable[[sqlite3.Connection], _T]) -> _T:
+    def change(self, work: _Work[_T]) -> _T:
         """Run `work` in one transaction. It is run again on the disk if it first ran in memory."""
         try:
-            try:
-                result = _transact(self._connection, work)
-            except sqlite3.OperationalError as error:
-                if self.trouble:
-                    raise
-                self._move_to_memory(error)
-                result = _transact(self._connection, work)
-        except sqlite3.Error as error:
-            raise self._error(error) from None
-        if self.trouble:
-            self._backlog.append(work)
+            result = _transact(self._connection, work)
+        except sqlite3.OperationalError as error:
+            if self.trouble or not _may_pass(error):
+                raise
+            self._connection = _copy_of(self._connection)
+            self.trouble = f"cannot write the ledger {self.path}: {error}"
+            result = _transact(self._connection, work)
+        if self.trouble and self._backlog is not None:
+            self._backlog = [*self._backlog, work] if len(self._backlog) < _MAX_BACKLOG else None
         return result
+
+    def give_up_file(self, error: Exception) -> None:
+        """Go on with an empty ledger in memory. Raises if that is no way out."""
+        if self.failure or self.path is None:
+            raise error
+        self.is_damaged = not _may_pass(error)
+        if isinstance(error, LedgerError):
+            self.failure = error
+        elif self.is_damaged:
+            why = describe(error)[:200]
+            self.failure = LedgerError(f"the ledger {self.path} is corrupt ({why}); move it aside")
+        else:
+            self.failure = LedgerError(f"cannot use the ledger {self.path}: {describe(error)}")
+        if self._needs_file:
+            raise self.failure from None
+        if self._disk:
+            self.close()
+        self._disk, self._connection = None, _connect(None, True)
+        self._file, self._backlog = stamp_or_none(self.path), []
+        self.trouble = f"{self.failure}; going on without it"
+        self.restarts += 1
 
     def save(self) -> bool:
         """Try the disk again. True once it holds everything."""
-        if self.trouble:
-            try:
-                _transact(self._disk, lambda disk: [work(disk) for work in self._backlog])
-            except sqlite3.Error:
-                return False
-            self._connection.close()
-            self._connection, self.trouble, self._backlog = self._disk, None, []
+        if not self.trouble or not self.path:
+            return True
+        now = stamp_or_none(self.path)
+        if self.is_damaged and (now and now.identity) == (self._file and self._file.identity):
+            return False
+        try:
+            disk, backlog = self._disk or _connect(self.path, self._writable), self._backlog
+            if backlog is not None:
+                _transact(disk, lambda each: [work(each) for work in backlog])
+            elif self._disk or now is None:
+                self._connection.backup(disk, progress=_fail_if_busy)
+        except Exception:  # whatever keeps the file from taking it
+            return False
+        self._connection.close()
+        self.restarts += self._disk is None
+        self._disk = self._connection = disk
+        self.trouble, self.failure, self.is_damaged, self._backlog = None, None, False, []
         return True
 
     def close(self) -> None:
         self._connection.close()
-        self._disk.close()
+        if self._disk:
+            self._disk.close()
 
-    def _move_to_memory(self, error: sqlite3.Error) -> None:
-        memory = sqlite3.connect(":memory:", isolation_level=None)
-        self._disk.backup(memory)
-        self._connection = memory
-        self.trouble = f"cannot write the ledger {self.path}: {error}"
 
-    def _error(self, error: Exception) -> LedgerError:
-        if type(error) is sqlite3.DatabaseError:
-            return LedgerError(f"the ledger {self.path} is corrupt ({error}); move it aside")
-        return LedgerOutOfReach(f"cannot use the ledger {self.path}: {error}")
+class Stored:
+    """The base of a class whose methods use the database."""
+
+    database: Database
+
+
+_S = TypeVar("_S", bound=Stored)
+
+
+def despite_damage(
+    method: Callable[Concatenate[_S, _P], _T],
+) -> Callable[Concatenate[_S, _P], _T]:
+    """Damage can lie in any page or any value. A fault of our own shows again in memory."""
+
+    @functools.wraps(method)
+    def guarded(self: _S, /, *args: _P.args, **options: _P.kwargs) -> _T:
+        try:
+            return method(self, *args, **options)
+        except (sqlite3.Error, ValueError, TypeError, LookupError, AttributeError) as error:
+            self.database.give_up_file(error)
+            return method(self, *args, **options)
+
+    return guarded
+
+
+def _may_pass(error: Exception) -> bool:
+    return isinstance(error, OSError) or getattr(error, "sqlite_errorcode", 0) & 0xFF in _MAY_PASS
+
+
+def _copy_of(connection: sqlite3.Connection) -> sqlite3.Connection:
+    memory = sqlite3.connect(":memory:", isolation_level=None)
+    connection.backup(memory, progress=_fail_if_busy)
+    return memory
+
+
+def _fail_if_busy(status: int, *_: int) -> None:
+    """`backup` would try again for ever."""
+    if status in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED):
+        error = sqlite3.OperationalError("database is locked")
+        error.sqlite_errorcode = status
+        raise error
 
 
 def _transact(connection: sqlite3.Connection, work: Callable[[sqlite3.Connection], _T]) -> _T:
@@ -143,8 +222,7 @@ def _connect(path: str | None, writable: bool) -> sqlite3.Connection:
     version = _version(connection, path)
     if version < len(MIGRATIONS) and not writable:
         # A reader migrates a copy, and leaves the file as it is.
-        copy = sqlite3.connect(":memory:", isolation_level=None)
-        connection.backup(copy)
+        copy = _copy_of(connection)
         connection.close()
         connection = copy
     if version < len(MIGRATIONS):
@@ -161,7 +239,7 @@ def _version(connection: sqlite3.Connection, path: str | None) -> int:
     if tables and application != APPLICATION_ID:
         raise LedgerError(f"{path} is another program's database, not a ledger; move it aside")
     if version > len(MIGRATIONS):
-        raise LedgerError(f"the ledger {path} is of version {version}; it needs a newer pchwatch")
+        raise NewerLedger(f"the ledger {path} is of version {version}; it needs a newer pchwatch")
     return int(version)
 
 

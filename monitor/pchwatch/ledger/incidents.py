@@ -4,6 +4,7 @@ import os
 from sqlite3 import Connection
 from typing import Any
 
+from pchwatch.ledger.values import restored
 from pchwatch.model.state import INCIDENT_EXPIRY_SECONDS, RECURRENCE_WINDOW_SECONDS, Incident
 from pchwatch.model.verdict import Judgement, closes_incident
 
@@ -14,7 +15,7 @@ Change = tuple[str, str]  # an event of the history, and its detail
 
 
 def from_row(row: Any) -> Incident:
-    return Incident._make(os.fsdecode(each) if isinstance(each, bytes) else each for each in row)
+    return restored(Incident, [os.fsdecode(each) if type(each) is bytes else each for each in row])
 
 
 def update(

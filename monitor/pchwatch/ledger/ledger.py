@@ -10,7 +10,8 @@ from typing import NamedTuple
 from pchwatch.checks.observation import Observation
 from pchwatch.ledger import incidents
 from pchwatch.ledger.builds import Builds
-from pchwatch.ledger.database import Database
+from pchwatch.ledger.database import Database, Stored, despite_damage
+from pchwatch.ledger.values import restored
 from pchwatch.model.evidence import DeepResult, Difference, Evidence, Strength
 from pchwatch.model.record import Origin
 from pchwatch.model.report import Report, in_one_line, report_of
@@ -23,6 +24,8 @@ MAX_ROWS = {
     "files": 50_000,
     "history": 20_000,
     "incidents": 5_000,
+    "pchs": 10_000,
+    "counters": 10_000,
     "origins": 2_000,
     "doubts": 2_000,
 }
@@ -48,18 +51,19 @@ class HistoryEntry(NamedTuple):
 
 
 class Doubt(NamedTuple):
-    why: str
-    served_hash: str  # of the PCH that the build's cache is last known to have served
+    why: str  # empty: no repair made this file, but one has got as far as the proof
+    proof: str  # by which a repair knows the build's cache
 
 
-class Ledger:
-    def __init__(self, path: str | None, writable: bool = True) -> None:
-        """Without a path it lives in memory."""
-        self.database = Database(path, writable)
+class Ledger(Stored):
+    def __init__(self, path: str | None, writable: bool = True, needs_file: bool = False) -> None:
+        """Without a path it lives in memory. `needs_file` makes a file that fails an error."""
+        self.database = Database(path, writable, needs_file)
         self.builds = Builds(self.database)
         self._known: dict[str, tuple[Stamp, str]] = {}
         self._unsaved: dict[str, tuple[str, str]] = {}
 
+    @despite_damage
     def hash_of(self, path: str, stamp: Stamp) -> str:
         if (known := self._known.get(path)) and known[0] == stamp:
             return known[1]
@@ -67,7 +71,7 @@ class Ledger:
         sql = "SELECT hash FROM files WHERE path = ? AND stamp = ?"
         stored = self.database.rows(sql, _blob(path), key)
         settled = stamp.is_settled
-        found: str = stored[0][0] if stored else hash_file(path)
+        found = bytes.fromhex(stored[0][0]).hex() if stored else hash_file(path)
         if not stored:
             self._unsaved[path] = (key if settled else "", found)
         if settled:
@@ -79,18 +83,20 @@ class Ledger:
     def origin(self, pch: str, stamp: Stamp) -> Origin | None:
         return self.builds.origin(pch, stamp)
 
+    @despite_damage
     def doubt_about(self, observation: Observation) -> Doubt | None:
         """What is left of the repair that made this very file, if it was not proven a cure."""
         pch = observation.step.output
         built = observation.stamps.get(pch)
         sql = "SELECT why, served_hash FROM doubts WHERE path = ? AND version = ?"
         rows = self.database.rows(sql, _blob(pch), built.version if built else "")
-        return next((Doubt(_text(why), served_hash) for why, served_hash in rows), None)
+        return next((Doubt(_text(why), _text(proof)) for why, proof in rows), None)
 
+    @despite_damage
     def recall(self, observation: Observation) -> Observation:
         """Add what is known of these PCH bytes from earlier observations."""
         doubt = self.doubt_about(observation)
-        observation = observation.with_evidence(cache_doubt=doubt.why if doubt else None)
+        observation = observation.with_evidence(cache_doubt=(doubt and doubt.why) or None)
         evidence = observation.evidence
         sql = "SELECT inputs_hash, input_hashes, bad, deep FROM pairs WHERE pch_hash = ?"
         deep, other = None, None
@@ -98,7 +104,7 @@ class Ledger:
             f"{sql} ORDER BY seen_at", evidence.pch_hash
         ):
             if inputs_hash == evidence.inputs_hash:
-                deep = _deep_result(stored) if stored else None
+                deep = restored(DeepResult, json.loads(stored)) if stored else None
             elif not bad:
                 other = hashes.hex()
         if other is None:
@@ -113,6 +119,7 @@ class Ledger:
             deep=deep, seen_with_other_inputs=True, changed_since_seen=observation.explain(changed)
         )
 
+    @despite_damage
     def record(self, observations: Sequence[Observation], builder: str) -> list[HistoryEntry]:
         """Note observations of one tree. Returns the new verdicts, incidents and header changes."""
         now = time.time()
@@ -138,11 +145,13 @@ class Ledger:
 
         return self.database.change(work)
 
+    @despite_damage
     def record_deep(self, observation: Observation) -> None:
         """Keep a deep result for its pair of hashes, whatever is in the tree by now."""
         now, evidence, hashes = time.time(), observation.evidence, _packed(observation.hashes)
         self.database.change(lambda db: _save_pair(db, now, evidence, hashes))
 
+    @despite_damage
     def forget(self, pchs: Collection[str]) -> None:
         """These PCHs are gone. Their incidents stay: the poison is still in the cache."""
         paths = [(_blob(path),) for path in pchs]
@@ -151,37 +160,64 @@ class Ledger:
                 lambda db: db.executemany("DELETE FROM pchs WHERE path = ?", paths)
             )
 
+    @despite_damage
     def record_repair(
         self,
-        tree: str,
+        before: Observation,
         result: RepairResult,
         after: Observation | None = None,
-        served_hash: str = "",
+        proof: str = "",
     ) -> None:
         """`after` is the PCH that the repair left, which takes over the origin of the old one."""
-        now, path = time.time(), _blob(result.pch)
-        built = after.stamps[result.pch] if after else None
-        why = after.evidence.cache_doubt if after else None
+        now, tree, pch = time.time(), before.tree.root, result.pch
+        built = after.stamps[pch] if after else None
         if after and built and after.origin and after.origin.version:
-            self.builds.save_origins({result.pch: after.origin._replace(version=built.version)})
+            self.builds.save_origins({pch: after.origin._replace(version=built.version)})
+        if after is None:
+            self.record_proof(pch, before.stamps[pch], proof)
+        elif after.evidence.cache_doubt:
+            self.record_proof(pch, built, proof, after.evidence.cache_doubt)
 
         def work(db: Connection) -> None:
             _count(db, now, tree, result.outcome)
-            if built and why:
-                doubt = (path, built.version, _blob(why), served_hash, now)
-                db.execute("INSERT OR REPLACE INTO doubts VALUES (?, ?, ?, ?, ?)", doubt)
-            _log(
-                db, [HistoryEntry(now, result.pch, "repair", f"{result.outcome}: {result.message}")]
-            )
+            _log(db, [HistoryEntry(now, pch, "repair", f"{result.outcome}: {result.message}")])
 
         self.database.change(work)
 
+    @despite_damage
+    def record_proof(self, pch: str, built: Stamp | None, proof: str, doubt: str = "") -> None:
+        """For the next repair of this very file. A doubt that is on record for it stays."""
+        if built and (proof or doubt):
+            row = (_blob(pch), built.version, _blob(doubt), _blob(proof), time.time())
+            sql = (
+                "INSERT INTO doubts VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT (path) DO UPDATE SET"
+                " why = iif(version = ?2 AND length(?3) = 0, why, ?3),"
+                " version = ?2, served_hash = ?4, seen_at = ?5"
+            )
+            self.database.change(lambda db: db.execute(sql, row))
+
+    @despite_damage
+    def carry_over(self, pch: str, earlier: Sequence[Stamp], new: Stamp | None) -> None:
+        """What is on record for any of the earlier files holds for the new one."""
+        rows = [(new.version, _blob(pch), each.version) for each in earlier if new]
+
+        def work(db: Connection) -> None:
+            for table in ("origins", "doubts"):
+                db.executemany(
+                    f"UPDATE {table} SET version = ? WHERE path = ? AND version = ?", rows
+                )
+
+        self.database.change(work)
+
+    @despite_damage
     def tree_state(self, tree: str, builder: str, pchs: Sequence[Evidence]) -> TreeState:
         sql = "SELECT name, value FROM counters WHERE tree = ?"
         counters = dict(self.database.rows(sql, _blob(tree)))
+        counters = {str(name): int(value) for name, value in counters.items()}
         changes = counters.pop("generated_changes", 0)
         return TreeState(tree, builder, tuple(pchs), counters, changes)
 
+    @despite_damage
     def incidents(self) -> list[Incident]:
         """The open ones, and the others of the recurrence window."""
         since = time.time() - RECURRENCE_WINDOW_SECONDS
@@ -196,10 +232,12 @@ class Ledger:
         """Whether its incident is open only because its repair may have missed the cache."""
         return judge(observation.evidence).cache_in_doubt and bool(self._open_proofs(observation))
 
+    @despite_damage
     def _open_proofs(self, observation: Observation) -> list[Strength | None]:
         sql = "SELECT proven_by FROM incidents WHERE pch = ? AND closed_at IS NULL"
         return [proof for (proof,) in self.database.rows(sql, _blob(observation.step.output))]
 
+    @despite_damage
     def reports(self) -> list[Report]:
         rows = self.database.rows("SELECT report, builder, since, seen_at FROM pchs ORDER BY path")
         return [
@@ -207,6 +245,7 @@ class Ledger:
             for report, builder, since, seen in rows
         ]
 
+    @despite_damage
     def history(self, limit: int) -> list[HistoryEntry]:
         sql = "SELECT at, path, event, detail FROM history ORDER BY id DESC LIMIT ?"
         rows = self.database.rows(sql, limit)[::-1]
@@ -214,6 +253,7 @@ class Ledger:
             HistoryEntry(at, _text(path), event, _text(detail)) for at, path, event, detail in rows
         ]
 
+    @despite_damage
     def tidy(self, retention_days: float, only_if_due: bool = False) -> list[HistoryEntry]:
         """Expire incidents, and keep every table within its age and size."""
         now = time.time()
@@ -244,11 +284,6 @@ class Ledger:
 
 def _packed(hashes: Sequence[str]) -> bytes:
     return bytes.fromhex("".join(each[:_KEPT_DIGITS] for each in hashes))
-
-
-def _deep_result(stored: str) -> DeepResult:
-    result = DeepResult(*json.loads(stored))
-    return result._replace(differences=tuple(Difference(*each) for each in result.differences))
 
 
 def _save_pair(db: Connection, now: float, evidence: Evidence, hashes: bytes) -> None:

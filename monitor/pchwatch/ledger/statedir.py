@@ -14,14 +14,16 @@ _LEDGER = "ledger.sqlite3"
 _AGENT_LOCK = "agent.lock"
 
 
-def existing_ledger(state_dir: str, writable: bool = False) -> "Ledger | None":
-    return open_ledger(state_dir, writable) if os.path.exists(f"{state_dir}/{_LEDGER}") else None
+def existing_ledger(state_dir: str, needs_file: bool = False) -> "Ledger | None":
+    """For reading only."""
+    is_there = os.path.exists(f"{state_dir}/{_LEDGER}")
+    return open_ledger(state_dir, False, needs_file) if is_there else None
 
 
-def open_ledger(state_dir: str, writable: bool = True) -> "Ledger":
+def open_ledger(state_dir: str, writable: bool = True, needs_file: bool = False) -> "Ledger":
     from pchwatch.ledger.ledger import Ledger
 
-    return Ledger(f"{state_dir}/{_LEDGER}", writable)
+    return Ledger(f"{state_dir}/{_LEDGER}", writable, needs_file)
 
 
 @contextlib.contextmanager

@@ -61,7 +61,9 @@ def judge(evidence: Evidence) -> Judgement:
     judgement = _of_the_file(evidence)
     if judgement.verdict == "fresh" and evidence.cache_doubt:
         reason = f"{judgement.reason}, but its repair is not proven to have cured the cache"
-        return judgement._replace(reason=reason, fix=_cure(evidence), cache_in_doubt=True)
+        return judgement._replace(
+            reason=reason, fix=cure(evidence.tree, evidence.path), cache_in_doubt=True
+        )
     return judgement
 
 
@@ -143,7 +145,7 @@ def _suspect(evidence: Evidence) -> Judgement:
     reason = "the same PCH bytes were seen before with other inputs"
     fix = shlex.join(["pchwatch", "check", "--deep", evidence.path])
     if evidence.deep:
-        reason, fix = f"{reason}, and {evidence.deep.reason}", _cure(evidence)
+        reason, fix = f"{reason}, and {evidence.deep.reason}", cure(evidence.tree, evidence.path)
     changed = evidence.changed_since_seen
     return Judgement("suspect", reason, evidence.recorded, fix=fix, mismatches=changed)
 
@@ -158,7 +160,7 @@ def _stale(evidence: Evidence) -> Judgement:
         _proof(evidence),
         cause,
         _impact(evidence, cause, mismatches),
-        _cure(evidence),
+        cure(evidence.tree, evidence.path),
         mismatches,
     )
 
@@ -210,7 +212,7 @@ def _impact(evidence: Evidence, cause: Cause, mismatches: tuple[Difference, ...]
     return "undetermined"
 
 
-def _cure(evidence: Evidence) -> str:
-    if evidence.tree is None:
-        return shlex.join(["rm", "--", evidence.path])
-    return shlex.join(["pchwatch", "invalidate", evidence.tree, "--pch", evidence.path])
+def cure(tree: str | None, pch: str) -> str:
+    if tree is None:
+        return shlex.join(["rm", "--", pch])
+    return shlex.join(["pchwatch", "invalidate", tree, "--pch", pch])

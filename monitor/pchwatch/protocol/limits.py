@@ -9,8 +9,9 @@ from pchwatch.protocol import wire
 def within_limits(state: WorkerState) -> WorkerState:
     """What the hub will take. Healthy PCHs go first, and leaving any out is a blind spot."""
     trees = state.trees
-    overflows = len(trees) > wire.MAX_TREES or sum(len(t.pchs) for t in trees) > wire.MAX_PCHS
-    if overflows:
+    is_blind = sum(bool(t.pchs) for t in trees) > wire.MAX_TREES
+    is_blind = is_blind or sum(len(t.pchs) for t in trees) > wire.MAX_PCHS
+    if is_blind or len(trees) > wire.MAX_TREES:
         trees = tuple(sorted(trees, key=lambda tree: min(map(_calm, tree.pchs), default=3)))
         trees = trees[: wire.MAX_TREES]
         ranked = sorted((_calm(pch), t.path, pch.path) for t in trees for pch in t.pchs)
@@ -29,7 +30,7 @@ def within_limits(state: WorkerState) -> WorkerState:
             : wire.MAX_CACHES
         ],
         deep_checks=dict(state.deep_checks),
-        blind_spots=state.blind_spots + overflows,
+        blind_spots=state.blind_spots + is_blind,
     )
 
 

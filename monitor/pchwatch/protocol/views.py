@@ -28,6 +28,7 @@ class WorkerStatus(NamedTuple):
     blind_spots: int
     builders: tuple[BuilderStatus, ...]
     incidents: tuple[Incident, ...]
+    name_clash: bool = False  # two agents report under this name
 
 
 class Fleet(NamedTuple):

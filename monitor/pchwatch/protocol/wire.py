@@ -8,7 +8,7 @@ from typing import NamedTuple
 from urllib.parse import quote
 
 from pchwatch.model.evidence import DeepResult, Difference, Evidence
-from pchwatch.model.state import RepairResult, TreeState, WorkerState
+from pchwatch.model.state import Incident, RepairResult, TreeState, WorkerState
 from pchwatch.protocol import codec
 from pchwatch.util.errors import PchwatchError
 
@@ -61,6 +61,7 @@ class Report(NamedTuple):
     trees: tuple[TreeState, ...] = ()  # each with only the PCHs that changed
     gone: tuple[Gone, ...] = ()
     results: tuple[CommandResult, ...] = ()
+    incidents: tuple[Incident, ...] = ()  # of the agent's ledger, that its PCHs do not show
 
 
 class Batch(NamedTuple):
@@ -71,6 +72,7 @@ class Batch(NamedTuple):
     stream: str  # with `sequence`, the newest report that the agent has sent or given up on
     sequence: int
     reports: tuple[Report, ...] = ()
+    agent: str = ""  # tells two agents under one name apart; the same until the machine restarts
 
 
 class Receipt(NamedTuple):

@@ -3,22 +3,24 @@
 import contextlib
 import os
 import shutil
-import tempfile
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from pchwatch.builds import registry as build_systems
 from pchwatch.builds.activity import directories_of, directory_of
 from pchwatch.builds.discover import markers_of, root_around, survey
 from pchwatch.builds.recorded import OBJECT_SUFFIXES, inherited_from
+from pchwatch.builds.traces import mark_of
 from pchwatch.caches import registry as caches
 from pchwatch.caches.base import Cache
 from pchwatch.model.record import COMPILE_VARIABLES, Compile, Origin
 from pchwatch.recording.logs import FollowedLog, Tally, assignments_in, kept_of
 from pchwatch.system import descendants
 from pchwatch.system.endpoints import new_drop_file
+from pchwatch.system.limits import largest_file
 from pchwatch.system.opened import noting_opens
-from pchwatch.util.errors import describe
+from pchwatch.system.scratch import remove_abandoned, scratch_directory
+from pchwatch.util.errors import PchwatchError, describe
 from pchwatch.util.files import is_within, stamp_or_none
 from pchwatch.util.text import without_credentials
 
@@ -33,8 +35,13 @@ class RecordedStep:
     """Call `prepare` just before the step starts, `finish` when it has ended, and `close` last."""
 
     def __init__(
-        self, command: Sequence[str], environment: Mapping[str, str], may_log: bool
+        self,
+        command: Sequence[str],
+        environment: Mapping[str, str],
+        may_log: bool,
+        expected: Collection[str] = (),
     ) -> None:
+        """`expected` are trees in which it should be at work."""
         self.environment = dict(environment)  # what the step is to get
         self.tally = Tally()
         self.troubles: list[str] = []
@@ -45,6 +52,7 @@ class RecordedStep:
         self._command = command
         self._given = environment
         self._may_log = may_log
+        self._expected = expected
         self._logs: list[FollowedLog] = []
         self._own_logs: list[FollowedLog] = []
         self._tools: dict[str, descendants.Descendant] = {}  # the last one seen in each directory
@@ -55,18 +63,19 @@ class RecordedStep:
         self._cleanup = contextlib.ExitStack()
 
     def prepare(self) -> None:
+        remove_abandoned()
         for kind in caches.kinds():
             try:
                 if kind.log_variable:
                     self._follow_log(kind, kind.log_variable)
-            except OSError as error:
+            except (OSError, PchwatchError) as error:
                 self.troubles.append(f"no log of {kind.name}'s: {describe(error)}")
         # A build that has nothing to do is over too soon to be seen, but it opens its manifest.
         markers = build_systems.GENERATED_MARKERS
         unsure = [
             top for top in self.named if not any(os.path.exists(f"{top}/{m}") for m in markers)
         ]
-        for top in unsure if self.named else [os.getcwd()]:
+        for top in {*(unsure if self.named else [os.getcwd()]), *self._expected}:
             for location in survey(top).locations:
                 self._markers |= dict.fromkeys(markers_of(location), location.root)
         self._opened = self._watching.enter_context(noting_opens(self._markers))
@@ -118,7 +127,7 @@ class RecordedStep:
     def origin_of(self, pch: str, root: str, with_users: bool) -> Origin | None:
         """For the ledger. None unless this step made the PCH."""
         built, call = stamp_or_none(pch), self.tally.pchs.get(pch)
-        if built is None or built.mtime_ns < self.started_ns:
+        if built is None or not self.has_made(pch):
             return None
         origin = self.origin_in(call.cwd if call else root, call)
         listed = [
@@ -132,7 +141,13 @@ class RecordedStep:
         return self.tally.with_users(origin) if with_users else origin
 
     def has_made(self, path: str) -> bool:
-        return bool((found := stamp_or_none(path)) and found.mtime_ns >= self.started_ns)
+        found = stamp_or_none(path)
+        return bool(found and found.mtime_ns >= self.started_ns and not mark_of(found))
+
+    def worked_in(self, root: str) -> bool:
+        seen = (*self.roots, *self.named, *self.tally.directories)
+        is_seen = any(is_within(each, root) or is_within(root, each) for each in seen)
+        return is_seen or bool(_objects_since(root, self.started_ns))
 
     def objects_in(self, root: str) -> list[str]:
         """What this step compiled there, and so may have compiled with a PCH that it found."""
@@ -144,10 +159,8 @@ class RecordedStep:
         if theirs := theirs or kind.configured_log(os.getcwd(), {}):
             self._logs.append(FollowedLog(kind, os.path.abspath(theirs)))
         elif self._may_log:
-            directory = self._cleanup.enter_context(
-                tempfile.TemporaryDirectory(prefix="pchwatch-", ignore_cleanup_errors=True)
-            )
-            if shutil.disk_usage(directory).free < _ROOM_FOR_A_LOG:
+            directory = self._cleanup.enter_context(scratch_directory())
+            if min(shutil.disk_usage(directory).free, largest_file()) < _ROOM_FOR_A_LOG:
                 self.troubles.append(
                     f"{os.path.dirname(directory)} has no room for a log of {kind.name}'s"
                 )

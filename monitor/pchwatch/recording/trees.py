@@ -4,8 +4,10 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from pchwatch.builds.activity import directories_of
 from pchwatch.builds.base import Tree
-from pchwatch.builds.discover import Selection, select, with_recorded
+from pchwatch.builds.discover import Selection, root_around, select, with_recorded
+from pchwatch.builds.traces import is_under_repair
 from pchwatch.recording.step import RecordedStep
 from pchwatch.util.files import is_within
 
@@ -36,7 +38,7 @@ def built_by(step: RecordedStep, given: Sequence[str], recorded: Mapping[str, st
 
     chosen = [each for root, each in trees.items() if counts(root)]
     logged = {pch: cwd for pch, cwd in recorded.items() if counts(cwd)}
-    logged |= {pch: call.cwd for pch, call in step.tally.pchs.items() if os.path.exists(pch)}
+    logged |= {pch: call.cwd for pch, call in step.tally.pchs.items() if _is_there(pch)}
     selection = with_recorded(Selection(chosen, [p for p in problems if counts(p[0])]), logged)
     roots = {tree.root for tree, _ in selection.trees} | set(filter(os.path.isdir, step.roots))
     others = sum(bool(pchs) for root, (_, pchs) in trees.items() if root not in roots)
@@ -46,3 +48,13 @@ def built_by(step: RecordedStep, given: Sequence[str], recorded: Mapping[str, st
 def _was_written(tree: Tree, step: RecordedStep) -> bool:
     paths = (path for each in tree.steps.values() for path in (each.output, *tree.records(each)))
     return any(map(step.has_made, paths))
+
+
+def _is_there(pch: str) -> bool:
+    return os.path.exists(pch) or is_under_repair(pch)
+
+
+def named_by(command: Sequence[str], given: Sequence[str]) -> set[str]:
+    """The trees that a step is about to build, as far as its words tell. A script's count too."""
+    places = {*map(os.path.realpath, given), *directories_of(" ".join(command).split())}
+    return set(filter(None, map(root_around, {*places, *directories_of(command)})))

@@ -1,20 +1,15 @@
-"""Keep a repair from doing harm: one at a time, never during a build, and always undoable."""
+"""Whose turn it is in a tree: one repair at a time, and never during a build."""
 
 import contextlib
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection
 
-from pchwatch.builds.activity import running_build
-from pchwatch.builds.base import Step
-from pchwatch.compilers import pch
-from pchwatch.system.locks import locked
-from pchwatch.system.process_table import is_open_for_writing
+from pchwatch.system.claims import BUILDING, REPAIRING, claim, holders
 from pchwatch.system.users import other_owner
-from pchwatch.util.errors import FormatError, PchwatchError
-from pchwatch.util.files import read_if_present
+from pchwatch.util.errors import PchwatchError
 
-_RETRY_SECONDS = 0.25
+_RETRY_SECONDS = 0.1  # and up to as much again by chance, so that two do not stay in step
 
 
 class TreeBusy(PchwatchError):
@@ -30,107 +25,75 @@ def require_owner(root: str) -> None:
 
 
 def require_idle(root: str, own_session: int | None = None) -> None:
+    from pchwatch.builds.activity import running_build
+
     if build := running_build(root, () if own_session is None else (own_session,)):
         raise TreeBusy(f"{build} is running in {root}")
 
 
-@contextlib.contextmanager
-def exclusive(root: str) -> Iterator[None]:
-    """The lock is on the directory itself, so it leaves no file and dies with the process."""
-    with locked(root) as held:
-        if not held:
-            raise TreeBusy(f"another repair is running in {root}")
-        require_idle(root)
-        yield
+def rivals(root: str, purpose: int) -> set[int]:
+    if not (found := holders(root, purpose) - {os.getpid()}):
+        return found
+    from pchwatch.system.process_table import own_line
+
+    return found - own_line()
 
 
-@contextlib.contextmanager
-def turn(root: str, deadline: float, on_wait: Callable[[str], None]) -> Iterator[None]:
-    """`exclusive`, waited for until `deadline` (time.monotonic)."""
-    with contextlib.ExitStack() as stack:
+class Turn(contextlib.ExitStack):
+    """This process's claims on trees. While it waits it holds none, so two cannot deadlock."""
+
+    def __init__(self, seconds: float = 0, on_wait: Callable[[str], None] = lambda _: None) -> None:
+        super().__init__()
+        self.building: set[str] = set()
+        self.repairing: set[str] = set()
+        self._seconds_left = seconds
+        self._on_wait = on_wait
+
+    def to_build(self, roots: Collection[str]) -> None:
+        """Keep repairs out of these trees, once any that is under way has ended."""
+        self._take({*self.building, *roots}, self.repairing)
+
+    def to_repair(self, roots: Collection[str]) -> None:
+        """Have these trees alone. Raises TreeBusy when the time for waiting is used up."""
+        self._take(self.building, {*self.repairing, *roots}, roots)
+
+    def spend(self, seconds: float) -> None:
+        """Count an attempt that came to nothing as waiting, so that attempts end too."""
+        self._seconds_left -= seconds
+        if self._seconds_left < 0:
+            raise TreeBusy("builds kept the tree busy")
+
+    def is_shared(self) -> bool:
+        """Whether another `run` is building in one of the trees."""
+        return any(rivals(root, BUILDING) for root in self.building)
+
+    def _take(self, building: set[str], repairing: set[str], idle: Collection[str] = ()) -> None:
         while True:
             try:
-                stack.enter_context(exclusive(root))
-                break
+                self._try(building, repairing, idle)
+                return
             except TreeBusy as error:
-                if time.monotonic() >= deadline:
+                self.close()
+                self.building, self.repairing = set(), set()
+                if self._seconds_left <= 0:
                     raise
-                on_wait(f"waiting: {error}")
-                time.sleep(_RETRY_SECONDS)
-        yield
+                self._on_wait(f"waiting: {error}")
+                pause = _RETRY_SECONDS * (1 + os.urandom(1)[0] / 256)
+                time.sleep(pause)
+                self._seconds_left -= pause
 
-
-class Backup:
-    """Holds the best PCH so far while its place is empty: ccache takes one on disk for an input."""
-
-    def __init__(self, step: Step) -> None:
-        self._pch = step.output
-        self._depfile = step.depfile
-        self._listing = read_if_present(step.depfile) if step.depfile else None
-        # The PCH comes last, so that whoever finds its copy finds the others too.
-        self._copies = {path: _aside(path) for path in (step.side_output, step.output) if path}
-        self.path = self._copies[step.output]
-
-    def keep(self) -> None:
-        for path, copy in self._copies.items():
-            if path == self._pch or os.path.exists(path):
-                os.replace(path, copy)
-
-    def clear(self) -> None:
-        """Empty the PCH's place, and hold on to what was kept before."""
-        _remove(*self._copies)
-
-    def reject(self) -> None:
-        """Remove all that the last compile wrote, so that the old files can be put back."""
-        self.clear()
-        if self._depfile and self._listing:
-            _remove(self._depfile)
-
-    def drop(self) -> None:
-        _remove(*self._copies.values())
-
-    def put_back(self) -> None:
-        """Restore what was kept, unless a build has put a PCH there or is writing one."""
-        if not os.path.exists(self.path):
-            return
-        if _is_abandoned(self._pch):
-            self.clear()
-        if not os.path.exists(self._pch):
-            if self._depfile and self._listing and not read_if_present(self._depfile):
-                with open(self._depfile, "wb") as file:
-                    file.write(self._listing)
-            for path, copy in self._copies.items():
-                try:
-                    os.link(copy, path)  # unlike a rename, it never overwrites
-                except (FileExistsError, FileNotFoundError):
-                    pass
-                except PermissionError:  # a file system without hard links
-                    os.replace(copy, path)
-        self.drop()
-
-
-def _aside(path: str) -> str:
-    directory, name = os.path.split(path)
-    if directory.endswith(".gch"):  # GCC would try any file in there
-        directory = os.path.dirname(directory)
-    return os.path.join(directory, f".{name}.pchwatch-aside")
-
-
-def _remove(*paths: str) -> None:
-    for path in paths:
-        with contextlib.suppress(FileNotFoundError):
-            os.unlink(path)
-
-
-def _is_abandoned(path: str) -> bool:
-    if not os.path.exists(path) or _is_whole(path) or is_open_for_writing(path):
-        return False
-    return not _is_whole(path)  # its writer may have finished just now
-
-
-def _is_whole(path: str) -> bool:
-    try:
-        pch.read_file(path)
-    except (FormatError, OSError):
-        return False
-    return True
+    def _try(self, building: set[str], repairing: set[str], idle: Collection[str]) -> None:
+        """Claim first and look second, so that of two who come at once neither goes unseen."""
+        for root in building - self.building:
+            with contextlib.suppress(OSError, PchwatchError):  # a build needs no one's leave
+                self.enter_context(claim(root, BUILDING))
+        for root in repairing - self.repairing:
+            self.enter_context(claim(root, REPAIRING))
+        for root in sorted((building | repairing) - self.repairing):
+            if rivals(root, REPAIRING):
+                raise TreeBusy(f"another repair is running in {root}")
+            if root in repairing and (others := rivals(root, BUILDING)):
+                raise TreeBusy(f"pchwatch run (process {max(others)}) is running in {root}")
+        for root in idle:
+            require_idle(root)
+        self.building, self.repairing = building, repairing

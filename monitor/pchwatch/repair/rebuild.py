@@ -3,20 +3,19 @@
 1. Replay the build's own compile, so that the cache stores a new PCH under the build's own key.
 2. Refuse the result if it was not built with the options of the old PCH.
 3. Run the compile once more as the build would, and judge what the cache serves.
+4. Put that in the PCH's place, and see to it that its users are built again.
 """
 
-import contextlib
 import os
 import shlex
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
-from pchwatch.builds import toolchain
-from pchwatch.builds.discover import reopen
-from pchwatch.builds.recorded import command_of, inherited_from, recorded_users
+from pchwatch.builds import toolchain, traces
+from pchwatch.builds.recorded import command_of, inherited_from
 from pchwatch.builds.registry import GENERATED_MARKERS
 from pchwatch.builds.shell import expanded, opaque
-from pchwatch.caches.base import Overwritten, given
+from pchwatch.caches.base import Overwritten
 from pchwatch.checks import deep
 from pchwatch.checks.collect import NoHistory, collect
 from pchwatch.checks.observation import Observation
@@ -27,8 +26,11 @@ from pchwatch.model.command import CompileCommand, Variables
 from pchwatch.model.evidence import DeepResult
 from pchwatch.model.state import RepairOutcome, RepairResult
 from pchwatch.model.verdict import judge
-from pchwatch.repair.guard import Backup, TreeBusy, require_idle
-from pchwatch.system.process import in_shell, run_for_tree, scratch_directory
+from pchwatch.repair import users
+from pchwatch.repair.backup import Backup
+from pchwatch.repair.draft import Draft
+from pchwatch.repair.guard import TreeBusy, require_idle
+from pchwatch.system.process import in_shell, run_for_tree
 from pchwatch.util.errors import RECORD_IT, CannotRun, FormatError, PchwatchError, describe
 from pchwatch.util.files import Snapshot, hash_file, stamp_or_none, unchanged
 from pchwatch.util.text import without_credentials
@@ -42,7 +44,7 @@ class Repair(NamedTuple):
     result: RepairResult
     after: Observation | None = None  # with the proof of the cure, where there is one
     rebuild_with: Mapping[str, str] = {}  # variables without which the cache serves old objects
-    served_hash: str = ""  # of the PCH that the build's cache is now known to serve
+    proof: str = ""  # for the next repair of the PCH that is left. See `Replay.proof`
 
 
 class _Failed(Exception):
@@ -50,39 +52,57 @@ class _Failed(Exception):
 
 
 def repair(
-    observation: Observation, interrupt: Callable[[], None] = lambda: None, served_hash: str = ""
+    observation: Observation,
+    record: Callable[[Repair], None],
+    interrupt: Callable[[], None] = lambda: None,
+    proof: str = "",
+    was_stale: bool = False,
 ) -> Repair:
-    """The caller holds `exclusive(root)`. `interrupt` is polled, and may raise to stop the work.
+    """The caller has the turn to repair. `interrupt` is polled, and may raise to stop the work.
 
-    `served_hash` is that of an earlier `Repair`, if the PCH on disk is one that it left in doubt.
+    `record` gets the result while the tree still shows an unfinished repair, so that a kill
+    cannot lose it. `was_stale`: the objects may be built on a stale PCH that is gone by now.
     """
-    pch = observation.step.output
-    backup = Backup(observation.step)
+    pch, backup = observation.step.output, Backup(observation.step)
+    rebuild, may_drop, is_idle = None, False, True
     try:
         try:
-            with scratch_directory(observation.tree.root) as scratch:
-                return Rebuild(observation, backup, scratch, interrupt, served_hash).carry_out()
+            rebuild = Rebuild(observation, backup, interrupt, proof, was_stale)
+            done = rebuild.carry_out()
+        except (_Failed, PchwatchError, OSError) as error:
+            is_idle = not isinstance(error, TreeBusy)
+            done = Repair(_result_of(error, pch), proof=backup.proof())
         finally:
-            backup.put_back()
-    except TreeBusy as error:
-        return Repair(RepairResult(pch, "deferred", f"gave way: {error}"))
-    except (_Failed, PchwatchError, OSError) as error:
-        if not os.path.isdir(os.path.dirname(pch)):
-            return Repair(RepairResult(pch, "deferred", "gave way: the tree was deleted"))
-        return Repair(RepairResult(pch, "failed", without_credentials(describe(error))))
+            # Once the new PCH is in place, only a repair that is carried through may be forgotten.
+            may_drop = not (rebuild and rebuild.has_installed)
+            backup.put_back(is_idle=False)
+        record(done)
+        may_drop = may_drop or done.after is not None
+    finally:
+        if may_drop:
+            backup.drop(is_idle)
+    return done
+
+
+def _result_of(error: Exception, pch: str) -> RepairResult:
+    if isinstance(error, TreeBusy):
+        return RepairResult(pch, "deferred", f"gave way: {error}")
+    if not os.path.isdir(os.path.dirname(pch)):
+        return RepairResult(pch, "deferred", "gave way: the tree was deleted")
+    return RepairResult(pch, "failed", without_credentials(describe(error)))
 
 
 def describe_repair(observation: Observation) -> list[str]:
     """What `repair` would do."""
-    tree, step = observation.tree, observation.step
+    tree = observation.tree
     command = observation.command or _unseen_command(observation)
-    cache = toolchain.identify(command).open_cache(tree.root, command)
-    tool = tree.build_command(step, observation.origin) if tree.keeps_records else None
+    draft = Draft(observation, command, Backup(observation.step))
+    cache = toolchain.identify(command).open_cache(tree.root, draft.command)
     steps = [
-        "move the PCH aside",
+        *(["move the PCH aside"] if draft.needs_empty_place else []),
         *cache.overwrite_steps(observation.usage()),
-        f"run in {tree.root}: {shlex.join(tool) if tool else command.text}",
-        "judge the PCH that comes of it",
+        f"run in {tree.root}: {draft.command.text}",
+        "judge the PCH that comes of it, and put it in place",
     ]
     return list(map(without_credentials, steps))
 
@@ -109,77 +129,118 @@ class Rebuild:
         self,
         observation: Observation,
         backup: Backup,
-        scratch: str,
         interrupt: Callable[[], None],
-        served_hash: str,
+        proof: str,
+        was_stale: bool,
     ) -> None:
         self._command = _runnable_command(observation)
         self._before = observation._replace(command=self._command)
         self._tree, self._step = observation.tree, observation.step
         self._backup = backup
+        self._draft = Draft(observation, self._command, backup)
         self._interrupt = interrupt
         self._tools = toolchain.identify(self._command)
-        self._cache = self._tools.open_cache(self._tree.root, self._command)
-        self._cause = judge(observation.evidence).cause
+        self._cache = self._tools.open_cache(self._tree.root, self._draft.command)
+        judgement = judge(observation.evidence)
+        self._cause = judgement.cause
+        self._has_bad_users = was_stale or self._cause is not None
+        self._does_harm = was_stale or judgement.impact != "harmless"
         markers = (os.path.join(self._tree.root, name) for name in GENERATED_MARKERS)
         self._markers = [path for path in markers if self._tree.manifests.get(path)]
         self._last_hash = self._good_hash = ""
         self._inputs = {p: stamp_or_none(p) for p in observation.stamps if p != self._step.output}
         self._old_records = self._records_to_hold_to()
-        self.scratch = scratch
-        self.old_hash = served_hash or hash_file(self._step.output)
+        self.scratch = backup.drafts
+        self.proof = proof or hash_file(self._step.output)
         self.may_be_from_cache = self._cause not in _NOT_FROM_A_CACHE
+        self.has_installed = False
 
     def carry_out(self) -> Repair:
+        variables = users.variables_to_replace_objects(self._before) if self._has_bad_users else {}
         with self._cache.repairing():
             require_idle(self._tree.root)
-            self._backup.keep()
+            self._backup.begin(self._draft.needs_empty_place, self._draft.is_in_place)
+            self._backup.note_proof(self.proof)
             overwritten = self._cache.overwrite(self, self._before.usage())
-            outcome, message, after = self._prove(overwritten.doubt or self._doubt_without_cache())
-        return self._finish(outcome, message, after, overwritten)
+            outcome, message, made = self._prove(overwritten.doubt or self._doubt_without_cache())
+        mark = traces.OLD_OBJECTS_CACHED if variables and self._does_harm else traces.REPAIRED
+        return self._finish(outcome, message, self._install(made, mark), overwritten, variables)
 
     def run(self, command: str) -> str:
         """The compile command itself, so that no other step gets the cache's variables."""
-        self._run(in_shell(command), {})
+        self._run(command)
         origin = self._before.origin
         if not (origin and origin.compile and origin.compile.key):  # else its key may be the proof
             self._require_old_options()
-        self._last_hash = hash_file(self._step.output)
+        self._last_hash = hash_file(self._draft.path)
         return self._last_hash
+
+    def prove(self, entry: str) -> None:
+        self.proof = entry
+        self._backup.note_proof(entry)
 
     def keep(self, has_builds_key: bool = False) -> None:
         if has_builds_key:
             self._old_records = None
         self._require_old_options()
-        require_idle(self._tree.root)
-        self._backup.keep()
         self._good_hash = self._last_hash
 
     def _prove(self, doubt: str | None) -> tuple[RepairOutcome, str, Observation]:
-        after = self._build_and_judge({})
-        judgement = judge(after.evidence)
+        made = self._build_and_judge({})
+        judgement = judge(made.evidence)
         if judgement.verdict == "stale" and self._tools.cache:
             past_it = {**self._cache.variables("bypass"), **self._cache.variables("overwrite")}
-            after = self._build_and_judge(past_it)
+            made = self._build_and_judge(past_it)
             why = "the cache still serves the stale PCH, so the next clean build gets it again"
-            mended = "tree mended, but " if judge(after.evidence).verdict == "fresh" else ""
-            return "failed", f"{mended}{why}" + (f": {doubt}" if doubt else ""), after
+            why += f": {doubt}" if doubt else ""
+            if (verdict := judge(made.evidence).verdict) == "stale":
+                raise _Failed(why)
+            return "failed", f"tree mended, but {why}" if verdict == "fresh" else why, made
         if judgement.verdict == "stale":
-            return "failed", f"the rebuilt PCH is stale too: {judgement.reason}", after
+            raise _Failed(f"the rebuilt PCH is stale too: {judgement.reason}")
         if judgement.verdict != "fresh" or judgement.evidence != "content":
-            return "unverified", f"rebuilt, but not proven: {judgement.reason}", after
+            return "unverified", f"rebuilt, but not proven: {judgement.reason}", made
         if doubt:
-            return "unverified", f"{_UNVERIFIED}: {doubt}", after
+            return "unverified", f"{_UNVERIFIED}: {doubt}", made
         if self._tools.cache:
-            return "repaired", "the build's cache now serves the right PCH", after
-        return "repaired", "rebuilt; its command uses no cache", after
+            return "repaired", "the build's cache now serves the right PCH", made
+        return "repaired", "rebuilt; its command uses no cache", made
+
+    def _install(self, made: Observation, mark: int) -> Observation:
+        """Returns the PCH as it is in its place."""
+        pch, tree, origin = self._step.output, self._tree, self._before.origin
+        inputs = {path: was for path, was in made.stamps.items() if path != self._draft.path}
+        objects = origin.users if origin and self._has_bad_users else ()
+        read = self._draft.files_read() if self._command.cwd == tree.root else []
+        # The second round is for a build that started at the last moment, and had the old PCH open.
+        for path in (self._draft.path, pch):
+            require_idle(tree.root)
+            users.outdate(tree, objects)
+            users.renew(path, mark)
+            if made.evidence.in_flux or not unchanged(inputs | self._inputs):
+                users.outdate(tree, [path])  # or it would be newer than the edit
+                raise TreeBusy(f"an input of {pch} has changed")
+            if path != pch:
+                self._require_place_untouched()
+                self.has_installed = True
+                self._draft.put_in_place()
+        tree.note_built(self._step, read or made.inputs)
+        found = collect(tree, [pch], NoHistory(), assumed=origin, just_built=True)
+        if not found or found[0].evidence.pch_hash != made.evidence.pch_hash:
+            raise TreeBusy(f"a build has replaced {pch}")
+        return found[0].with_evidence(deep=made.evidence.deep, cache_doubt=None)
 
     def _finish(
-        self, outcome: RepairOutcome, message: str, after: Observation, overwritten: Overwritten
+        self,
+        outcome: RepairOutcome,
+        message: str,
+        after: Observation,
+        overwritten: Overwritten,
+        variables: Mapping[str, str],
     ) -> Repair:
         if overwritten.caveat:
             message += f"; {overwritten.caveat}"
-        if variables := self._to_replace_objects():
+        if variables:
             outcome = "unverified" if outcome == "repaired" else outcome
             message += (
                 "; the cache keeps the objects that were compiled against the old PCH, so run the "
@@ -188,23 +249,8 @@ class Rebuild:
         if outcome != "repaired":
             after = after.with_evidence(cache_doubt=message)
         is_stored = overwritten.is_the_builds and outcome != "failed"
-        served_hash = (is_stored and after.evidence.pch_hash) or self.old_hash
-        return Repair(
-            RepairResult(self._step.output, outcome, message), after, variables, served_hash
-        )
-
-    def _to_replace_objects(self) -> Mapping[str, str]:
-        """A new PCH should make the build compile its users again, and the cache miss on them."""
-        tree, pch, origin = self._tree, self._step.output, self._before.origin
-        if self._cause is None:
-            return {}
-        for path in origin.users if origin else ():  # their build system may not know to
-            with contextlib.suppress(FileNotFoundError):
-                os.unlink(path)
-        usage = self._before.usage(
-            lambda: recorded_users(origin) or tree.consumers(tree.graph(), pch)
-        )
-        return given(self._cache.variables("overwrite")) if self._cache.key_omits(usage) else {}
+        proof = (is_stored and after.evidence.pch_hash) or self.proof
+        return Repair(RepairResult(self._step.output, outcome, message), after, variables, proof)
 
     def _doubt_without_cache(self) -> str | None:
         origin = self._before.origin
@@ -234,7 +280,7 @@ class Rebuild:
         self._old_records = None
         if not (compiler and compiler.is_readable) or (old is None and self._command.is_observed):
             return
-        reader, new = pch_file.examine(self._step.output)
+        reader, new = pch_file.examine(self._draft.path)
         if not isinstance(compiler, type(reader)):  # as when make's CXX falls back to its default
             differs = True
         elif old is None:
@@ -247,7 +293,6 @@ class Rebuild:
             )
             differs = differs or self._searched_elsewhere(compiler, new)
         if differs:
-            self._backup.reject()
             raise _Failed(
                 "refused: the old PCH was built with other options, or by another compiler, than "
                 f"its command gives here, as when make is given variables; {RECORD_IT}"
@@ -262,15 +307,24 @@ class Rebuild:
         left_out = {os.path.basename(path) for path in old - found if os.path.exists(path)}
         return not left_out.isdisjoint(map(os.path.basename, found - old))
 
-    def _run(self, command: list[str], variables: Variables) -> None:
+    def _run(self, command: str) -> None:
         root = self._tree.root
         require_idle(root)
-        self._backup.clear()
-        variables = {**(self._command.inherited or {}), **variables}
-        done = run_for_tree(root, command, root, variables, self._supervise)
+        self._require_place_untouched()
+        self._draft.clear()
+        # Where a killed compiler's own files are cleared away too. A server would outlive it.
+        temporary = {} if self._cache.may_start_server else {"TMPDIR": self.scratch}
+        variables = {**(self._command.inherited or {}), **temporary}
+        done = run_for_tree(root, in_shell(command), root, variables, self._supervise, is_long=True)
         require_idle(root)
-        if done.status or not os.path.exists(self._step.output):
+        if not self._draft.fetch() or done.status:
             raise _Failed(f"the rebuild failed: {done.complaint}")
+        self._require_place_untouched()
+
+    def _require_place_untouched(self) -> None:
+        """A build of a few cache hits can come and go between two looks."""
+        if os.path.lexists(self._step.output) and not self._backup.holds_the_place():
+            raise TreeBusy(f"a build has made {self._step.output} again")
 
     def _supervise(self, session: int) -> None:
         self._interrupt()
@@ -279,26 +333,17 @@ class Rebuild:
         require_idle(self._tree.root, session)
 
     def _build_and_judge(self, variables: Variables) -> Observation:
-        origin = self._before.origin
-        tool = self._tree.build_command(self._step, origin) if self._tree.keeps_records else None
-        if tool:
-            self._run(tool, variables)
-        else:
-            self._run(in_shell(self._command.with_environment(variables)), {})
+        self._run(self._draft.command.with_environment(variables))
         self._require_old_options()
-        self._backup.drop()
-        self._tree = reopen(self._tree)
-        still_built = self._tree.steps.keys() & {self._step.output}
-        found = collect(self._tree, still_built, NoHistory(), assumed=origin, just_built=not tool)
+        command = self._command if self._command.compiler else None
+        found = collect(self._draft.as_tree(self._tree, command), [self._draft.path], NoHistory())
         if not found:
             raise _Failed("the rebuilt PCH is gone")
-        after = found[0]
-        if judge(after.evidence).verdict != "fresh" or after.evidence.recorded == "content":
-            return after
+        made = found[0]
+        if judge(made.evidence).verdict != "fresh" or made.evidence.recorded == "content":
+            return made
         # A proof needs bytes that we saw a compiler make: the same as ours, or ours themselves.
-        is_ours = after.evidence.pch_hash == self._good_hash or not self._tools.cache
+        is_ours = made.evidence.pch_hash == self._good_hash or not self._tools.cache
         if is_ours and unchanged(self._inputs):
-            return after.with_evidence(deep=DeepResult("same", macros_differ=False))
-        return deep.deepened(
-            after._replace(command=after.command and self._command), self._supervise
-        )
+            return made.with_evidence(deep=DeepResult("same", macros_differ=False))
+        return deep.deepened(made, self._supervise)

@@ -1,14 +1,15 @@
 """Examine and repair in the foreground, keeping the ledger: what `invalidate` and `run` share."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from pchwatch.builds.base import Tree
-from pchwatch.builds.worker import builder_of
+from pchwatch.builds.worker import builder_of, identify
 from pchwatch.checks.collect import collect
 from pchwatch.checks.observation import Observation
 from pchwatch.ledger.ledger import Ledger
 from pchwatch.model.record import Origin
+from pchwatch.model.state import WorkerState
 from pchwatch.model.verdict import judge
 
 if TYPE_CHECKING:
@@ -46,18 +47,33 @@ class Session:
             self.ledger.record(observations, self.builder(tree))
         return observations
 
+    def state_of(
+        self, observations: Sequence[Observation], worker: str | None, owner: str | None
+    ) -> WorkerState:
+        trees = {each.tree.root: each.tree for each in observations}
+        states = tuple(
+            self.ledger.tree_state(
+                root,
+                self.builder(tree),
+                [each.evidence for each in observations if each.tree.root == root],
+            )
+            for root, tree in trees.items()
+        )
+        return WorkerState(*identify(list(trees), worker, owner), trees=states)
+
     def is_in_doubt(self, observation: Observation) -> bool:
         return judge(observation.evidence).verdict == "suspect" or self.ledger.awaits_proof(
             observation
         )
 
-    def repair(self, observation: Observation) -> "Repair":
-        """The caller holds the tree's lock."""
+    def repair(self, observation: Observation, was_stale: bool = False) -> "Repair":
+        """The caller has the turn to repair."""
         from pchwatch.repair.rebuild import repair
 
+        def record(done: "Repair") -> None:
+            self.ledger.record_repair(observation, done.result, done.after, done.proof)
+            if done.after:
+                self.ledger.record([done.after], self.builder(observation.tree))
+
         doubt = self.ledger.doubt_about(observation)
-        done = repair(observation, served_hash=doubt.served_hash if doubt else "")
-        self.ledger.record_repair(observation.tree.root, done.result, done.after, done.served_hash)
-        if done.after:
-            self.ledger.record([done.after], self.builder(observation.tree))
-        return done
+        return repair(observation, record, proof=doubt.proof if doubt else "", was_stale=was_stale)

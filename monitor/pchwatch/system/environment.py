@@ -5,6 +5,9 @@ import os
 
 from pchwatch.util.files import read_bytes
 
+# Set for all that we start in a tree, so that no pchwatch takes it for a build.
+HELPER_VARIABLE = "_PCHWATCH_HELPER"
+
 
 def environment_of(pid: int | str) -> dict[str, str]:
     entries = os.fsdecode(read_bytes(f"/proc/{pid}/environ")).split("\0")

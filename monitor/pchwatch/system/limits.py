@@ -1,4 +1,4 @@
-"""The kernel's limits on open files and on inotify watches."""
+"""The kernel's limits on files and on inotify watches."""
 
 import contextlib
 import glob
@@ -13,6 +13,12 @@ def allow_many_open_files() -> None:
     _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
     with contextlib.suppress(ValueError, OSError):
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
+
+
+def largest_file() -> float:
+    """In bytes. A process that writes past it is killed."""
+    limit, _ = resource.getrlimit(resource.RLIMIT_FSIZE)
+    return float("inf") if limit == resource.RLIM_INFINITY else limit
 
 
 def watch_limit() -> tuple[str, int] | None:

@@ -1,10 +1,12 @@
-"""Advisory locks on a file or directory. They leave nothing behind when a process dies."""
+"""Exclusive locks on files of our own. They leave nothing behind when a process dies."""
 
 import contextlib
 import fcntl
 import os
 import time
 from collections.abc import Iterator
+
+from pchwatch.system.claims import USING, claim, holders
 
 _TRIES = 10
 
@@ -14,13 +16,17 @@ def locked(path: str, wait: bool = False) -> Iterator[bool]:
     """Hold the lock if it can be had, and say whether it could."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
-        if wait:
-            fcntl.flock(descriptor, fcntl.LOCK_EX)
-        for _ in range(_TRIES):  # `is_locked` holds it for an instant
-            if held := _try(descriptor, fcntl.LOCK_EX):
-                break
-            time.sleep(0.01)
-        yield held
+        tries = 0
+        while wait or (tries := tries + 1) <= _TRIES:  # `is_locked` holds it for an instant
+            with contextlib.ExitStack() as stack:
+                if (held := _try(descriptor, fcntl.LOCK_EX)) is None:
+                    stack.enter_context(claim(path, USING))
+                    held = holders(path, USING) <= {os.getpid()}
+                if held:
+                    yield True
+                    return
+            time.sleep(0.005 + os.urandom(1)[0] / 25_000)
+        yield False
     finally:
         os.close(descriptor)
 
@@ -31,16 +37,18 @@ def is_locked(path: str) -> bool:
     except OSError:
         return False
     try:
-        return not _try(descriptor, fcntl.LOCK_SH)
+        held = _try(descriptor, fcntl.LOCK_SH)
+        return bool(holders(path, USING)) if held is None else not held
     finally:
         os.close(descriptor)
 
 
-def _try(descriptor: int, kind: int) -> bool:
+def _try(descriptor: int, kind: int) -> bool | None:
+    """None: this file system cannot lock it, as on NFS."""
     try:
         fcntl.flock(descriptor, kind | fcntl.LOCK_NB)
     except BlockingIOError:
         return False
-    except OSError:  # NFS cannot lock a directory
-        pass
+    except OSError:
+        return None
     return True

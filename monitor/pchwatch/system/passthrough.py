@@ -1,20 +1,18 @@
 """Run a build step as if pchwatch were not there: same streams, same signals, same status."""
 
+import contextlib
+import errno
 import os
 import signal
-import sys
-from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import NamedTuple, NoReturn
 
-_FORWARDED = {
-    signal.SIGHUP,
-    signal.SIGINT,
-    signal.SIGQUIT,
-    signal.SIGTERM,
-    signal.SIGUSR1,
-    signal.SIGUSR2,
-}
-_ENDING = _FORWARDED - {signal.SIGUSR1, signal.SIGUSR2}
+from pchwatch.system.signals import ENDING
+from pchwatch.util.files import read_bytes
+
+_AWAITED = signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}
+_STOPPING = (signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
+_SET_PARENT_DEATH_SIGNAL = 1
 
 
 class Ended(NamedTuple):
@@ -29,38 +27,155 @@ def run_step(
 
     While it runs, `observe` is called with its process id, and returns the seconds to wait.
     """
-    awaited = {each for each in _FORWARDED if signal.getsignal(each) != signal.SIG_IGN}
-    signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, {*awaited, signal.SIGCHLD})
+    ending: set[int] = {each for each in ENDING if signal.getsignal(each) != signal.SIG_IGN}
+    on_child = signal.signal(signal.SIGCHLD, signal.SIG_DFL)
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, _AWAITED)
     try:
-        # Python ignores these two, and a child would inherit that.
-        defaults = (signal.SIGPIPE, signal.SIGXFSZ)
-        pid = os.posix_spawnp(
-            command[0], list(command), environment, setsigmask=before, setsigdef=defaults
-        )
-        cancelled = False
-        while not (ended := os.waitpid(pid, os.WNOHANG))[0]:
-            received = signal.sigtimedwait(
-                {*awaited, signal.SIGCHLD}, observe(pid) if observe else 60
-            )
-            if received and received.si_signo != signal.SIGCHLD:
-                cancelled = cancelled or received.si_signo in _ENDING
-                # A terminal's Ctrl-C has no sender, and has reached the child already.
-                if received.si_pid or received.si_signo not in (signal.SIGINT, signal.SIGQUIT):
-                    os.kill(pid, received.si_signo)
-        while late := signal.sigtimedwait(awaited, 0):
-            cancelled = cancelled or late.si_signo in _ENDING
+        pid = _start(command, environment, before, on_child == signal.SIG_IGN)
+        with contextlib.closing(_GroupMember()) as member:
+            status, cancelled = _wait(pid, member, observe, ending)
+        while late := signal.sigtimedwait(_AWAITED, 0):
+            if late.si_signo in ending and not cancelled:  # the step was over, so it is ours
+                status = -late.si_signo
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
-    status = os.waitstatus_to_exitcode(ended[1])
     return Ended(status, cancelled or status < 0)
 
 
 def exit_like(status: int) -> int:
     """Die of the signal that the step died of, or return its status."""
     if status < 0:
-        sys.stderr.flush()
-        if -status != signal.SIGKILL:
-            signal.signal(-status, signal.SIG_DFL)
-        os.kill(os.getpid(), -status)
+        import resource
+
+        resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # ours would overwrite the step's
+        _take_default_action(-status)
     return status if status >= 0 else 128 - status
+
+
+def input_rewinder() -> Callable[[], None]:
+    """What puts standard input back to where it is now, if it is a file."""
+    try:
+        offset = os.lseek(0, 0, os.SEEK_CUR)
+    except OSError:
+        return lambda: None
+
+    def rewind() -> None:
+        os.lseek(0, offset, os.SEEK_SET)
+
+    return rewind
+
+
+def _start(
+    command: Sequence[str], environment: Mapping[str, str], mask: Iterable[int], no_children: bool
+) -> int:
+    import ctypes
+
+    libc, parent = ctypes.CDLL(None), os.getpid()
+    reading, writing = os.pipe()
+    if (pid := os.fork()) == 0:
+        try:
+            libc.prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)  # the one that we cannot pass on
+            if os.getppid() == parent:
+                for number in _AWAITED:
+                    # Python ignores these two, and a child would inherit that.
+                    is_pythons = number in (signal.SIGPIPE, signal.SIGXFSZ)
+                    if is_pythons or callable(signal.getsignal(number)):
+                        signal.signal(number, signal.SIG_DFL)
+                signal.signal(signal.SIGCHLD, signal.SIG_IGN if no_children else signal.SIG_DFL)
+                signal.pthread_sigmask(signal.SIG_SETMASK, mask)
+                _execute(command, environment)
+        except (OSError, ValueError) as error:
+            os.write(writing, bytes([getattr(error, "errno", errno.ENOENT)]))
+        finally:
+            os._exit(127)
+    os.close(writing)
+    with open(reading, "rb") as failure:
+        if code := failure.read():
+            os.waitpid(pid, 0)
+            raise OSError(code[0], os.strerror(code[0]))
+    return pid
+
+
+def _execute(command: Sequence[str], environment: Mapping[str, str]) -> NoReturn:
+    try:
+        os.execvpe(command[0], list(command), environment)
+    except OSError as error:
+        if error.errno != errno.ENOEXEC:
+            raise
+    # A script with no `#!` line, which `env` and `nice` hand to the shell.
+    os.execve("/bin/sh", ["sh", "-c", 'exec "$@"', "sh", *command], environment)
+
+
+def _wait(
+    pid: int, member: "_GroupMember", observe: Callable[[int], float] | None, ending: set[int]
+) -> Ended:
+    cancelled, stop_with = False, None
+    while True:
+        found, state = os.waitpid(pid, os.WNOHANG | os.WUNTRACED)
+        if found and not os.WIFSTOPPED(state):
+            return Ended(os.waitstatus_to_exitcode(state), cancelled)
+        if stop_with and _is_stopped(pid):  # so that the shell sees its job stop
+            _take_default_action(stop_with)
+            signal.pthread_sigmask(signal.SIG_BLOCK, _AWAITED)
+            stop_with = None
+        pause = 60.0
+        try:
+            pause = observe(pid) if observe else pause
+        except Exception:  # no fault of ours may leave the step alone
+            observe = None
+        received = signal.sigtimedwait(_AWAITED, pause)
+        if received and (number := received.si_signo) != signal.SIGCHLD:
+            cancelled = cancelled or number in ending
+            stop_with = number if number in _STOPPING else stop_with
+            if not member.has_had(number) or os.getpgid(pid) != os.getpgrp():
+                with contextlib.suppress(PermissionError):  # it runs as another user
+                    os.kill(pid, number)
+
+
+def _is_stopped(pid: int) -> bool:
+    return read_bytes(f"/proc/{pid}/stat").rpartition(b")")[2].split()[0] == b"T"
+
+
+def _take_default_action(number: int) -> None:
+    if number != signal.SIGKILL:
+        signal.signal(number, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [number])
+    os.kill(os.getpid(), number)
+
+
+class _GroupMember:
+    """An idle process that shows whether a signal went to our whole process group.
+
+    The step has then had it already, as after Ctrl-C, and must not get it twice.
+    """
+
+    def __init__(self) -> None:
+        self._input, self._held_open = os.pipe()
+        self._pid = self._start()
+
+    def has_had(self, number: int) -> bool:
+        status = read_bytes(f"/proc/{self._pid}/status") if self._pid else b"ShdPnd: 0"
+        if not int(status.partition(b"ShdPnd:")[2].split()[0], 16) >> (number - 1) & 1:
+            return False
+        # A pending signal cannot be taken away from outside.
+        old, self._pid = self._pid, self._start()
+        self._end(old)
+        return True
+
+    def close(self) -> None:
+        self._end(self._pid)
+        os.close(self._input)
+        os.close(self._held_open)
+
+    def _start(self) -> int:
+        streams = [(os.POSIX_SPAWN_DUP2, self._input, number) for number in (0, 1, 2)]
+        try:
+            return os.posix_spawn("/bin/cat", ["cat"], {}, file_actions=streams)
+        except OSError:
+            return 0
+
+    @staticmethod
+    def _end(pid: int) -> None:
+        if pid:
+            os.kill(pid, signal.SIGKILL)
+            os.waitpid(pid, 0)

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from pchwatch.system.environment import given_environment
+from pchwatch.system.environment import HELPER_VARIABLE, given_environment
 from pchwatch.system.users import may_run_for, user_name
 from pchwatch.util.errors import CannotRun, describe
 
@@ -48,17 +48,6 @@ def time_limit(seconds: float) -> Supervisor:
     return supervise
 
 
-@contextlib.contextmanager
-def scratch_directory(root: str) -> Iterator[str]:
-    """A temporary directory that the tree's owner can write to."""
-    with tempfile.TemporaryDirectory(prefix="pchwatch-") as directory:
-        if (owner := os.stat(root)).st_uid != os.geteuid() == 0:
-            # Still root's, and sticky, so that the owner cannot swap what root puts there.
-            os.chown(directory, 0, owner.st_gid)
-            os.chmod(directory, 0o1770)
-        yield directory
-
-
 def run_for_tree(
     root: str | None,
     command: Sequence[str],
@@ -66,15 +55,17 @@ def run_for_tree(
     variables: Mapping[str, str | None] = {},
     supervisor: Supervisor | None = None,
     background: bool = False,
+    is_long: bool = False,
 ) -> Finished:
     """Whoever can write to a tree chooses its commands, so they get that user's rights alone.
 
-    With no `root`, the command is our own.
+    With no `root`, the command is our own. One that `is_long` ends if we are killed.
     """
     owner = os.stat(root) if root else None
     if root and owner and not may_run_for(root):
         raise CannotRun(f"{root} belongs to {user_name(owner.st_uid)}: run pchwatch as that user")
     merged = {**given_environment(), **dict.fromkeys(_NOT_INHERITED), **variables}
+    merged[HELPER_VARIABLE] = "1"
     identity: dict[str, Any] = {}
     if owner and owner.st_uid != os.geteuid():
         identity = {"user": owner.st_uid, "group": owner.st_gid, "extra_groups": []}
@@ -95,12 +86,26 @@ def run_for_tree(
             raise CannotRun(f"cannot run {describe(error)}") from None
         if background:
             _lower_session_priority(child.pid)
-        cpu_seconds = _wait(child, supervisor)
+        with _ended_with_us(child.pid) if is_long else contextlib.nullcontext():
+            cpu_seconds = _wait(child, supervisor)
         stdout.seek(0)
         stderr.seek(0)
         return Finished(
             child.returncode, os.fsdecode(stdout.read()), os.fsdecode(stderr.read()), cpu_seconds
         )
+
+
+@contextlib.contextmanager
+def _ended_with_us(group: int) -> Iterator[None]:
+    """A shell waits on a pipe of ours, which the kernel closes however we end."""
+    waiting = in_shell(f"read _ || kill -9 -{group}")
+    with subprocess.Popen(
+        waiting, cwd="/", stdin=subprocess.PIPE, stderr=subprocess.DEVNULL, start_new_session=True
+    ) as shell:
+        try:
+            yield
+        finally:
+            shell.kill()
 
 
 def _lower_session_priority(pid: int) -> None:

@@ -2,14 +2,35 @@
 
 import os
 import signal
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+
+ENDING = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
+
+
+class ToldToEnd(KeyboardInterrupt):
+    def __init__(self, number: int) -> None:
+        self.number = number
 
 
 def interrupt_when_told_to_end() -> None:
-    """SIGTERM and SIGHUP raise KeyboardInterrupt, so that work in hand is undone."""
-    for number in (signal.SIGTERM, signal.SIGHUP):
-        if signal.getsignal(number) == signal.SIG_DFL:
-            signal.signal(number, signal.default_int_handler)
+    """The first signal of ENDING raises, and later ones let the work in hand be undone."""
+
+    def interrupt(number: int, _: object) -> None:
+        _handle(ENDING, lambda *_: None)
+        raise ToldToEnd(number)
+
+    _handle(ENDING, interrupt)
+
+
+def overlook_user_signals() -> None:
+    """They are meant for a command of ours, which may be over or yet to start."""
+    _handle((signal.SIGUSR1, signal.SIGUSR2), lambda *_: None)
+
+
+def _handle(numbers: Iterable[int], handler: Callable[[int, object], None]) -> None:
+    for number in numbers:
+        if signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, handler)
 
 
 def on_terminate(action: Callable[[], object]) -> None:

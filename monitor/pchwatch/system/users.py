@@ -3,6 +3,8 @@
 import os
 import pwd
 
+from pchwatch.util.files import hash_words, read_if_present
+
 _STICKY_AND_OPEN = 0o1002
 
 
@@ -33,6 +35,13 @@ def is_open_to_all(directory: str) -> bool:
 
 def host_name() -> str:
     return os.uname().nodename
+
+
+def fingerprint(directory: str) -> str:
+    """Of a directory on this machine, since it was started. A clone's disk gives another."""
+    status = os.stat(directory)
+    boot = os.fsdecode(read_if_present("/proc/sys/kernel/random/boot_id") or b"")
+    return hash_words([boot, ascii(host_name()), str(status.st_dev), str(status.st_ino)])[:16]
 
 
 def others_can_write(path: str) -> bool:

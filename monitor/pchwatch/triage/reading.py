@@ -12,7 +12,8 @@ from typing import NamedTuple
 from pchwatch.triage import wordings
 from pchwatch.triage.decoding import clean_blocks
 from pchwatch.triage.report import MAX_EXAMPLES, MAX_FINDINGS, Finding, Report, merged
-from pchwatch.triage.scanning import Line, lines_with_cues
+from pchwatch.triage.scanning import Line, Stretch, scan
+from pchwatch.triage.skimming import Effort, message_of, skim
 from pchwatch.triage.unwrapping import joinings, without_prefix
 
 _ORIGIN_BYTES = 64 * 1024
@@ -27,8 +28,7 @@ def triage(chunks: Iterable[bytes]) -> Report:
     blocks = clean_blocks(chunks)
     head = next(blocks)
     reader = _Reader()
-    for line in lines_with_cues(chain([head], blocks)):
-        reader.read(line)
+    scan(chain([head], blocks), reader.read_stretch)
     lines = head[:_ORIGIN_BYTES].decode(errors="replace").split("\n")
     origin = "\n".join(" ".join(line.split()) for line in lines if line.strip())
     return reader.finish()._replace(
@@ -49,12 +49,20 @@ class _Tally:
     def __contains__(self, finding: Finding) -> bool:
         return finding in self._counts
 
-    def add(self, finding: Finding, wording: int) -> None:
-        if finding not in self._counts and len(self._counts) >= MAX_FINDINGS:
-            # Its kind still counts towards whose fault it is.
-            self.omitted += 1
-            finding = Finding(finding.kind)
-        self._counts.setdefault(finding, Counter())[wording] += 1
+    @property
+    def is_full(self) -> bool:
+        return len(self._counts) >= MAX_FINDINGS
+
+    def add(self, finding: Finding, wording: int, count: int = 1) -> None:
+        if finding in self._counts or not self.is_full:
+            self._counts.setdefault(finding, Counter())[wording] += count
+        else:
+            self.omit(finding.kind, wording, count)
+
+    def omit(self, kind: wordings.Kind, wording: int, count: int) -> None:
+        """Its kind still counts towards whose fault it is."""
+        self.omitted += count
+        self._counts.setdefault(Finding(kind), Counter())[wording] += count
 
     def findings(self) -> tuple[Finding, ...]:
         return merged(
@@ -76,8 +84,46 @@ class _Reader:
         self._unexplained_ninja_failure: str | None = None
         self._errors_unclaimed_by_make = 0
         self._in_lit_output = False
+        self._effort = Effort()
+        self._lines_skimmed = 0
+        self._known: dict[str, tuple[Finding, int]] = {}  # errors, by their message
+        self._last_row: int | None = None
 
-    def read(self, line: Line) -> None:
+    def read_stretch(self, stretch: Stretch) -> int:
+        self._effort.allow(stretch.limit - stretch.start, self._other_errors + self._errors.omitted)
+        done = stretch.start
+        for line in stretch.lines_with_cues():
+            if self._effort.is_spent:
+                return self._skim(stretch._replace(start=done))
+            self._read(line)
+            done = line.end
+        return done
+
+    def _skim(self, stretch: Stretch) -> int:
+        """Count a flood of errors by their words alone. Those that may be news are read."""
+        skimmed = skim(stretch)
+        self._lines_skimmed += skimmed.errors
+        left = skimmed.errors
+        for message in skimmed.messages.keys() & self._known.keys():
+            count = skimmed.messages.pop(message)
+            self._errors.add(*self._known[message], count)
+            left -= count
+        if self._errors.is_full and (row := self._last_row) is not None:
+            count = skimmed.take(wordings.WORDINGS[row].pattern)
+            if count:
+                self._errors.omit(wordings.WORDINGS[row].kind, row, count)
+            left -= count
+        for line, count in skimmed.news():
+            self._read(line)
+            if known := self._known.get(message_of(line.text)):
+                self._errors.add(*known, count - 1)
+            left -= count if known else 1
+        self._other_errors += left + skimmed.unexplained_failures
+        self._unexplained_ninja_failure = None
+        return skimmed.end
+
+    def _read(self, line: Line) -> None:
+        self._effort.spend(len(line.text))
         text = _plain(line.text)
         if diagnostic := wordings.DIAGNOSTIC.search(text):
             if not _is_quoted(text[: diagnostic.start()]):
@@ -105,15 +151,20 @@ class _Reader:
             other_errors=self._other_errors,
             other_error_examples=tuple(self._examples),
             findings_omitted=self._errors.omitted,
+            lines_skimmed=self._lines_skimmed,
         )
 
     def _read_diagnostic(self, line: Line, diagnostic: re.Match[str]) -> None:
         is_error = _is_error(diagnostic)
-        recognised = None if self._in_lit_output else _recognise(line, diagnostic)
+        recognised = None if self._in_lit_output else _recognise(line, diagnostic, self._effort)
         if not recognised and not self._in_lit_output:
             recognised = self._included_twice(line, diagnostic.string)
         if recognised and not _in_gtest_output(line):
             (self._errors if is_error else self._warnings).add(*recognised)
+            if is_error and recognised[1] >= 0:
+                self._last_row = recognised[1]
+                if recognised[0] in self._errors and len(self._known) < 2 * MAX_FINDINGS:
+                    self._known[message_of(line.text)] = recognised
         elif is_error:
             self._count_other(diagnostic.string)
         if is_error:
@@ -127,7 +178,7 @@ class _Reader:
             return None
         finding = Finding("included-twice", input=error["input"])
         # GCC says how it reached a header only for the first error in it.
-        is_same = _clashes_with_itself(line, error["place"], finding in self._errors)
+        is_same = _clashes_with_itself(line, error["place"], finding in self._errors, self._effort)
         return (finding, -1) if is_same else None
 
     def _read_make_failure(self, text: str, what: str) -> None:
@@ -150,7 +201,7 @@ class _Reader:
 
 
 def _plain(text: str) -> str:
-    return wordings.COLOUR_REMAINS.sub("", text).replace("\xa0", " ")
+    return (wordings.COLOUR_REMAINS.sub("", text) if "[" in text else text).replace("\xa0", " ")
 
 
 def _is_quoted(prefix: str) -> bool:
@@ -174,13 +225,13 @@ class _Match(NamedTuple):
     length: int
 
 
-def _recognise(line: Line, diagnostic: re.Match[str]) -> tuple[Finding, int] | None:
+def _recognise(line: Line, diagnostic: re.Match[str], effort: Effort) -> tuple[Finding, int] | None:
     """The PCH failure that a diagnostic reports, and the row of the table that knew it."""
     text = diagnostic.string
     prefix, message = text[: diagnostic.end()], text[diagnostic.end() :]
     match, note = _look_up(message[:_MAX_MESSAGE]), ""
     if not match or "actual" not in match.fields:
-        wrapped, note = _continuation(line, prefix)
+        wrapped, note = _continuation(line, prefix, effort)
         readings = (_look_up(each[:_MAX_MESSAGE]) for each in joinings(prefix, message, wrapped))
         # The right joining yields the most fields, and adds no space to a path.
         match = min(filter(None, readings), key=lambda m: (-len(m.fields), m.length), default=None)
@@ -194,9 +245,10 @@ def _recognise(line: Line, diagnostic: re.Match[str]) -> tuple[Finding, int] | N
     return _finding(kind, fields), match.row
 
 
-def _clashes_with_itself(line: Line, place: str, through_pch: bool) -> bool:
+def _clashes_with_itself(line: Line, place: str, through_pch: bool, effort: Effort) -> bool:
     """Whether the note on a redefinition names that very place, as a PCH brought it in."""
     for later in map(_plain, islice(line.following(), _MAX_INCLUDE_DEPTH)):
+        effort.spend(len(later))
         if includer := wordings.INCLUDED_FROM.search(later[:_MAX_MESSAGE]):
             through_pch = through_pch or bool(wordings.PCH_HEADER.search(includer["file"]))
         elif wordings.DIAGNOSTIC.search(later):
@@ -224,11 +276,12 @@ def _look_up(message: str) -> _Match | None:
     return None
 
 
-def _continuation(line: Line, prefix: str) -> tuple[list[str], str]:
+def _continuation(line: Line, prefix: str, effort: Effort) -> tuple[list[str], str]:
     """The lines that may belong to this diagnostic, and the note that follows them."""
     wrapped: list[str] = []
     note: list[str] = []
     for text in map(_plain, islice(line.following(), _MAX_WRAPPED_LINES)):
+        effort.spend(len(text))
         diagnostic = wordings.DIAGNOSTIC.search(text)
         if diagnostic and diagnostic["word"] == "note" and not note:
             note.append(text)

@@ -57,6 +57,9 @@ def _sections(report: Report, quote: Quote) -> Iterator[tuple[str, list[str]]]:
     if report.findings_omitted:
         omitted = plural(report.findings_omitted, "error")
         yield f"After {MAX_FINDINGS} distinct failures, {omitted} were counted by kind alone.", []
+    if report.lines_skimmed:
+        skimmed = plural(report.lines_skimmed, "error")
+        yield f"There are so many that {skimmed} were counted without their context.", []
     if report.other_errors:
         ending = ":" if report.other_errors == len(report.other_error_examples) else ", first:"
         noun = "other error" if report.findings else "error"

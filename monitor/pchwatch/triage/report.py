@@ -141,6 +141,7 @@ class Report(NamedTuple):
     findings_omitted: int = 0  # errors past MAX_FINDINGS, which keep only their kind
     builder: str | None = None
     worker: str | None = None
+    lines_skimmed: int = 0  # errors of a flood, which were counted by their words alone
 
     @property
     def pch_failure(self) -> bool:
@@ -189,4 +190,5 @@ def combined(reports: Sequence[Report]) -> Report:
         other_errors=sum(report.other_errors for report in reports),
         other_error_examples=tuple(examples[:MAX_EXAMPLES]),
         findings_omitted=sum(report.findings_omitted for report in reports),
+        lines_skimmed=sum(report.lines_skimmed for report in reports),
     )

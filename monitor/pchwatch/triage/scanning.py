@@ -6,7 +6,7 @@ a window of fixed size around the cue, which bounds time and memory however long
 """
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 from pchwatch.triage.wordings import CUE_AT_COLON, CUES_WITHOUT_COLON
@@ -33,31 +33,41 @@ class Line(NamedTuple):
         return self.buffer.rfind(text, max(0, self.cue - WINDOW_BYTES), self.cue)
 
 
-def lines_with_cues(blocks: Iterable[bytes]) -> Iterator[Line]:
+class Stretch(NamedTuple):
+    """A part of the log, from `start` up to `limit`, in a buffer with a window on both sides."""
+
+    buffer: bytes
+    start: int
+    limit: int
+
+    def lines_with_cues(self) -> Iterator[Line]:
+        buffer, done = self.buffer, self.start
+        patterns = [_CUE_AT_COLON, *(each for cue, each in _OTHER_CUES.items() if cue in buffer)]
+        upcoming = dict.fromkeys(patterns, -1)
+        while True:
+            for pattern in (each for each, at in upcoming.items() if at < done):
+                found = pattern.search(buffer, done)
+                upcoming[pattern] = found.start() if found else len(buffer)
+            if (cue := min(upcoming.values())) >= self.limit:
+                return
+            yield (line := self.line_at(cue))
+            done = line.end
+
+    def line_at(self, cue: int) -> Line:
+        buffer, floor = self.buffer, max(0, cue - WINDOW_BYTES)
+        start = max(floor, buffer.rfind(b"\n", floor, cue) + 1)
+        if (end := buffer.find(b"\n", cue, cue + WINDOW_BYTES)) < 0:
+            end = min(len(buffer), cue + WINDOW_BYTES)
+        return Line(buffer[start:end].decode(errors="replace"), buffer, cue, end)
+
+
+def scan(blocks: Iterable[bytes], read: Callable[[Stretch], int]) -> None:
+    """`read` returns how far it has got, which may be past the stretch's limit."""
     buffer, done = b"", 0
     for block in blocks:
         buffer += block
         limit = len(buffer) - WINDOW_BYTES
-        for line in _search(buffer, done, limit):
-            yield line
-            done = line.end
-        done = max(done, limit)
+        done = max(read(Stretch(buffer, done, limit)), limit) if done < limit else done
         dropped = max(0, limit - WINDOW_BYTES)
         buffer, done = buffer[dropped:], done - dropped
-    yield from _search(buffer, done, len(buffer))
-
-
-def _search(buffer: bytes, done: int, limit: int) -> Iterator[Line]:
-    """The lines whose first cue lies from `done` up to `limit`."""
-    if done >= limit:
-        return
-    patterns = [_CUE_AT_COLON, *(each for cue, each in _OTHER_CUES.items() if cue in buffer)]
-    cues = sorted(match.start() for each in patterns for match in each.finditer(buffer, done))
-    for cue in cues:
-        if done <= cue < limit:
-            floor = max(0, cue - WINDOW_BYTES)
-            start = max(floor, buffer.rfind(b"\n", floor, cue) + 1)
-            done = buffer.find(b"\n", cue, cue + WINDOW_BYTES)
-            if done < 0:
-                done = min(len(buffer), cue + WINDOW_BYTES)
-            yield Line(buffer[start:done].decode(errors="replace"), buffer, cue, done)
+    read(Stretch(buffer, done, len(buffer)))

@@ -1,5 +1,6 @@
 """What every command prints with: JSON, lines of text, colour and progress."""
 
+import contextlib
 import os
 import sys
 from typing import Any
@@ -25,14 +26,28 @@ def say(text: str = "", label: str = "", colour: str | None = None) -> None:
 
 
 def warn(text: str) -> None:
-    print(f"pchwatch: {printable(text)}", file=sys.stderr, flush=True)
+    _to_stderr(f"pchwatch: {printable(text)}\n")
 
 
 def progress(text: str) -> None:
     """Show what is under way, on a terminal only. An empty text clears the line."""
     if _is_terminal(sys.stderr.isatty()):
-        width = os.get_terminal_size(sys.stderr.fileno()).columns or 80
-        print(f"\r\033[K{printable(text)[: width - 1]}", end="", file=sys.stderr, flush=True)
+        with contextlib.suppress(OSError):
+            width = os.get_terminal_size(sys.stderr.fileno()).columns or 80
+            _to_stderr(f"\r\033[K{printable(text)[: width - 1]}")
+
+
+def open_closed_streams() -> None:
+    """Or the next file that we open would get what we print. A child still finds them closed."""
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:
+            setattr(sys, name, open(os.devnull, mode))  # noqa: SIM115
+
+
+def _to_stderr(text: str) -> None:
+    """Past Python's buffer, which would fail once more at exit, and change the status."""
+    with contextlib.suppress(OSError):
+        os.write(sys.stderr.fileno(), text.encode(sys.stderr.encoding, "backslashreplace"))
 
 
 def _is_terminal(isatty: bool) -> bool:

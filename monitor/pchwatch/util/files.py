@@ -5,6 +5,8 @@ import time
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import Any, NamedTuple, TypeVar
 
+from pchwatch.util.errors import PchwatchError
+
 _CHUNK = 1 << 18
 # A second write within one tick of the file system's clock would leave the stamp as it is.
 _SETTLED_NS = 20_000_000
@@ -79,6 +81,14 @@ def unchanged(stamps: Mapping[str, Stamp | None]) -> bool:
 def read_bytes(path: str) -> bytes:
     with open(path, "rb", buffering=0) as file:
         return file.readall()
+
+
+def read_at_most(path: str, limit: int) -> bytes:
+    """Raises PchwatchError for a larger file, without reading the rest."""
+    with open(path, "rb") as file:
+        if len(data := file.read(limit + 1)) > limit:
+            raise PchwatchError(f"{path} is over the limit of {limit:,} bytes")
+    return data
 
 
 def read_if_present(path: str) -> bytes | None:

@@ -6,8 +6,10 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from pchwatch.util.errors import PchwatchError, describe
+from pchwatch.util.files import read_at_most
 from pchwatch.util.text import decode_saved
 
+MAX_SETTINGS_BYTES = 1 << 20
 HUB_TABLE = "server"  # pchwatch-hub's settings; `hub` is the agent's key for the hub's URL
 _BOOLEANS = {
     **dict.fromkeys(("1", "true", "yes", "on"), True),
@@ -124,12 +126,10 @@ def _read_file(named: str | None, table: str | None) -> tuple[str | None, dict[s
     import tomllib
 
     try:
-        with open(file, "rb") as stream:
-            data = stream.read()
-        stored = tomllib.loads(decode_saved(data))
+        stored = tomllib.loads(decode_saved(read_at_most(file, MAX_SETTINGS_BYTES)))
     except OSError as error:
         raise PchwatchError(describe(error)) from None
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise PchwatchError(f"{file}: not valid TOML: {error}") from None
     hub = stored.pop(HUB_TABLE, {})
     if not isinstance(hub, dict):

@@ -8,6 +8,7 @@ from collections.abc import Collection, Mapping, Sequence
 from importlib import import_module
 
 from pchwatch import __version__
+from pchwatch.util.console import open_closed_streams
 from pchwatch.util.errors import BAD_INPUT, PchwatchError, describe
 from pchwatch.util.text import printable
 
@@ -51,6 +52,7 @@ class Program:
         return parser
 
     def main(self, argv: Sequence[str] | None = None) -> int:
+        open_closed_streams()
         words = sys.argv[1:] if argv is None else list(argv)
         gc.disable()  # importing makes many objects and no garbage
         args = self.make_parser(load=words[:1]).parse_args(words)

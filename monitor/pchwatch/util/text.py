@@ -1,6 +1,7 @@
 """Other people's text: read as they saved it, and made safe to show."""
 
 import codecs
+import os
 
 REDACTED = "********"
 
@@ -10,6 +11,19 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
+def pasteable(command: str, encoding: str = "utf-8") -> str:
+    """A command from `shlex.join` as one printable line that bash and zsh read as the same words.
+
+    Such a command has every odd character between single quotes.
+    """
+    return "".join(
+        each
+        if each.isprintable() and each.encode(encoding, "ignore")
+        else "'$'" + "".join(f"\\{byte:03o}" for byte in os.fsencode(each)) + "''"
+        for each in command
+    )
 
 
 def plural(count: int, noun: str) -> str:

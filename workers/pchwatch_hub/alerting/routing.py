@@ -1,5 +1,6 @@
 """Owners -> Alertmanager's routes, receivers and inhibitions."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -68,6 +69,8 @@ def _owner_matcher(name: str) -> str:
     """`bot_owner` lists owners with commas. The name is one of them, or its name or address."""
     literal = "".join(map(_literal, name))
     one = f"{literal}( <[^,]*>)?|[^,]*<{literal}>"
+    if re.fullmatch(r"[^ <>]+@[^ <>]+", name):  # also in free text, as `--owner` may give it
+        one = f"(.*[ ;<(:])?{literal}([.]?([ ;>)].*)?)"
     return f'bot_owner=~"(?i)(.*, ?)?({one})(,.*)?"'
 
 

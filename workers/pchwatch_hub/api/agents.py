@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 
 from fastapi import APIRouter, Request, Response
 
-from pchwatch.model.state import TreeState, WorkerState
+from pchwatch.model.state import Incident, TreeState, WorkerState
 from pchwatch.protocol import codec, wire
 from pchwatch.protocol.wire import Batch, Orders, Poll, Receipt, Snapshot
 from pchwatch_hub.api import bodies
@@ -115,6 +115,8 @@ def _store_batch(
     _at_most(len(batch.reports), wire.MAX_REPORTS, "reports in a batch")
     if batch.stream and not _ID.fullmatch(batch.stream):
         raise Problem("invalid", "stream must be like [0-9a-z]+")
+    if batch.agent and not _ID.fullmatch(batch.agent):
+        raise Problem("invalid", "agent must be like [0-9a-z]+")
     for report in batch.reports:
         if not _ID.fullmatch(report.stream) or not 0 < report.sequence < _MAX_SEQUENCE:
             raise Problem("invalid", "a report needs a stream like [0-9a-z]+ and a sequence from 1")
@@ -123,6 +125,7 @@ def _store_batch(
         if report.vitals and report.vitals.trees:
             raise Problem("invalid", "vitals must hold no trees")
         _check_limits(report.vitals, report.trees)
+        _check_incidents(report.incidents)
     acceptance = inbox.accept(redis, worker, batch, owner, time.time())
     if acceptance is None:
         raise _backlog()
@@ -160,6 +163,14 @@ def _check_limits(vitals: WorkerState | None, trees: Sequence[TreeState]) -> Non
     _at_most(max(sizes, default=0), wire.MAX_EVIDENCE_BYTES, "bytes of evidence for one PCH")
     if not all(tree.path for tree in trees):
         raise Problem("invalid", "a tree needs a path")
+
+
+def _check_incidents(incidents: Sequence[Incident]) -> None:
+    _at_most(len(incidents), wire.MAX_PCHS, "incidents")
+    for each in incidents:
+        _at_most(len(each.builder), wire.MAX_LABEL, "characters in a name")
+        if not (each.tree and _ID.fullmatch(each.cause) and _ID.fullmatch(each.impact)):
+            raise Problem("invalid", "an incident needs a tree, and a word for cause and impact")
 
 
 def _at_most(count: int, limit: int, what: str) -> None:

@@ -15,7 +15,7 @@ from fastapi import APIRouter, Request, Response
 from fastapi.responses import HTMLResponse, RedirectResponse
 from markupsafe import Markup
 
-from pchwatch.util.text import plural, printable
+from pchwatch.util.text import pasteable, plural, printable
 from pchwatch_hub.api import bodies
 from pchwatch_hub.api.auth import READERS, SESSION_COOKIE, authenticate, identify
 from pchwatch_hub.api.context import hub_of
@@ -66,7 +66,7 @@ _templates = jinja2.Environment(
     trim_blocks=True,
     lstrip_blocks=True,
 )
-_templates.filters.update(ago=_ago, utc=_utc, plural=plural)
+_templates.filters.update(ago=_ago, utc=_utc, plural=plural, pasteable=pasteable)
 _templates.globals["style"] = Markup(_STYLE)
 
 

@@ -11,12 +11,14 @@ from pchwatch.model.state import (
 )
 from pchwatch.model.verdict import Judgement, closes_incident
 from pchwatch.protocol.wire import MAX_PCHS
+from pchwatch_hub.rules.agents import Agents
 from pchwatch_hub.rules.records import Build, Event, IncidentRecord, IncidentSummary, LoggedFailure
 from pchwatch_hub.rules.suspicion import is_bad_anywhere
 
 MAX_CLOSED = 200
 _MAX_EVENTS = 50
 _MAX_BUILDS = 10
+_MAX_AGENTS = 16
 
 
 class IncidentTracker:
@@ -26,7 +28,9 @@ class IncidentTracker:
         entries: Iterable[IncidentSummary],
         load: Callable[[int], IncidentRecord | None],
         next_id: Callable[[], int],
+        agents: Agents,
     ) -> None:
+        self._agents = agents
         self._worker = worker
         self._load = load
         self._next_id = next_id
@@ -38,14 +42,41 @@ class IncidentTracker:
     def open(self) -> list[Incident]:
         return [e.incident for e in self.entries.values() if e.incident.closed_at is None]
 
-    def observe(self, tree: TreeState, evidence: Evidence, judgement: Judgement, at: float) -> None:
+    def observe(
+        self, tree: TreeState, evidence: Evidence, judgement: Judgement, at: float, agent: str = ""
+    ) -> None:
         """Take in what the worker itself says of one PCH."""
-        place = (tree.path, evidence.path)
-        incident = next((each for each in self.open if (each.tree, each.pch) == place), None)
+        incident = self._open_at(tree.path, evidence.path)
         if judgement.verdict == "stale":
-            self._stale(incident or self._from_log(tree, evidence), tree, evidence, judgement, at)
+            before = incident or self._from_log(tree, evidence)
+            self._witness(self._stale(before, tree, evidence, judgement, at), agent)
         elif incident and closes_incident(incident.proven_by, judgement):
-            self._close(incident, at, f"Closed: the PCH is fresh ({judgement.reason})")
+            self._cured(incident, at, f"Closed: the PCH is fresh ({judgement.reason})", agent)
+
+    def adopt(self, theirs: Incident, now: Judgement | None, at: float, agent: str) -> None:
+        """Take in an incident of the agent's own ledger. `now` is its PCH, if that is there."""
+        ours, last = self._open_at(theirs.tree, theirs.pch), self._last_at(theirs.tree, theirs.pch)
+        if theirs.closed_at is not None:
+            is_unseen = now is None or now.verdict == "pending"
+            if ours and (is_unseen or (now and closes_incident(ours.proven_by, now))):
+                self._cured(ours, at, "Closed: the worker's own ledger has closed it", agent)
+        elif ours:
+            self._witness(ours.id, agent)
+        # Unless the hub has seen the end of it, and that end was not another agent's word.
+        elif not last or (last.incident.closed_at or 0) < theirs.opened_at or self._overruled(last):
+            opened = self._open(theirs, "Opened: the worker's own ledger holds it open")
+            self._witness(opened.id, agent)
+            self._seen(opened.id, at)
+
+    def is_forgotten(self, tree: str, pch: str) -> bool:
+        """Whether the PCH has no open incident, and none that a cure has closed."""
+        last = self._last_at(tree, pch)
+        is_open = last and last.incident.closed_at is None
+        return last is None or (not is_open and self._details(last.incident.id).expired)
+
+    @property
+    def disputed(self) -> set[tuple[str, str]]:
+        return {(i.tree, i.pch) for i in self.open if self.entries[i.id].is_disputed}
 
     def still_stale(self, places: Collection[tuple[str, str]], at: float) -> None:
         for incident in self.open:
@@ -75,7 +106,7 @@ class IncidentTracker:
                 continue
             if not incident.tree or not (agent_decides or incident.proven_by == "content"):
                 text = f"Closed: build {build.number} of {build.builder} succeeded"
-                self._close(incident, build.finished_at, text)
+                self._cured(incident, build.finished_at, text, "")
 
     def note(self, incidents: Iterable[int], text: str, at: float) -> None:
         for number in incidents:
@@ -108,7 +139,7 @@ class IncidentTracker:
         evidence: Evidence,
         judgement: Judgement,
         at: float,
-    ) -> None:
+    ) -> int:
         cause, impact = str(judgement.cause), str(judgement.impact)
         place = (tree.builder, tree.path, evidence.path)
         incident = Incident(0, *place, cause, impact, judgement.evidence, at)
@@ -142,6 +173,34 @@ class IncidentTracker:
         bad = evidence.pch_hash if is_bad_anywhere(evidence, judgement) else None
         self.entries[incident.id] = self.entries[incident.id]._replace(pch_hash=bad)
         self._seen(incident.id, at)
+        return incident.id
+
+    def _witness(self, number: int, agent: str) -> None:
+        entry = self.entries[number]
+        agents = tuple(dict.fromkeys(filter(None, (*entry.agents, agent))))[-_MAX_AGENTS:]
+        self.entries[number] = entry._replace(agents=agents, is_disputed=False)
+
+    def _cured(self, incident: Incident, at: float, text: str, agent: str) -> None:
+        """One agent's cure says nothing of another machine that goes by the same name."""
+        entry, agents = self.entries[incident.id], self._agents
+        others = tuple(each for each in entry.agents if each != agent)
+        is_disputed = (agents.clash and agent not in entry.agents) or bool(
+            agent and not all(agents.has_replaced(agent, each) for each in others)
+        )
+        left = others if agent or is_disputed else ()
+        self.entries[incident.id] = entry._replace(agents=left, is_disputed=is_disputed)
+        if not is_disputed:
+            self._close(incident, at, text)
+
+    def _overruled(self, closed: IncidentSummary) -> bool:
+        return bool(closed.agents) and not self._details(closed.incident.id).expired
+
+    def _open_at(self, tree: str, pch: str) -> Incident | None:
+        return next((each for each in self.open if (each.tree, each.pch) == (tree, pch)), None)
+
+    def _last_at(self, tree: str, pch: str) -> IncidentSummary | None:
+        entries = reversed(self.entries.values())
+        return next((e for e in entries if (e.incident.tree, e.incident.pch) == (tree, pch)), None)
 
     def _from_log(self, tree: TreeState, evidence: Evidence) -> Incident | None:
         """The incident that a build log opened before the worker spoke."""

@@ -66,6 +66,7 @@ class InboxItem(NamedTuple):
     note: Note | None = None
     owner: str | None = None
     forget: bool = False
+    agent: str = ""  # that sent the report
 
 
 class Event(NamedTuple):
@@ -92,6 +93,8 @@ class IncidentSummary(NamedTuple):
     incident: Incident
     last_seen_at: float
     pch_hash: str | None = None
+    agents: tuple[str, ...] = ()  # that have seen it stale, and not cured since
+    is_disputed: bool = False  # another agent under the same name has seen the PCH fresh
 
 
 class WorkerRecord(NamedTuple):
@@ -104,6 +107,7 @@ class WorkerRecord(NamedTuple):
     doubted: tuple[str, ...] = ()  # pairs of hashes that the fleet's ledger makes suspect
     asked: Mapping[str, float] = {}  # pair -> when its deep check was asked for
     entries: tuple[IncidentSummary, ...] = ()
+    agent: str = ""  # whose state this is
 
 
 class Summary(NamedTuple):

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from pchwatch.model.evidence import Evidence
+from pchwatch.model.limits import MAX_PAST_TREES
 from pchwatch.model.state import (
     INCIDENT_EXPIRY_SECONDS,
     RECURRENCE_WINDOW_SECONDS,
@@ -11,7 +12,7 @@ from pchwatch.model.state import (
     WorkerState,
 )
 from pchwatch.protocol.limits import within_limits
-from pchwatch.protocol.wire import Report
+from pchwatch.protocol.wire import MAX_PCHS, MAX_TREES, Report
 from pchwatch_hub.rules.records import InboxItem, Summary, WorkerRecord
 from pchwatch_hub.rules.sightings import short
 from pchwatch_hub.rules.suspicion import judge_in_fleet
@@ -28,20 +29,38 @@ def trees_in(item: InboxItem) -> tuple[TreeState, ...]:
 
 def apply(record: WorkerRecord, item: InboxItem, agent_is_up: bool) -> WorkerRecord:
     if item.report:
-        record = _apply_report(record, item.report)
+        record = _apply_report(record, item.report)._replace(agent=item.agent)
     elif item.snapshot:
         record = _apply_snapshot(record, item.snapshot, item.at, agent_is_up)
     elif not item.build:
         return record
     owner = item.owner or record.state.bot_owner or (item.build.owner if item.build else "")
-    state = within_limits(record.state._replace(bot_owner=owner))
-    state = state._replace(blind_spots=record.state.blind_spots or state.blind_spots)
+    state = _without_past_trees(record, {tree.path for tree in trees_in(item)})
+    has_agent = agent_is_up or len(record.snapshots) < len(record.state.trees) or item.report
+    own_spots = state.blind_spots if has_agent else 0
+    state = within_limits(state._replace(bot_owner=owner, blind_spots=0))
+    state = state._replace(blind_spots=own_spots or state.blind_spots)
     paths = {tree.path for tree in state.trees}
     return record._replace(
         state=state,
         snapshots={path: at for path, at in record.snapshots.items() if path in paths},
         updated_at=max(record.updated_at, item.at),
     )
+
+
+def _without_past_trees(record: WorkerRecord, just_reported: set[str]) -> WorkerState:
+    """With a new path in each CI job, the oldest healthy trees make room for the newest."""
+    trees, reported_at = {tree.path: tree for tree in record.state.trees}, record.snapshots
+    count, pchs = len(reported_at), sum(len(tree.pchs) for tree in trees.values())
+    for path in sorted(
+        reported_at.keys() & trees.keys() - just_reported, key=reported_at.__getitem__
+    ):
+        if count <= MAX_PAST_TREES and len(trees) <= MAX_TREES and pchs <= MAX_PCHS:
+            break
+        verdicts = {judge_in_fleet(each, record.doubted).verdict for each in trees[path].pchs}
+        if verdicts <= {"fresh", "pending"}:
+            count, pchs = count - 1, pchs - len(trees.pop(path).pchs)
+    return record.state._replace(trees=tuple(trees.values()))
 
 
 def _apply_report(record: WorkerRecord, report: Report) -> WorkerRecord:

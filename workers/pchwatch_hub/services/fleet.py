@@ -5,7 +5,7 @@ from typing import NamedTuple, get_args
 
 from pchwatch.model.evidence import Difference
 from pchwatch.model.state import Incident, WorkerState
-from pchwatch.model.verdict import VERDICTS, judge
+from pchwatch.model.verdict import VERDICTS, cure, judge
 from pchwatch.protocol.views import BuilderStatus, Fleet, Health, WorkerStatus
 from pchwatch_hub.rules.records import Build, Event, IncidentRecord, Summary, WorkerRecord
 from pchwatch_hub.rules.suspicion import is_bad_anywhere, judge_in_fleet
@@ -50,7 +50,7 @@ def status(redis: Connection, silent_after: float, now: float) -> Fleet:
     summaries = {each.state.worker: each for each in workers.summaries(redis)}
     for worker in oldest_items.keys() - summaries.keys():
         summaries[worker] = Summary(WorkerState(worker, ""))
-    found = []
+    found, clashing = [], workers.clashing(redis, now)
     for worker, summary in summaries.items():
         silent = now - heard.get(worker, now) > silent_after
         behind = now - oldest_items.get(worker, now) > _BEHIND_SECONDS
@@ -63,26 +63,29 @@ def status(redis: Connection, silent_after: float, now: float) -> Fleet:
             WorkerStatus(
                 worker,
                 summary.state.bot_owner,
-                _health(summary, bool(still_open), silent, behind),
+                _health(summary, bool(still_open), silent, behind, worker in clashing),
                 heard.get(worker),
                 summary.accepts_invalidate,
                 summary.state.blind_spots,
                 builders,
                 still_open,
+                worker in clashing,
             )
         )
     found.sort(key=lambda each: (_WORST_FIRST.index(each.health), each.worker))
     return Fleet(now, inbox.depth(redis), tuple(found))
 
 
-def _health(summary: Summary, has_incident: bool, silent: bool, behind: bool) -> Health:
+def _health(
+    summary: Summary, has_incident: bool, silent: bool, behind: bool, clash: bool
+) -> Health:
     verdicts = {name for counts in summary.verdicts.values() for name in counts}
     conditions: dict[Health, bool] = {
         "stale": has_incident or "stale" in verdicts,
         "silent": silent,
         "behind": behind,
         "suspect": "suspect" in verdicts,
-        "unknown": "unknown" in verdicts or summary.state.blind_spots > 0,
+        "unknown": "unknown" in verdicts or summary.state.blind_spots > 0 or clash,
         "ok": bool(verdicts),
     }
     return next((health for health, holds in conditions.items() if holds), "empty")
@@ -93,16 +96,21 @@ def incident_detail(redis: Connection, number: int) -> IncidentDetail | None:
     record = recorded and workers.record(redis, recorded.worker)
     if not recorded or not record:
         return None
+    incident = recorded.incident
     judgement = judge(recorded.evidence) if recorded.evidence else None
     return IncidentDetail(
         recorded.worker,
         record.state.bot_owner,
-        recorded.incident,
+        incident,
         recorded.expired,
         judgement.reason if judgement else None,
         judgement.mismatches if judgement else (),
-        judgement.fix if judgement else None,
-        record.accepts_invalidate and judgement is not None,
+        judgement.fix
+        if judgement
+        else cure(incident.tree, incident.pch)
+        if incident.tree
+        else None,
+        record.accepts_invalidate and bool(incident.tree),
         recorded.builds,
         tuple(sorted(recorded.timeline, key=lambda event: event.at)),
         tuple(other_holders(redis, recorded)),

@@ -1,5 +1,6 @@
 """The hub's /metrics, read from Redis at each scrape."""
 
+import time
 from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple, get_args
@@ -24,8 +25,9 @@ class _Collected(NamedTuple):
 def scrape(redis: Connection) -> bytes:
     # Summaries last: they are what must be freshest, and the slow part once they are read.
     heard, of_hub = workers.heard(redis), list(_hub_metrics(redis))
+    clashing = workers.clashing(redis, time.time())
     summaries = workers.summaries(redis)
-    own = _Collected([_bad_pch_workers(summaries), *of_hub])
+    own = _Collected([_bad_pch_workers(summaries), _name_clashes(summaries, clashing), *of_hub])
     fleet = exposition(
         WorkerView(each.state, each.verdicts, each.incidents, heard.get(each.state.worker))
         for each in summaries
@@ -48,6 +50,17 @@ def _bad_pch_workers(summaries: list[Summary]) -> Metric:
                 printable(name) for name in (each.state.worker, builder, each.state.bot_owner)
             ]
             family.add_metric(labels, max(holders[pch] for pch in pchs))
+    return family
+
+
+def _name_clashes(summaries: list[Summary], clashing: set[str]) -> Metric:
+    family = GaugeMetricFamily(
+        "pchwatch_name_clash",
+        "1 for each worker under whose name two agents report.",
+        labels=["worker", "bot_owner"],
+    )
+    for state in (each.state for each in summaries if each.state.worker in clashing):
+        family.add_metric([printable(state.worker), printable(state.bot_owner)], 1)
     return family
 
 

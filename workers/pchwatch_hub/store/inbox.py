@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 
 from pchwatch.protocol import codec
 from pchwatch.protocol.wire import Batch, Receipt
+from pchwatch_hub.rules.agents import GONE_SECONDS
 from pchwatch_hub.rules.records import InboxItem
 from pchwatch_hub.store import keys
 from pchwatch_hub.store.connection import Redis, Script, names
@@ -29,13 +30,14 @@ end
 _POST = Script(POST_LUA + "return post(ARGV[1], ARGV[2], ARGV[3])")
 
 # `streams` holds the recent streams, the current one last: an id, the highest number accepted,
-# and whether every number up to that one arrived.
+# and whether every number up to that one arrived. `agents` holds the last one heard last. It is a
+# clash if an agent speaks again after another has, or a replaced stream goes on.
 _ACCEPT = Script(
     POST_LUA
     + """
-local worker, now, limit, at_stream, at_sequence = unpack(ARGV, 1, 5)
-local link = redis.call('HMGET', LINK .. worker, 'streams', 'backlog')
-if #ARGV > 5 and tonumber(link[2] or 0) > tonumber(limit) then return false end
+local worker, now, limit, at_stream, at_sequence, agent, sent_at, gone = unpack(ARGV, 1, 8)
+local link = redis.call('HMGET', LINK .. worker, 'streams', 'backlog', 'agents')
+if #ARGV > 8 and tonumber(link[2] or 0) > tonumber(limit) then return false end
 local streams = cjson.decode(link[1] or '[]')
 local function find(id)
     for index, stream in ipairs(streams) do
@@ -43,11 +45,11 @@ local function find(id)
     end
 end
 local accepted, duplicates, wake = 0, 0, false
-for index = 6, #ARGV, 3 do
+for index = 9, #ARGV, 3 do
     local id, sequence = ARGV[index], tonumber(ARGV[index + 1])
     local stream, current = find(id)
     if not stream then
-        stream, current = {id = id, mark = 0, whole = true}, true
+        stream, current = {id = id, mark = 0, whole = true, sent_at = tonumber(sent_at)}, true
         table.insert(streams, stream)
         if #streams > 32 then table.remove(streams, 1) end
     end
@@ -69,6 +71,24 @@ local stream, current = find(at_stream)
 local complete = current and stream.whole and stream.mark == tonumber(at_sequence)
 if complete then redis.call('ZADD', HEARD, now, worker) end
 local rival = stream and not current
+local clash = rival and tonumber(sent_at) > (streams[#streams].sent_at or math.huge)
+if agent ~= '' then
+    local agents, own = cjson.decode(link[3] or '[]'), {id = agent, since = tonumber(now)}
+    for index, each in ipairs(agents) do
+        if each.id == agent then
+            if now - each.last <= tonumber(gone) then
+                own.since, clash = each.since, clash or index < #agents
+            end
+            table.remove(agents, index)
+            break
+        end
+    end
+    own.last = tonumber(now)
+    table.insert(agents, own)
+    if #agents > 16 then table.remove(agents, 1) end
+    redis.call('HSET', LINK .. worker, 'agents', cjson.encode(agents))
+end
+if clash then redis.call('ZADD', CLASHES, now, worker) end
 return {accepted, duplicates, complete and 0 or 1, rival and 1 or 0, wake and 1 or 0}
 """
 )
@@ -128,9 +148,10 @@ def accept(
     arguments: list[str | bytes | int] = []
     for report in batch.reports:
         age = min(max(batch.sent_at - report.at, 0), _MAX_AGE_SECONDS)
-        item = InboxItem(now - age, report=report, owner=owner)
+        item = InboxItem(now - age, report=report, owner=owner, agent=batch.agent)
         arguments += [report.stream, report.sequence, codec.dumps(item)]
-    reply = _ACCEPT(redis, worker, now, MAX_BACKLOG_BYTES, batch.stream, batch.sequence, *arguments)
+    about = (batch.stream, batch.sequence, batch.agent, batch.sent_at, GONE_SECONDS)
+    reply = _ACCEPT(redis, worker, now, MAX_BACKLOG_BYTES, *about, *arguments)
     if reply is None:
         return None
     accepted, duplicates, resync, rival, needs_task = reply

@@ -8,6 +8,7 @@ from redis.exceptions import WatchError
 
 from pchwatch.protocol import codec
 from pchwatch.util.errors import FormatError
+from pchwatch_hub.rules.agents import CLASH_SECONDS, Agents, Heard
 from pchwatch_hub.rules.records import InboxItem, WorkerRecord
 from pchwatch_hub.store import inbox, keys
 from pchwatch_hub.store.connection import Connection, Redis
@@ -21,6 +22,7 @@ class Waiting(NamedTuple):
     items: list[InboxItem]
     record: WorkerRecord | None
     heard_at: float | None
+    agents: Agents
 
 
 def consume_inbox(
@@ -36,13 +38,17 @@ def consume_inbox(
             reads.get(keys.WORKER + worker)
             reads.lrange(keys.INBOX + worker, 0, _ITEMS_AT_ONCE - 1)
             reads.zscore(keys.HEARD, worker)
-            stored, raw_items, heard_at = reads.execute()
+            reads.hget(keys.LINK + worker, "agents")
+            reads.zscore(keys.CLASHES, worker)
+            stored, raw_items, heard_at, heard, clash_at = reads.execute()
         transaction.multi()
         to_wake = []
         if raw_items:
             record = codec.loads(WorkerRecord, stored) if stored else None
             items = list(_readable(transaction, worker, raw_items))
-            to_wake = judge(transaction, Waiting(items, record, heard_at))
+            clash = now - (clash_at or 0) < CLASH_SECONDS
+            agents = Agents(codec.loads(tuple[Heard, ...], heard or b"[]"), clash)
+            to_wake = judge(transaction, Waiting(items, record, heard_at, agents))
         inbox.consume(transaction, worker, raw_items, now)
         try:
             has_more = transaction.execute()[-1]

@@ -9,6 +9,7 @@ WAITING = (
 )  # sorted set: workers with something in their inbox, by when a task was last sent
 HEARD = PREFIX + "heard"  # sorted set: agents, by when their picture was last complete
 SILENT = PREFIX + "silent"  # set: agents whose silence has been noticed
+CLASHES = PREFIX + "clashes"  # sorted set: workers, by when two agents last took turns
 UPKEEP = PREFIX + "upkeep"  # sorted set: workers, by when to expire their old data next
 SUMMARIES = PREFIX + "summaries"  # hash: worker -> Summary
 OUTCOMES = PREFIX + "outcomes"  # hash: outcome -> count of reports
@@ -21,7 +22,7 @@ CELERY = PREFIX + "celery:"  # Celery's own keys
 ORDERS_CHANNEL = PREFIX + "orders"  # pub/sub: the name of a worker with a new command
 
 # Each of these is followed by a name or an id.
-LINK = PREFIX + "link:"  # hash: the agent's streams, and the bytes in its inbox
+LINK = PREFIX + "link:"  # hash: the agents heard, their streams, and the bytes in its inbox
 INBOX = PREFIX + "inbox:"  # list of InboxItem
 WORKER = PREFIX + "worker:"  # string: WorkerRecord
 INCIDENT = PREFIX + "incident:"  # string: IncidentRecord

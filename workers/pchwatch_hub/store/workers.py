@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 from pchwatch.protocol import codec
+from pchwatch_hub.rules.agents import CLASH_SECONDS
 from pchwatch_hub.rules.records import AuditEntry, IncidentRecord, Summary, WorkerRecord
 from pchwatch_hub.store import audit, inbox, keys
 from pchwatch_hub.store.connection import Redis, Script, names
@@ -29,6 +30,16 @@ end
 return {fallen, back}
 """)
 
+# At least the milliseconds since 2026 began, so that a Redis that has lost its data, or gone back
+# to a backup, gives no id twice.
+_NEW_INCIDENT_ID = Script("""
+local time = redis.call('TIME')
+local least = (time[1] - 1767225600) * 1000 + math.floor(time[2] / 1000)
+local id = math.max(least, tonumber(redis.call('GET', LAST_INCIDENT) or 0) + 1)
+redis.call('SET', LAST_INCIDENT, string.format('%.0f', id))
+return id
+""")
+
 _CLAIM_UPKEEP = Script("""
 local due = redis.call('ZRANGEBYSCORE', UPKEEP, '-inf', ARGV[1], 'LIMIT', 0, 100)
 for _, worker in ipairs(due) do redis.call('ZADD', UPKEEP, ARGV[1] + 600, worker) end
@@ -47,7 +58,7 @@ def incident(redis: Redis, incident: int) -> IncidentRecord | None:
 
 
 def new_incident_id(redis: Redis) -> int:
-    return int(redis.incr(keys.LAST_INCIDENT))
+    return int(_NEW_INCIDENT_ID(redis))
 
 
 def save_incidents(
@@ -71,6 +82,11 @@ def heard(redis: Redis) -> dict[str, float]:
     return {name.decode(): at for name, at in redis.zrange(keys.HEARD, 0, -1, withscores=True)}
 
 
+def clashing(redis: Redis, now: float) -> set[str]:
+    """The workers under whose name two agents report."""
+    return set(names(redis.zrangebyscore(keys.CLASHES, now - CLASH_SECONDS, "+inf")))
+
+
 def save(transaction: Redis, known: WorkerRecord, summary: Summary, upkeep_at: float) -> None:
     worker = known.state.worker
     transaction.set(keys.WORKER + worker, codec.dumps(known))
@@ -86,6 +102,8 @@ def delete(transaction: Redis, worker: str) -> None:
     transaction.hdel(keys.SUMMARIES, worker)
     transaction.zrem(keys.UPKEEP, worker)
     transaction.zrem(keys.HEARD, worker)
+    transaction.zrem(keys.CLASHES, worker)
+    transaction.hdel(keys.LINK + worker, "agents")
     transaction.srem(keys.SILENT, worker)
 
 

@@ -2,10 +2,10 @@
 
 import secrets
 
-from pchwatch.model.state import WorkerState
+from pchwatch.model.state import INCIDENT_EXPIRY_SECONDS, WorkerState
 from pchwatch.model.verdict import is_too_weak
 from pchwatch.protocol.views import Command
-from pchwatch.protocol.wire import CommandResult
+from pchwatch.protocol.wire import CommandResult, Report
 from pchwatch_hub.rules import suspicion, worker_state
 from pchwatch_hub.rules.incidents import IncidentTracker
 from pchwatch_hub.rules.records import InboxItem, WorkerRecord
@@ -16,6 +16,7 @@ from pchwatch_hub.store.connection import Connection
 from pchwatch_hub.store.judging import Waiting, consume_inbox
 
 _ASK_AGAIN_SECONDS = 3600.0
+_DISPUTE_SECONDS = 10.0  # until it is asked again whether the other agent is gone
 _MAX_DEEP_CHECKS = 50  # asked of one worker at a time
 
 
@@ -24,7 +25,7 @@ def judge_inbox(redis: Connection, settings: HubSettings, worker: str, now: floa
 
     def judge(transaction: Connection, waiting: Waiting) -> list[str]:
         before = waiting.record or WorkerRecord(WorkerState(worker, ""))
-        judging = _Judging(redis, transaction, settings, before, waiting.heard_at, now)
+        judging = _Judging(redis, transaction, settings, before, waiting, now)
         return judging.run(waiting.items)
 
     return consume_inbox(redis, worker, now, judge)
@@ -39,7 +40,7 @@ class _Judging:
         transaction: Connection,
         settings: HubSettings,
         before: WorkerRecord,
-        heard_at: float | None,
+        waiting: Waiting,
         now: float,
     ) -> None:
         self._redis = redis
@@ -47,7 +48,7 @@ class _Judging:
         self._settings = settings
         self._record = before
         self._worker = before.state.worker
-        self._heard_at = heard_at or 0.0
+        self._heard_at = waiting.heard_at or 0.0
         self._agent_is_up = now - self._heard_at <= settings.silent_after
         self._now = now
         self._doubts: set[str] = set()
@@ -57,6 +58,7 @@ class _Judging:
             before.entries,
             load=lambda number: workers.incident(redis, number),
             next_id=lambda: workers.new_incident_id(redis),
+            agents=waiting.agents,
         )
 
     def run(self, items: list[InboxItem]) -> list[str]:
@@ -70,6 +72,7 @@ class _Judging:
         for item in items:
             self._update_incidents(item)
         self._close_cleared(doubted_before - self._doubts)
+        self._follow_state(self._now if any(item.report for item in items) else self._heard_at)
         self._incidents.expire(self._now, self._retention)
 
         last_sign = max(self._record.updated_at, self._heard_at)
@@ -83,6 +86,7 @@ class _Judging:
             self._ask_for_deep_checks()
             record = self._record._replace(entries=tuple(self._incidents.entries.values()))
             upkeep_at = self._now + (600 if record.entries or record.asked else 6 * 3600)
+            upkeep_at = self._now + _DISPUTE_SECONDS if self._incidents.disputed else upkeep_at
             summary = worker_state.summarise(record, self._now)
             workers.save(self._transaction, record, summary, upkeep_at)
             held = worker_state.holdings(record)
@@ -101,6 +105,23 @@ class _Judging:
                 and suspicion.judge_in_fleet(evidence, ()).verdict == "stale"
             }
             self._incidents.still_stale(places, self._heard_at)
+
+    def _follow_state(self, alive_at: float) -> None:
+        """What a live agent holds to be stale has an open incident, however old its report is."""
+        disputed, agent = self._incidents.disputed, self._record.agent
+        is_live = self._now - alive_at < INCIDENT_EXPIRY_SECONDS
+        stale = set()
+        for tree, evidence in worker_state.each_pch(self._record.state.trees if is_live else ()):
+            place = (tree.path, evidence.path)
+            if tree.path in self._record.snapshots:
+                continue
+            if place in disputed or evidence.differences or evidence.deep:
+                judgement = suspicion.judge_in_fleet(evidence, self._doubts)
+                if is_stale := judgement.verdict == "stale":
+                    stale.add(place)
+                if self._incidents.is_forgotten(*place) if is_stale else place in disputed:
+                    self._incidents.observe(tree, evidence, judgement, alive_at, agent)
+        self._incidents.still_stale(stale, alive_at)
 
     def _consult_ledger(self, items: list[InboxItem]) -> tuple[set[str], list[str]]:
         """Returns the PCHs entered under this worker's name, and the holders to judge again."""
@@ -126,7 +147,9 @@ class _Judging:
     def _update_incidents(self, item: InboxItem) -> None:
         for tree, evidence in worker_state.each_pch(worker_state.trees_in(item)):
             judgement = suspicion.judge_in_fleet(evidence, self._doubts)
-            self._incidents.observe(tree, evidence, judgement, item.at)
+            self._incidents.observe(tree, evidence, judgement, item.at, item.agent)
+        if item.report and item.report.incidents:
+            self._adopt(item.report, item.at, item.agent)
         for result in item.report.results if item.report else ():
             self._end_command(result, item.at)
         if item.note:
@@ -136,12 +159,20 @@ class _Judging:
         elif item.build:
             self._incidents.good_build(item.build, agent_decides=self._agent_is_up)
 
+    def _adopt(self, report: Report, at: float, agent: str) -> None:
+        present = {(t.path, e.path): e for t, e in worker_state.each_pch(self._record.state.trees)}
+        for each in report.incidents:
+            evidence = present.get((each.tree, each.pch))
+            judgement = suspicion.judge_in_fleet(evidence, self._doubts) if evidence else None
+            opened_at = max(0, at - max(0, report.at - each.opened_at))  # by our clock
+            self._incidents.adopt(each._replace(opened_at=opened_at), judgement, at, agent)
+
     def _close_cleared(self, pairs: set[str]) -> None:
         """A PCH that only the ledger held against is fresh once the ledger lets go."""
         for tree, evidence in worker_state.each_pch(self._record.state.trees if pairs else ()):
             judgement = suspicion.judge_in_fleet(evidence, self._doubts)
             if judgement.verdict == "fresh" and pair_of(evidence) in pairs:
-                self._incidents.observe(tree, evidence, judgement, self._now)
+                self._incidents.observe(tree, evidence, judgement, self._now, self._record.agent)
 
     def _end_command(self, result: CommandResult, at: float) -> None:
         command = commands.get(self._redis, result.command)

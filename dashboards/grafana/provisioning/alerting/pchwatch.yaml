@@ -294,6 +294,36 @@ groups:
     data:
     - datasourceUid: ${PCHWATCH_DATASOURCE_UID}
       model:
+        expr: max by (worker, bot_owner) (pchwatch_name_clash and on (job, instance) pchwatch_hub_redis_up) > 0
+        instant: true
+        range: false
+        refId: A
+      refId: A
+      relativeTimeRange:
+        from: 600
+        to: 0
+    - datasourceUid: __expr__
+      model:
+        expression: is_number($A) || is_nan($A) || is_inf($A)
+        type: math
+        refId: B
+      refId: B
+    execErrState: KeepLast
+    for: 15m
+    noDataState: OK
+    title: PchwatchNameClash
+    annotations:
+      summary: Two agents report as {{ $labels.worker }}
+      description: The hub shows the trees of each in turn. Give each machine its own name and token.
+      runbook_url: docs/runbooks.md#pchwatchnameclash
+    labels:
+      service: pchwatch
+      severity: warning
+    uid: PchwatchNameClash
+  - condition: B
+    data:
+    - datasourceUid: ${PCHWATCH_DATASOURCE_UID}
+      model:
         expr: |-
           (group by (job) (last_over_time(pchwatch_hub_redis_up[1d])) or group by (job) (up{job="pchwatch-hub"}))
           unless on (job) pchwatch_hub_redis_up == 1

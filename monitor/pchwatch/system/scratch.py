@@ -1,0 +1,61 @@
+"""Temporary directories that even a killed process does not leave for long."""
+
+import contextlib
+import os
+import re
+import shutil
+import tempfile
+import time
+import zlib
+from collections.abc import Iterator
+
+from pchwatch.system.claims import USING, claim, holders
+from pchwatch.system.users import host_name
+from pchwatch.util.files import read_bytes
+
+_CLAIMED = "claimed"
+_SECONDS_TO_CLAIM = 10
+
+
+@contextlib.contextmanager
+def scratch_directory(root: str | None = None) -> Iterator[str]:
+    """The owner of the tree at `root` can write to it too."""
+    with contextlib.ExitStack() as stack:
+        made = tempfile.TemporaryDirectory(prefix=_prefix(), ignore_cleanup_errors=True)
+        directory = stack.enter_context(made)
+        stack.enter_context(claim(directory, USING))
+        os.close(os.open(f"{directory}/{_CLAIMED}", os.O_CREAT, 0o600))
+        if root and (owner := os.stat(root)).st_uid != os.geteuid() == 0:
+            # Still root's, and sticky, so that the owner cannot swap what root puts there.
+            os.chown(directory, 0, owner.st_gid)
+            os.chmod(directory, 0o1770)
+        yield directory
+
+
+def remove_abandoned() -> None:
+    """Those of this user's processes that were killed."""
+    with contextlib.suppress(OSError), os.scandir(tempfile.gettempdir()) as listing:
+        prefix = _prefix()
+        for entry in listing:
+            if entry.name.startswith(prefix):
+                with contextlib.suppress(OSError):
+                    if _is_abandoned(entry.path, entry.stat(follow_symlinks=False)):
+                        shutil.rmtree(entry.path)
+
+
+def _prefix() -> str:
+    """A claim is not seen from another machine that shares the directory."""
+    return f"pchwatch-scratch-{zlib.crc32(os.fsencode(host_name())):08x}-"
+
+
+def _is_abandoned(directory: str, status: os.stat_result) -> bool:
+    was_claimed = os.path.exists(f"{directory}/{_CLAIMED}")
+    is_new = not was_claimed and time.time() - status.st_mtime < _SECONDS_TO_CLAIM
+    if status.st_uid != os.geteuid() or is_new or holders(directory, USING):
+        return False
+    # A build outlives the `run` that was killed, and its compiles fail without their log.
+    for pid in filter(re.compile(r"\d+").fullmatch, os.listdir("/proc")):
+        with contextlib.suppress(OSError):
+            if os.fsencode(directory) in read_bytes(f"/proc/{pid}/environ"):
+                return False
+    return True
