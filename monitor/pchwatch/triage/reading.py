@@ -13,7 +13,7 @@ from pchwatch.triage import wordings
 from pchwatch.triage.decoding import clean_blocks
 from pchwatch.triage.report import MAX_EXAMPLES, MAX_FINDINGS, Finding, Report, merged
 from pchwatch.triage.scanning import Line, Stretch, scan
-from pchwatch.triage.skimming import Effort, message_of, skim
+from pchwatch.triage.skimming import Effort, is_dense, message_of, skim
 from pchwatch.triage.unwrapping import joinings, without_prefix
 
 _ORIGIN_BYTES = 64 * 1024
@@ -91,6 +91,8 @@ class _Reader:
 
     def read_stretch(self, stretch: Stretch) -> int:
         self._effort.allow(stretch.limit - stretch.start, self._other_errors + self._errors.omitted)
+        if is_dense(stretch):
+            return self._skim(stretch)
         done = stretch.start
         for line in stretch.lines_with_cues():
             if self._effort.is_spent:

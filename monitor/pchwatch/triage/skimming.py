@@ -19,6 +19,7 @@ _ALLOWANCE_IN_A_FLOOD = 100_000
 _BYTES_FOR_A_CHARACTER = 40
 _COST_OF_A_LINE = 100
 _FLOOD = 1_000  # errors, after which no more of them change whose fault it is
+_MAX_COLONS = 32_000  # in a stretch: one byte in eight
 _NEWS_READ = 5  # in each stretch
 _MAX_NEWS_TRIED = 50
 
@@ -65,6 +66,11 @@ class Skimmed(NamedTuple):
         for message in islice(dict.fromkeys([*found, *filter(_may_be_news, last)]), _NEWS_READ):
             if (at := self.stretch.buffer.find(message.encode(), self.stretch.start)) >= 0:
                 yield self.stretch.line_at(at), self.messages[message]
+
+
+def is_dense(stretch: Stretch) -> bool:
+    """Whether even the search for cues is too slow. It stops at each colon."""
+    return stretch.buffer.count(b":", stretch.start, stretch.limit) > _MAX_COLONS
 
 
 def skim(stretch: Stretch) -> Skimmed:
