@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/pip install -q -c constraints.txt
 export DIR
 
-.PHONY: run test test-long lint fleet bench model fuzz dashboards
+.PHONY: run test test-long lint fleet bench model chaos fuzz dashboards
 
 # With DIR, watch that tree. Without, show a poisoned tree, its detection and its cure.
 run: .venv/agent
@@ -43,6 +43,10 @@ model: .venv/dev
 	scripts/install-tools test
 	$(BIN)/python -m tests.stress.model $(HISTORIES)
 	$(BIN)/python -m tests.stress.ci_model $(HISTORIES)
+
+chaos: .venv/dev
+	scripts/install-tools test
+	$(BIN)/python -m tests.stress.chaos $(COUNT)
 
 fuzz: .venv/dev
 	$(INSTALL) atheris

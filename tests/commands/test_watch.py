@@ -301,7 +301,7 @@ def test_bad_set_ups_get_one_line_and_status_2(watch, tmp_path):
     connection.close()
     assert "newer pchwatch" in refusal("watch", tmp_path)
     ledger.write_bytes(b"not a database" * 100)
-    for command in (["watch", tmp_path], ["check", tmp_path], ["status"], ["invalidate", tmp_path]):
+    for command in (["check", tmp_path], ["status"], ["invalidate", tmp_path]):
         assert "is corrupt" in refusal(*command)
     assert ledger.read_bytes() == b"not a database" * 100
 

@@ -60,8 +60,11 @@ def test_commands_are_those_that_ninja_prints(tmp_path):
 
 def test_statements_are_whole_wherever_a_chunk_ends(monkeypatch):
     def commands():
-        manifest = read_manifest({"build.ninja": MANIFEST, "sub.ninja": SUBNINJA}, True)
-        return [(edge.outputs, edge.value("command")) for edge in manifest.edges]
+        files, edges = {"build.ninja": MANIFEST, "sub.ninja": SUBNINJA}, []
+        ninja_manifest.outline(
+            "build.ninja", lambda name: io.BytesIO(files[name]), lambda e: edges.append(e.parsed())
+        )
+        return [(edge.outputs, edge.value("command")) for edge in edges]
 
     expected = commands()
     for size in range(1, 200):

@@ -52,7 +52,7 @@ def test_every_route_with_every_role(hub):
     }
     tokens.revoke(hub.redis, "revoked")
     plan = hub.request("POST", "/api/v1/invalidations", hub.admin, Invalidation("w1")).json
-    names = {"worker": "w1", "incident": 1, "command": plan["commands"][0]["id"]}
+    names = {"worker": "w1", "incident": hub.first_id, "command": plan["commands"][0]["id"]}
     bodies = {
         "reports": agent.batch(),
         "snapshots": wire.Snapshot(1, state(fresh(), tree="/other")),

@@ -45,6 +45,9 @@ def test_random_reports(hub, seed):
     for sequence in range(1, 301):
         report = anything(wire.Report, rng)._replace(stream="s", sequence=sequence, results=())
         report = report._replace(vitals=report.vitals and report.vitals._replace(trees=()))
+        words = {"cause": "mtime", "impact": rng.choice(["breaks", "newer"])}
+        incidents = tuple(each._replace(**words) for each in report.incidents if each.tree)
+        report = report._replace(incidents=incidents)
         assert codec.loads(wire.Report, codec.dumps(report)) == report
         answer = rng.choice(agents).post(wire.Batch(1, report.at, "s", sequence, (report,)))
         assert answer.status == 200 or answer.json["message"] == "a tree needs a path"

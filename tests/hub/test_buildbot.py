@@ -174,8 +174,8 @@ def test_a_failure_joins_the_agents_incident_which_a_green_build_does_not_close(
     master.poll()
     master.add(0)
     master.poll()
-    assert [each["id"] for each in hub.incidents("w1")] == [1]
-    assert [each["number"] for each in hub.get("incidents/1")["builds"]] == [1]
+    assert [each["id"] for each in hub.incidents("w1")] == [hub.first_id]
+    assert [each["number"] for each in hub.first_incident()["builds"]] == [1]
     agent.report(state(fresh()))
     assert hub.incidents("w1") == []
 
@@ -186,7 +186,7 @@ def test_an_agent_takes_over_the_incident_that_a_log_opened(hub, master):
     assert hub.status_of("w1")["bot_owner"] == "a@x, b@x"
     hub.agent("w1").report(state(stale()))
     assert [(i["id"], i["tree"], i["cause"]) for i in hub.incidents("w1")] == [
-        (1, TREE, "poisoned-cache")
+        (hub.first_id, TREE, "poisoned-cache")
     ]
     assert hub.incidents("w1")[0]["builder"] == "Clang (x86)", "so that it pages only once"
 
@@ -196,7 +196,7 @@ def test_a_failure_that_the_agent_has_repaired_meanwhile_opens_nothing(hub, mast
     hub.agent("w1").report(state(stale()), state(fresh()))
     master.poll()
     assert hub.incidents("w1") == []
-    assert len(hub.get("incidents/1")["builds"]) == 1
+    assert len(hub.first_incident()["builds"]) == 1
 
 
 def test_the_cursor_pages_on_and_comes_back_for_a_build_that_was_running(hub, master):
@@ -209,7 +209,7 @@ def test_the_cursor_pages_on_and_comes_back_for_a_build_that_was_running(hub, ma
     assert hub.incidents("w1") == []
     slow.update(complete=True, results=2)
     master.poll()
-    assert [each["number"] for each in hub.get("incidents/1")["builds"]] == [1]
+    assert [each["number"] for each in hub.first_incident()["builds"]] == [1]
     master.requests.clear()
     master.poll()
     assert [route for _, route in master.requests] == ["builds"]
@@ -222,10 +222,10 @@ def test_errors_lose_no_build_and_one_unreadable_build_blocks_no_other(hub, mast
     master.poll()
     master.faults = {"builds/1/steps": 500}
     master.poll()
-    assert [each["number"] for each in hub.get("incidents/1")["builds"]] == [2]
+    assert [each["number"] for each in hub.first_incident()["builds"]] == [2]
     master.faults = {}
     master.poll()
-    assert sorted(each["number"] for each in hub.get("incidents/1")["builds"]) == [1, 2]
+    assert sorted(each["number"] for each in hub.first_incident()["builds"]) == [1, 2]
 
 
 def test_a_build_that_can_never_be_read_is_given_up(hub, master):

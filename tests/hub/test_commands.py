@@ -34,8 +34,8 @@ def repairs(outcome):
         ([stale()], repairs("failed"), 1, "failed"),
         ([stale()], repairs("deferred"), 1, "deferred"),
         ([stale()], {"refusal": "no"}, 1, "refused"),
-        ([], {}, 1, "incident 1 stays open"),
-        ([stale()], repairs("repaired"), 1, "incident 1 stays open"),
+        ([], {}, 1, " stays open"),
+        ([stale()], repairs("repaired"), 1, " stays open"),
     ],
 )
 def test_wait_exits_0_only_when_the_incident_is_over(hub, after, result, status, said):
@@ -55,7 +55,7 @@ def test_wait_exits_0_only_when_the_incident_is_over(hub, after, result, status,
     assert trail[0]["action"] == (
         "invalidate-refused" if "refusal" in result else "invalidate-done"
     )
-    timeline = [event["text"] for event in hub.get("incidents/1")["timeline"]]
+    timeline = [event["text"] for event in hub.first_incident()["timeline"]]
     assert "alice asked for a repair" in timeline and "that alice asked for" in timeline[-1]
 
 
@@ -137,7 +137,7 @@ def test_an_incident_reaches_every_holder_that_the_operator_may_and_names_the_re
     for agent in agents.values():
         agent.report(state(stale()))
     operator = hub.token("alice", "operator", "w1", "w2", "locked")
-    done = remote(hub, "invalidate", "--incident", "1", token=operator)
+    done = remote(hub, "invalidate", "--incident", hub.first_id, token=operator)
     assert done.returncode == 3
     assert [line.split()[:2] for line in done.stdout.splitlines()] == [
         *(["queued", "w1:"], ["queued", "w2:"], ["skipped", "locked:"], ["skipped", "theirs:"])
@@ -155,7 +155,7 @@ def test_status_shows_the_fleet_worst_first(hub):
     hub.agent("sick").report(state(stale(), owner="\x1b[2J"))
     done = remote(hub, "status")
     assert done.returncode == 1 and "\x1b" not in done.stdout
-    assert f"poisoned-cache, impact breaks: {hub.url}/incidents/1" in done.stdout
+    assert f"poisoned-cache, impact breaks: {hub.url}/incidents/{hub.first_id}" in done.stdout
     assert done.stdout.endswith("3 workers: 1 stale, 1 unknown, 1 ok\n")
     shown = json.loads(remote(hub, "status", "--json").stdout)
     assert (shown["schema"], [w["worker"] for w in shown["workers"]]) == (

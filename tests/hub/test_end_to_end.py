@@ -77,7 +77,7 @@ def test_an_agent_repairs_alone_and_a_killed_one_tells_the_hub_later(
     wait_for(lambda: not list(spool.iterdir()) and pchs(hub, "w1", "fresh") == 1, "the spool")
     hub.settle()
     assert len(hub.redis.keys(keys.INCIDENT + "*")) == 1
-    assert hub.get("incidents/1")["incident"]["closed_at"]
+    assert hub.first_incident()["incident"]["closed_at"]
 
 
 def test_an_agent_refills_a_hub_that_lost_everything(make_hub, spawn, make_tree, tmp_path):

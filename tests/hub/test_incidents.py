@@ -17,7 +17,7 @@ def test_a_stale_pch_opens_an_incident_and_a_fresh_one_closes_it(hub):
     assert hub.metric("pchwatch_pchs", **labels, verdict="stale") == 1
     assert hub.metric("pchwatch_pchs", **labels, verdict="fresh") == 0
     assert hub.metric("pchwatch_incidents_open", **labels, impact="breaks") == 1
-    detail = hub.get("incidents/1")
+    detail = hub.first_incident()
     assert detail["incident"]["cause"] == "poisoned-cache"
     assert [(m["input"], m["recorded"], m["actual"]) for m in detail["mismatches"]] == [
         (HEADER, 735_201, 734_998)
@@ -27,7 +27,7 @@ def test_a_stale_pch_opens_an_incident_and_a_fresh_one_closes_it(hub):
     agent.report(state(fresh()))
     assert hub.metric("pchwatch_incidents_open", worker="w1") == 0
     assert hub.status_of("w1")["health"] == "ok"
-    assert [e["text"][:6] for e in hub.get("incidents/1")["timeline"]] == ["Opened", "Closed"]
+    assert [e["text"][:6] for e in hub.first_incident()["timeline"]] == ["Opened", "Closed"]
 
 
 def test_a_tree_deleted_within_one_batch_still_opens_its_incident(hub):
@@ -41,13 +41,15 @@ def test_clean_builds_that_keep_getting_the_poison_are_one_incident(hub):
     agent = hub.agent("w1")
     for build in range(3):
         agent.report(state(), state(fresh(in_flux=True)), state(stale(written_at=build)))
-    assert [each["id"] for each in hub.incidents("w1")] == [1]
-    assert len(hub.get("incidents/1")["timeline"]) == 1
+    assert [each["id"] for each in hub.incidents("w1")] == [hub.first_id]
+    assert len(hub.first_incident()["timeline"]) == 1
 
 
 def test_a_relapse_is_a_new_incident_and_counts_as_a_recurrence(hub):
     hub.agent("w1").report(state(stale()), state(fresh()), state(stale()))
-    assert [(each["id"], each["occurrence"]) for each in hub.incidents("w1")] == [(2, 2)]
+    assert [(each["id"], each["occurrence"]) for each in hub.incidents("w1")] == [
+        (hub.incident_ids()[1], 2)
+    ]
     assert hub.metric("pchwatch_incident_recurrences", worker="w1") == 2
 
 
@@ -136,7 +138,7 @@ def test_odd_text_stays_text_in_labels_and_json(hub):
     labels = {"worker": "wörker 1?#%", "builder": 'a"b\\c\\nd\\udcff', "bot_owner": owner}
     assert hub.metric("pchwatch_pchs", **labels, verdict="stale") == 1
     assert hub.metric("pchwatch_cache_hits_total") == 7
-    assert hub.get("incidents/1")["mismatches"][0]["input"] == header
+    assert hub.first_incident()["mismatches"][0]["input"] == header
 
 
 def test_a_token_can_pin_the_owner_so_that_an_agent_cannot_page_another(hub):
@@ -148,7 +150,9 @@ def test_a_token_can_pin_the_owner_so_that_an_agent_cannot_page_another(hub):
 def test_reports_cannot_pile_up_more_trees_than_the_limit(hub):
     agent = hub.agent("w1")
     for sequence in (1, 2):
-        trees = tuple(TreeState(f"/{sequence}/{n}", f"{sequence}-{n}") for n in range(150))
+        trees = tuple(
+            TreeState(f"/{sequence}/{n}", f"{sequence}-{n}", (fresh(),)) for n in range(150)
+        )
         report = wire.Report("s", sequence, 0, trees=trees)
         assert agent.post(wire.Batch(1, 0, "s", sequence, (report,))).status == 200
     hub.settle()

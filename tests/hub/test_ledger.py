@@ -82,7 +82,7 @@ def test_every_holder_of_a_bad_pch_is_listed_but_only_its_own_word_pages(hub):
     accuser.report(state(fresh("P", "A", deep=DIFFERS)))
     cleaned.report(state(fresh("P", "A", deep=DIFFERS)), state())
     hub.agent("rightful").report(state(fresh("P", "B")))
-    holders = hub.get("incidents/1")["holders"]
+    holders = hub.first_incident()["holders"]
     assert [(each["worker"], each["verdict"], each["incident"]) for each in holders] == [
         ("cleaned", "stale", 2),
         ("unaware", "suspect", None),
@@ -94,7 +94,7 @@ def test_every_holder_of_a_bad_pch_is_listed_but_only_its_own_word_pages(hub):
 
     cleaned.report(state(fresh("Q", "A", deep=SAME)))
     assert hub.metric("pchwatch_bad_pch_workers") == 1
-    assert [each["worker"] for each in hub.get("incidents/1")["holders"]] == ["unaware"]
+    assert [each["worker"] for each in hub.first_incident()["holders"]] == ["unaware"]
 
 
 def test_a_wrong_mtime_on_one_worker_says_nothing_of_another(hub):

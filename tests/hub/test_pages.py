@@ -35,17 +35,19 @@ def test_following_a_page_from_a_phone(hub, browser):
     agent.report(state(stale()))
     hub.agent("w2").report(state(stale(), owner="team-b"))
     hub.agent("w3").report(state(fresh()))
-    browser.get(f"{hub.url}/incidents/1")
+    browser.get(f"{hub.url}/incidents/{hub.first_id}")
     assert text_of(browser, "h1") == "Sign in" and "w1" not in browser.page_source
     sign_in(browser, "pchw_mistyped")
     assert "unknown or revoked" in text_of(browser, "[role=alert]")
     sign_in(browser, f" {hub.token('phone', 'viewer')} ")
 
-    assert browser.current_url == f"{hub.url}/incidents/1"
+    assert browser.current_url == f"{hub.url}/incidents/{hub.first_id}"
     assert text_of(browser, "#mismatches").split() == [
         *(HEADER, "generated", "recorded", "size", "735201", "actual", "size", "734998")
     ]
-    assert f"pchwatch invalidate --hub {hub.url} --incident 1 --wait" in text_of(browser, "#fix")
+    assert f"pchwatch invalidate --hub {hub.url} --incident {hub.first_id} --wait" in text_of(
+        browser, "#fix"
+    )
     assert f"pchwatch invalidate {TREE} --pch {PCH}" in text_of(browser, "#fix")
     assert "Opened: the compiler cache served" in text_of(browser, "#timeline")
     assert_plain_and_whole(browser)
@@ -56,9 +58,9 @@ def test_following_a_page_from_a_phone(hub, browser):
     agent.report(state(fresh()))
     press(browser, "header a")
     assert text_of(browser, "#tally") == "1 stale 2 ok"
-    assert text_of(browser, "#incidents a") == "#2 clang-x86 on w2"
+    assert text_of(browser, "#incidents a") == f"#{hub.incident_ids()[1]} clang-x86 on w2"
     assert_plain_and_whole(browser)
-    browser.get(f"{hub.url}/incidents/1")
+    browser.get(f"{hub.url}/incidents/{hub.first_id}")
     assert text_of(browser, "#state").startswith("closed")
     browser.get(f"{hub.url}/incidents/99")
     assert "there is no incident 99" in text_of(browser, "main")
@@ -93,5 +95,5 @@ def test_an_empty_fleet_and_an_incident_with_no_header_to_name(hub, browser):
     sign_in(browser, hub.admin)
     assert "None has reported yet" in text_of(browser, "main")
     hub.agent("w1").report(state(fresh(deep=DIFFERS)))
-    browser.get(f"{hub.url}/incidents/1")
+    browser.get(f"{hub.url}/incidents/{hub.first_id}")
     assert "a fresh compile" in text_of(browser, "#mismatches")

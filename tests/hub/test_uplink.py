@@ -111,7 +111,7 @@ def test_the_spool_outlives_the_agent_and_a_torn_file_spoils_no_other(hub, link,
     spooled(tmp_path)[1].write_bytes(b'{"stream":')
     link(hub.url, token).publish(state())
     wait_for(lambda: hub.incidents("w1") and not spooled(tmp_path), "the spool to drain")
-    assert hub.get("incidents/1")["mismatches"][0]["input"] == "/\udcff"
+    assert hub.first_incident()["mismatches"][0]["input"] == "/\udcff"
 
 
 def test_a_full_spool_drops_routine_reports_first(hub, link, tmp_path, caplog):

@@ -16,6 +16,7 @@ import redis
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support import lab
+from tests.support.hub import incident_ids
 from tests.support.processes import Process, free_port, wait_for
 
 ADMIN = "an-example-admin-token"
@@ -97,6 +98,9 @@ class Installation:
 
     def get(self, route):
         return json.loads(self.fetch(f"/api/v1/{route}"))
+
+    def incident_routes(self):
+        return [f"incidents/{number}" for number in incident_ids(self.redis)]
 
     def open_incidents(self):
         return [each for worker in self.get("fleet")["workers"] for each in worker["incidents"]]
@@ -212,7 +216,7 @@ def exercise(installation):
     worker.stop()
 
     command = printed["invalidate --hub"]["commands"][0]["id"]
-    routes = ("fleet", "incidents/1", "incidents/2", f"commands/{command}", "audit")
+    routes = ("fleet", *installation.incident_routes(), f"commands/{command}", "audit")
     answers = {route: installation.get(route) for route in routes}
     hub_metrics = installation.fetch("/metrics")
     stored = {"redis": dump_redis(installation.redis)}

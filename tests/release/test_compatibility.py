@@ -110,7 +110,8 @@ def test_its_spool_is_delivered_and_its_reports_are_judged(installation, release
     token = installation.run("pchwatch-hub", "token", "add", "w1", "--role", "agent").stdout.strip()
     agent = installation.start_agent(tmp_path / "no-trees", token)
     (expected,) = read(release, "shown")["status"]["incidents"]
-    incident = wait_for(lambda: installation.get("incidents/1"), "the incident")["incident"]
+    (route,) = wait_for(installation.incident_routes, "the incident")
+    incident = installation.get(route)["incident"]
     keys = ("builder", "tree", "pch", "cause", "impact", "proven_by")
     assert [incident[key] for key in keys] == [expected[key] for key in keys]
     wait_for(lambda: not list((installation.state / "spool/v1").iterdir()), "an empty spool")

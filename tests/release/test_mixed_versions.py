@@ -94,8 +94,9 @@ def test_this_hub_takes_newer_values_and_never_shows_them_as_healthy(start_hub, 
             assert b'"newer":' not in b"".join(bodies)
         healths[name] = send(hub, name, *bodies)["health"]
     assert healths == {"field": "stale", "recorded": "unknown", "outcome": "unknown"}
-    assert hub.get("incidents/1")["mismatches"][0]["field"] == "newer"
-    assert "newer" in hub.fetch("/incidents/1")
+    (route,) = hub.incident_routes()
+    assert hub.get(route)["mismatches"][0]["field"] == "newer"
+    assert "newer" in hub.fetch(f"/{route}")
     assert 'verdict="unknown"} 1' in hub.fetch("/metrics")
 
 

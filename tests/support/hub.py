@@ -146,6 +146,16 @@ class Hub:
         """The worker's open incidents."""
         return (self.status_of(worker) or {}).get("incidents", [])
 
+    def incident_ids(self):
+        return incident_ids(self.redis)
+
+    @property
+    def first_id(self):
+        return self.incident_ids()[0]
+
+    def first_incident(self):
+        return self.get(f"incidents/{self.first_id}")
+
     def metric(self, name, **labels):
         return metric(self.metrics_url, name, **labels)
 
@@ -195,6 +205,11 @@ class ScriptedAgent:
     def orders(self, wait=0, taken=(), **options):
         poll = wire.Poll(wire.SCHEMA, tuple(taken), wait)
         return self.post(poll, "orders", **options).json["orders"]
+
+
+def incident_ids(client):
+    """Open and closed, oldest first."""
+    return sorted(int(name.rpartition(b":")[2]) for name in client.keys(keys.INCIDENT + "*"))
 
 
 def link_settings(url, token, directory, **more):

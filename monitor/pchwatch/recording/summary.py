@@ -32,7 +32,7 @@ def summary(step: RecordedStep, built: Built, observations: Sequence[Observation
         if kind.name in used and not kind.log_variable
     ]
     if built.passed_over:
-        parts.append(f"left out {plural(built.passed_over, 'tree')} that it did not build")
+        parts.append(f"left out {plural(len(built.passed_over), 'tree')} that it did not build")
     return "; ".join([*parts, *step.troubles])
 
 

@@ -15,7 +15,7 @@ from pchwatch.util.files import is_within
 class Built(NamedTuple):
     selection: Selection
     roots: list[str]  # also those that hold no PCH
-    passed_over: int  # trees with PCHs that lie below, but that the step did not build
+    passed_over: list[Tree]  # those with PCHs that lie below, but that the step did not build
 
 
 def built_by(step: RecordedStep, given: Sequence[str], recorded: Mapping[str, str]) -> Built:
@@ -41,7 +41,7 @@ def built_by(step: RecordedStep, given: Sequence[str], recorded: Mapping[str, st
     logged |= {pch: call.cwd for pch, call in step.tally.pchs.items() if _is_there(pch)}
     selection = with_recorded(Selection(chosen, [p for p in problems if counts(p[0])]), logged)
     roots = {tree.root for tree, _ in selection.trees} | set(filter(os.path.isdir, step.roots))
-    others = sum(bool(pchs) for root, (_, pchs) in trees.items() if root not in roots)
+    others = [tree for root, (tree, pchs) in trees.items() if pchs and root not in roots]
     return Built(selection, sorted(roots or step.tally.directories), others)
 
 

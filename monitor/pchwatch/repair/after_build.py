@@ -52,7 +52,7 @@ class AfterBuild:
         with contextlib.suppress(TreeBusy):  # the traces of that repair still show
             self._turn.to_build([tree.root for tree, pchs in built.selection.trees if pchs])
         observations = self._examine(step, built)
-        self._report(observations)
+        self._report(observations if built.roots else self._only_for_the_hub(built))
         self._tell(summary(step, built, observations))
         for _, problem in built.selection.problems:
             self._tell(f"unknown: {problem}")
@@ -87,6 +87,11 @@ class AfterBuild:
             builds.save_origins({pch: each for pch, each in made.items() if each})
             observations += self.healing.look(step, tree, pchs)
         return observations
+
+    def _only_for_the_hub(self, built: Built) -> list[Observation]:
+        """`run -- true` reports the trees below it. They have no bearing on the step's status."""
+        trees = built.passed_over if self._config.hub else []
+        return [each for tree in trees for each in self._session.examine(tree, tree.steps)]
 
     def _report(self, observations: list[Observation]) -> None:
         if self._config.hub and not self._hub_failed and observations:
