@@ -31,12 +31,11 @@ from tests.support.processes import PCHWATCH, Process, wait_for
 
 ROUNDS = 12
 CASTS = (
-    ("run", "run"),
-    ("run", "run", "invalidate"),
-    ("run", "invalidate", "invalidate"),
-    ("build", "invalidate", "invalidate", "build"),
-    ("build", "invalidate", "build", "build"),
-    ("build", "build", "build"),
+    ("run", "run", "run"),
+    ("run", "run", "invalidate", "invalidate"),
+    ("run", "invalidate", "run", "invalidate", "run"),
+    ("build", "invalidate", "invalidate", "build", "invalidate", "build"),
+    ("build", "invalidate", "build", "build", "invalidate", "build"),
 )
 HUB_PARTS = ("api", "worker", "redis")
 
@@ -48,7 +47,11 @@ class World:
         self.counts, self.violations = Counter(), []
         cxx = ("g++", "clang++")[seed % 2]
         generator = ("Ninja", "Unix Makefiles")[seed // 2 % 2]
-        self.tree = lab.Tree(directory / "tree", cxx, generator=generator).create()
+        slow = directory / "slow"  # so that a real compile takes long enough to be met
+        slow.write_text('#!/bin/sh\nsleep 0.15\nexec "$@"\n')
+        slow.chmod(0o755)
+        settings = (f"CCACHE_PREFIX={slow}",)
+        self.tree = lab.Tree(directory / "tree", cxx, "ccache", generator, settings).create()
         lab.require(self.tree.build(), "a good build")
         self.pch = self.tree.pch
         (directory / "tmp").mkdir()
@@ -141,21 +144,24 @@ class World:
 
     def pause(self):
         """Often until a repair has begun, since those moments matter most."""
-        deadline = time.monotonic() + self.rng.choice([0, 0.5, 1.5])
-        while time.monotonic() < deadline and not is_under_repair(str(self.pch)):
+        deadline = time.monotonic() + self.rng.choice([0, 1, 2])
+        while time.monotonic() < deadline and self.at_work():
+            if is_under_repair(str(self.pch)):
+                break
             time.sleep(0.001)
-        time.sleep(self.rng.random() * self.rng.choice([0.02, 0.2, 0.6]))
+        delay = self.rng.random() * self.rng.choice([0.02, 0.1, 0.4])
+        time.sleep(delay if self.at_work() or is_under_repair(str(self.pch)) else 0)
 
     def kill_one(self):
         choice, whole = self.rng.random(), self.rng.random() < 0.5
-        if choice < 0.2:
+        if choice < 0.15:
             part = self.rng.choice(HUB_PARTS)
             if self.hub.processes[part].popen.poll() is None:
                 self.hub.processes[part].kill()
                 self.counts.update(["kills", f"kills of the hub's {part}"])
             return
         at_work = self.at_work()
-        victim = self.rng.choice(at_work) if at_work and choice > 0.45 else self.agent
+        victim = self.rng.choice(at_work) if at_work and choice > 0.4 else self.agent
         if victim.popen.poll() is None:
             self.counts["kills during a repair"] += is_under_repair(str(self.pch))
             self.kill(victim, whole)
@@ -274,6 +280,7 @@ def play(seed, rounds=ROUNDS):
 
 def main():
     wanted, seed = (int(each) for each in [*sys.argv[1:], *["500", "0"][len(sys.argv) - 1 :]])
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
     counts, failed = Counter(), False
     while min(counts["kills"], counts["overlapping starts"]) < wanted:
         more, violations = play(seed)
