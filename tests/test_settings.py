@@ -5,6 +5,7 @@ import pytest
 from pchwatch.builds.worker import builder_of
 from pchwatch.cli import settings
 from pchwatch.util.errors import PchwatchError
+from tests.support.processes import pchwatch
 
 TOML = """\
 owner = "file"
@@ -53,3 +54,8 @@ def test_a_wrong_setting_is_named(tmp_path, text, message):
 def test_a_builder_is_named_after_its_tree():
     assert builder_of("/srv/project/build") == "project"
     assert builder_of("/srv/project/release-asan") == "release-asan"
+
+
+def test_a_huge_file_is_refused_without_being_read():
+    done = pchwatch("check", ".", "--config", "/dev/zero", timeout=60)
+    assert (done.returncode, "over the limit" in done.stderr) == (2, True)

@@ -1,4 +1,5 @@
 import os
+import re
 import shutil
 import subprocess
 
@@ -225,3 +226,17 @@ def test_a_manifest_that_anyone_could_have_left_is_not_trusted(tmp_path):
     assert check(tree.pch)["tree"] == str(tree.root)
     tree.root.chmod(0o1777)
     assert check(tree.pch)["tree"] is None
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "ascii"])
+def test_a_printed_fix_can_be_pasted_whatever_the_path_holds(tmp_path, encoding):
+    tree = MakeTree(tmp_path / "tree")
+    assert tree.commit(lab.header()) and tree.commit(lab.header(limit="TOP"))
+    odd = tmp_path / "a\u3000\xa0\udce9\t\n'$(x)! é\\7"
+    tree.root.rename(odd)
+    recorder = 'pchwatch() { printf "%s\\0" "$@"; }; '
+    for command in ("check", "doctor"):
+        printed = pchwatch(command, odd, env={"PYTHONIOENCODING": encoding}).stdout
+        fix = re.search(r"pchwatch invalidate .*--pch.*", printed)[0]
+        words = os.fsdecode(subprocess.check_output(["bash", "-c", recorder + fix])).split("\0")
+        assert words[:4] == ["invalidate", str(odd), "--pch", f"{odd}/pch.h.gch"]

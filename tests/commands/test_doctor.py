@@ -9,6 +9,7 @@ from tests.support import lab
 from tests.support.checks import check
 from tests.support.plain import MakeTree, MesonTree
 from tests.support.processes import PCHWATCH, pchwatch, pchwatch_json
+from tests.support.tools import tool
 
 A, LONGER, TOP = lab.header(), lab.header(table=12345), lab.header(limit="TOP")
 
@@ -213,3 +214,24 @@ def test_what_it_cannot_see_through_is_not_called_safe(tmp_path):
     assert tree.build()
     done = pchwatch("doctor", tree.out)
     assert (done.returncode, "may be exposed" in done.stdout) == (3, True)
+
+
+@pytest.mark.parametrize(("others", "is_partial"), [("-O2", False), ("-O2 -DFILE={n}", True)])
+def test_one_odd_user_among_many_is_found_and_untried_ones_are_owned_up_to(
+    tmp_path, others, is_partial
+):
+    (tmp_path / "p.h").write_text("#ifdef ODD\n#endif\n")
+    flags = ["-O2 -DODD" if n == 20 else others.format(n=n) for n in range(3000)]
+    (tmp_path / "build.ninja").write_text(
+        f"rule p\n  command = {tool('g++')} -O2 -MD -MF $out.d -x c++-header $in -o $out\n"
+        "  depfile = $out.d\nrule c\n  command = g++ $F -MF $D -include p.h -c $in -o $out\n"
+        "build p.h.gch: p p.h\ndefault p.h.gch\n"
+        + "".join(
+            f"build {n}/f.o: c f{n}.cpp | p.h.gch\n  F = {each}\n  D = {n}/f.o.d\n"
+            for n, each in enumerate(flags)
+        )
+    )
+    subprocess.run([tool("ninja")], cwd=tmp_path, check=True, capture_output=True)
+    findings = {e["id"]: e for e in pchwatch_json("doctor", tmp_path)[1]["findings"]}
+    assert findings["flag-mismatch"]["message"].startswith("20/f.o")
+    assert ("flags-not-all-tried" in findings) == is_partial

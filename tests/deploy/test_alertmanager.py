@@ -40,6 +40,8 @@ def test_routes(tmp_path):
         ("Any Name <A@Example.org>", "warning", "pchwatch: a@example.org"),
         ("Arm Team <arm@example.org>", "critical", "pchwatch: Arm Team"),
         ("Arm Team, x, B <a@example.org>", "warning", "pchwatch: Arm Team,pchwatch: a@example.org"),
+        ("B <b@example.org>; A <a@example.org> (UTC)", "warning", "pchwatch: a@example.org"),
+        ("b@example.org a@example.org.", "warning", "pchwatch: a@example.org"),
         ("pager-only", "critical", "page pchwatch: pager-only"),
         ("pager-only", "warning", "pchwatch-default"),
         ("", "critical", "page pchwatch-default"),

@@ -30,6 +30,7 @@ from tests.support.hub import Hub
 from tests.support.processes import PCHWATCH, Process, wait_for
 
 ROUNDS = 12
+VALUES = f"enum {{ {', '.join(f'V{n} = {n}' for n in range(1000, 1100))} }};"
 CASTS = (
     ("run", "run", "run"),
     ("run", "run", "invalidate", "invalidate"),
@@ -128,7 +129,8 @@ class World:
         assert self.right == str(self.value)
 
     def set_header(self, value):
-        self.tree.write("Calls.td", lab.header(limit=str(value)))
+        """By a name, since clang reads a macro's digits from the header and not from the PCH."""
+        self.tree.write("Calls.td", f"{VALUES}\n{lab.header(limit=f'V{value}')}")
         self.tree.build("clean")
 
     def uncached(self, *flags):
@@ -272,6 +274,8 @@ def play(seed, rounds=ROUNDS):
             world.counts["rounds"] += 1
             if world.violations:
                 return world.counts, [*world.violations, f"the logs are in {directory}"]
+        if not any("poisoned-cache" in each.output for each in world.started):
+            return world.counts, [f"no PCH was found stale; the logs are in {directory}"]
         if any("Traceback" in each.output for each in world.started):
             return world.counts, [f"a traceback; the logs are in {directory}"]
     shutil.rmtree(directory)

@@ -292,3 +292,23 @@ def test_any_bytes_give_a_report_or_a_clear_error(junk, position):
 )
 def test_text_that_makes_patterns_backtrack_is_read_to_its_end(awkward):
     assert STALE_FINDING in read(f"{awkward}\n{STALE}").findings
+
+
+@pytest.mark.parametrize(
+    "line", ["a{n}.c:1:2: error: no x{n}\n", "a.c({n}): error C2065: 'x'\n", "error: PCH {n}\n"]
+)
+def test_a_flood_of_errors_is_counted_and_hides_no_stale_pch(line):
+    flood = "".join(line.format(n=n) for n in range(60_000))
+    report = triage([f"{flood}{STALE_ERROR}\n{flood}".encode()])
+    assert (report.findings, report.other_errors) == ((STALE_FINDING,), 120_000)
+    assert report.fault == "mixed" and report.lines_skimmed > 100_000
+
+
+def test_a_flood_of_stale_pch_errors_stays_the_workers_fault_until_another_is_among_them():
+    for header in (HEADER, HEADER + "{n}"):
+        line = STALE_ERROR.replace(HEADER, header).rstrip() + "\n"
+        flood = "".join(line.format(n=n) for n in range(30_000))
+        report = triage([flood.encode()])
+        assert (report.fault, sum(each.count for each in report.findings)) == ("worker", 30_000)
+        assert report.lines_skimmed
+        assert triage([f"{flood}a.c:1:2: error: no\n{flood}".encode()]).fault == "mixed"

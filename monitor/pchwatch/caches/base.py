@@ -115,6 +115,10 @@ class Cache:
         """Whether it serves the objects of an old PCH after the PCH has changed."""
         return False
 
+    def key_covers_output(self) -> bool:
+        """Whether the same compile has another key if its output is in another directory."""
+        return "-gsplit-dwarf" in self.command.flat_arguments
+
     def repairing(self) -> contextlib.AbstractContextManager[None]:
         """Stops any server that the repair starts."""
         return contextlib.nullcontext()
@@ -145,6 +149,9 @@ class NoCache(Cache):
         return True
 
     def holds_pchs(self) -> bool:
+        return False
+
+    def key_covers_output(self) -> bool:
         return False
 
     def overwrite_steps(self, usage: Usage) -> list[str]:

@@ -21,6 +21,7 @@ from pchwatch.util.files import canonical, read_if_present, stamp_or_none
 from pchwatch.util.text import printable
 
 OLDEST = (4, 7)  # older ones log other words, and call their settings by other names
+_KEYS_BY_FILE_NAME = (4, 10)  # under -gsplit-dwarf, where older ones take the whole path
 
 _MODES: dict[Mode, str] = {"bypass": "disable", "read-only": "read_only", "overwrite": "recache"}
 _PCH_SLOPPINESS = ("pch_defines", "time_macros")
@@ -166,6 +167,9 @@ class Ccache(Cache):
         told = "" if self._is_on("depend_mode") else "-fpch-preprocess"
         untold = (each for each in usage.consumers() if told not in each.flat_arguments)
         return any(_is_blind_to(usage.pch, each) for each in untold)
+
+    def key_covers_output(self) -> bool:
+        return super().key_covers_output() and self._version < _KEYS_BY_FILE_NAME
 
     def overwrite_steps(self, usage: Usage) -> list[str]:
         asking = "ask the cache for it, to learn whether this is the build's cache"
@@ -349,9 +353,12 @@ class Ccache(Cache):
     def _sloppiness(self) -> list[str]:
         return self._value("sloppiness").replace(",", " ").split()
 
+    @cached_property
+    def _version(self) -> tuple[int, ...]:
+        return ccache_log.version_of(self._ask("--version")) if self.program else OLDEST
+
     def _why_too_old(self) -> str | None:
-        version = ccache_log.version_of(self._ask("--version")) if self.program else OLDEST
-        return _too_old(".".join(map(str, version))) if version < OLDEST else None
+        return _too_old(".".join(map(str, self._version))) if self._version < OLDEST else None
 
     def _counters(self) -> dict[str, int]:
         lines = (line.split("\t") for line in self._ask("--print-stats").splitlines())

@@ -1,7 +1,9 @@
 """Which trees a step built. Another tree, however stale, is no concern of that step."""
 
 import os
+import re
 from collections.abc import Mapping, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 from pchwatch.builds.activity import directories_of
@@ -56,5 +58,8 @@ def _is_there(pch: str) -> bool:
 
 def named_by(command: Sequence[str], given: Sequence[str]) -> set[str]:
     """The trees that a step is about to build, as far as its words tell. A script's count too."""
-    places = {*map(os.path.realpath, given), *directories_of(" ".join(command).split())}
-    return set(filter(None, map(root_around, {*places, *directories_of(command)})))
+    words = re.split(r"[\s;&|()]+", " ".join(command))
+    places = {*directories_of(command), *directories_of(words)}
+    if places:
+        places |= {os.path.realpath(path) for word, path in pairwise(words) if word == "cd"}
+    return set(filter(None, map(root_around, {*places, *map(os.path.realpath, given)})))

@@ -9,7 +9,7 @@ import os
 import shutil
 from collections.abc import Sequence
 
-from pchwatch.builds import traces
+from pchwatch.builds import toolchain, traces
 from pchwatch.builds.base import BuildPlan, Step, Tree
 from pchwatch.builds.shell import with_arguments
 from pchwatch.checks.observation import Observation
@@ -29,7 +29,8 @@ class Draft:
         self._depfile = f"{backup.drafts}/depfile"
         self._named_depfile: str | None = None  # where the command itself would write that
         self._cwd = command.cwd
-        moved = self._moved(command)
+        cache = toolchain.identify(command).open_cache(observation.tree.root, command)
+        moved = None if cache.key_covers_output() else self._moved(command)
         self.command, self.is_in_place = moved or command, moved is None
         if self.is_in_place:
             self._depfile = step.depfile or step.consumed_depfile or self._depfile
