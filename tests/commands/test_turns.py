@@ -55,15 +55,12 @@ def test_what_a_step_built_is_rebuilt_after_an_agents_repair(poisoned, spawn, wa
     assert finish() == (0, "20")
 
 
-def test_and_after_a_repair_that_knew_nothing_of_its_objects(spawn, tmp_path):
+def test_so_are_objects_that_make_does_not_know_to_depend_on_the_pch(tmp_path):
     tree = MakeTree(tmp_path / "tree")
     tree.write("Makefile", (tree.out / "Makefile").read_text().replace("cpp pch.h", "cpp | pch.h"))
-    assert tree.commit(A)
-    tree.write("Calls.td", TOP)
-    tree.clean()
-    finish = paused_step(spawn, tree, tmp_path, "make")
-    assert pchwatch("invalidate", tree.out, "--state-dir", tmp_path / "other").returncode == 0
-    assert finish() == (0, "20")
+    assert tree.commit(A) and tree.commit(TOP) and tree.output() == "10"
+    assert pchwatch("invalidate", tree.out).returncode == 0
+    assert tree.build() and tree.output() == "20"
 
 
 def test_objects_that_the_cache_keeps_are_replaced_once_by_a_later_run(

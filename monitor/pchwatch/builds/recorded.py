@@ -7,12 +7,13 @@ from collections.abc import Sequence
 from pchwatch.builds import toolchain, traces
 from pchwatch.builds.base import Step, Tree
 from pchwatch.builds.loose import LooseFiles
+from pchwatch.builds.registry import GENERATED_MARKERS
 from pchwatch.builds.shell import parse
 from pchwatch.caches import registry as caches
 from pchwatch.compilers import registry as compilers
 from pchwatch.model.command import CompileCommand, Variables
 from pchwatch.model.record import COMPILE_VARIABLES, Compile, Origin
-from pchwatch.util.files import canonical
+from pchwatch.util.files import canonical, stamp_or_none
 from pchwatch.util.text import REDACTED, without_credentials
 
 OBJECT_SUFFIXES = (".o", ".obj")
@@ -75,6 +76,17 @@ def pch_made_by(call: Compile) -> str | None:
     command = _as_recorded(call, None)
     made = compilers.by_command(command).syntax.outputs(command) if command else {}
     return canonical(made["pch"]) if "pch" in made else None
+
+
+def objects_since(root: str, time_ns: int) -> list[str]:
+    """Those of a tree that does not list its own. A generated tree inside it is another's."""
+    found = []
+    for place, directories, names in os.walk(root):
+        if place != root and any(os.path.exists(f"{place}/{m}") for m in GENERATED_MARKERS):
+            directories.clear()
+        else:
+            found += [f"{place}/{name}" for name in names if name.endswith(OBJECT_SUFFIXES)]
+    return [path for path in found if (at := stamp_or_none(path)) and at.mtime_ns >= time_ns]
 
 
 def makes(command: CompileCommand, path: str) -> bool:

@@ -9,7 +9,7 @@ from collections.abc import Collection, Mapping, Sequence
 from pchwatch.builds import registry as build_systems
 from pchwatch.builds.activity import directories_of, directory_of
 from pchwatch.builds.discover import markers_of, root_around, survey
-from pchwatch.builds.recorded import OBJECT_SUFFIXES, inherited_from
+from pchwatch.builds.recorded import inherited_from, objects_since
 from pchwatch.builds.traces import mark_of
 from pchwatch.caches import registry as caches
 from pchwatch.caches.base import Cache
@@ -137,7 +137,7 @@ class RecordedStep:
         ]
         origin = origin._replace(version=built.version, tool_arguments=listed)
         if with_users and not call:
-            return origin._replace(users=_objects_since(root, built.mtime_ns))
+            return origin._replace(users=objects_since(root, built.mtime_ns))
         return self.tally.with_users(origin) if with_users else origin
 
     def has_made(self, path: str) -> bool:
@@ -147,11 +147,11 @@ class RecordedStep:
     def worked_in(self, root: str) -> bool:
         seen = (*self.roots, *self.named, *self.tally.directories)
         is_seen = any(is_within(each, root) or is_within(root, each) for each in seen)
-        return is_seen or bool(_objects_since(root, self.started_ns))
+        return is_seen or bool(objects_since(root, self.started_ns))
 
     def objects_in(self, root: str) -> list[str]:
         """What this step compiled there, and so may have compiled with a PCH that it found."""
-        return self.tally.objects_in(root) or _objects_since(root, self.started_ns)
+        return self.tally.objects_in(root) or objects_since(root, self.started_ns)
 
     def _follow_log(self, kind: type[Cache], variable: str) -> None:
         if (theirs := self._given.get(variable)) == "":
@@ -184,9 +184,3 @@ class RecordedStep:
                 open(path, "ab") as file,
             ):
                 shutil.copyfileobj(ours, file)
-
-
-def _objects_since(root: str, time_ns: int) -> list[str]:
-    walk = (f"{place}/{name}" for place, _, names in os.walk(root) for name in names)
-    stamps = ((path, stamp_or_none(path)) for path in walk if path.endswith(OBJECT_SUFFIXES))
-    return [path for path, found in stamps if found and found.mtime_ns >= time_ns]

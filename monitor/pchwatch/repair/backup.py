@@ -67,8 +67,10 @@ class Backup:
 
     def drop(self, is_idle: bool) -> None:
         if is_idle and os.path.exists(self._old_depfile):  # what a compile in place leaves
-            _remove(*glob.glob(f"{glob.escape(os.path.splitext(self._step.output)[0])}*-*.tmp"))
+            stem, suffix = map(glob.escape, os.path.splitext(self._step.output))
+            _remove(*glob.glob(f"{stem}-{'[0-9a-f]' * 8}{suffix}.tmp"))  # clang's own draft
             _remove(*filter(None, [self._step.consumed_depfile]))
+        _remove(self._proof)  # first: a new PCH with no proof beside it is finished work
         shutil.rmtree(self.drafts, ignore_errors=True)
         _remove(*map(traces.aside_of, reversed(self._outputs)))
 

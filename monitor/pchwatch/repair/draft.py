@@ -28,7 +28,7 @@ class Draft:
         self.path = f"{self._home}/{traces.split(step.output)[1]}"
         self._depfile = f"{backup.drafts}/depfile"
         self._named_depfile: str | None = None  # where the command itself would write that
-        self._cwd = command.cwd
+        self._cwd = "" if os.path.realpath(command.cwd) == observation.tree.root else command.cwd
         cache = toolchain.identify(command).open_cache(observation.tree.root, command)
         moved = None if cache.key_covers_output() else self._moved(command)
         self.command, self.is_in_place = moved or command, moved is None
@@ -55,13 +55,13 @@ class Draft:
         return os.path.exists(self.path)
 
     def files_read(self) -> list[str]:
-        """As its depfile lists them, if it has one."""
+        """As its depfile lists them, if it has one. A relative path starts at the tree's root."""
         beside = f"{os.path.splitext(self.path)[0]}.d"
         rules = depfile.parse(read_if_present(self._depfile) or read_if_present(beside) or b"")
-        return next(iter(rules.values()), [])
+        return [os.path.join(self._cwd, name) for name in next(iter(rules.values()), [])]
 
     def as_tree(self, tree: Tree, command: CompileCommand | None) -> Tree:
-        read = [os.path.join(self._cwd, name) for name in self.files_read()]
+        read = tree.absolute(self.files_read())
         return _DraftTree(tree, self._step._replace(output=self.path), command, read)
 
     def put_in_place(self) -> None:

@@ -92,7 +92,7 @@ class Healing:
         judgement, pch = judge(observation.evidence), observation.step.output
         if judgement.verdict == "stale":
             return judgement.impact != "harmless"
-        if pch in self._treated:
+        if pch in self._treated or pch in self._attempted:
             return False
         if traces.is_under_repair(pch) or _gets_old_objects(step.environment, observation):
             return True
@@ -154,8 +154,6 @@ class Healing:
         if mended := tainted - still_bad - set(cut_short_in(tree)) - self._treated:
             for pch in sorted(mended - self._attempted):
                 self._tell(f"{pch} was stale, and was made again by someone else")
-                if not tree.lists_users:
-                    users.outdate(tree, step.objects_in(tree.root))
             self.to_build_again.add(tree.root)
         self._treated |= tainted
         return tainted == mended

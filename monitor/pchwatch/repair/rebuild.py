@@ -210,15 +210,15 @@ class Rebuild:
         """Returns the PCH as it is in its place."""
         pch, tree, origin = self._step.output, self._tree, self._before.origin
         inputs = {path: was for path, was in made.stamps.items() if path != self._draft.path}
-        objects = origin.users if origin and self._has_bad_users else ()
-        read = self._draft.files_read() if self._command.cwd == tree.root else []
+        read = self._draft.files_read()
         # The second round is for a build that started at the last moment, and had the old PCH open.
         for path in (self._draft.path, pch):
             require_idle(tree.root)
-            users.outdate(tree, objects)
+            if self._has_bad_users:
+                users.outdate_objects(self._before)
             users.renew(path, mark)
             if made.evidence.in_flux or not unchanged(inputs | self._inputs):
-                users.outdate(tree, [path])  # or it would be newer than the edit
+                users.backdate([path])  # or it would be newer than the edit
                 raise TreeBusy(f"an input of {pch} has changed")
             if path != pch:
                 self._require_place_untouched()

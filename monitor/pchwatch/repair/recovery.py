@@ -20,13 +20,15 @@ def recover(tree: Tree, ledger: Ledger) -> list[str]:
     from pchwatch.repair.backup import Backup
     from pchwatch.repair.users import renew
 
-    for pch in pchs:
+    for pch in list(pchs):
         backup = Backup(tree.steps[pch])
         old, proof = stamp_or_none(backup.path), backup.proof()
         backup.put_back(is_idle=True)
         left = stamp_or_none(pch)
         if old and left and left.identity == old.identity:
             ledger.record_proof(pch, old, proof)
+        elif traces.mark_of(left) and not proof:
+            pchs.remove(pch)
         elif old and left:
             if mark := traces.mark_of(left):
                 renew(pch, mark)  # a build may have had the old PCH open as this one came

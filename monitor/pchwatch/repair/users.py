@@ -5,8 +5,7 @@ import os
 from collections.abc import Iterable, Mapping
 
 from pchwatch.builds import toolchain, traces
-from pchwatch.builds.base import Tree
-from pchwatch.builds.recorded import RecordedTree, recorded_users
+from pchwatch.builds.recorded import RecordedTree, objects_since, recorded_users
 from pchwatch.caches.base import given
 from pchwatch.checks.observation import Observation
 from pchwatch.util.files import Stamp
@@ -29,18 +28,23 @@ def change_mark(pch: str, built: Stamp, mark: int) -> None:
     os.utime(pch, ns=(marked, marked))
 
 
-def outdate(tree: Tree, paths: Iterable[str]) -> None:
-    """For outputs that their build would take to be up to date.
-
-    Make is given an old time, since a build that has just started would miss a deleted file.
-    A script may only ask whether the file is there.
-    """
+def backdate(paths: Iterable[str]) -> None:
+    """Not deleted, since a build that has just started would miss them."""
     for path in paths:
         with contextlib.suppress(FileNotFoundError):
-            if isinstance(tree, RecordedTree):
-                os.unlink(path)
-            else:
-                os.utime(path, (_LONG_AGO, _LONG_AGO))
+            os.utime(path, (_LONG_AGO, _LONG_AGO))
+
+
+def outdate_objects(observation: Observation) -> None:
+    """Where the build may not know that they depend on the PCH: all that are newer than it."""
+    tree, built = observation.tree, observation.stamps[observation.step.output]
+    if tree.lists_users or built is None:
+        return
+    recorded = observation.origin.users if observation.origin else ()
+    backdate([*recorded, *objects_since(tree.root, built.mtime_ns)])
+    for path in recorded if isinstance(tree, RecordedTree) else ():
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(path)  # a script may only ask whether the file is there
 
 
 def variables_to_replace_objects(observation: Observation) -> Mapping[str, str]:

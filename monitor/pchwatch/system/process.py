@@ -7,7 +7,7 @@ import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 from pchwatch.system.environment import HELPER_VARIABLE, given_environment
 from pchwatch.system.users import may_run_for, user_name
@@ -16,6 +16,7 @@ from pchwatch.util.errors import CannotRun, describe
 _POLL_SECONDS = 0.05
 # A parent make's job server and options are not ours to pass on.
 _NOT_INHERITED = ("MAKEFLAGS", "GNUMAKEFLAGS", "MFLAGS", "MAKELEVEL", "PCHWATCH_TOKEN")
+_ANNOUNCE = 'echo $$ >&0; exec "$@" </dev/null'
 
 Supervisor = Callable[[int], None]  # called with the child's session id while it runs; may raise
 
@@ -70,13 +71,15 @@ def run_for_tree(
     if owner and owner.st_uid != os.geteuid():
         identity = {"user": owner.st_uid, "group": owner.st_gid, "extra_groups": []}
         merged["HOME"] = os.path.expanduser(f"~{user_name(owner.st_uid)}")
-    with tempfile.TemporaryFile() as stdout, tempfile.TemporaryFile() as stderr:
+    command = ["nice", "-n", "19", *command] if background else command
+    with contextlib.ExitStack() as stack:
+        stdout, stderr = (stack.enter_context(tempfile.TemporaryFile()) for _ in range(2))
         try:
             child = subprocess.Popen(
-                ["nice", "-n", "19", *command] if background else command,
+                [*in_shell(_ANNOUNCE), "sh", *command] if is_long else command,
                 cwd=cwd,
                 env={name: value for name, value in merged.items() if value is not None},
-                stdin=subprocess.DEVNULL,
+                stdin=stack.enter_context(_ending_with_us()) if is_long else subprocess.DEVNULL,
                 stdout=stdout,
                 stderr=stderr,
                 start_new_session=True,
@@ -86,8 +89,7 @@ def run_for_tree(
             raise CannotRun(f"cannot run {describe(error)}") from None
         if background:
             _lower_session_priority(child.pid)
-        with _ended_with_us(child.pid) if is_long else contextlib.nullcontext():
-            cpu_seconds = _wait(child, supervisor)
+        cpu_seconds = _wait(child, supervisor)
         stdout.seek(0)
         stderr.seek(0)
         return Finished(
@@ -96,14 +98,14 @@ def run_for_tree(
 
 
 @contextlib.contextmanager
-def _ended_with_us(group: int) -> Iterator[None]:
-    """A shell waits on a pipe of ours, which the kernel closes however we end."""
-    waiting = in_shell(f"read _ || kill -9 -{group}")
+def _ending_with_us() -> Iterator[IO[bytes] | None]:
+    """A pipe on which a shell waits for a child's id, and then for the kernel to close our end."""
+    waiting = in_shell("read group && { read _ || kill -9 -$group; }")
     with subprocess.Popen(
         waiting, cwd="/", stdin=subprocess.PIPE, stderr=subprocess.DEVNULL, start_new_session=True
     ) as shell:
         try:
-            yield
+            yield shell.stdin
         finally:
             shell.kill()
 

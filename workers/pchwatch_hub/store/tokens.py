@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 from pchwatch.protocol import codec
 from pchwatch.util.errors import FormatError, PchwatchError, describe
+from pchwatch.util.files import read_at_most
 from pchwatch_hub.rules.records import ROLES, AuditEntry, Token
 from pchwatch_hub.store import audit, keys
 from pchwatch_hub.store.connection import Redis
@@ -19,6 +20,8 @@ from pchwatch_hub.store.connection import Redis
 FIRST_ADMIN = "first-admin"
 SESSION_SECONDS = 30 * 24 * 3600
 _CONSOLE = "pchwatch-hub"
+
+_MAX_BACKUP_BYTES = 16 << 20
 
 
 class Backup(NamedTuple):
@@ -85,8 +88,7 @@ def export(redis: Redis) -> bytes:
 def read_backup(path: str) -> Backup:
     """A file that is not there yet, or is empty, holds no tokens."""
     try:
-        with open(path, "rb") as stream:
-            text = stream.read()
+        text = read_at_most(path, _MAX_BACKUP_BYTES)
         backup = codec.loads(Backup, text) if text.strip() else Backup(1, {})
     except FileNotFoundError:
         return Backup(1, {})
