@@ -37,6 +37,7 @@ CASTS = (
     ("run", "invalidate", "run", "invalidate", "run"),
     ("build", "invalidate", "invalidate", "build", "invalidate", "build"),
     ("build", "invalidate", "build", "build", "invalidate", "build"),
+    ("build", "build", "build", "build"),
 )
 HUB_PARTS = ("api", "worker", "redis")
 
@@ -61,7 +62,7 @@ class World:
         self.agent_state = directory / rng.choice(["state", "agent-state"])
         self.hub = Hub(directory / "hub")
         self.started, self.actors, self.incident_ids = [], [], set()
-        self.agent = self.token = self.right = None
+        self.agent = self.token = self.right = self.cast = None
         self.value = 1000
 
     def __enter__(self):
@@ -81,7 +82,7 @@ class World:
 
     def start_agent(self):
         flags = ["--hub", self.hub.url, "--worker", "w1", "--state-dir", self.agent_state]
-        flags += ["--rescan", 1, "--deep-budget", 100, *["--repair"] * (self.rng.random() < 0.7)]
+        flags += ["--rescan", 1, "--deep-budget", 100, *["--repair"] * (self.rng.random() < 0.5)]
         watch = ["env", f"PCHWATCH_TOKEN={self.token}", PCHWATCH, "watch", self.tree.out]
         self.agent = self.spawn("agent", *watch, *flags)
 
@@ -147,7 +148,8 @@ class World:
     def pause(self):
         """Often until a repair has begun, since those moments matter most."""
         deadline = time.monotonic() + self.rng.choice([0, 1, 2])
-        while time.monotonic() < deadline and self.at_work():
+        is_the_agents = "--repair" in self.agent.command and self.cast == CASTS[-1]
+        while time.monotonic() < deadline and (self.at_work() or is_the_agents):
             if is_under_repair(str(self.pch)):
                 break
             time.sleep(0.001)
@@ -164,6 +166,8 @@ class World:
             return
         at_work = self.at_work()
         victim = self.rng.choice(at_work) if at_work and choice > 0.4 else self.agent
+        if choice > 0.4:  # a build is over soon, so it would seldom be chosen
+            victim = next((each for each in at_work if each.kind == "build"), victim)
         if victim.popen.poll() is None:
             self.counts["kills during a repair"] += is_under_repair(str(self.pch))
             self.kill(victim, whole)
@@ -196,7 +200,7 @@ class World:
     def play_round(self):
         self.actors = []
         self.poison()
-        cast = self.rng.choice(CASTS)
+        self.cast = cast = self.rng.choice(CASTS)
         events = [*cast[1:], *["kill"] * self.rng.randint(1, 4)]
         self.rng.shuffle(events)
         self.start(cast[0])
