@@ -76,6 +76,18 @@ def test_objects_that_the_cache_keeps_are_replaced_once_by_a_later_run(
     assert "again" not in second.stderr
 
 
+def test_an_unproven_repair_closes_no_incident_of_an_agent_with_another_ledger(
+    poisoned, watch, tmp_path
+):
+    agent = watch(poisoned.out, "--deep-budget", 0, "--state-dir", tmp_path / "other")
+    agent.wait_for_metric("incidents_open", 1)
+    assert pchwatch("invalidate", poisoned.out, env={"CCACHE_READONLY": "1"}).returncode == 1
+    agent.wait_for_verdict("fresh")
+    assert agent.metric("incidents_open") == 1
+    assert pchwatch("invalidate", poisoned.out).returncode == 0
+    agent.wait_for_metric("incidents_open", 0)
+
+
 def test_a_second_run_waits_until_the_first_has_healed_the_tree(make_tree, spawn, tmp_path):
     hold, slow = tmp_path / "hold", tmp_path / "slow"
     slow.write_text(f'#!/bin/sh\nwhile [ -e {hold} ]; do sleep 0.02; done\nexec "$@"\n')

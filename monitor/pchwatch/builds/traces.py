@@ -13,7 +13,8 @@ DRAFTS_PREFIX = ".pchwatch-drafts-"
 CUT_SHORT = "a repair of it was cut short; `pchwatch invalidate` finishes it"
 
 REPAIRED = 707_300
-OLD_OBJECTS_CACHED = 707_400  # repaired, but the cache still serves what was built on the old PCH
+UNPROVEN = 707_400  # the tree is mended, but the cache is not proven cured
+OLD_OBJECTS_CACHED = 707_500  # as UNPROVEN, and the cache holds objects built on the old PCH
 MILLISECOND = 1_000_000
 
 
@@ -43,7 +44,14 @@ def is_under_repair(pch: str) -> bool:
 
 def mark_of(built: Stamp | None) -> int | None:
     digits = built.mtime_ns % MILLISECOND if built else None
-    return digits if digits in (REPAIRED, OLD_OBJECTS_CACHED) else None
+    return digits if digits in (REPAIRED, UNPROVEN, OLD_OBJECTS_CACHED) else None
+
+
+def doubt_about(pch: str, built: Stamp | None) -> str | None:
+    """Why the cache may not be cured, though this PCH is right."""
+    if is_under_repair(pch):
+        return CUT_SHORT
+    return "its repair was not proven" if mark_of(built) in (UNPROVEN, OLD_OBJECTS_CACHED) else None
 
 
 def marked(time_ns: int, mark: int) -> int:

@@ -58,12 +58,13 @@ def collect(
     """
     pchs = list(pchs)
     found = {each.step.output: each for each in _collect(tree, pchs, history, assumed, just_built)}
-    for pch in filter(traces.is_under_repair, pchs):
-        from pchwatch.system.claims import REPAIRING, holders
+    for pch in pchs:
+        if each := found.get(pch):
+            doubt = each.evidence.cache_doubt or traces.doubt_about(pch, each.stamps[pch])
+            found[pch] = each.with_evidence(cache_doubt=doubt)
+        elif traces.is_under_repair(pch):
+            from pchwatch.system.claims import REPAIRING, holders
 
-        if pch in found:
-            found[pch] = found[pch].with_evidence(cache_doubt=traces.CUT_SHORT)
-        else:
             is_live = bool(holders(tree.root, REPAIRING))
             evidence = Evidence(pch, tree.root, in_flux=is_live, error=traces.CUT_SHORT)
             found[pch] = Observation(evidence, tree, tree.steps[pch], {pch: None})

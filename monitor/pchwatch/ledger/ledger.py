@@ -7,6 +7,7 @@ from collections.abc import Collection, Sequence
 from sqlite3 import Connection
 from typing import NamedTuple
 
+from pchwatch.builds import traces
 from pchwatch.checks.observation import Observation
 from pchwatch.ledger import incidents
 from pchwatch.ledger.builds import Builds
@@ -95,8 +96,9 @@ class Ledger(Stored):
     @despite_damage
     def recall(self, observation: Observation) -> Observation:
         """Add what is known of these PCH bytes from earlier observations."""
-        doubt = self.doubt_about(observation)
-        observation = observation.with_evidence(cache_doubt=(doubt and doubt.why) or None)
+        doubt, pch = self.doubt_about(observation), observation.step.output
+        why = (doubt and doubt.why) or traces.doubt_about(pch, observation.stamps.get(pch))
+        observation = observation.with_evidence(cache_doubt=why)
         evidence = observation.evidence
         sql = "SELECT inputs_hash, input_hashes, bad, deep FROM pairs WHERE pch_hash = ?"
         deep, other = None, None

@@ -166,7 +166,7 @@ class Healing:
             is_marked = traces.mark_of(built) == traces.OLD_OBJECTS_CACHED
             if built and is_marked and not _gets_old_objects(step.environment, observation):
                 with contextlib.suppress(OSError):
-                    users.change_mark(pch, built, traces.REPAIRED)
+                    users.change_mark(pch, built, traces.UNPROVEN)
                     self._session.ledger.carry_over(pch, [built], stamp_or_none(pch))
 
 

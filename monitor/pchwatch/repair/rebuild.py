@@ -163,7 +163,8 @@ class Rebuild:
             self._backup.note_proof(self.proof)
             overwritten = self._cache.overwrite(self, self._before.usage())
             outcome, message, made = self._prove(overwritten.doubt or self._doubt_without_cache())
-        mark = traces.OLD_OBJECTS_CACHED if variables and self._does_harm else traces.REPAIRED
+        mark = traces.REPAIRED if outcome == "repaired" and not variables else traces.UNPROVEN
+        mark = traces.OLD_OBJECTS_CACHED if variables and self._does_harm else mark
         return self._finish(outcome, message, self._install(made, mark), overwritten, variables)
 
     def run(self, command: str) -> str:
