@@ -233,7 +233,6 @@ def test_after_a_killed_repair_the_next_one_finds_the_old_pch_and_cures_it(gated
     repair = spawn(PCHWATCH, "invalidate", tree.out)
     compiler = gate.wait_for_caller()
     repair.kill()
-    os.killpg(os.getpgid(compiler), signal.SIGKILL)
     wait_for(lambda: not gate.is_alive(compiler))
     assert leftovers(tree)
     gate.set("pass")

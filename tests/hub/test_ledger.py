@@ -84,7 +84,7 @@ def test_every_holder_of_a_bad_pch_is_listed_but_only_its_own_word_pages(hub):
     hub.agent("rightful").report(state(fresh("P", "B")))
     holders = hub.first_incident()["holders"]
     assert [(each["worker"], each["verdict"], each["incident"]) for each in holders] == [
-        ("cleaned", "stale", 2),
+        ("cleaned", "stale", hub.incident_ids()[1]),
         ("unaware", "suspect", None),
     ]
     assert hub.metric("pchwatch_incidents_open", bot_owner="team-b") == 0

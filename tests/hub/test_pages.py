@@ -52,7 +52,7 @@ def test_following_a_page_from_a_phone(hub, browser):
     assert "Opened: the compiler cache served" in text_of(browser, "#timeline")
     assert_plain_and_whole(browser)
     press(browser, "#holders a")
-    assert text_of(browser, "h1") == "Incident 2: a stale PCH on w2"
+    assert text_of(browser, "h1") == f"Incident {hub.incident_ids()[1]}: a stale PCH on w2"
     assert "--hub" not in text_of(browser, "#fix")
 
     agent.report(state(fresh()))

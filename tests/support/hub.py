@@ -209,7 +209,9 @@ class ScriptedAgent:
 
 def incident_ids(client):
     """Open and closed, oldest first."""
-    return sorted(int(name.rpartition(b":")[2]) for name in client.keys(keys.INCIDENT + "*"))
+    return sorted(
+        int(os.fsdecode(name).rpartition(":")[2]) for name in client.keys(keys.INCIDENT + "*")
+    )
 
 
 def link_settings(url, token, directory, **more):

@@ -18,12 +18,16 @@ def pasteable(command: str, encoding: str = "utf-8") -> str:
 
     Such a command has every odd character between single quotes.
     """
-    return "".join(
-        each
-        if each.isprintable() and each.encode(encoding, "ignore")
-        else "'$'" + "".join(f"\\{byte:03o}" for byte in os.fsencode(each)) + "''"
-        for each in command
-    )
+
+    def spelled(character: str) -> str:
+        if character.isprintable() and character.encode(encoding, "ignore"):
+            return character
+        try:
+            return "'$'" + "".join(f"\\{byte:03o}" for byte in os.fsencode(character)) + "''"
+        except UnicodeEncodeError:  # a report can hold what no path on this machine can
+            return printable(character)
+
+    return "".join(map(spelled, command))
 
 
 def plural(count: int, noun: str) -> str:
