@@ -17,6 +17,7 @@ _CONDA = {
     "ccache-4.9": "ccache4.9/bin/ccache",
     "sccache": "new/bin/sccache",
     "ninja-1.13": "ninja/bin/ninja",
+    "cmake-4": "cmake/bin/cmake",
     "g++-16": "gcc16/bin/g++",
     "helm": "kube/bin/helm",
     "kube-apiserver": "kube/bin/kube-apiserver",

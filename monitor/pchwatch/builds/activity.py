@@ -26,7 +26,7 @@ def running_build(root: str, own_sessions: Collection[int] = ()) -> str | None:
         else:
             named = generators.directories_named(process.name, process.arguments)
             builds = root in (os.path.realpath(os.path.join(process.cwd, each)) for each in named)
-        if builds and not process.is_helper():
+        if builds and not process.is_helper() and not process.has_ended():
             return f"{process.name} (process {process.pid})"
     return None
 

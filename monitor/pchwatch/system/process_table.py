@@ -43,6 +43,10 @@ class Running(NamedTuple):
         except OSError:
             return False
 
+    def has_ended(self) -> bool:
+        """One that is ending shows no environment and no program."""
+        return not os.path.exists(f"/proc/{self.pid}/exe")
+
 
 def within_or_named(
     directory: str, names: Collection[str], outside_sessions: Collection[int] = ()
