@@ -21,7 +21,8 @@ from pchwatch.builds.discover import Location, recorded_locations, root_around
 from pchwatch.builds.registry import RECORDED
 from pchwatch.builds.worker import Identity, builder_of
 from pchwatch.checks.observation import Observation
-from pchwatch.ledger.ledger import HistoryEntry, Ledger
+from pchwatch.ledger.history import HistoryEntry
+from pchwatch.ledger.ledger import Ledger
 from pchwatch.model.limits import MAX_PAST_TREES
 from pchwatch.model.settings import AgentSettings
 from pchwatch.model.state import (
@@ -72,7 +73,7 @@ class Agent:
         self._deep = DeepChecks(config.deep_budget, self._compile_runner, ledger, self._deepened)
         self._repairs = Repairs(config.repair, self._compile_runner, ledger, self._repaired)
         self._cache_health = CacheHealth()
-        self._logs = FollowedLogs(ledger.builds)
+        self._logs = FollowedLogs(ledger.builds, ledger.audits)
         self._caches: tuple[CacheStats, ...] = ()
         self._cache_activity: object = None
         self._cache_poll_at = self._rescan_at = self._tidy_at = 0.0

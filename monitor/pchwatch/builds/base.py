@@ -1,7 +1,7 @@
 """What every build system answers."""
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -15,10 +15,12 @@ if TYPE_CHECKING:
     from pchwatch.builds.graph import Graph
     from pchwatch.model.record import Origin
 PCH_SUFFIXES = (".pch", ".gch")
+OBJECT_SUFFIXES = (".o", ".obj")
+UNIT_SUFFIXES = (*OBJECT_SUFFIXES, ".pcm")
 
 
 class Step(NamedTuple):
-    """How a build makes one PCH."""
+    """How a build makes one output."""
 
     output: str  # absolute
     target: str  # as the build names it
@@ -30,8 +32,18 @@ class Step(NamedTuple):
     consumed_depfile: str | None = None  # one that the build tool reads once, and deletes
 
 
+class Unit(NamedTuple):
+    """One compile of an object or a module, as far as it is quick to learn."""
+
+    output: str  # absolute
+    target: str  # as the build names it
+    source: str  # absolute
+    likeness: Hashable  # equal for units whose commands differ in their own files' names alone
+    step: Callable[[], Step]
+
+
 class BuildPlan(NamedTuple):
-    """What the next build will do about a PCH."""
+    """What the next build will do about an output."""
 
     tracked: Sequence[str] | None  # absolute inputs that it watches; None: that cannot be told
     rebuild: str | None = None
@@ -64,6 +76,22 @@ class Tree:
     def plans(self, steps: Sequence[Step], files: Snapshot) -> dict[str, BuildPlan]:
         """Each existing output's plan. It runs no program and writes nothing."""
         return {step.output: BuildPlan(None, None, self.read_depfile(step)) for step in steps}
+
+    def units(self) -> list[Unit]:
+        """The objects and modules that the manifests list, built or not."""
+        return []
+
+    def guessed_commands(self) -> list[str]:
+        """Shell commands that may have made its objects, where the manifests list none."""
+        return []
+
+    def listed(self, units: Sequence[Unit]) -> Iterator[tuple[Unit, list[str]]]:
+        """Each unit with the files that its compiler said it read, as that spelled them."""
+        return ((unit, first_rule_of(unit.step().depfile)) for unit in units)
+
+    def activity(self) -> list[Stamp | None]:
+        """Differs from one call to the next if a build has made something between them."""
+        return []
 
     def build_command(self, step: Step, origin: "Origin | None" = None) -> list[str] | None:
         """Has the build's own tool make the output, for a step whose command cannot be seen."""
@@ -137,6 +165,13 @@ class Tree:
         from pchwatch.builds import generators
 
         return generators.is_out_of_source(self.root)
+
+
+def first_rule_of(path: str | None) -> list[str]:
+    """The inputs in a depfile, if there is one."""
+    from pchwatch.formats import depfile
+
+    return next(iter(depfile.parse((path and read_if_present(path)) or b"").values()), [])
 
 
 def is_pch_name(path: str) -> bool:

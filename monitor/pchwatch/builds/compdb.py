@@ -38,12 +38,17 @@ def command_for(root: str, pch: str) -> CompileCommand | None:
         return None
 
 
+def all_commands(root: str) -> list[str]:
+    """Each as a shell command that starts in `root`."""
+    listed = entries(read_if_present(os.path.join(root, _NAME)) or b"[]")
+    return [f"cd {shlex.quote(os.path.join(root, place))} && {text}" for place, text in listed]
+
+
 def _commands_for(root: str, pchs: Sequence[str]) -> dict[str, CompileCommand]:
     found = {}
-    for directory, text in entries(read_if_present(os.path.join(root, _NAME)) or b"[]"):
+    for text in all_commands(root):
         for pch in (each for each in pchs if os.path.basename(each).partition(".gch")[0] in text):
-            quoted = shlex.quote(os.path.join(root, directory))
-            if (command := parse(f"cd {quoted} && {text}", root)) and makes(command, pch):
+            if (command := parse(text, root)) and makes(command, pch):
                 found[pch] = command
     return found
 

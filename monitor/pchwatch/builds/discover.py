@@ -80,7 +80,7 @@ def open_tree(location: Location) -> Tree:
     root = location.root
     try:
         system = BUILD_SYSTEMS[location.kind]
-        is_gone = system.markers and not system.lists_pchs and not _hand_written_kind(root)
+        is_gone = system.markers and not system.lists_pchs and not hand_written_kind(root)
         tree = registry.load(LOOSE if is_gone else location.kind, root, location.pchs)
     except (OSError, FormatError) as error:
         message = f"cannot read the build files in {root}: {describe(error)}"
@@ -101,7 +101,7 @@ def reopen(tree: Tree) -> Tree:
     """The tree as its manifests stand now."""
     if unchanged(tree.manifests):
         return tree
-    kind = _generated_kind(tree.root) or (tree.has_build and _hand_written_kind(tree.root)) or LOOSE
+    kind = _generated_kind(tree.root) or (tree.has_build and hand_written_kind(tree.root)) or LOOSE
     return open_tree(Location(tree.root, kind, tuple(tree.steps)))
 
 
@@ -162,7 +162,7 @@ def root_around(directory: str) -> str | None:
     """The tree in which a build tool or a compile that runs in this directory is at work."""
     if enclosing := _enclosing_tree(directory):
         return enclosing.root
-    return directory if _hand_written_kind(directory) else None
+    return directory if hand_written_kind(directory) else None
 
 
 def _in_build_files(path: str) -> Selection:
@@ -190,7 +190,7 @@ def _generated_kind(directory: str) -> str | None:
     return _kind_of(directory, lists_pchs=True)
 
 
-def _hand_written_kind(directory: str) -> str | None:
+def hand_written_kind(directory: str) -> str | None:
     return _kind_of(directory, lists_pchs=False)
 
 
@@ -224,7 +224,7 @@ def _group(pchs: list[str], top: str) -> list[Location]:
             directory = os.path.dirname(directory)
             if level >= 3 and (top == "/" or not is_within(directory, top)):
                 break
-            if kind := _hand_written_kind(directory):
+            if kind := hand_written_kind(directory):
                 key = (directory, kind)
                 break
         groups.setdefault(key, []).append(pch)

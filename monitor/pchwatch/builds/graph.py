@@ -14,6 +14,11 @@ MAX_KINDS_OF_USER = 2_000  # for each PCH
 _OWN_FILE = r"(?<!\S)(?:-o|-M[FT]|/Fo)?[^\s-]\S*\.(?=(?:c|cc|cpp|cxx|o|obj|d)(?!\S))"
 
 
+def likeness_of(command: str) -> str:
+    """Equal for two commands that differ in the names of their own files alone."""
+    return re.sub(_OWN_FILE, "", command)
+
+
 class Graph:
     def __init__(self) -> None:
         self.has_more_users: set[str] = set()  # PCHs with more kinds of user than are kept
@@ -51,7 +56,7 @@ class Graph:
             self.has_more_users.add(pch)
 
     def add_user_command(self, pch: str, command: str) -> None:
-        self.add_user(pch, re.sub(_OWN_FILE, "", command), lambda: lambda: command)
+        self.add_user(pch, likeness_of(command), lambda: lambda: command)
 
     def user_commands(self, pch: str) -> list[str]:
         return [command() for command in self._users.get(pch, {}).values()]

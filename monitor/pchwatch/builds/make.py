@@ -3,13 +3,15 @@
 import os
 import re
 from collections.abc import Iterator, Sequence
+from functools import lru_cache, partial
 from typing import TYPE_CHECKING
 
-from pchwatch.builds.base import BuildPlan, Step, Tree, is_pch_name, outdated
+from pchwatch.builds.base import BuildPlan, Step, Tree, Unit, first_rule_of, is_pch_name, outdated
 from pchwatch.builds.generators import configured_tool
 from pchwatch.compilers import registry as compilers
+from pchwatch.formats.depfile import words
 from pchwatch.formats.makefile import Makefile, Rule
-from pchwatch.util.files import Snapshot, read_if_present
+from pchwatch.util.files import Snapshot, Stamp, read_if_present, stamp_or_none
 from pchwatch.util.text import has_flag
 
 if TYPE_CHECKING:
@@ -17,6 +19,12 @@ if TYPE_CHECKING:
     from pchwatch.model.record import Origin
 _PCH_USE = re.compile(rb"\.[gp]ch\b")
 _PCH_RULE = re.compile(rb"\.[gp]ch:")
+_OBJECT_RULE = rb"(?m)^(?:[^\n\t#][^\n]*\.o(?:bj)?: [^\n]*(?:\n\t[^\n]*)*|\w+ = [^\n]*)"
+# An object's rule with a recipe may come after others for it. The first of all names its flags.
+_COMPILE = (
+    rb"\n([^\n\t#][^\n]*\.o(?:bj)?): [^\n]*flags\.make\n\1: ([^\n]*)\n"
+    rb"(?:[^\n\t][^\n]*\n|\t@[^\n]*\n)*\t([^\n]*)"
+)
 
 
 class CMakeMakeTree(Tree):
@@ -47,8 +55,9 @@ class CMakeMakeTree(Tree):
             if data := read_if_present(os.path.join(self.root, name)):
                 yield name, data
 
-    def steps_in(self, name: str, data: bytes) -> Iterator[Step]:
-        """Every rule of one target that runs a command."""
+    def steps_in(self, name: str, data: bytes, only: bytes = b"") -> Iterator[Step]:
+        """Every rule of one target that runs a command, or those that the pattern finds."""
+        data = b"\n".join(re.findall(only, data)) if only else data
         flags = read_if_present(self.note_manifest(f"{os.path.dirname(name)}/flags.make")) or b""
         makefile = Makefile(flags + b"\n" + data)
         for target, rule in makefile.rules.items():
@@ -59,6 +68,34 @@ class CMakeMakeTree(Tree):
             output = self.node(target)
             declared = self.absolute(rule.prerequisites)
             yield Step(output, target, name, command, declared, f"{output}.d")
+
+    def units(self) -> list[Unit]:
+        @lru_cache(maxsize=4)
+        def steps_of(name: str) -> dict[str, Step]:
+            data = read_if_present(os.path.join(self.root, name)) or b""
+            return {step.target: step for step in self.steps_in(name, data, _OBJECT_RULE)}
+
+        def step_of(name: str, output: str, target: str) -> Step:
+            return steps_of(name).get(target) or Step(output, target, name, None)
+
+        units = []
+        for name, data in self.target_makefiles():
+            for spelled, needed, recipe in re.findall(_COMPILE, data):
+                for target, source in zip(words(spelled), words(needed), strict=False):
+                    # In a recipe, an object's path starts at the directory of its target.
+                    flags = recipe.replace(spelled, b"").replace(needed, b"")
+                    flags = flags.replace(spelled[max(0, spelled.find(b"CMakeFiles/")) :], b"")
+                    output = self.node(target)
+                    step = partial(step_of, name, output, target)
+                    units.append(Unit(output, target, self.node(source), (name, flags), step))
+        return units
+
+    def listed(self, units: Sequence[Unit]) -> Iterator[tuple[Unit, list[str]]]:
+        return ((unit, first_rule_of(f"{unit.output}.d")) for unit in units)
+
+    def activity(self) -> list[Stamp | None]:
+        """Each build makes and removes a directory there, to count its progress."""
+        return [stamp_or_none(f"{self.root}/CMakeFiles")]
 
     def plans(self, steps: Sequence[Step], files: Snapshot) -> dict[str, BuildPlan]:
         plans = {}

@@ -1,17 +1,18 @@
 """Ninja trees, from CMake (Multi-Config too), Meson or by hand. Ninja is never run to look."""
 
 import contextlib
+import io
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, BinaryIO
 
-from pchwatch.builds.base import BuildPlan, Step, Tree, is_pch_name, outdated
+from pchwatch.builds.base import UNIT_SUFFIXES, BuildPlan, Step, Tree, Unit, is_pch_name, outdated
 from pchwatch.compilers.registry import SIDE_EFFECT_FLAG
 from pchwatch.formats import ninja_deps, ninja_log, ninja_manifest
 from pchwatch.formats.ninja_manifest import Edge, Outline
-from pchwatch.util.files import Snapshot, Stamp, read_if_present
+from pchwatch.util.files import Snapshot, Stamp, read_if_present, stamp_or_none
 from pchwatch.util.text import printable
 
 if TYPE_CHECKING:
@@ -24,6 +25,7 @@ class NinjaTree(Tree):
     def __init__(self, root: str, pchs: Sequence[str] = ()) -> None:
         super().__init__(root)
         self._edges: dict[str, Edge] = {}
+        self._dyndeps: dict[str, dict[str, list[str]]] = {}
         self._records_directory = root
         for name in self.manifest_names():
             manifest = ninja_manifest.read(name, self._open, SIDE_EFFECT_FLAG)
@@ -49,14 +51,46 @@ class NinjaTree(Tree):
 
     def _add(self, step: Step, edge: Edge) -> None:
         if step.output not in self.steps:
-            declared = self.absolute(edge.inputs + edge.implicit_inputs)
-            listing = edge.value("depfile", for_shell=False)
-            path = self.node(listing) if listing else None
-            kept, consumed = (None, path) if edge.value("deps") else (path, None)
-            self.steps[step.output] = step._replace(
-                declared=declared, depfile=kept, consumed_depfile=consumed
-            )
-            self._edges[step.output] = edge
+            self.steps[step.output] = self._completed(step, edge)
+
+    def _completed(self, step: Step, edge: Edge) -> Step:
+        self._edges[step.output] = edge
+        listing = edge.value("depfile", for_shell=False)
+        path = self.node(listing) if listing else None
+        kept, consumed = (None, path) if edge.value("deps") else (path, None)
+        declared = self.absolute(edge.inputs + edge.implicit_inputs)
+        return step._replace(declared=declared, depfile=kept, consumed_depfile=consumed)
+
+    def units(self) -> list[Unit]:
+        units: dict[str, Unit] = {}
+
+        def step_of(name: str, output: str, target: str, edge: Edge | Outline) -> Step:
+            edge = edge if isinstance(edge, Edge) else edge.parsed()
+            return self._completed(Step(output, target, name, command_of(edge)), edge)
+
+        def visit(name: str, edge: Outline) -> None:
+            made = next((each for each in edge.outputs if each.endswith(UNIT_SUFFIXES)), None)
+            if made and edge.inputs and edge.rule != "phony":
+                target = os.path.normpath(made)
+                output, source = self.node(target), self.node(edge.inputs[0])
+                # A variable may have another value by the end of the manifest.
+                kept = edge.parsed() if b"$" in edge.statement else edge
+                step = partial(step_of, name, output, target, kept)
+                units.setdefault(output, Unit(output, target, source, edge.kind(), step))
+
+        for name in self.manifest_names():
+            ninja_manifest.outline(name, self._open, partial(visit, name))
+        return list(units.values())
+
+    def listed(self, units: Sequence[Unit]) -> Iterator[tuple[Unit, list[str]]]:
+        left = {unit.target: unit for unit in units}
+        with contextlib.suppress(FileNotFoundError), open(self._logs()[1], "rb") as stream:
+            for target, record in ninja_deps.each(stream, list(left)):
+                yield left.pop(target), record.inputs
+        yield from super().listed(list(left.values()))
+
+    def activity(self) -> list[Stamp | None]:
+        return [stamp_or_none(self._logs()[0])]
 
     def records(self, step: Step) -> list[str]:
         return [*self._logs(), *super().records(step)]
@@ -70,7 +104,7 @@ class NinjaTree(Tree):
 
     def plans(self, steps: Sequence[Step], files: Snapshot) -> dict[str, BuildPlan]:
         log_path, deps_path = self._logs()
-        log = read_if_present(log_path) or b""
+        log, self._dyndeps = read_if_present(log_path) or b"", {"": {}}
         try:
             with open(deps_path, "rb") as stream:
                 deps = ninja_deps.read(stream, [step.target for step in steps])
@@ -106,7 +140,8 @@ class NinjaTree(Tree):
             from pchwatch.formats import depfile
 
             read = self.absolute(next(iter(depfile.parse(data).values()), []))
-        tracked = [*step.declared, *read]
+        declared = [*step.declared, *self._found_while_building(edge).get(step.target, ())]
+        tracked = [*declared, *read]
         entry = ninja_log.find(log, step.target)
         if entry is None:
             return BuildPlan(tracked, "ninja has no record of building it", read)
@@ -117,7 +152,20 @@ class NinjaTree(Tree):
         if hasher and hasher(os.fsencode(command)) != entry.command_hash:
             return BuildPlan(tracked, "its command changed", read)
         built_ns = entry.mtime_ns if edge.value("restat") else min(entry.mtime_ns, built.mtime_ns)
-        return BuildPlan(tracked, outdated(built_ns, read, step.declared, files), read)
+        return BuildPlan(tracked, outdated(built_ns, read, declared, files), read)
+
+    def _found_while_building(self, edge: Edge) -> dict[str, list[str]]:
+        """More inputs by target, such as modules. A dyndep file has the syntax of a manifest."""
+        name = edge.value("dyndep", for_shell=False)
+        if name not in self._dyndeps:
+            found = self._dyndeps[name] = {}
+
+            def visit(edge: Outline) -> None:
+                found[edge.outputs[0]] = self.absolute(edge.inputs)
+
+            data = read_if_present(self.node(name)) or b""
+            ninja_manifest.outline(name, lambda _: io.BytesIO(data), visit)
+        return self._dyndeps[name]
 
     def graph(self) -> "Graph":
         graph = super().graph()

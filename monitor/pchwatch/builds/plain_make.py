@@ -40,6 +40,7 @@ class PlainMakeTree(LooseFiles):
     def __init__(self, root: str, pchs: Sequence[str]) -> None:
         super().__init__(root, pchs)
         makefile = next((n for n in MAKEFILES if os.path.isfile(f"{root}/{n}")), MAKEFILES[-1])
+        self._name = makefile
         self._commands: dict[tuple[str, bool, str], CompileCommand | None] = {}
         self._makefile = Makefile(read_if_present(self.note_manifest(makefile)) or b"")
         for pch, step in self.steps.items():
@@ -79,6 +80,11 @@ class PlainMakeTree(LooseFiles):
             self._commands[key] = found
         return self._commands[key]
 
+    def guessed_commands(self) -> list[str]:
+        """What make would run from clean, given no variables. Nothing runs, even with -B."""
+        step = Step("", "", self._name, None)
+        return [line for line in self._dry_run(step, [], always=True) if _MARK not in line]
+
     def adding_edges(self, step: Step, names: str) -> str:
         return f"# add to {step.manifest}:\n#   {printable(step.target)}: {names}"
 
@@ -100,19 +106,24 @@ class PlainMakeTree(LooseFiles):
         return ["make", "-f", step.manifest, *variables, "--", step.target]
 
     def _dry_run(
-        self, step: Step, goals: list[str], origin: Origin | None = None, may_run: bool = False
+        self,
+        step: Step,
+        goals: list[str],
+        origin: Origin | None = None,
+        may_run: bool = False,
+        always: bool = False,
     ) -> list[str]:
         """What make would run if the PCH's header had just changed."""
         from pchwatch.system.process import run_for_tree, time_limit
 
         if not may_run and not self._is_safe_to_ask(step.manifest):
             return []
-        # Not -B: even under -n, that really remakes every included file that has a rule.
+        # With a shell, -B would really remake every included file that has a rule, even under -n.
         headers = [*step.declared[:1], *self.read_depfile(step)[:1]]
         names = {name for path in headers for name in (path, os.path.relpath(path, self.root))}
         guesses = (step.target.partition(".gch")[0], step.target.removesuffix(".pch"))
         command = ["make", "-n", "--no-print-directory", "-f", step.manifest]
-        command += [f"--what-if={name}" for name in names or guesses]
+        command += ["-B"] if always else [f"--what-if={name}" for name in names or guesses]
         command += [
             *(origin.tool_arguments if origin else ()),
             *(() if may_run else _WITHOUT_A_SHELL),

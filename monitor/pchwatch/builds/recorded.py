@@ -5,7 +5,7 @@ import shlex
 from collections.abc import Sequence
 
 from pchwatch.builds import toolchain, traces
-from pchwatch.builds.base import Step, Tree
+from pchwatch.builds.base import OBJECT_SUFFIXES, Step, Tree
 from pchwatch.builds.loose import LooseFiles
 from pchwatch.builds.registry import GENERATED_MARKERS
 from pchwatch.builds.shell import parse
@@ -15,8 +15,6 @@ from pchwatch.model.command import CompileCommand, Variables
 from pchwatch.model.record import COMPILE_VARIABLES, Compile, Origin
 from pchwatch.util.files import canonical, stamp_or_none
 from pchwatch.util.text import REDACTED, without_credentials
-
-OBJECT_SUFFIXES = (".o", ".obj")
 
 
 class RecordedTree(LooseFiles):
@@ -29,7 +27,7 @@ def command_of(
     tree: Tree, step: Step, origin: Origin | None, may_run: bool = False
 ) -> CompileCommand | None:
     planned = tree.command(step, origin, may_run)
-    command = _as_recorded(origin.compile, planned) if origin and origin.compile else None
+    command = as_recorded(origin.compile, planned) if origin and origin.compile else None
     command = command or planned
     if command is None or origin is None:
         return command
@@ -37,7 +35,7 @@ def command_of(
     if origin.compile and command is not planned and not toolchain.identify(command).cache:
         # The cache posed as the compiler, on a PATH that we did not get to see.
         call = origin.compile._replace(words=[origin.compile.cache, *origin.compile.words])
-        named = _as_recorded(call, None)
+        named = as_recorded(call, None)
         return named and named._replace(inherited=command.inherited)
     return command
 
@@ -73,9 +71,18 @@ def pch_made_by(call: Compile) -> str | None:
         return None
     if traces.DRAFTS_PREFIX in call.output:
         return None
-    command = _as_recorded(call, None)
+    command = as_recorded(call, None)
     made = compilers.by_command(command).syntax.outputs(command) if command else {}
     return canonical(made["pch"]) if "pch" in made else None
+
+
+def output_of(call: Compile) -> str | None:
+    """The object or module, as the call spells it. A cache logs none where it cannot cache."""
+    if call.output or {"-c", "/c", "--precompile"}.isdisjoint(call.words):
+        return call.output or None
+    command = as_recorded(call, None)
+    made = compilers.by_command(command).syntax.outputs(command) if command else {}
+    return made.get("object") or made.get("module")
 
 
 def objects_since(root: str, time_ns: int) -> list[str]:
@@ -94,7 +101,7 @@ def makes(command: CompileCommand, path: str) -> bool:
     return os.path.realpath(path) in map(os.path.realpath, made)
 
 
-def _as_recorded(call: Compile, planned: CompileCommand | None) -> CompileCommand | None:
+def as_recorded(call: Compile, planned: CompileCommand | None) -> CompileCommand | None:
     words, is_exact = list(call.words), call.is_exact
     if planned and planned.needs_shell:
         planned = None

@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple, Protocol
 
-from pchwatch.model.command import CompileCommand, Listing, Variables
+from pchwatch.model.command import CompileCommand, Kind, Listing, Variables
 from pchwatch.model.findings import Finding, Project
 from pchwatch.model.record import Compile
 from pchwatch.model.state import CacheStats
@@ -15,7 +15,7 @@ Launcher = tuple[Sequence[str], Variables]
 
 
 class Usage(NamedTuple):
-    """How a tree uses one PCH."""
+    """How a tree uses one PCH. Of an object or a module, only its compile is known."""
 
     pch: str
     consumers: Callable[[], Sequence[CompileCommand]]  # slow: it reads the whole build graph
@@ -24,6 +24,11 @@ class Usage(NamedTuple):
     flags_to_list_inputs: Sequence[str] = ()
     recorded: Compile | None = None  # the compile that made it, if that was logged
     built_at: float | None = None
+    kind: Kind = "pch"
+
+    @property
+    def noun(self) -> str:
+        return "PCH" if self.kind == "pch" else self.kind
 
 
 class Overwritten(NamedTuple):
@@ -107,9 +112,16 @@ class Cache:
     def holds_pchs(self) -> bool:
         return True
 
-    def path_rewriter(self, scratch: str) -> Launcher | None:
-        """A launcher that changes paths as this cache does, but serves and keeps nothing."""
+    def path_rewriter(self, scratch: str, seen_below: str = "") -> Launcher | None:
+        """A launcher that changes a compile as this cache does, but serves and keeps nothing.
+
+        `seen_below`: the build's paths were rewritten in this directory, whatever is set here.
+        """
         return None
+
+    def overlooks_modules(self) -> bool:
+        """Whether it may serve an importer again after the module has changed."""
+        return True
 
     def key_omits(self, usage: Usage) -> bool:
         """Whether it serves the objects of an old PCH after the PCH has changed."""
@@ -149,6 +161,9 @@ class NoCache(Cache):
         return True
 
     def holds_pchs(self) -> bool:
+        return False
+
+    def overlooks_modules(self) -> bool:
         return False
 
     def key_covers_output(self) -> bool:

@@ -21,13 +21,14 @@ from pchwatch.util.files import canonical, read_if_present, stamp_or_none
 from pchwatch.util.text import printable
 
 OLDEST = (4, 7)  # older ones log other words, and call their settings by other names
+_SEES_MODULES_AND_EMBED = (4, 14)  # the oldest that is tested to
 _KEYS_BY_FILE_NAME = (4, 10)  # under -gsplit-dwarf, where older ones take the whole path
 
 _MODES: dict[Mode, str] = {"bypass": "disable", "read-only": "read_only", "overwrite": "recache"}
 _PCH_SLOPPINESS = ("pch_defines", "time_macros")
 _NOT_CLEANED = "Switching on depend mode does not clean a cache that is already poisoned"
 _NOT_HELD = (
-    "the cache reached from here did not hold that PCH, so the build has another cache, locale "
+    "the cache reached from here did not hold that {}, so the build has another cache, locale "
     f"or settings; {RECORD_IT}"
 )
 _OTHER_KEY = (
@@ -146,19 +147,31 @@ class Ccache(Cache):
     def holds_pchs(self) -> bool:
         return not self._is_on("disable") and "pch_defines" in self._sloppiness()
 
-    def path_rewriter(self, scratch: str) -> Launcher | None:
+    def path_rewriter(self, scratch: str, seen_below: str = "") -> Launcher | None:
         """base_dir rewrites the command's paths. A throwaway cache does the same for us."""
-        if not self.program or not (base := self._value("base_dir")):
+        if not self.program:
+            return None
+        shaping = {"base_dir": self._value("base_dir") or seen_below}
+        shaping |= {"compiler": self._value("compiler")}
+        shaping |= {"run_second_cpp": "false"} if self._value("run_second_cpp") == "false" else {}
+        if not (shaping := {key: value for key, value in shaping.items() if value}):
             return None
         names = (*os.environ, *self.command.variables, *self.variables("bypass"))
         return [self.program], {
             **dict.fromkeys(name for name in names if name.startswith("CCACHE_")),
-            "CCACHE_BASEDIR": base,
+            **{n: v for each in shaping.items() for n, v in variables_for(*each).items()},
             "CCACHE_CONFIGPATH": os.devnull,
+            "CCACHE_DEPEND": "1",  # spares it a run of the preprocessor
             "CCACHE_DIR": os.path.join(scratch, "cache"),
             "CCACHE_RECACHE": "1",
             "CCACHE_SLOPPINESS": ",".join(_PCH_SLOPPINESS),
         }
+
+    def overlooks_modules(self) -> bool:
+        try:
+            return self._version < _SEES_MODULES_AND_EMBED
+        except PchwatchError:
+            return True
 
     def key_omits(self, usage: Usage) -> bool:
         if not usage.flags_to_list_pch:
@@ -202,12 +215,12 @@ class Ccache(Cache):
         if "true" in (_value(settings, "read_only"), _value(settings, "read_only_direct")):
             return Overwritten("the cache is read-only")
         if not is_the_builds and (key or replay.may_be_from_cache or not self._is_named()):
-            return Overwritten(_OTHER_KEY if key else _NOT_HELD)
+            return Overwritten(_OTHER_KEY if key else _NOT_HELD.format(usage.noun))
         doubt, caveat = self._doubt_about(call, usage, replay), None
         if remote := _value(settings, "remote_storage"):
             caveat = (
-                "other workers may still hold a local copy of the old PCH from the remote store, "
-                "and each needs a repair of its own"
+                f"other workers may still hold a local copy of the old {usage.noun} from the "
+                "remote store, and each needs a repair of its own"
             )
             is_taken = self._remote_serves(replay, stored)
             if not is_taken and "read-only" not in remote:
@@ -215,7 +228,8 @@ class Ccache(Cache):
                 again, _ = self._replay(replay, _storing(settings, usage) | {"remote_only": "true"})
                 is_taken = self._remote_serves(replay, again)
             if not is_taken:
-                doubt = doubt or f"the remote store {remote} did not take the new PCH; {_NOT_TAKEN}"
+                refusal = f"the remote store {remote} did not take the new {usage.noun}"
+                doubt = doubt or f"{refusal}; {_NOT_TAKEN}"
         return Overwritten(doubt, is_the_builds, caveat)
 
     def _remote_serves(self, replay: Replay, wanted: str) -> bool:
@@ -235,7 +249,8 @@ class Ccache(Cache):
         if call.result != "miss" and replay.may_be_from_cache:
             said = ", ".join(sorted(set(call.events))) or "nothing"
             return f"ccache stored nothing (it reported {said}); the build's settings may differ"
-        if call.result == "miss" and (obstacle := _why_no_depend_mode(settings, usage)):
+        is_pch = call.result == "miss" and usage.kind == "pch"
+        if is_pch and (obstacle := _why_no_depend_mode(settings, usage)):
             return f"{obstacle}, so the header's other version can poison the entry again"
         return None
 
@@ -442,7 +457,10 @@ def _storing(settings: Settings, usage: Usage) -> dict[str, str]:
     """Depend mode gives the PCH a key of its own, which the header's other version cannot take.
 
     With a list of inputs that is not whole, though, it would store an entry that is blind to some.
+    An object is stored as the build stores it, so that the very result that was wrong is replaced.
     """
+    if usage.kind != "pch":
+        return {"recache": "true"}
     depend_mode = "false" if _why_no_depend_mode(settings, usage) else "true"
     return {"recache": "true", "depend_mode": depend_mode}
 

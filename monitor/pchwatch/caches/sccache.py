@@ -75,8 +75,13 @@ class Sccache(Cache):
                 self._tell(_STOP_SECONDS, "--stop-server")
 
     def overwrite(self, replay: Replay, usage: Usage) -> Overwritten:
+        is_pch = usage.kind == "pch"
+        is_the_builds = not is_pch and replay.run(self.command.text) == replay.proof
         replay.run(self.command.with_environment(self.variables("overwrite")))
         replay.keep()
+        if not is_pch:
+            not_held = f"the sccache reached from here did not hold that {usage.noun}"
+            return Overwritten(None if is_the_builds else not_held, is_the_builds)
         why = "sccache gives both versions of a header one key, so the fault can come back"
         return Overwritten(why)
 

@@ -259,7 +259,8 @@ class _Gatherer:
     ) -> list[Difference]:
         command, compiler = observation.command, observation.compiler
         assert command and compiler
-        found = self._search.candidates(observation.inputs, plan.read, command, compiler.syntax)
+        path = self._search.path_of(command, compiler.syntax)
+        found = self._search.candidates(observation.inputs, plan.read, path)
         # An edit can add a probe, but what hides an input is new whatever else has changed.
         if not (candidates := [each for each in found if each.hidden or not is_stale]):
             return []

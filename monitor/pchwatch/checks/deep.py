@@ -54,10 +54,12 @@ def deep_check(
     )
 
 
-def deepened(observation: Observation, supervisor: Supervisor | None = None) -> Observation:
+def deepened(
+    observation: Observation, supervisor: Supervisor | None = None, background: bool = False
+) -> Observation:
     """The observation with a deep result, whatever came of trying."""
     try:
-        result = deep_check(observation, supervisor).result
+        result = deep_check(observation, supervisor, background).result
     except CannotRun as error:
         result = DeepResult("inconclusive", f"the deep check cannot run: {error}")
     return (

@@ -1,16 +1,20 @@
-"""Would an #include, or a __has_include, now find a file that the PCH's compile did not read?
+"""Would an #include, or a __has_include, now find a file that a compile did not read?
 
 No record shows the places where a compiler looked in vain. So the search is repeated here, with no
 compiler and no regard for conditions. What it turns up is a candidate, for a compiler to confirm.
+
+Few names can be found in more than one place, and only those are searched for. So the cost grows
+with the number of distinct headers and directories, and hardly with the number of compiles.
 """
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence, Set
 from functools import cache
 from typing import TYPE_CHECKING, NamedTuple
 
 from pchwatch.checks.observation import is_system
 from pchwatch.formats import includes
+from pchwatch.formats.includes import COMPUTED, Include
 from pchwatch.model.command import CompileCommand
 from pchwatch.util.files import Snapshot, Stamp, stamp_or_none
 
@@ -20,118 +24,219 @@ if TYPE_CHECKING:
 Places = tuple[str, ...]
 
 
+class SearchPath(NamedTuple):
+    quoted: Places  # for `"quoted"` names alone
+    plain: Places
+    is_whole: bool = False  # the compiler's built-in directories are among them
+
+
 class Candidate(NamedTuple):
     found: str  # a real path
     hidden: str | None  # the input that it would take the place of
     asker: str
 
 
+class Contest(NamedTuple):
+    """A search whose result a list of inputs cannot vouch for. All but `asker` are real paths."""
+
+    asker: str
+    winner: str
+    losers: tuple[str, ...]  # namesakes further along
+    is_probe: bool
+
+    def candidate(self, read: Set[str]) -> Candidate | None:
+        """Against a compile that read the asker, and these real paths."""
+        if self.winner in read:
+            return None
+        hidden = next((each for each in self.losers if each in read), None)
+        return Candidate(self.winner, hidden, self.asker) if hidden or self.is_probe else None
+
+
 class Search:
-    """Lives for one pass, so that PCHs that share their headers and directories share the work."""
+    """Lives for one pass, so that compiles that share headers and directories share the work."""
 
     def __init__(self, files: Snapshot) -> None:
         self.searched: dict[str, Stamp | None] = {}
+        self.real: Callable[[str], str] = cache(self._resolved)
         self._files = files
-        self._first = cache(self._search)
+        self._listings: dict[str, frozenset[str]] = {}
+        self._named: dict[str, list[Include]] = {}  # by asker
+        self._askers: dict[str, list[tuple[str, Include]]] = {}  # by name
+        self._names: list[tuple[str, str]] = []  # all so far, each behind its first part
+        self._offers: dict[str, tuple[set[str], int]] = {}  # by directory, and how many are tried
+        self._beside: dict[str, set[str]] = {}  # by directory: what its own files find in it
+        self._probed: set[str] = set()
+        self._computing: set[str] = set()
         self._own: set[str] = set()
         self._of_system: set[str] = set()
         self._system_names: dict[str, list[str]] = {}  # by directory
-        self._names: dict[str, frozenset[str]] = {}
         self._rivals: dict[tuple[str, str], frozenset[str]] = {}
 
-    def candidates(
-        self,
-        inputs: Sequence[str],
-        listed: Sequence[str],
-        command: CompileCommand,
-        syntax: "Syntax",
-    ) -> list[Candidate]:
-        """`listed` is what the build says was read. It can hold files that were only asked for."""
-        quoted, plain = (
-            tuple(os.path.normpath(os.path.join(command.cwd, each)) for each in part)
-            for part in syntax.search_path(command)
+    def path_of(
+        self, command: CompileCommand, syntax: "Syntax", built_in: Sequence[str] | None = None
+    ) -> SearchPath:
+        quoted, given, own = (
+            tuple(dict.fromkeys(self.real(os.path.join(command.cwd, each)) for each in part))
+            for part in (*syntax.search_path(command), built_in or ())
         )
-        everywhere = quoted + plain
-        read = set(inputs)
-        for new_input in read - self._own - self._of_system:
-            self._sort(new_input)
-        # Reading the system's headers takes long, and is needed only if a project has their names.
+        # A compiler ignores an -I for a directory of its own.
+        plain = (*(each for each in given if each not in own), *own)
+        return SearchPath(quoted, plain, built_in is not None)
+
+    def candidates(
+        self, inputs: Sequence[str], listed: Sequence[str], path: SearchPath
+    ) -> list[Candidate]:
+        """For a PCH. `listed` is what the build says was read, or only asked for."""
+        found: dict[str, Candidate] = {}
+        if contests := self.contests(set(inputs), path):
+            read, asked = set(map(self.real, inputs)), set(map(self.real, listed))
+            for contest in contests:
+                each = contest.candidate(read)
+                if each and (each.hidden or not (is_system(each.found) or each.found in asked)):
+                    found.setdefault(each.found, each)
+        return list(found.values())
+
+    def contests(self, read: Set[str], path: SearchPath) -> list[Contest]:
+        """Those of any of the compiles that share this search path, and together read these."""
+        places = tuple(dict.fromkeys(path.quoted + path.plain))
+        askers = read if path.is_whole else self._worth_reading(read, places)
+        self._learn(askers - self._named.keys())
+        computing = sorted(self._computing & askers)
+        computed = self._as_named_in(read, places) if computing else set()
+        beyond = {} if path.is_whole else self._by_last_part(read & self._of_system)
+        contests = []
+        for name in sorted(self._contested(askers, places, beyond)):
+            asking = [each for each in self._askers.get(name, ()) if each[0] in askers]
+            asking += [
+                (each, COMPUTED._replace(name=name)) for each in computing if name in computed
+            ]
+            for asker, include in asking:
+                found = [*self._finds(asker, include, path)]
+                last = beyond.get(name.rpartition("/")[2], ()) if found else ()
+                found += [self.real(each) for each in last if each.endswith(f"/{name}")]
+                winner, *losers = dict.fromkeys([*filter(os.path.isfile, found)] or [""])
+                if losers or (winner and include.is_probe):
+                    contests.append(Contest(asker, winner, tuple(losers), include.is_probe))
+        return list(dict.fromkeys(contests))
+
+    def reached_from(self, source: str, path: SearchPath) -> set[str]:
+        """For a compile that lists no inputs: the project's files that it may read."""
+        reached, queue = {source}, [source]
+        for asker in queue:
+            self._learn({asker} - self._named.keys())
+            found = (next(self._finds(asker, each, path), None) for each in self._named[asker])
+            new = {each for each in found if each and not is_system(each)} - reached
+            reached |= new
+            queue += new
+        return reached
+
+    def _resolved(self, path: str) -> str:
+        """As os.path.realpath, but each directory is looked at once."""
+        directory, _, name = path.rpartition("/")
+        if not directory or name in ("", ".", "..") or os.path.islink(path):
+            return os.path.realpath(path)
+        return f"{self.real(directory).rstrip('/')}/{name}"
+
+    def _contested(
+        self, askers: Set[str], places: Places, beyond: Mapping[str, Sequence[str]]
+    ) -> set[str]:
+        offered: set[str] = set()
+        contested: set[str] = set()
+        for names in map(self._offered_in, places):
+            contested |= offered & names
+            offered |= names
+        for directory in {each.rpartition("/")[0] for each in askers}.difference(places):
+            beside = self._beside.get(directory, set())
+            contested |= beside & offered
+            contested |= beside & self._probed
+            contested.update(each for each in beside if beyond and _last_part(each) in beyond)
+        contested.update(each for each in offered if beyond and _last_part(each) in beyond)
+        return contested | (offered & self._probed)
+
+    def _finds(self, asker: str, include: Include, path: SearchPath) -> Iterator[str]:
+        """Every file of that name, in the order of the search."""
+        directory = asker.rpartition("/")[0]
+        places = path.quoted + path.plain if include.is_quoted or include.is_next else path.plain
+        if include.is_next:
+            places = _behind(self.real(directory), include.name, places)
+        elif include.is_quoted:
+            places = (directory, *places)
+        for place in places:
+            if include.name and self._holds(place, include.name):
+                yield self.real(os.path.join(place, include.name))
+
+    def _learn(self, askers: Iterable[str]) -> None:
+        for asker in askers:
+            is_there = self._files[asker] is not None
+            named = self._files.digest(asker, includes.named_in) if is_there else []
+            self._named[asker], directory = named, asker.rpartition("/")[0]
+            for include in named:
+                if include is COMPUTED:
+                    self._computing.add(asker)
+                    continue
+                self._askers_of(include.name).append((asker, include))
+                if include.is_probe:
+                    self._probed.add(include.name)
+                if include.is_quoted and self._holds(directory, include.name):
+                    self._beside.setdefault(directory, set()).add(include.name)
+
+    def _askers_of(self, name: str) -> list[tuple[str, Include]]:
+        if name not in self._askers:
+            self._askers[name] = []
+            self._names.append((name.partition("/")[0], name))
+        return self._askers[name]
+
+    def _as_named_in(self, read: Set[str], places: Places) -> set[str]:
+        """A macro that names a header may have named any that was read."""
+        tops = tuple(f"{each}/" for each in places)
+        paths = [self.real(top) + "/" + last for top, _, last in (e.rpartition("/") for e in read)]
+        names = {path[len(top) :] for top in tops for path in paths if path.startswith(top)}
+        for name in names - self._askers.keys():
+            self._askers_of(name)
+        return names
+
+    def _offered_in(self, place: str) -> set[str]:
+        offered, tried = self._offers.get(place) or (set(), 0)
+        starts = self._names_in(place) | {"", ".", ".."}
+        new = (name for first, name in self._names[tried:] if first in starts)
+        offered.update(name for name in new if self._holds(place, name))
+        self._offers[place] = offered, len(self._names)
+        return offered
+
+    def _holds(self, place: str, name: str) -> bool:
+        if "/" not in name:
+            return name in self._names_in(place) and self._is_file(f"{place}/{name}")
+        if name.partition("/")[0] not in self._names_in(place) and name[0] not in "./":
+            return False
+        directory, _, last = os.path.join(place, name).rpartition("/")
+        return last in self._names_in(directory) and self._is_file(f"{directory}/{last}")
+
+    def _is_file(self, path: str) -> bool:
+        """A directory may be called `memory` or `string`, and a compiler passes it by."""
+        return path.endswith((".h", ".hpp", ".inc")) or os.path.isfile(path)
+
+    def _worth_reading(self, read: Set[str], places: Places) -> Set[str]:
+        """The system's headers take long to read, and matter only if a project has their names."""
+        for path in read - self._own - self._of_system:
+            directory, _, name = path.rpartition("/")
+            if directory in self._system_names or is_system(path):
+                self._system_names.setdefault(directory, []).append(name)
+                self._of_system.add(path)
+            else:
+                self._own.add(path)
         has_rival = any(
             not self._rivals_in(top, directory).isdisjoint(names)
-            for top in everywhere
+            for top in places
             if not is_system(f"{top}/")
             for directory, names in self._system_names.items()
         )
-        found: dict[str, Candidate] = {}
-        for asker in sorted(read if has_rival else read & self._own):
-            directory = asker.rpartition("/")[0]
-            for each in self._named_by(asker, inputs, everywhere):
-                places = everywhere if each.is_quoted else plain
-                path = self._resolve(each, directory, places)
-                if path and path not in read and not (each.is_probe and path in listed):
-                    for new in self._weigh(path, each, asker, inputs, places):
-                        found.setdefault(new.found, new)
-        return list(found.values())
+        return read if has_rival else read & self._own
 
-    def _sort(self, path: str) -> None:
-        directory, _, name = path.rpartition("/")
-        if directory in self._system_names or is_system(path):
-            self._system_names.setdefault(directory, []).append(name)
-            self._of_system.add(path)
-        else:
-            self._own.add(path)
-
-    def _named_by(
-        self, asker: str, inputs: Sequence[str], places: Places
-    ) -> list[includes.Include]:
-        named = self._files.digest(asker, includes.named_in) if self._files[asker] else []
-        if includes.COMPUTED not in named[-1:]:
-            return named
-        paths = list(map(os.path.normpath, inputs))
-        names = (p[len(top) + 1 :] for top in places for p in paths if p.startswith(f"{top}/"))
-        return [*named[:-1], *(includes.COMPUTED._replace(name=name) for name in names)]
-
-    def _resolve(self, include: includes.Include, directory: str, places: Places) -> str | None:
-        """Where the search ends, unless that is in one of the compiler's built-in directories."""
-        if include.is_next:
-            return self._first(include.name, _behind(directory, places))
-        beside = self._first(include.name, (directory,)) if include.is_quoted else None
-        return beside or self._first(include.name, places)
-
-    def _weigh(
-        self,
-        path: str,
-        include: includes.Include,
-        asker: str,
-        inputs: Sequence[str],
-        places: Places,
-    ) -> Iterator[Candidate]:
-        name = os.path.basename(path)
-        namesakes = [each for each in inputs if each.endswith(f"/{name}")]
-        real = os.path.realpath(path)
-        if not os.path.isfile(real) or real in map(os.path.realpath, namesakes):
-            return
-        # Only an input that this very search could have reached can be hidden from it.
-        reachable = {os.path.realpath(os.path.join(each, include.name)) for each in places}
-        hidden = (
-            each
-            for each in namesakes
-            if os.path.realpath(each) in reachable
-            or (is_system(each) and each.endswith(f"/{include.name}"))
-        )
-        if old := next(hidden, None):
-            yield Candidate(real, os.path.realpath(old), asker)
-        elif include.is_probe and not is_system(real):
-            yield Candidate(real, None, asker)
-
-    def _search(self, name: str, places: Places) -> str | None:
-        for place in places:
-            if name.partition("/")[0] in self._names_in(place) or name.startswith((".", "/")):
-                path = os.path.join(place, name)
-                directory, _, last = path.rpartition("/")
-                if last in self._names_in(directory):
-                    return path
-        return None
+    def _by_last_part(self, paths: Collection[str]) -> dict[str, list[str]]:
+        found: dict[str, list[str]] = {}
+        for path in sorted(paths):
+            found.setdefault(_last_part(path), []).append(path)
+        return found
 
     def _rivals_in(self, top: str, directory: str) -> frozenset[str]:
         """The names of the files that `top` offers in place of those of a system directory."""
@@ -144,17 +249,25 @@ class Search:
         return self._rivals[top, directory]
 
     def _names_in(self, directory: str) -> frozenset[str]:
-        if directory not in self._names:
+        if directory not in self._listings:
             if not is_system(f"{directory}/"):
                 self.searched[directory] = stamp_or_none(directory)
             try:
-                self._names[directory] = frozenset(os.listdir(directory))
+                self._listings[directory] = frozenset(os.listdir(directory or "/"))
             except OSError:
-                self._names[directory] = frozenset()
-        return self._names[directory]
+                self._listings[directory] = frozenset()
+        return self._listings[directory]
 
 
-def _behind(directory: str, places: Places) -> Places:
-    within = (at for at, place in enumerate(places) if f"{directory}/".startswith(f"{place}/"))
-    # A file of the system's that is in none of them goes on among the built-in directories.
-    return places[next(within, len(places) if is_system(f"{directory}/") else -1) + 1 :]
+def _last_part(name: str) -> str:
+    return name.rpartition("/")[2]
+
+
+def _behind(directory: str, name: str, places: Places) -> Places:
+    """Where #include_next goes on, from a file in this directory."""
+    own = f"{directory}/{_last_part(name)}"
+    within = [each for each in places if own.startswith(f"{each}/")]
+    if not within:  # a file of the system's goes on among the built-in directories
+        return () if is_system(own) else places
+    found_in = max(within, key=lambda each: (own == f"{each}/{name}", len(each)))
+    return places[places.index(found_in) + 1 :]

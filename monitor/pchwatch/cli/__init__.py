@@ -4,6 +4,7 @@ from pchwatch.util.subcommands import Program
 
 _COMMANDS = {
     "check": "say whether each precompiled header (PCH) matches its inputs",
+    "audit": "find and cure wrong objects, modules and PCHs, by compiling them again",
     "inspect": "show what a PCH recorded",
     "invalidate": "rebuild stale PCHs, overwrite the poisoned cache entries, and prove the cure",
     "watch": "watch build trees, export metrics, and repair if asked",
@@ -17,8 +18,8 @@ _PROGRAM = Program(
     "pchwatch",
     __name__,
     _COMMANDS,
-    "Find, prove and cure stale precompiled headers.",
-    "Exit status: 0 nothing wrong, 1 stale or exposed, 2 bad input, 3 not sure.",
+    "Find, prove and cure what a compiler cache got wrong.",
+    "Exit status: 0 nothing wrong, 1 stale, wrong or exposed, 2 bad input, 3 not sure.",
 )
 
 make_parser = _PROGRAM.make_parser

@@ -115,6 +115,18 @@ class Compiler(ABC, Generic[R]):
         """Whether the PCH's own command takes an earlier PCH in its place for an input."""
         return False
 
+    def flags_to_keep_names(self, sandbox: "Sandbox", output: str, directory: str) -> list[str]:
+        """For a compile whose output goes to `directory`: these keep its place out of the code."""
+        return []
+
+    def lowering(self, compiled: bytes) -> Sequence[str]:
+        """If this object holds code for link-time optimisation, flags that make machine code."""
+        return ()
+
+    def module_content(self, path: str) -> object:
+        """What matters in a compiled module. Only equality counts. Raises FormatError."""
+        raise FormatError(f"a module of {self.name} cannot be read")
+
     def advice(
         self, command: CompileCommand, cached: bool, project: "Project"
     ) -> "Iterable[Finding]":

@@ -6,6 +6,7 @@ colour of diagnostics, which a cache may switch on, and the output directory.
 
 import os
 import re
+import shlex
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, BinaryIO
 
@@ -30,6 +31,7 @@ _CANARY = "PCHWATCH_CANARY"
 _COMPLAINT = r"warning: (?:'(\w+)' macro redefined|pchwatch (lacks|has) (\w+))"
 _DUMP = r"(?ms)^MacroState \S+ (\w+).*?#define <macro>([^\n]*)"
 _MAX_DUMPED = 50
+_COVERAGE_FILE = r'"-coverage-data-file(?:" "|=)(?:[^"\\]|\\.)*"'
 
 
 class Clang(Compiler[ClangPch]):
@@ -158,6 +160,23 @@ class Clang(Compiler[ClangPch]):
         source = sandbox.write("probe", "")
         theirs, own = (self.syntax.probe(c, source, *use) for c in (consumer, sandbox.command))
         return sandbox.refusal(theirs, own)
+
+    def flags_to_keep_names(self, sandbox: "Sandbox", output: str, directory: str) -> list[str]:
+        """Coverage counters name their file. Only the driver knows how it would spell that."""
+        arguments = sandbox.command.flat_arguments
+        if {"--coverage", "-coverage", "-fprofile-arcs"}.isdisjoint(arguments):
+            return []
+        found = re.search(_COVERAGE_FILE, sandbox.run(["-###", *arguments]).stderr)
+        return [
+            word for each in shlex.split(found[0] if found else "") for word in ("-Xclang", each)
+        ]
+
+    def lowering(self, compiled: bytes) -> Sequence[str]:
+        is_bitcode = compiled.startswith((b"BC\xc0\xde", b"\xde\xc0\x17\x0b"))
+        return (*self.gnu_mode, "-w", "-c", "-O0", "-x", "ir") if is_bitcode else ()
+
+    def module_content(self, path: str) -> object:
+        return _ast_hash(path, pch.read_file(path))
 
     def advice(
         self, command: CompileCommand, cached: bool, project: "Project"

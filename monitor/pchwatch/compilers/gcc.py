@@ -22,6 +22,10 @@ if TYPE_CHECKING:
     from pchwatch.compilers.sandbox import Sandbox
 
 _EMBED = rb"(?m)^[ \t]*#[ \t]*embed\b.*"
+_NAMES_A_PROFILE = (
+    *("--coverage", "-coverage", "-ftest-coverage", "-fbranch-probabilities"),
+    *("-fprofile-arcs", "-fprofile-generate", "-fprofile-use"),
+)
 
 
 class Gcc(Compiler[GccPch]):
@@ -155,6 +159,29 @@ class Gcc(Compiler[GccPch]):
     def reads_old_pch(self, command: CompileCommand, pch: str) -> bool:
         """CMake has the PCH's own command `-include` its header."""
         return gnu_flags.is_forced_in(command, pch)
+
+    def flags_to_keep_names(self, sandbox: "Sandbox", output: str, directory: str) -> list[str]:
+        """Counters are written to, and profiles read from, a file named after the output."""
+        arguments = sandbox.command.flat_arguments
+        if not any(each.startswith(_NAMES_A_PROFILE) for each in arguments):
+            return []
+        named = gnu_flags.value_of(arguments, "-o", "--output") or os.path.basename(output)
+        place, name = os.path.split(os.path.splitext(named)[0])
+        suffix = os.path.splitext(gnu_flags.sources(arguments)[-1])[1]
+        return [
+            *("-dumpdir", os.path.join(place, ""), "-dumpbase", name + suffix),
+            *("-dumpbase-ext", suffix, f"-fprofile-note={directory}/notes.gcno"),
+            *["-gno-split-dwarf"] * ("-gsplit-dwarf" in arguments),
+        ]
+
+    def lowering(self, compiled: bytes) -> Sequence[str]:
+        flags = ("-w", "-r", "-nostdlib", "-flinker-output=nolto-rel", "-flto-partition=none")
+        return flags if b"\0.gnu.lto_.decls" in compiled else ()
+
+    def module_content(self, path: str) -> object:
+        from pchwatch.formats import elf
+
+        return elf.read(read_bytes(path), lambda name: name != b".gnu.c++.README")
 
     def _unlisted_changes(self, sandbox: "Sandbox", records: GccPch) -> tuple[Difference, ...]:
         """Files that a compile reads now, but that neither the build lists nor the table holds."""

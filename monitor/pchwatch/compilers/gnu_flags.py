@@ -4,7 +4,8 @@ import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
-from pchwatch.model.command import CompileCommand, Kind, Listing, Option
+from pchwatch.compilers.syntax import DEPFILE, Redirected
+from pchwatch.model.command import CompileCommand, Kind, Listing, Modules, Option
 from pchwatch.util.errors import CannotRun
 from pchwatch.util.files import canonical
 
@@ -35,9 +36,20 @@ _WRITES_A_FILE = (
 _UNCONTAINED = r"-f(?:modules(?:-ts)?|module-output.*|(?:pass-)?plugin=.*)|-load|-wrapper|@.*"
 # With one of these, the output's path is part of the output, or of ccache's key.
 _RECORDS_THE_PATH = r"-?-coverage|-fprofile-arcs|-ftest-coverage|-frecord-(?:gcc-s|command-l).*"
+# With one of these, an object holds its own path, or other files are named after it.
+_FOLLOWS_AN_OBJECT = (
+    r"-gsplit-dwarf|-grecord-command-l|-fprofile-|-fbranch-prob|--?save-temps|-ftime-trace"
+    r"|-fstack-usage|-fcallgraph-info|-fsave-optimization|-fdump-"
+)
 _NAMES_AN_OUTPUT = r"(-o(?!bj)|--output=?|-MF|-Wp,-MM?D,)(.*)"
 _PASS_ON = ("-Xclang", "-Xpreprocessor")
 _SEARCH_PATHS = ("-I", "-isystem", "-iquote", "-idirafter")
+# These bear on the compiler's built-in directories.
+_OF_TOOLCHAIN = (
+    *("--sysroot", "-isysroot", "-target", "--target", "-stdlib", "-nostd", "-nobuiltininc", "-B"),
+    *("-m16", "-m32", "-m64", "-mx32", "--gcc-", "-gcc-toolchain", "-resource-dir", "-idirafter"),
+)
+_ABOUT_MODULES = ("-fmodule", "-fprebuilt-module-path", "--precompile")
 _HEADER_SUFFIXES = (".h", ".hh", ".H", ".hp", ".hxx", ".hpp", ".HPP", ".h++", ".tcc")
 
 FLAGS_TO_LIST_INPUTS: Sequence[str] = ("-MD",)
@@ -58,7 +70,49 @@ def outputs(command: CompileCommand) -> Mapping[Kind, str]:
         # Without -o, `header.h.gch` is written beside the header.
         path = named or (compiled and f"{compiled[-1]}.gch")
         return {"pch": os.path.join(command.cwd, path)} if path else {}
-    return {"object": os.path.join(command.cwd, named)} if named and "-c" in arguments else {}
+    if "--precompile" in arguments:
+        return {"module": os.path.join(command.cwd, named)} if named else {}
+    if "-c" not in arguments or "-S" in arguments or not (named or len(compiled) == 1):
+        return {}
+    named = named or f"{os.path.splitext(os.path.basename(compiled[0]))[0]}.o"
+    return {"object": os.path.join(command.cwd, named)}
+
+
+def depfile(command: CompileCommand) -> str | None:
+    arguments = command.flat_arguments
+    if listing(command) == "none" or not (made := next(iter(outputs(command).values()), None)):
+        return None
+    named = value_of(arguments, "-MF", "-Wp,-MD,", "-Wp,-MMD,")
+    return os.path.join(command.cwd, named or f"{os.path.splitext(made)[0]}.d")
+
+
+def modules(command: CompileCommand) -> Modules:
+    if not any(each.startswith(_ABOUT_MODULES) for each in command.flat_arguments):
+        return Modules()
+    from pchwatch.compilers import module_flags
+
+    return module_flags.modules(command)
+
+
+def elsewhere(command: CompileCommand, directory: str) -> tuple[list[str], Redirected]:
+    from pchwatch.compilers import module_flags
+
+    made = {
+        canonical(path): f"{directory}/{os.path.basename(path)}"
+        for path in outputs(command).values()
+    }
+    if not made:
+        raise CannotRun("its command is no compile of an object or a module")
+    arguments, module = module_flags.elsewhere(command, directory)
+    listed = ["-MMD" if listing(command) == "user" else "-MD", "-MF", f"{directory}/{DEPFILE}"]
+    kept = without_outputs(contained(arguments))
+    return [*kept, *module.flags, *listed, "-o", *made.values()], {**module.paths, **made}
+
+
+def toolchain_probe(command: CompileCommand) -> list[str]:
+    found = (each for each in options(command.flat_arguments) if each[0].startswith(_OF_TOOLCHAIN))
+    kept = [word for each in found for word in each]
+    return [*kept, "-v", "-E", "-x", language(command), os.devnull]
 
 
 def listing(command: CompileCommand) -> Listing:
@@ -86,28 +140,31 @@ def redirect(command: CompileCommand, pch: str) -> list[str]:
 
 
 def moved(
-    command: CompileCommand, pch: Callable[[str], str | None], depfile: Callable[[str], str]
+    command: CompileCommand, output: Callable[[str], str | None], depfile: Callable[[str], str]
 ) -> Mapping[int, Sequence[str]] | None:
     given, flat = command.arguments, command.flat_arguments
     if any(re.fullmatch(_RECORDS_THE_PATH, each) for each in flat):
         return None
+    is_named_after = any(re.match(_FOLLOWS_AN_OBJECT, each) for each in flat)
+    if "pch" not in outputs(command) and (is_named_after or modules(command).made):
+        return None
     changes: dict[int, list[str]] = {}
-    names_pch, at = False, -1
+    names_output, at = False, -1
     for each in options(given):
         at += len(each)
         if named := re.fullmatch(_NAMES_AN_OUTPUT, each[0], re.S):
-            is_pch = named[1].lstrip("-").startswith("o")
-            if not (path := (pch if is_pch else depfile)(named[2] or each[-1])):
+            is_output = named[1].lstrip("-").startswith("o")
+            if not (path := (output if is_output else depfile)(named[2] or each[-1])):
                 return None
             changes[at] = [named[1] + path if named[2] else path]
-            names_pch |= is_pch
+            names_output |= is_output
     if len(changes) != sum(bool(re.match(_NAMES_AN_OUTPUT, each[0])) for each in options(flat)):
         return None  # a response file names one
-    if names_pch:
+    if names_output:
         return changes
     # Without -o, the depfile's name and target follow other rules.
-    compiled = sources(flat)
-    path = pch(f"{compiled[-1]}.gch") if compiled and listing(command) == "none" else None
+    is_plain = "pch" in outputs(command) and listing(command) == "none"
+    path = output(f"{sources(flat)[-1]}.gch") if is_plain else None
     return {0: ["-o", path, given[0]]} if path else None
 
 
@@ -186,7 +243,7 @@ def language(command: CompileCommand) -> str:
     named = [each[-1].removeprefix("-x") for each in options(arguments) if each[0][:2] == "-x"]
     if named:
         return named[-1].removesuffix("-header")
-    are_c = all(each.endswith((".h", ".c")) for each in sources(arguments))
+    are_c = all(each.endswith((".h", ".c", ".s", ".S")) for each in sources(arguments))
     return "c" if are_c and "++" not in os.path.basename(compiler) else "c++"
 
 

@@ -9,7 +9,10 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from pchwatch.compilers import gnu_flags
-from pchwatch.model.command import CompileCommand, Kind, Listing, Option
+from pchwatch.compilers.syntax import DEPFILE, Redirected
+from pchwatch.model.command import CompileCommand, Kind, Listing, Modules, Option
+from pchwatch.util.errors import CannotRun
+from pchwatch.util.files import canonical
 
 _TAKES_A_VALUE = r"[/-](?:[DUI]|FI|T[cp]|o|F[a-z]:|imsvc|external:I|sourceDependencies|winsysroot)"
 _WRITES_A_FILE = (
@@ -18,6 +21,7 @@ _WRITES_A_FILE = (
 )
 _OF_THE_PCH = r"[/-](?:Y[cu-].*|FI.*|T[CPcp].*|c|[wW].*|external:W.|diagnostics:.*|nologo)"
 _SEARCH_PATHS = ("I", "external:I", "imsvc")
+_OF_TOOLCHAIN = ("target", "-target", "-driver-mode", "win", "vctools", "m32", "m64")
 _SOURCE_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".c++", ".C")
 _TO_CLANG = "/clang:"
 
@@ -82,9 +86,39 @@ def redirect(command: CompileCommand, pch: str) -> list[str]:
 
 
 def moved(
-    command: CompileCommand, pch: Callable[[str], str | None], depfile: Callable[[str], str]
+    command: CompileCommand, output: Callable[[str], str | None], depfile: Callable[[str], str]
 ) -> None:
-    """ccache's key covers /Fp."""
+    """ccache's key covers /Fp, and debug information holds /Fo."""
+
+
+def elsewhere(command: CompileCommand, directory: str) -> tuple[list[str], Redirected]:
+    made = outputs(command)
+    if made.keys() != {"object"}:
+        raise CannotRun("its command is no compile of an object alone")
+    path = f"{directory}/{os.path.basename(made['object'])}"
+    used = [f"/Fp{each}" for each in _values(command.flat_arguments, "Fp")[-1:]]
+    flags = ["-MMD" if listing(command) == "user" else "-MD", f"-MF{directory}/{DEPFILE}"]
+    more = [*used, f"/Fo{path}", f"/Fd{path}.pdb", *_for_clang(flags)]
+    arguments = [*_words(_without_outputs(command)), *more, "--", *_plain_sources(command)]
+    return arguments, {canonical(made["object"]): path}
+
+
+def modules(command: CompileCommand) -> Modules:
+    words = [
+        each.removeprefix(_TO_CLANG).removeprefix("-clang:") for each in command.flat_arguments
+    ]
+    about_modules = [each for each in words if each.startswith("-fmodule-file=")]
+    return gnu_flags.modules(command._replace(flat_arguments=about_modules))
+
+
+def toolchain_probe(command: CompileCommand) -> list[str]:
+    found = (e for e in options(command.flat_arguments) if e[0][1:].startswith(_OF_TOOLCHAIN))
+    as_language = "/TC" if language(command) == "c" else "/TP"
+    return [*_words(found), "-v", "/E", as_language, "--", os.devnull]
+
+
+def depfile(command: CompileCommand) -> str | None:
+    return None
 
 
 def preprocess(command: CompileCommand, *flags: str) -> list[str]:

@@ -95,6 +95,14 @@ class Sandbox:
         why = re.search(r"(?:error: |\.gch: )(.*)", done.stderr)
         return why[1] if why else done.complaint
 
+    def make_directory(self, name: str) -> str:
+        """One that the tree's owner can write to, as to the scratch directory itself."""
+        path, like = os.path.join(self.scratch, name), os.stat(self.scratch)
+        os.mkdir(path)
+        os.chown(path, -1, like.st_gid)
+        os.chmod(path, like.st_mode)
+        return path
+
     def write(self, name: str, text: str) -> str:
         path = os.path.join(self.scratch, name)
         with open(path, "xb") as file:

@@ -3,7 +3,10 @@
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Protocol
 
-from pchwatch.model.command import CompileCommand, Kind, Listing, Option
+from pchwatch.model.command import CompileCommand, Kind, Listing, Modules, Option
+
+DEPFILE = "inputs.d"
+Redirected = Mapping[str, str]  # from the real path of each output to its new one
 
 
 class Syntax(Protocol):
@@ -34,15 +37,29 @@ class Syntax(Protocol):
     def redirect(self, command: CompileCommand, pch: str) -> list[str]:
         """Arguments that write this PCH, and nothing outside its directory. Raises CannotRun."""
 
+    def elsewhere(self, command: CompileCommand, directory: str) -> tuple[list[str], Redirected]:
+        """Arguments for an object or a module that write only in this directory. Raises CannotRun.
+
+        The files that they read are listed in DEPFILE there.
+        """
+
+    def modules(self, command: CompileCommand) -> Modules: ...
+
+    def toolchain_probe(self, command: CompileCommand) -> list[str]:
+        """Arguments that print the compiler's version and its built-in search path."""
+
+    def depfile(self, command: CompileCommand) -> str | None:
+        """The absolute path at which the command lists its inputs."""
+
     def moved(
         self,
         command: CompileCommand,
-        pch: Callable[[str], str | None],
+        output: Callable[[str], str | None],
         depfile: Callable[[str], str],
     ) -> Mapping[int, Sequence[str]] | None:
         """New words for some arguments, so that these two files get other paths.
 
-        None if that cannot be done, or would change the PCH or a cache's key for it.
+        None if that cannot be done, or would change the output or a cache's key for it.
         """
 
     def language(self, command: CompileCommand) -> str:

@@ -25,5 +25,5 @@ def parse(data: bytes) -> dict[str, list[str]]:
 
 def words(text: bytes) -> list[str]:
     if b"\\" not in text and b"$" not in text:
-        return [os.fsdecode(word) for word in text.split()]
+        return list(filter(None, os.fsdecode(b" ".join(text.split())).split(" ")))
     return [os.fsdecode(_ESCAPE.sub(rb"\1\2", word)) for word in _WORD.findall(text)]

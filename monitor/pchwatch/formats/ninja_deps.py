@@ -12,7 +12,7 @@ ninja ignores it.
 import os
 import struct
 from array import array
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from typing import BinaryIO, NamedTuple
 
 from pchwatch.util.errors import FormatError
@@ -32,27 +32,39 @@ class Dependencies(NamedTuple):
 
 def read(stream: BinaryIO, outputs: Collection[str]) -> dict[str, Dependencies]:
     """The records of the named outputs. Memory grows with the number of paths, not of records."""
+    return dict(each(stream, outputs))
+
+
+def each(stream: BinaryIO, outputs: Collection[str]) -> Iterator[tuple[str, Dependencies]]:
     header = stream.read(_HEADER_BYTES)
     if len(header) < _HEADER_BYTES:
-        return {}
+        return
     if not header.startswith(_MAGIC):
         raise FormatError("not a ninja deps log")
     if (version := int.from_bytes(header[-4:], "little")) != 4:
         raise FormatError(f"a ninja deps log of unknown version {version}")
     offsets, latest, _, _ = _scan(stream, {os.fsencode(output) for output in outputs})
-    names: dict[int, str] = {}
-    found = {}
+    names = _Paths(stream, offsets)
     for output, record in latest.items():
-        ids = struct.unpack_from(f"<{len(record) // 4 - 3}I", record, 12)
-        if max(ids, default=0) >= len(offsets):
+        mtime, *ids = struct.unpack_from(f"<q{len(record) // 4 - 3}I", record, 4)
+        try:
+            inputs = list(map(names.__getitem__, ids))
+        except IndexError:
             continue
-        for number in sorted(set(ids) - names.keys()):
-            stream.seek(offsets[number])
-            size = int.from_bytes(stream.read(4), "little")
-            names[number] = os.fsdecode(stream.read(max(0, size - 4)).partition(b"\0")[0])
-        (mtime,) = struct.unpack_from("<q", record, 4)
-        found[os.fsdecode(output)] = Dependencies(mtime, list(map(names.__getitem__, ids)))
-    return found
+        yield os.fsdecode(output), Dependencies(mtime, inputs)
+
+
+class _Paths(dict[int, str]):
+    """By id, each read when it is first needed."""
+
+    def __init__(self, stream: BinaryIO, offsets: "array[int]") -> None:
+        self._stream, self._offsets = stream, offsets
+
+    def __missing__(self, number: int) -> str:
+        self._stream.seek(self._offsets[number])
+        size = int.from_bytes(self._stream.read(4), "little")
+        self[number] = path = os.fsdecode(self._stream.read(max(0, size - 4)).partition(b"\0")[0])
+        return path
 
 
 def addition(stream: BinaryIO, output: str, record: Dependencies) -> bytes:
@@ -62,7 +74,7 @@ def addition(stream: BinaryIO, output: str, record: Dependencies) -> bytes:
     if end != stream.seek(0, os.SEEK_END) or 8 + 4 * len(names) > _MAX_RECORD:
         return b""
     ids, parts = {name: number for number, name in known.items()}, []
-    for number, name in enumerate([each for each in names if each not in ids], len(offsets)):
+    for number, name in enumerate([name for name in names if name not in ids], len(offsets)):
         ids[name], padded = number, name + bytes(-len(name) % 4)
         parts.append(struct.pack(f"<I{len(padded)}si", len(padded) + 4, padded, ~number))
     made, *inputs = (ids[name] for name in names)

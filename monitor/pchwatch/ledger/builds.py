@@ -66,6 +66,15 @@ class Builds(Stored):
             yield from (Compile(*json.loads(line)) for line in zlib.decompress(packed).splitlines())
 
     @despite_damage
+    def compiles_of(self, started_at: float) -> list[Compile]:
+        rows = self.database.rows("SELECT compiles FROM builds WHERE started_at = ?", started_at)
+        try:
+            lines = [line for (packed,) in rows for line in zlib.decompress(packed).splitlines()]
+        except zlib.error as error:
+            raise ValueError(error) from None
+        return [Compile(*json.loads(line)) for line in lines]
+
+    @despite_damage
     def save_origins(self, origins: Mapping[str, Origin]) -> None:
         now = time.time()
         rows = [

@@ -56,6 +56,26 @@ MIGRATIONS = (
         seen_at REAL NOT NULL
     );
     """,
+    """
+    ALTER TABLE incidents ADD COLUMN kind TEXT NOT NULL DEFAULT 'pch';
+    CREATE TABLE steps (
+        tree BLOB NOT NULL, first_ns INTEGER NOT NULL, last_ns INTEGER NOT NULL,
+        build REAL NOT NULL, origin TEXT NOT NULL, results BLOB NOT NULL, seen_at REAL NOT NULL,
+        PRIMARY KEY (tree, first_ns)
+    );
+    CREATE TABLE proofs (
+        tree BLOB NOT NULL, path BLOB NOT NULL, proof TEXT NOT NULL, seen_at REAL NOT NULL,
+        PRIMARY KEY (tree, path)
+    ) WITHOUT ROWID;
+    CREATE TABLE failures (
+        path BLOB PRIMARY KEY, tree BLOB NOT NULL, version TEXT NOT NULL, evidence TEXT NOT NULL,
+        cache_proof BLOB NOT NULL, seen_at REAL NOT NULL
+    );
+    CREATE TABLE audits (
+        tree BLOB PRIMARY KEY, artefacts INTEGER NOT NULL, unverified INTEGER NOT NULL,
+        seen_at REAL NOT NULL
+    );
+    """,
 )
 
 _BUSY_SECONDS = 10

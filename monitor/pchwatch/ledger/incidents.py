@@ -5,8 +5,9 @@ from sqlite3 import Connection
 from typing import Any
 
 from pchwatch.ledger.values import restored
+from pchwatch.model.evidence import Evidence
 from pchwatch.model.state import INCIDENT_EXPIRY_SECONDS, RECURRENCE_WINDOW_SECONDS, Incident
-from pchwatch.model.verdict import Judgement, closes_incident
+from pchwatch.model.verdict import closes_incident, judge
 
 _SELECT = f"SELECT {', '.join(Incident._fields)} FROM incidents"
 RECENT = f"{_SELECT} WHERE closed_at IS NULL OR opened_at > ? ORDER BY id"
@@ -18,9 +19,8 @@ def from_row(row: Any) -> Incident:
     return restored(Incident, [os.fsdecode(each) if type(each) is bytes else each for each in row])
 
 
-def update(
-    db: Connection, now: float, tree: str, builder: str, pch: str, judgement: Judgement
-) -> list[Change]:
+def update(db: Connection, now: float, tree: str, builder: str, evidence: Evidence) -> list[Change]:
+    pch, judgement = evidence.path, judge(evidence)
     path = os.fsencode(pch)
     row = db.execute(f"{_SELECT} WHERE pch = ? AND closed_at IS NULL", (path,)).fetchone()
     incident = from_row(row) if row else None
@@ -41,9 +41,10 @@ def update(
         (path, now - RECURRENCE_WINDOW_SECONDS),
     ).fetchone()
     about = (judgement.cause, judgement.impact, judgement.evidence)
+    place = (os.fsencode(builder), os.fsencode(tree), path)
     opened = db.execute(
-        "INSERT INTO incidents VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, NULL, ?)",
-        (os.fsencode(builder), os.fsencode(tree), path, *about, now, earlier + 1, now),
+        "INSERT INTO incidents VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, NULL, ?, ?)",
+        (*place, *about, now, earlier + 1, now, evidence.kind),
     )
     return [("incident-opened", f"incident {opened.lastrowid}")]
 

@@ -10,13 +10,21 @@ from typing import NamedTuple
 from pchwatch.builds import traces
 from pchwatch.checks.observation import Observation
 from pchwatch.ledger import incidents
+from pchwatch.ledger.audits import COUNTED, Audits
 from pchwatch.ledger.builds import Builds
 from pchwatch.ledger.database import Database, Stored, despite_damage
+from pchwatch.ledger.history import HistoryEntry, count, log
 from pchwatch.ledger.values import restored
 from pchwatch.model.evidence import DeepResult, Difference, Evidence, Strength
 from pchwatch.model.record import Origin
 from pchwatch.model.report import Report, in_one_line, report_of
-from pchwatch.model.state import RECURRENCE_WINDOW_SECONDS, Incident, RepairResult, TreeState
+from pchwatch.model.state import (
+    AUDIT_OUTCOMES,
+    RECURRENCE_WINDOW_SECONDS,
+    Incident,
+    RepairResult,
+    TreeState,
+)
 from pchwatch.model.verdict import is_too_weak, judge
 from pchwatch.util.files import Stamp, hash_file
 
@@ -29,9 +37,14 @@ MAX_ROWS = {
     "counters": 10_000,
     "origins": 2_000,
     "doubts": 2_000,
+    "steps": 5_000,
+    "proofs": 200_000,
+    "failures": 20_000,
+    "audits": 2_000,
 }
 _AGES = {
     **dict.fromkeys(("files", "pairs", "pchs", "counters", "origins", "doubts"), "seen_at"),
+    **dict.fromkeys(("steps", "proofs", "failures", "audits"), "seen_at"),
     "history": "at",
     "incidents": "closed_at",
     "builds": "started_at",
@@ -44,13 +57,6 @@ _KEPT_DIGITS = 16  # of each input's hash: enough to tell which one changed
 _blob, _text = os.fsencode, os.fsdecode
 
 
-class HistoryEntry(NamedTuple):
-    at: float
-    path: str
-    event: str  # a verdict, or generated-change, repair, incident-opened, -closed or -expired
-    detail: str
-
-
 class Doubt(NamedTuple):
     why: str  # empty: no repair made this file, but one has got as far as the proof
     proof: str  # by which a repair knows the build's cache
@@ -61,6 +67,7 @@ class Ledger(Stored):
         """Without a path it lives in memory. `needs_file` makes a file that fails an error."""
         self.database = Database(path, writable, needs_file)
         self.builds = Builds(self.database)
+        self.audits = Audits(self.database, self.builds, self.hash_of)
         self._known: dict[str, tuple[Stamp, str]] = {}
         self._unsaved: dict[str, tuple[str, str]] = {}
 
@@ -135,17 +142,23 @@ class Ledger(Stored):
         def work(db: Connection) -> list[HistoryEntry]:
             entries = _save_hashes(db, now, root, unsaved, generated)
             for evidence, hashes in seen:
-                judgement = judge(evidence)
                 _save_pair(db, now, evidence, hashes)
                 db.execute(
                     "UPDATE origins SET seen_at = ? WHERE path = ?", (now, _blob(evidence.path))
                 )
                 entries += _save_report(db, now, root, builder, report_of(evidence))
-                changes = incidents.update(db, now, root, builder, evidence.path, judgement)
+                changes = incidents.update(db, now, root, builder, evidence)
                 entries += [HistoryEntry(now, evidence.path, *change) for change in changes]
-            return _log(db, entries)
+            return log(db, entries)
 
         return self.database.change(work)
+
+    @despite_damage
+    def save_hashes(self) -> None:
+        """Those that no observation of a PCH has brought on record."""
+        now, unsaved, self._unsaved = time.time(), self._unsaved, {}
+        if unsaved:
+            self.database.change(lambda db: _save_hashes(db, now, "", unsaved, set()))
 
     @despite_damage
     def record_deep(self, observation: Observation) -> None:
@@ -181,8 +194,8 @@ class Ledger(Stored):
             self.record_proof(pch, built, proof, after.evidence.cache_doubt)
 
         def work(db: Connection) -> None:
-            _count(db, now, tree, result.outcome)
-            _log(db, [HistoryEntry(now, pch, "repair", f"{result.outcome}: {result.message}")])
+            count(db, now, tree, result.outcome)
+            log(db, [HistoryEntry(now, pch, "repair", f"{result.outcome}: {result.message}")])
 
         self.database.change(work)
 
@@ -217,7 +230,11 @@ class Ledger(Stored):
         counters = dict(self.database.rows(sql, _blob(tree)))
         counters = {str(name): int(value) for name, value in counters.items()}
         changes = counters.pop("generated_changes", 0)
-        return TreeState(tree, builder, tuple(pchs), counters, changes)
+        audited = {name: counters.pop(COUNTED + name, 0) for name in AUDIT_OUTCOMES}
+        audit = self.audits.state_of(tree)._replace(
+            outcomes={k: n for k, n in audited.items() if n}
+        )
+        return TreeState(tree, builder, tuple(pchs), counters, changes, audit)
 
     @despite_damage
     def incidents(self) -> list[Incident]:
@@ -265,7 +282,7 @@ class Ledger(Stored):
             return []
 
         def work(db: Connection) -> list[HistoryEntry]:
-            _count(db, now, "", "tidied")
+            count(db, now, "", "tidied")
             expired = [HistoryEntry(now, pch, *change) for pch, change in incidents.expire(db, now)]
             for table, age in _AGES.items():
                 db.execute(f"DELETE FROM {table} WHERE {age} < ?", (oldest,))
@@ -279,7 +296,7 @@ class Ledger(Stored):
                     now - RETRY_INCONCLUSIVE_SECONDS,
                 ),
             )
-            return _log(db, expired)
+            return log(db, expired)
 
         return self.database.change(work)
 
@@ -310,7 +327,7 @@ def _save_hashes(
             entries.append(
                 HistoryEntry(now, path, "generated-change", f"{before[0]} -> {hashes[path][1]}")
             )
-            _count(db, now, tree, "generated_changes")
+            count(db, now, tree, "generated_changes")
     rows = ((_blob(path), stamp, value, now) for path, (stamp, value) in hashes.items())
     db.executemany("INSERT OR REPLACE INTO files VALUES (?, ?, ?, ?)", rows)
     return entries
@@ -330,17 +347,3 @@ def _save_report(
     if all(old.get(key) == new[key] for key in ("verdict", "cause", "impact", "evidence")):
         return []
     return [HistoryEntry(now, new["path"], new["verdict"], in_one_line(new))]
-
-
-def _count(db: Connection, now: float, tree: str, name: str) -> None:
-    db.execute(
-        "INSERT INTO counters VALUES (?1, ?2, 1, ?3)"
-        " ON CONFLICT (tree, name) DO UPDATE SET value = value + 1, seen_at = ?3",
-        (_blob(tree), name, now),
-    )
-
-
-def _log(db: Connection, entries: list[HistoryEntry]) -> list[HistoryEntry]:
-    rows = ((each.at, _blob(each.path), each.event, _blob(each.detail)) for each in entries)
-    db.executemany("INSERT INTO history (at, path, event, detail) VALUES (?, ?, ?, ?)", rows)
-    return entries

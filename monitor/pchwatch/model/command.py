@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping
 from typing import Literal, NamedTuple
 
 Kind = Literal["pch", "module", "object"]  # what a compile can make
+KINDS: tuple[Kind, ...] = ("pch", "module", "object")
 Listing = Literal["all", "user", "none"]  # which of its inputs a compile reports to the build
 Option = tuple[str, ...]  # a flag with its value
 Variables = Mapping[str, str | None]  # None takes a variable away
@@ -41,3 +42,10 @@ class CompileCommand(NamedTuple):
         unset = [word for name in variables if variables[name] is None for word in ("-u", name)]
         given = [f"{name}={value}" for name, value in variables.items() if value is not None]
         return f"{self.text[:start]}{shlex.join(['env', *unset, *given])} {call}{self.text[end:]}"
+
+
+class Modules(NamedTuple):
+    """The compiled C++20 modules of one compile. Paths are absolute."""
+
+    made: str | None = None
+    imported: tuple[str, ...] = ()

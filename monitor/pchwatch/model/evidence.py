@@ -5,9 +5,21 @@ Named tuples, because importing dataclasses would cost `check` a tenth of its ti
 
 from typing import Literal, NamedTuple, get_args
 
+from pchwatch.model.command import Kind
+
 Strength = Literal["content", "size+mtime", "size"]
 Field = Literal[
-    "size", "mtime", "hash", "missing", "macro", "compiler", "shadowed", "new", "checkout"
+    "size",
+    "mtime",
+    "hash",
+    "missing",
+    "macro",
+    "compiler",
+    "shadowed",
+    "new",
+    "checkout",
+    "untracked",
+    "module",
 ]
 DeepOutcome = Literal["same", "differs", "inconclusive"]
 
@@ -44,7 +56,7 @@ class DeepResult(NamedTuple):
 
 
 class Evidence(NamedTuple):
-    """All that is known of one PCH at one moment."""
+    """All that is known of one PCH at one moment, or of an object or module that was audited."""
 
     path: str
     tree: str | None = None
@@ -71,3 +83,4 @@ class Evidence(NamedTuple):
     keyed_by_text: bool | None = None  # the cache looks a PCH up by its preprocessed text
     cache_doubt: str | None = None  # a repair made this file, and why that may not be a cure
     is_twin: bool = False  # it was built from another checkout, but one that is alike in all ways
+    kind: Kind = "pch"

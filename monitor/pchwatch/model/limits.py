@@ -5,3 +5,4 @@ MAX_FRONTIER = 32  # in no tree yet, for each watched directory
 MAX_INPUT_DIRECTORIES = 24  # for each tree
 
 MAX_PAST_TREES = 50  # of one worker: healthy trees that are gone, or that `run` reported
+MAX_FAILURES = 20  # wrong objects and modules of one tree that are incidents at a time

@@ -47,3 +47,28 @@ class Origin(NamedTuple):
     # Only where the build system does not say who uses the PCH:
     users: Sequence[str] = ()  # the objects that the same build compiled after it
     user_commands: Sequence[Sequence[str]] = ()  # a few of their commands: directory, then words
+
+
+class Made(NamedTuple):
+    """One step's work in one tree. An object whose mtime lies between the two times is its own."""
+
+    first_ns: int
+    last_ns: int
+    build: float  # names the step's compiles in the ledger
+    origin: Origin  # with no compile
+    results: Mapping[str, str]  # of the logged compiles, by the path of the output
+
+
+class Proof(NamedTuple):
+    """The last word on an object or a module.
+
+    compiled: the build's own compiler made it. mended: it is right, but the cache may not be.
+    """
+
+    outcome: Literal["compiled", "right", "mended", "wrong", "unknown"]
+    at: float
+    version: str  # of the file
+    hash: str
+    surroundings: str  # a hash of what bears on it, but is in no list of its inputs
+    unlisted: Sequence[str] = ()  # files that the proof saw it read. They are among those
+    why: str = ""  # it is unknown

@@ -44,7 +44,15 @@ def mismatch_in_words(mismatch: dict[str, Any]) -> str:
     if mismatch["field"] == "new":
         return f"{name}: is found now, and was not then"
     if mismatch["field"] == "checkout":
-        return f"{name}: the PCH was built from {mismatch['recorded']} instead"
+        return f"{name}: it was built from {mismatch['recorded']} instead"
+    if mismatch["field"] == "untracked":
+        return f"{name}: is read by the compile, but a change to it goes unnoticed"
+    if mismatch["field"] == "module":
+        return f"{name}: is imported by it"
+    if mismatch["field"] == "compiler" and mismatch["recorded"] is mismatch["actual"] is None:
+        return f"{name}: is the compiler, or is used by it"
+    if mismatch["field"] == "mtime" and mismatch["recorded"] is None:
+        return f"{name}: was changed later"
     if mismatch["field"] == "hash":
         return f"{name}: its content differs"
     recorded, actual = (

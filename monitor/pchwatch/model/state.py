@@ -3,11 +3,14 @@
 from collections.abc import Mapping
 from typing import Literal, NamedTuple, get_args
 
+from pchwatch.model.command import Kind
 from pchwatch.model.evidence import Evidence, Strength
 
 # unverified: the tree is mended, but the cache is not proven to be. deferred: a build was running.
 RepairOutcome = Literal["repaired", "unverified", "failed", "deferred"]
 REPAIR_OUTCOMES: tuple[RepairOutcome, ...] = get_args(RepairOutcome)
+
+AUDIT_OUTCOMES = ("right", "wrong", "unknown")
 
 RECURRENCE_WINDOW_SECONDS = 24 * 3600
 INCIDENT_EXPIRY_SECONDS = 3 * 24 * 3600
@@ -20,7 +23,7 @@ class RepairResult(NamedTuple):
 
 
 class Incident(NamedTuple):
-    """One PCH path in one tree, from proven stale until seen fresh."""
+    """The path of one PCH, module or object in one tree, from proven stale until seen fresh."""
 
     id: int
     builder: str
@@ -32,6 +35,17 @@ class Incident(NamedTuple):
     opened_at: float
     occurrence: int = 1  # incidents of this PCH within the recurrence window, this one included
     closed_at: float | None = None
+    kind: Kind = "pch"  # of the file at `pch`
+
+
+class AuditState(NamedTuple):
+    """A tree's objects and modules: counts, and those that have or have just had an incident."""
+
+    artefacts: int = 0  # at the last audit, like the next two
+    unverified: int = 0
+    wrong: Mapping[str, int] = {}  # by kind
+    outcomes: Mapping[str, int] = {}  # running totals of proofs
+    failures: tuple[Evidence, ...] = ()
 
 
 class TreeState(NamedTuple):
@@ -42,6 +56,7 @@ class TreeState(NamedTuple):
     pchs: tuple[Evidence, ...] = ()
     repairs: Mapping[str, int] = {}  # running totals by outcome
     generated_changes: int = 0
+    audit: AuditState = AuditState()
 
 
 class CacheStats(NamedTuple):

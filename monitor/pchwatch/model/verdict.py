@@ -17,6 +17,9 @@ Cause = Literal[
     "shadowed-header",
     "new-header",
     "other-checkout",
+    "untracked-input",
+    "stale-module",
+    "unexplained",
 ]
 
 VERDICTS: tuple[Verdict, ...] = get_args(Verdict)
@@ -39,6 +42,17 @@ _CAUSE_OF_FIELD: dict[str, Cause] = {
     "shadowed": "shadowed-header",
     "new": "new-header",
 }
+# For an object or a module. The first field that a difference has gives the cause.
+_WRONG_BECAUSE: dict[str, tuple[Cause, str]] = {
+    "checkout": ("other-checkout", "it was compiled from the files of another checkout"),
+    "shadowed": ("shadowed-header", "a new header hides one that it was compiled with"),
+    "new": ("new-header", "a header that its compile did not find now exists"),
+    "untracked": ("untracked-input", "it rests on a file that the cache or the build overlooks"),
+    "module": ("stale-module", "it was compiled against another version of a module"),
+    "mtime": ("mtime", "an input changed without becoming newer than it"),
+    "compiler": ("toolchain-change", "its compiler, or what lies behind that, has changed"),
+}
+_UNEXPLAINED: tuple[Cause, str] = ("unexplained", "a fresh compile gives other code or data")
 _FRESH_BECAUSE: dict[Strength, str] = {
     "content": "contents match",
     "size+mtime": "sizes and mtimes match",
@@ -62,7 +76,9 @@ def judge(evidence: Evidence) -> Judgement:
     if judgement.verdict == "fresh" and evidence.cache_doubt:
         reason = f"{judgement.reason}, but its repair is not proven to have cured the cache"
         return judgement._replace(
-            reason=reason, fix=cure(evidence.tree, evidence.path), cache_in_doubt=True
+            reason=reason,
+            fix=cure(evidence.tree, evidence.path, evidence.kind),
+            cache_in_doubt=True,
         )
     return judgement
 
@@ -78,7 +94,7 @@ def _of_the_file(evidence: Evidence) -> Judgement:
     if evidence.recorded is None:
         return Judgement("unknown", "it holds no record of its inputs")
     if evidence.differences or (deep and deep.outcome == "differs"):
-        return _stale(_with_habits(evidence))
+        return _stale(_with_habits(evidence)) if evidence.kind == "pch" else _wrong(evidence)
     if evidence.recorded not in STRENGTHS or (deep and deep.outcome not in DEEP_OUTCOMES):
         return Judgement("unknown", "its evidence is of a kind that only a newer pchwatch knows")
     if deep and deep.outcome == "same":
@@ -165,6 +181,15 @@ def _stale(evidence: Evidence) -> Judgement:
     )
 
 
+def _wrong(evidence: Evidence) -> Judgement:
+    """Only a compile accuses an object or a module, and that has shown other code or data."""
+    mismatches = evidence.deep.differences if evidence.deep else ()
+    fields: set[str] = {each.field for each in mismatches}
+    cause, reason = next((_WRONG_BECAUSE[f] for f in _WRONG_BECAUSE if f in fields), _UNEXPLAINED)
+    fix = cure(evidence.tree, evidence.path, evidence.kind)
+    return Judgement("stale", reason, "content", cause, "breaks", fix, mismatches)
+
+
 def _proof(evidence: Evidence) -> Strength:
     """The weakest kind of evidence that shows the fault, and so can later show it gone."""
     fields = {difference.field for difference in evidence.differences}
@@ -212,7 +237,9 @@ def _impact(evidence: Evidence, cause: Cause, mismatches: tuple[Difference, ...]
     return "undetermined"
 
 
-def cure(tree: str | None, pch: str) -> str:
+def cure(tree: str | None, path: str, kind: str = "pch") -> str:
     if tree is None:
-        return shlex.join(["rm", "--", pch])
-    return shlex.join(["pchwatch", "invalidate", tree, "--pch", pch])
+        return shlex.join(["rm", "--", path])
+    if kind != "pch":
+        return shlex.join(["pchwatch", "audit", tree, "--repair", "--only", path])
+    return shlex.join(["pchwatch", "invalidate", tree, "--pch", path])

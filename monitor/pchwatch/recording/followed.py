@@ -5,9 +5,10 @@ from collections.abc import Mapping, Sequence
 
 from pchwatch.caches import registry as caches
 from pchwatch.caches.base import Cache
+from pchwatch.ledger.audits import Audits
 from pchwatch.ledger.builds import Builds
-from pchwatch.model.record import Compile, Origin
-from pchwatch.recording.logs import FollowedLog, Tally
+from pchwatch.model.record import Compile, Made, Origin
+from pchwatch.recording.logs import FollowedLog, LoggedObject, Tally
 from pchwatch.util.files import Stamp, is_within, stamp_or_none
 
 log = logging.getLogger("pchwatch")
@@ -21,8 +22,9 @@ _SLACK_SECONDS = 2
 class FollowedLogs:
     """A build is taken to end when a look finds the logs as they were at the last."""
 
-    def __init__(self, builds: Builds) -> None:
+    def __init__(self, builds: Builds, audits: Audits) -> None:
         self._builds = builds
+        self._audits = audits
         self._logs: dict[str, FollowedLog] = {}
         self._tally = Tally()
 
@@ -61,10 +63,26 @@ class FollowedLogs:
 
     def end_build(self, directory: str) -> None:
         self._builds.save(directory, None, self._tally.compiles)
+        for root, objects in self._tally.objects_by_tree().items():
+            times = {
+                path: built.mtime_ns
+                for path, each in objects.items()
+                if (built := stamp_or_none(path)) and _wrote(each, built)
+            }
+            if times:
+                span, build = (min(times.values()), max(times.values())), self._tally.compiles
+                results = {path: objects[path].result for path in times}
+                self._audits.save_step(
+                    root, Made(*span, build.started_at, Origin("", None), results)
+                )
         self._tally = Tally()
 
+    @property
+    def is_amid_a_build(self) -> bool:
+        return bool(self._tally.compiles.results)
 
-def _wrote(call: Compile, built: Stamp) -> bool:
+
+def _wrote(call: Compile | LoggedObject, built: Stamp) -> bool:
     """Whether the file dates from that compile, whose time zone is not known."""
     since = built.mtime_ns / 1e9 - call.started_at + _SLACK_SECONDS
     return abs(since) < 86_400 and since % _ZONE_STEP_SECONDS <= call.seconds + 2 * _SLACK_SECONDS

@@ -3,9 +3,11 @@
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from functools import cache
 from typing import NamedTuple
 
-from pchwatch.builds.recorded import pch_made_by
+from pchwatch.builds.discover import root_around
+from pchwatch.builds.recorded import output_of, pch_made_by
 from pchwatch.caches import registry as caches
 from pchwatch.caches.base import Cache
 from pchwatch.ledger.builds import Compiles
@@ -55,14 +57,16 @@ class FollowedLog:
 
     def _is_trusted(self, call: Compile) -> bool:
         """A recorded command may be run again, with the rights of its tree's owner."""
-        made = pch_made_by(call) or os.path.join(call.cwd, call.output)
+        made = pch_made_by(call) or os.path.join(call.cwd, output_of(call) or "")
         return all(speaks_for(self.path, each) for each in (call.cwd, os.path.dirname(made)))
 
 
-class _Object(NamedTuple):
+class LoggedObject(NamedTuple):
     started_at: float
     cwd: str
     path: str
+    seconds: float
+    result: str
     words: str  # joined by zero bytes, which takes a fraction of a list's memory
 
 
@@ -74,7 +78,7 @@ class Tally:
         self.pchs: dict[str, Compile] = {}
         self.directories: set[str] = set()
         self.examples: dict[object, Compile] = {}  # one for each cache that was used
-        self._objects: list[_Object] = []
+        self._objects: list[LoggedObject] = []
 
     def add(self, call: Compile) -> None:
         self.compiles.add(call)
@@ -84,9 +88,21 @@ class Tally:
             return
         if pch := pch_made_by(call):
             self.pchs[pch] = call
-        elif call.output:
-            path = os.path.join(call.cwd, call.output)
-            self._objects.append(_Object(call.started_at, call.cwd, path, "\0".join(call.words)))
+        elif output := output_of(call):
+            place = (call.cwd, os.path.join(call.cwd, output))
+            words = "\0".join(call.words)
+            self._objects.append(
+                LoggedObject(call.started_at, *place, call.seconds, call.result, words)
+            )
+
+    def objects_by_tree(self) -> dict[str, dict[str, LoggedObject]]:
+        """By canonical path. Outside every known tree, a compile's directory stands for one."""
+        root_of, real = cache(lambda cwd: root_around(cwd) or cwd), cache(os.path.realpath)
+        found: dict[str, dict[str, LoggedObject]] = {}
+        for each in self._objects:
+            directory, name = os.path.split(each.path)
+            found.setdefault(root_of(each.cwd), {})[os.path.join(real(directory), name)] = each
+        return found
 
     def objects_in(self, root: str) -> list[str]:
         return [each.path for each in self._objects if is_within(each.cwd, root)]

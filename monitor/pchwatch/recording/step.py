@@ -13,7 +13,7 @@ from pchwatch.builds.recorded import inherited_from, objects_since
 from pchwatch.builds.traces import mark_of
 from pchwatch.caches import registry as caches
 from pchwatch.caches.base import Cache
-from pchwatch.model.record import COMPILE_VARIABLES, Compile, Origin
+from pchwatch.model.record import COMPILE_VARIABLES, Compile, Made, Origin
 from pchwatch.recording.logs import FollowedLog, Tally, assignments_in, kept_of
 from pchwatch.system import descendants
 from pchwatch.system.endpoints import new_drop_file
@@ -48,6 +48,7 @@ class RecordedStep:
         self.roots: set[str] = set()  # of the trees in which it was seen at work
         self.named = directories_of(command)
         self.started_ns = time.time_ns() - _CLOCK_TICK_NS
+        self.ended_ns = 0
         self.lost_its_log = False
         self._command = command
         self._given = environment
@@ -94,6 +95,7 @@ class RecordedStep:
 
     def finish(self) -> None:
         """Read what the step left. Only then do the other attributes tell all."""
+        self.ended_ns = time.time_ns()
         self._watching.close()
         self.roots = {self._markers[path] for path in self._opened}
         self.roots.update(filter(None, map(root_around, [*self.named, *self._tools])))
@@ -129,16 +131,24 @@ class RecordedStep:
         built, call = stamp_or_none(pch), self.tally.pchs.get(pch)
         if built is None or not self.has_made(pch):
             return None
-        origin = self.origin_in(call.cwd if call else root, call)
-        listed = [
-            without_credentials(word)
-            for word in origin.tool_arguments
-            if word.partition("=")[0] in COMPILE_VARIABLES
-        ]
-        origin = origin._replace(version=built.version, tool_arguments=listed)
+        origin = self._listed_only(self.origin_in(call.cwd if call else root, call))
+        origin = origin._replace(version=built.version)
         if with_users and not call:
             return origin._replace(users=objects_since(root, built.mtime_ns))
         return self.tally.with_users(origin) if with_users else origin
+
+    def work_by_tree(self, roots: Collection[str]) -> dict[str, Made]:
+        """For the ledger: in these trees, and in any other in which it left a logged object."""
+        logged = {
+            root: {path: each.result for path, each in objects.items()}
+            for root, objects in self.tally.objects_by_tree().items()
+            if any(map(os.path.exists, objects))
+        }
+        span, build = (self.started_ns, self.ended_ns), self.tally.compiles.started_at
+        return {
+            root: Made(*span, build, self._listed_only(self.origin_in(root)), logged.get(root, {}))
+            for root in sorted({*roots, *logged})
+        }
 
     def has_made(self, path: str) -> bool:
         found = stamp_or_none(path)
@@ -152,6 +162,11 @@ class RecordedStep:
     def objects_in(self, root: str) -> list[str]:
         """What this step compiled there, and so may have compiled with a PCH that it found."""
         return self.tally.objects_in(root) or objects_since(root, self.started_ns)
+
+    @staticmethod
+    def _listed_only(origin: Origin) -> Origin:
+        words = (w for w in origin.tool_arguments if w.partition("=")[0] in COMPILE_VARIABLES)
+        return origin._replace(tool_arguments=list(map(without_credentials, words)))
 
     def _follow_log(self, kind: type[Cache], variable: str) -> None:
         if (theirs := self._given.get(variable)) == "":

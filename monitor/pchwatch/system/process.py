@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import select
 import signal
 import subprocess
 import tempfile
@@ -118,17 +119,30 @@ def _lower_session_priority(pid: int) -> None:
 
 def _wait(child: "subprocess.Popen[bytes]", supervisor: Supervisor | None) -> float:
     try:
-        pause = 0.002
-        while not (ended := os.wait4(child.pid, os.WNOHANG if supervisor else 0))[0]:
-            time.sleep(pause)
-            pause = min(_POLL_SECONDS, pause * 1.5)
-            if supervisor:
-                supervisor(child.pid)
+        with _end_of(child.pid) as ending:
+            pause = 0.002
+            while not (ended := os.wait4(child.pid, os.WNOHANG if supervisor else 0))[0]:
+                ending.poll(pause * 1000)
+                pause = min(_POLL_SECONDS, pause * 1.5)
+                if supervisor:
+                    supervisor(child.pid)
     except BaseException:
         _end(child)
         raise
     child.returncode = os.waitstatus_to_exitcode(ended[1])
     return ended[2].ru_utime + ended[2].ru_stime
+
+
+@contextlib.contextmanager
+def _end_of(pid: int) -> Iterator["select.poll"]:
+    """Polling it sleeps, but only until the process ends where the kernel can tell us that."""
+    with contextlib.ExitStack() as stack:
+        ending = select.poll()
+        with contextlib.suppress(OSError, AttributeError):
+            descriptor = os.pidfd_open(pid)
+            stack.callback(os.close, descriptor)
+            ending.register(descriptor, select.POLLIN)
+        yield ending
 
 
 def _end(child: "subprocess.Popen[bytes]") -> None:

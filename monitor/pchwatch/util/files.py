@@ -69,6 +69,10 @@ class Snapshot(dict[str, Stamp | None]):
         found: _T = self._digests[function, path]
         return found
 
+    def note_content(self, path: str, content: bytes, function: Callable[[bytes], _T]) -> None:
+        """Spare `digest` a second reading."""
+        self._digests[function, path] = function(content)
+
     def __missing__(self, path: str) -> Stamp | None:
         self[path] = taken = stamp(path)
         return taken

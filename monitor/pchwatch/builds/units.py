@@ -1,0 +1,121 @@
+"""Every object and module of a tree, and its command: as recorded, or else as planned."""
+
+import os
+from bisect import bisect_right
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache, partial
+
+from pchwatch.builds import compdb
+from pchwatch.builds.base import BuildPlan, Step, Tree, Unit, first_rule_of
+from pchwatch.builds.graph import likeness_of
+from pchwatch.builds.recorded import as_recorded, command_of
+from pchwatch.builds.shell import parse
+from pchwatch.compilers import registry as compilers
+from pchwatch.model.command import CompileCommand
+from pchwatch.model.record import Compile, Made, Origin
+from pchwatch.util.errors import FormatError
+from pchwatch.util.files import Snapshot
+
+# The logged compiles of a build, by the absolute path of the output.
+Logged = Callable[[float], Mapping[str, Compile]]
+
+
+class Units:
+    """Those that are built."""
+
+    def __init__(
+        self, tree: Tree, steps: Sequence[Made], logged: Logged, files: Snapshot, may_guess: bool
+    ) -> None:
+        """`may_guess`: list what has no record too, though a guessed command can accuse nothing."""
+        self.tree = tree
+        self._logged = cache(logged)
+        self._files = files
+        self._steps = sorted(steps, key=lambda each: each.first_ns)
+        self._starts = [each.first_ns for each in self._steps]
+        beside_a_pch = {step.side_output for step in tree.steps.values()}
+        self._planned = {unit.output: unit for unit in tree.units() if files[unit.output]}
+        found = dict(self._planned)
+        for output in sorted({path for each in steps for path in each.results} - found.keys()):
+            if call := self._call(output):
+                found[output] = self._recorded(output, call)
+        for unit in self._guessed() if may_guess and not tree.lists_users else ():
+            found.setdefault(unit.output, unit)
+        self.all = [unit for unit in found.values() if unit.output not in beside_a_pch]
+
+    def made(self, output: str) -> Made | None:
+        built = self._files[output]
+        at = bisect_right(self._starts, built.mtime_ns) if built else 0
+        return (
+            self._steps[at - 1]
+            if built and at and built.mtime_ns <= self._steps[at - 1].last_ns
+            else None
+        )
+
+    def origin(self, unit: Unit, with_compile: bool = True) -> Origin | None:
+        made = self.made(unit.output)
+        return made and made.origin._replace(
+            compile=self._call(unit.output) if with_compile else None
+        )
+
+    def command(self, unit: Unit, is_rough: bool = False) -> CompileCommand | None:
+        """`is_rough` spares reading the logged compiles, where a manifest has the command."""
+        origin = self.origin(unit, not is_rough or unit.output not in self._planned)
+        tree = self.tree if unit.output in self._planned else Tree(self.tree.root)
+        command = command_of(tree, unit.step(), origin)
+        # Where an old log has split a word, and that was joined wrongly, the compile fails.
+        is_logged = bool(origin and origin.compile)
+        return command and command._replace(is_observed=command.is_observed or is_logged)
+
+    def listed(self, units: Sequence[Unit]) -> Iterator[tuple[Unit, list[str]]]:
+        yield from self.tree.listed([each for each in units if each.output in self._planned])
+        for unit in (each for each in units if each.output not in self._planned):
+            yield unit, first_rule_of(unit.step().depfile)
+
+    def plans(self, units: Sequence[Unit], files: Snapshot) -> dict[str, BuildPlan]:
+        """Of a unit that no manifest lists, it is not known what makes the build redo it."""
+        planned = [unit.step() for unit in units if unit.output in self._planned]
+        return {unit.output: BuildPlan(None) for unit in units} | self.tree.plans(planned, files)
+
+    def note_built(self, unit: Unit, read: Sequence[str]) -> None:
+        if unit.output in self._planned:
+            self.tree.note_built(unit.step(), read)
+
+    def _call(self, output: str) -> Compile | None:
+        made = self.made(output)
+        return self._logged(made.build).get(output) if made and output in made.results else None
+
+    def _recorded(self, output: str, call: Compile) -> Unit:
+        def step() -> Step:
+            return self._step(output, as_recorded(call, None))
+
+        source = self.tree.node(os.path.join(call.cwd, call.source or _source_of(step().command)))
+        likeness = (call.cwd, likeness_of(" ".join(call.words)))
+        return Unit(output, output, source, likeness, cache(step))
+
+    def _guessed(self) -> Iterator[Unit]:
+        try:
+            listed = compdb.all_commands(self.tree.root)
+        except FormatError:
+            listed = []
+        for text in (*self.tree.guessed_commands(), *listed):
+            if command := parse(text, self.tree.root):
+                syntax = compilers.by_command(command).syntax
+                made, sources = syntax.outputs(command), syntax.sources(command.flat_arguments)
+                output = "pch" not in made and self.tree.node(next(iter(made.values()), ""))
+                if made and output and sources and self._files[output]:
+                    source = self.tree.node(os.path.join(command.cwd, sources[-1]))
+                    step = partial(self._step, output, command)
+                    yield Unit(output, output, source, likeness_of(text), step)
+
+    def _step(self, output: str, command: CompileCommand | None) -> Step:
+        depfile = command and compilers.by_command(command).syntax.depfile(command)
+        return Step(output, output, "", command and command.text, (), depfile)
+
+
+def _source_of(text: str | None) -> str:
+    """A cache logs none for a compile that it cannot cache."""
+    command = parse(text or "", "/")
+    sources = (
+        compilers.by_command(command).syntax.sources(command.flat_arguments) if command else []
+    )
+    return sources[-1] if sources else ""

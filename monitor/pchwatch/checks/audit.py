@@ -1,0 +1,333 @@
+"""Audit one tree: screen every artefact, and prove as many as the scope asks for.
+
+Proofs go in dependency order: PCHs, modules, objects. What was built on a wrong PCH or module
+equals a fresh compile on the same one, so it counts as verified only if all beneath it is.
+"""
+
+import contextlib
+import math
+import time
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple, Protocol
+
+from pchwatch.builds.base import Tree
+from pchwatch.builds.units import Units
+from pchwatch.checks.observation import Observation
+from pchwatch.checks.screen import Screen, Screened
+from pchwatch.model.evidence import Evidence
+from pchwatch.model.record import Compile, Made, Proof
+from pchwatch.model.verdict import judge
+from pchwatch.system.process import Supervisor
+from pchwatch.util.errors import RECORD_IT
+from pchwatch.util.files import Snapshot, Stamp
+
+if TYPE_CHECKING:  # after most builds nothing is flagged, and nothing needs these
+    from pchwatch.checks.proof import Examined, Task
+
+_PLANNED_AT_ONCE = 256
+
+
+class Memory(Protocol):
+    def hash_of(self, path: str, stamp: Stamp) -> str: ...
+
+    def steps_in(self, root: str) -> Sequence[Made]: ...
+
+    def logged(self, build: float) -> Mapping[str, Compile]: ...
+
+    def proofs_in(self, root: str) -> Mapping[str, Proof]: ...
+
+
+class Scope(NamedTuple):
+    """What to prove, beyond what the screen flags."""
+
+    everything: bool = False
+    until: float = 0.0  # by time.monotonic: no other proof starts later
+    only: Collection[str] = ()  # these alone, flagged or not
+    trusts_compiles_since: float = math.inf  # what the build itself compiled since needs no proof
+    trusts_proofs_since: float = math.inf
+    may_guess: bool = False  # see `Units`
+    jobs: int = 1
+    background: bool = False
+    gives_way: Callable[[], bool] = lambda: False
+
+
+class Audit:
+    def __init__(
+        self, tree: Tree, pchs: Iterable[Observation], memory: Memory, scope: Scope
+    ) -> None:
+        self.tree = tree
+        self.pchs = {each.step.output: each for each in pchs}
+        self.examined: dict[str, Examined] = {}  # by the unit's output
+        self.resting_on_faults: set[str] = set()  # units, which a repair will have compiled again
+        self._scope = scope
+        self._deepened: set[str] = set()
+        files = Snapshot()
+        self.steps = memory.steps_in(tree.root)
+        self.units = Units(tree, self.steps, memory.logged, files, scope.may_guess)
+        self.screen = Screen(self.units, memory.proofs_in(tree.root), files, memory.hash_of)
+        self.screened = {each.unit.output: each for each in self.screen.screen()}
+        self._providers = {e.modules.made: e for e in self.screened.values() if e.modules.made}
+        self._left = self._total = 0
+
+    @property
+    def artefacts(self) -> list[str]:
+        return [*self.pchs, *(path for each in self.screened.values() for path in each.artefacts)]
+
+    def prove(self, progress: Callable[[str], None]) -> Iterator["Examined | Observation"]:
+        """Each result as soon as it is final."""
+        flagged = self._with_modules(filter(self._is_flagged, self.screened.values()))
+        others = [
+            each
+            for output, each in self.screened.items()
+            if output not in flagged and self._may_be_proven(each)
+        ]
+        others.sort(key=lambda each: (bool(each.standing), each.earlier.at if each.earlier else 0))
+        needed = {pch for each in flagged.values() for pch in _pchs_of(each)}
+        pchs = [each for each in self.pchs.values() if self._wants_proof(each, needed)]
+        self._left = self._total = len(pchs) + len(flagged) + len(others)
+
+        def announced(path: str) -> None:
+            self._left -= 1
+            progress(f"[{self._total - self._left}/{self._total}] compiling afresh: {path}")
+
+        yield from self._prove_pchs(pchs, needed, announced)
+        queue = [*flagged.values(), *others]
+        modules = [each for each in queue if each.modules.made and not self._stands(each)]
+        first = {each.unit.output for each in modules}
+        held = []
+        for stage in (modules, [each for each in queue if each.unit.output not in first]):
+            for examined in self._prove_units(stage, flagged, announced):
+                self.examined[examined.task.screened.unit.output] = examined
+                if stage is modules or _lacks_an_explanation(examined):
+                    held.append(examined)
+                else:
+                    yield self._final(examined)
+        yield from map(self._final, held)
+
+    def evidence(self) -> list[Evidence]:
+        """Of all that was proven, or could not be."""
+        found = [each.evidence for each in self.pchs.values()]
+        for output, each in self.screened.items():
+            if output in self.examined:
+                found += self.examined[output].evidence
+            elif each.standing and each.standing.outcome == "unknown":
+                found.append(
+                    Evidence(output, self.tree.root, error=each.standing.why, kind="object")
+                )
+            elif (self._scope.everything or each.is_flagged) and (why := self._obstacle(each)):
+                found.append(Evidence(output, self.tree.root, error=why, kind="object"))
+        return found
+
+    def verified(self) -> set[str]:
+        found = set(filter(self._is_verified_pch, self.pchs))
+        for each in self.screened.values():
+            if self._is_right(each) and not self._unverified_base(each):
+                found.update(each.artefacts)
+        return found
+
+    def importers_of(self, modules: Collection[str]) -> list[Screened]:
+        """Direct or not, each after the modules that it imports."""
+        found = [e for e in self.screened.values() if not set(modules).isdisjoint(self._beneath(e))]
+        return sorted(found, key=lambda each: len(self._beneath(each)))
+
+    def tasks(self, chosen: Sequence[Screened]) -> Iterator["Task"]:
+        from pchwatch.checks.proof import Task
+
+        for at in range(0, len(chosen), _PLANNED_AT_ONCE):
+            part = chosen[at : at + _PLANNED_AT_ONCE]
+            units = [each.unit for each in part]
+            plans = self.units.plans(units, Snapshot())
+            listed = {unit.output: names for unit, names in self.units.listed(units)}
+            for each, unit in zip(part, units, strict=True):
+                command, origin = self.units.command(unit), self.units.origin(unit)
+                about = (plans[unit.output], listed[unit.output], None, self._scope.background)
+                yield Task(self.tree, each, command, origin, *about)
+
+    def _is_flagged(self, screened: Screened) -> bool:
+        if self._scope.only:
+            return any(path in self._scope.only for path in screened.artefacts)
+        return screened.is_flagged
+
+    def _with_modules(self, flagged: Iterable[Screened]) -> dict[str, Screened]:
+        found: dict[str, Screened] = {}
+        for each in flagged:
+            beneath = filter(None, map(self._providers.get, self._beneath(each)))
+            found |= {
+                e.unit.output: e for e in (*beneath, each) if e is each or not self._stands(e)
+            }
+        return found
+
+    def _may_be_proven(self, screened: Screened) -> bool:
+        scope, proof = self._scope, screened.standing
+        if scope.only or not (scope.everything or scope.until):
+            return False
+        is_compiled = proof is not None and proof.outcome == "compiled"
+        since = min(
+            scope.trusts_proofs_since, scope.trusts_compiles_since if is_compiled else math.inf
+        )
+        return proof is None or proof.at < since
+
+    def _has_time(self) -> bool:
+        is_early = self._scope.everything or time.monotonic() < self._scope.until
+        return is_early and not self._scope.gives_way()
+
+    def _stands(self, screened: Screened) -> bool:
+        """Whether it is known to be right, with no new proof."""
+        proof = screened.standing
+        is_distrusted = self._scope.everything and self._may_be_proven(screened)
+        return bool(proof and proof.outcome != "unknown" and not is_distrusted)
+
+    def _is_right(self, screened: Screened) -> bool:
+        if examined := self.examined.get(screened.unit.output):
+            return all(judge(each).verdict == "fresh" for each in examined.evidence)
+        return self._stands(screened)
+
+    def _wants_proof(self, pch: Observation, needed: Collection[str]) -> bool:
+        scope, path = self._scope, pch.step.output
+        if judge(pch.evidence._replace(deep=None)).verdict not in ("fresh", "suspect"):
+            return False
+        if scope.everything or path in scope.only:
+            is_new = (pch.evidence.written_at or 0) >= scope.trusts_compiles_since
+            return not (is_new and _was_compiled(pch))
+        is_open = not self._is_verified_pch(path) and pch.evidence.deep is None
+        is_suspect = judge(pch.evidence).verdict == "suspect"
+        return is_open and (path in needed or is_suspect or bool(scope.until and not scope.only))
+
+    def _is_verified_pch(self, path: str) -> bool:
+        pch = self.pchs[path]
+        judgement = judge(pch.evidence)
+        is_whole = judgement.evidence == "content" and (
+            not pch.evidence.unlisted_count or path in self._deepened
+        )
+        return judgement.verdict == "fresh" and (is_whole or _was_compiled(pch))
+
+    def _prove_pchs(
+        self, pchs: list[Observation], needed: Collection[str], announce: Callable[[str], None]
+    ) -> Iterator[Observation]:
+        if not pchs:
+            return
+        from pchwatch.checks.deep import deepened
+        from pchwatch.system.parallel import in_parallel
+
+        def due() -> Iterator[Observation]:
+            for each in pchs:
+                path = each.step.output
+                is_suspect = judge(each.evidence).verdict == "suspect"
+                if path in needed or path in self._scope.only or is_suspect or self._has_time():
+                    announce(path)
+                    yield each.with_evidence(deep=None)
+
+        def work(pch: Observation, supervisor: Supervisor) -> Observation:
+            return deepened(pch, supervisor, self._scope.background)
+
+        with contextlib.closing(in_parallel(work, due(), self._scope.jobs)) as results:
+            for each in results:
+                self.pchs[each.step.output] = each
+                self._deepened.add(each.step.output)
+                yield each
+
+    def _prove_units(
+        self, stage: list[Screened], flagged: Collection[str], announce: Callable[[str], None]
+    ) -> Iterator["Examined"]:
+        if not (ready := [each for each in stage if self._is_worth_proving(each)]):
+            return
+        from pchwatch.checks.proof import prove
+        from pchwatch.system.parallel import in_parallel
+
+        def due() -> Iterator["Task"]:
+            for task in self.tasks(ready):
+                if task.screened.unit.output not in flagged and not self._has_time():
+                    return
+                announce(task.screened.unit.output)
+                yield task
+
+        def work(task: "Task", supervisor: Supervisor) -> "Examined":
+            return prove(task._replace(supervisor=supervisor))
+
+        with contextlib.closing(in_parallel(work, due(), self._scope.jobs)) as results:
+            yield from results
+
+    def _is_worth_proving(self, screened: Screened) -> bool:
+        """Modules are compiled side by side, and what lies beneath each is weighed afterwards."""
+        return not self._unverified_base(screened, with_modules=not screened.modules.made)
+
+    def _beneath(self, screened: Screened) -> list[str]:
+        """The modules that it imports, directly or not."""
+        found = dict.fromkeys(screened.modules.imported)
+        queue = list(found)
+        for path in queue:
+            more = self._providers[path].modules.imported if path in self._providers else ()
+            queue += [each for each in more if each not in found]
+            found |= dict.fromkeys(more)
+        return queue
+
+    def _unverified_base(self, screened: Screened, with_modules: bool = True) -> str | None:
+        for pch in _pchs_of(screened):
+            if pch in self.pchs and not self._is_verified_pch(pch):
+                return pch
+        for path in self._beneath(screened) if with_modules and screened.modules.imported else ():
+            provider = self._providers.get(path)
+            if provider and (
+                not self._is_right(provider) or self._unverified_base(provider, False)
+            ):
+                return path
+        return None
+
+    def _obstacle(self, screened: Screened) -> str | None:
+        """Why its proof could say nothing. None also where it rests on what is proven wrong."""
+        bases = [self.pchs[each].evidence for each in _pchs_of(screened) if each in self.pchs]
+        for provider in filter(None, map(self._providers.get, self._beneath(screened))):
+            examined = self.examined.get(provider.unit.output)
+            bases += examined.evidence if examined else []
+            bases += [self.pchs[each].evidence for each in _pchs_of(provider) if each in self.pchs]
+        if any(judge(each).verdict == "stale" for each in bases):
+            self.resting_on_faults.add(screened.unit.output)
+            return None
+        base = self._unverified_base(screened)
+        return base and f"it rests on {base}, which is not verified"
+
+    def _final(self, examined: "Examined") -> "Examined":
+        from pchwatch.builds.activity import running_build
+        from pchwatch.checks.proof import undecided
+
+        screened = examined.task.screened
+        is_accused = any(judge(each).verdict == "stale" for each in examined.evidence)
+        if base := self._unverified_base(screened):
+            why = self._obstacle(screened)
+            examined = undecided(examined, error=why, rebuild=f"{base} is wrong", deep=None)
+        elif is_accused and running_build(self.tree.root):
+            examined = undecided(examined, in_flux=True)
+        elif is_accused and _lacks_an_explanation(examined) and not self._is_borne_out:
+            why = "it differs from a fresh compile, but the build's variables are not known"
+            examined = undecided(examined, error=f"{why}; {RECORD_IT}")
+        self.examined[screened.unit.output] = examined
+        return examined
+
+    @cached_property
+    def _is_borne_out(self) -> bool:
+        """A variable of the build's that we lack would make most objects differ, not a few."""
+        right = sum(map(self._is_right, self.screened.values()))
+        return right >= sum(map(_lacks_an_explanation, self.examined.values()))
+
+
+def _pchs_of(screened: Screened) -> Sequence[str]:
+    return screened.set_up.pchs if screened.set_up else ()
+
+
+def _was_compiled(pch: Observation) -> bool:
+    """Whether the build's own compiler was seen to make this very file."""
+    origin, evidence = pch.origin, pch.evidence
+    if origin is None or not origin.version:
+        return False
+    if origin.compile:
+        return origin.compile.result != "hit"
+    return evidence.cache is None and origin.variables is not None
+
+
+def _lacks_an_explanation(examined: "Examined") -> bool:
+    """Whether it differs for no reason that we see, and under variables that we cannot know."""
+    origin = examined.task.origin
+    results = (each.deep for each in examined.evidence)
+    is_unexplained = any(e and e.outcome == "differs" and not e.differences for e in results)
+    return is_unexplained and (origin is None or origin.variables is None)

@@ -1,0 +1,127 @@
+"""Why an object differs from a fresh compile, and whether that is enough to accuse it."""
+
+import os
+from collections.abc import Iterator, Sequence, Set
+
+from pchwatch.checks.observation import is_system
+from pchwatch.checks.recompile import Comparison
+from pchwatch.checks.screen import Screened
+from pchwatch.model.command import CompileCommand
+from pchwatch.model.evidence import Difference
+from pchwatch.model.record import Origin
+from pchwatch.util.errors import RECORD_IT
+from pchwatch.util.files import Snapshot
+
+_NO_SOURCES = (".gch", ".pch", ".gcm", ".pcm", ".modmap", ".link", "/mapper")
+
+
+class Reading:
+    """What the build's compile read, against what the fresh one did. Paths are real."""
+
+    def __init__(self, listed: Set[str], fresh: Set[str]) -> None:
+        self.listed = listed
+        self.fresh = {each for each in fresh if not each.endswith(_NO_SOURCES)}
+        self.new = sorted(self.fresh - listed) if listed else []
+        self.gone = sorted(each for each in listed - fresh if not each.endswith(_NO_SOURCES))
+
+
+def differences(
+    screened: Screened,
+    reading: Reading,
+    comparison: Comparison,
+    assembled: Sequence[str],
+    overlooked: Sequence[str],
+    files: Snapshot,
+) -> list[Difference]:
+    """The surest explanation that there is. `overlooked` are PCHs that its cache cannot see."""
+    unseen = (*screened.embedded, *assembled)
+    explanations = (
+        _of_the_search(screened, reading),
+        _of_a_checkout(reading),
+        _of_another_compiler(screened, comparison),
+        (Difference(each, "untracked", None, None) for each in unseen),
+        (Difference(each, "module", None, None) for each in screened.modules.imported),
+        _of_later_changes(screened, reading, files),
+        (Difference(each, "untracked", None, None) for each in overlooked),
+        _of_a_script(screened),
+    )
+    return next(filter(None, (list(dict.fromkeys(each)) for each in explanations)), [])
+
+
+def doubt(
+    screened: Screened,
+    command: CompileCommand,
+    reading: Reading,
+    comparison: Comparison,
+    found: Sequence[Difference],
+    origin: Origin | None,
+) -> str | None:
+    """Why the difference may come from our own compile, and not from the build's."""
+    assert screened.set_up
+    tools, compiler = screened.set_up.tools, screened.set_up.installed
+    fields = {each.field for each in found}
+    if not command.is_observed:
+        return f"its command here may not be the build's; {RECORD_IT}"
+    if tools.wrappers and not (origin and origin.compile):
+        return f"{tools.wrappers[0]} may change its command; {RECORD_IT}"
+    if tools.depends_on_path and len(set(comparison.signatures)) > 1:
+        return f"the {command.compiler} on this PATH is not the compiler that made it; {RECORD_IT}"
+    if fields & {"shadowed", "new"}:  # no variable of the build's could bring these about
+        return None
+    if not knows_variables(origin) and (others := reading.gone or reading.new):
+        return f"only one of the two read {others[0]}, as when CPATH differs; {RECORD_IT}"
+    if compiler.unknown_variables:
+        names = ", ".join(compiler.unknown_variables)
+        return f"its compiler is a script that uses {names}, and the build's values are not known"
+    if comparison.uses_time:
+        return "it uses the time of its compile, which may be all that differs"
+    return None
+
+
+def knows_variables(origin: Origin | None) -> bool:
+    return origin is not None and origin.variables is not None
+
+
+def _of_the_search(screened: Screened, reading: Reading) -> Iterator[Difference]:
+    """GCC lists no file that was only asked for, so nothing can confirm such a one."""
+    confirmed = [each for each in screened.candidates if each.found in reading.fresh]
+    for each in (each for each in confirmed if each.hidden):
+        yield Difference(each.found, "shadowed", each.hidden, None)
+    probed = [e for e in confirmed or screened.candidates if not e.hidden]
+    for each in probed:
+        if each.found in reading.fresh or not is_system(each.found):
+            yield Difference(each.found, "new", None, None)
+
+
+def _of_a_checkout(reading: Reading) -> Iterator[Difference]:
+    others = {os.path.basename(each): each for each in reading.gone}
+    for path in reading.new:
+        if other := others.get(os.path.basename(path)):
+            yield Difference(path, "checkout", other, None)
+
+
+def _of_another_compiler(screened: Screened, comparison: Comparison) -> Iterator[Difference]:
+    old, new = comparison.signatures
+    if screened.set_up and old != new:
+        yield Difference(screened.set_up.tools.compiler, "compiler", old or None, new or None)
+
+
+def _of_later_changes(
+    screened: Screened, reading: Reading, files: Snapshot
+) -> Iterator[Difference]:
+    built = files[screened.unit.output]
+    for path in sorted(reading.fresh):
+        if path in reading.new:
+            yield Difference(path, "untracked", None, None)
+        elif built and (found := files[path]) and found.ctime_ns > built.mtime_ns:
+            is_newer = found.mtime_ns > built.mtime_ns
+            yield Difference(path, "untracked" if is_newer else "mtime", None, None)
+
+
+def _of_a_script(screened: Screened) -> Iterator[Difference]:
+    if screened.set_up is None:
+        return
+    compiler, earlier = screened.set_up.installed, screened.earlier
+    has_changed = earlier and not earlier.surroundings.startswith(f"{compiler.fingerprint} ")
+    for path in compiler.files if compiler.is_script or has_changed else ():
+        yield Difference(path, "compiler", None, None)

@@ -1,0 +1,314 @@
+"""The screen: which objects and modules may be wrong, told without compiling any.
+
+A cache trusts the list of files that a compile read. An object's surroundings are what bears on it
+beyond that list: headers that a search would find now, embedded files, modules, and the compiler.
+An object is flagged if they show a sign of trouble, or differ from those of its last proof.
+"""
+
+import os
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence, Set
+from functools import cache
+from typing import Any, NamedTuple
+
+from pchwatch.builds import toolchain
+from pchwatch.builds.base import Unit
+from pchwatch.builds.units import Units
+from pchwatch.checks.installed import Installed, installed
+from pchwatch.checks.observation import is_system
+from pchwatch.checks.search import Candidate, Contest, Search, SearchPath
+from pchwatch.compilers import registry as compilers
+from pchwatch.compilers.base import Compiler
+from pchwatch.formats import includes, verbose
+from pchwatch.model.command import CompileCommand, Modules
+from pchwatch.model.record import Proof
+from pchwatch.util.errors import PchwatchError
+from pchwatch.util.files import Snapshot, Stamp, hash_words, read_bytes
+
+_BATCH = 1000  # lists of inputs that are held at a time
+_MAY_NAME_MODULES = ("@", "-fmodule", "-fprebuilt-module", "/clang:-fmodule")
+
+Hasher = Callable[[str, Stamp], str]
+
+
+class SetUp(NamedTuple):
+    """What the units of one likeness share."""
+
+    command: CompileCommand  # that of one of them
+    compiler: Compiler[Any]
+    tools: toolchain.Toolchain
+    installed: Installed
+    path: SearchPath
+    pchs: tuple[str, ...]  # that they may use
+    lists_system_headers: bool
+    may_have_modules: bool
+
+
+class Screened(NamedTuple):
+    unit: Unit
+    set_up: SetUp | None = None  # None: its command cannot be read
+    modules: Modules = Modules()
+    candidates: tuple[Candidate, ...] = ()
+    embedded: tuple[str, ...] = ()
+    may_assemble_files: bool = False
+    watched: tuple[str, ...] = ()  # the files among its surroundings, but for the compiler's
+    is_flagged: bool = False
+    standing: Proof | None = None  # for this very file, and nothing that it rests on has changed
+    earlier: Proof | None = None  # the last for its path, whatever has changed since
+
+    @property
+    def artefacts(self) -> list[str]:
+        return list(dict.fromkeys(filter(None, (self.unit.output, self.modules.made))))
+
+
+class Screen:
+    def __init__(
+        self, units: Units, proofs: Mapping[str, Proof], files: Snapshot, hash_of: Hasher
+    ) -> None:
+        self.files = files
+        self._units = units
+        self._root = units.tree.root
+        self._proofs = proofs
+        self._hash_of = hash_of
+        self._search = Search(files)
+        self._set_ups: dict[Hashable, SetUp | None] = {}
+        self._tools: dict[Hashable, tuple[toolchain.Toolchain, Installed]] = {}
+        self._resolvers: dict[str, _Resolver] = {}
+        self._scanned: set[str] = set()
+        self._embedding: dict[str, list[str]] = {}
+        self._assembling: set[str] = set()
+        self._changed_at = cache(self._ctime_of)
+        self._overlooks: dict[Hashable, bool] = {}
+        self.hash = cache(self._hash)
+
+    def screen(self) -> Iterator[Screened]:
+        """A unit that the build's own compiler has made comes with a new proof as `standing`."""
+        batch: list[tuple[Unit, SetUp, list[str]]] = []
+        for unit, listed in self._units.listed(self._units.all):
+            if (set_up := self._set_up(unit)) is None:
+                yield Screened(unit, earlier=self._proofs.get(unit.output))
+                continue
+            batch.append((unit, set_up, list(map(self._resolver(set_up).__getitem__, listed))))
+            if len(batch) == _BATCH:
+                yield from self._weigh(batch)
+                batch = []
+        yield from self._weigh(batch)
+
+    def again(self, screened: Screened, listed: Sequence[str]) -> Screened:
+        """One unit after a repair, which has given it this list of inputs."""
+        for path in (*screened.artefacts, *screened.modules.imported):
+            self.files.pop(path, None)
+        self.hash.cache_clear()
+        if (set_up := screened.set_up) is None or not self.files[screened.unit.output]:
+            return screened
+        paths = list(map(self._resolver(set_up).__getitem__, listed))
+        return next(self._weigh([(screened.unit, set_up, paths)]))
+
+    def surroundings(self, screened: Screened, unlisted: Sequence[str]) -> str:
+        """The compiler's fingerprint, a space, and a hash of the rest."""
+        paths = (*screened.watched, *unlisted)
+        rest = hash_words(f"{each!a}={self.hash(each)}" for each in paths) if paths else ""
+        return f"{screened.set_up.installed.fingerprint if screened.set_up else ''} {rest}"
+
+    def _weigh(self, batch: list[tuple[Unit, SetUp, list[str]]]) -> Iterator[Screened]:
+        groups: dict[SearchPath, list[tuple[Unit, SetUp, list[str]]]] = {}
+        for each in batch:
+            groups.setdefault(each[1].path, []).append(each)
+        for path, members in groups.items():
+            reached = {
+                unit.output: self._search.reached_from(unit.source, path)
+                for unit, _, listed in members
+                if not listed
+            }
+            everything = {unit.source for unit, _, _ in members}.union(
+                *(listed for _, _, listed in members), *reached.values()
+            )
+            self._scan(everything - self._scanned)
+            by_asker: dict[str, list[Contest]] = {}
+            for contest in self._search.contests(everything, path):
+                by_asker.setdefault(contest.asker, []).append(contest)
+            aliases = {e: real for e in everything if (real := self._search.real(e)) != e}
+            for unit, set_up, listed in members:
+                read = reached.get(unit.output) or {unit.source, *listed}
+                contests = [each for asker in by_asker.keys() & read for each in by_asker[asker]]
+                read.update(map(aliases.__getitem__, aliases.keys() & read))
+                yield self._weigh_one(unit, set_up, listed, read, contests)
+
+    def _weigh_one(
+        self, unit: Unit, set_up: SetUp, listed: list[str], read: set[str], contests: list[Contest]
+    ) -> Screened:
+        built = self.files[unit.output]
+        assert built
+        candidates = tuple(sorted(_candidates(contests, read, set_up, bool(listed)), key=str))
+        embedded = self._embedded(read) if self._embedding else ()
+        modules = self._modules(unit, set_up)
+        imported = modules.imported if modules.imported and self._is_blind(set_up) else ()
+        watched = tuple(dict.fromkeys((*(e.found for e in candidates), *embedded, *imported)))
+        assembles = not self._assembling.isdisjoint(read)
+        earlier = self._proofs.get(unit.output)
+        screened = Screened(
+            unit, set_up, modules, candidates, embedded, assembles, watched, earlier=earlier
+        )
+        is_outrun = any(
+            self._changed_at(each) > built.mtime_ns and not is_system(each)
+            for each in (*watched, *modules.imported)
+        )
+        is_same_file = bool(earlier and earlier.version == built.version)
+        outcome = earlier and earlier.outcome
+        if outcome == "wrong" or (outcome == "mended" and not is_same_file):
+            return screened._replace(is_flagged=True)  # only a proof ends its incident
+        if not is_same_file and not is_outrun and not assembles and self._was_compiled(screened):
+            at, surroundings = built.mtime_ns / 1e9, self.surroundings(screened, ())
+            earlier = Proof("compiled", at, built.version, self.hash(unit.output), surroundings)
+            is_same_file = True
+        has_sign = bool(is_outrun or embedded or imported or assembles)
+        has_sign = has_sign or _is_of_another_checkout(unit, listed)
+        has_sign = has_sign or any(
+            bool(listed) and (each.hidden or not is_system(each.found)) for each in candidates
+        )
+        if earlier:
+            has_changed = earlier.surroundings != self.surroundings(screened, earlier.unlisted)
+            if is_same_file and not has_changed:
+                inputs = (*read, *modules.imported, *set_up.pchs)
+                if max(map(self._changed_at, inputs)) <= earlier.at * 1e9:
+                    return screened._replace(standing=earlier)
+                return screened._replace(is_flagged=has_sign)
+            is_telling = has_changed or (has_sign and earlier.outcome != "unknown")
+            if is_telling and (is_same_file or earlier.hash == self.hash(unit.output)):
+                return screened._replace(is_flagged=has_changed)
+        return screened._replace(is_flagged=has_sign or self._has_other_compiler(set_up, unit))
+
+    def _was_compiled(self, screened: Screened) -> bool:
+        made, set_up = self._units.made(screened.unit.output), screened.set_up
+        if made is None or set_up is None:
+            return False
+        built = self.files[screened.unit.output]
+        if built and max(map(self._changed_at, set_up.installed.files), default=0) > built.mtime_ns:
+            return False
+        if result := made.results.get(screened.unit.output):
+            return result != "hit"
+        is_seen = set_up.command.is_observed and made.origin.variables is not None
+        return is_seen and set_up.tools.cache is None
+
+    def _has_other_compiler(self, set_up: SetUp, unit: Unit) -> bool:
+        """A compiler that is merely unpacked again, as in a new container, is the same."""
+        built, now = self.files[unit.output], set_up.installed
+        if not built or max(map(self._changed_at, now.files), default=0) <= built.mtime_ns:
+            return False
+        if now.is_script:
+            return False  # it cannot be asked, and each checkout writes it anew
+        try:
+            signature = verbose.signature_of(read_bytes(unit.output))
+        except OSError:
+            return False
+        return bool(now.version) and not verbose.is_signed_by(signature, now.version)
+
+    def _set_up(self, unit: Unit) -> SetUp | None:
+        made = self._units.made(unit.output)
+        key = (unit.likeness, made and id(made.origin))
+        if key not in self._set_ups:
+            command = self._units.command(unit, is_rough=True)
+            self._set_ups[key] = command and self._new_set_up(unit, command)
+        return self._set_ups[key]
+
+    def _new_set_up(self, unit: Unit, command: CompileCommand) -> SetUp:
+        tree, syntax = self._units.tree, compilers.by_command(command).syntax
+        launch = (command.compiler, command.cache, *command.wrappers, command.variables.get("PATH"))
+        is_relative = "/" in command.compiler and not os.path.isabs(command.compiler)
+        key = (launch, is_relative and command.cwd, *syntax.toolchain_probe(command))
+        if key not in self._tools:
+            found = toolchain.identify(command)
+            self._tools[key] = found, installed(self._root, command, found, self.hash)
+        tools, now = self._tools[key]
+        compiler = compilers.by_command(command, tools.compiler)
+        pchs = tuple(tree.steps)
+        if pchs and tree.lists_users:
+            needed = set(map(tree.node, unit.step().declared))
+            pchs = tuple(p for p, step in tree.steps.items() if {p, step.side_output} & needed)
+        path = self._search.path_of(command, syntax, now.directories)
+        lists_all = syntax.listing(command) != "user"
+        has_modules = any(each.startswith(_MAY_NAME_MODULES) for each in command.arguments)
+        return SetUp(command, compiler, tools, now, path, pchs, lists_all, has_modules)
+
+    def _modules(self, unit: Unit, set_up: SetUp) -> Modules:
+        if unit.output.endswith(".pcm") or set_up.may_have_modules:
+            try:
+                command = self._units.command(unit, is_rough=True)
+                found = set_up.compiler.syntax.modules(command) if command else Modules()
+                return found if found.made and self.files[found.made] else found._replace(made=None)
+            except (PchwatchError, OSError):
+                pass  # its proof says why
+        return Modules()
+
+    def _is_blind(self, set_up: SetUp) -> bool:
+        """Whether the cache serves an importer again after its module has changed."""
+        key = (set_up.tools.cache, set_up.tools.cache_program)
+        if key not in self._overlooks:
+            cache = set_up.tools.open_cache(self._root, set_up.command)
+            self._overlooks[key] = cache.overlooks_modules()
+        return self._overlooks[key]
+
+    def _scan(self, paths: Set[str]) -> None:
+        self._scanned |= paths
+        for path in (each for each in paths if not is_system(each) and self.files[each]):
+            text = read_bytes(path)
+            self.files.note_content(path, text, includes.named_in)
+            if names := includes.embedded_in(text):
+                self._embedding[path] = names
+            if includes.may_assemble_files(text):
+                self._assembling.add(path)
+
+    def _embedded(self, read: Set[str]) -> tuple[str, ...]:
+        """Those of the listed files that #embed names."""
+        names = (name for asker in self._embedding.keys() & read for name in self._embedding[asker])
+        endings = tuple(f"/{os.path.basename(name)}" for name in names)
+        return tuple(sorted(each for each in read if each.endswith(endings))) if endings else ()
+
+    def _resolver(self, set_up: SetUp) -> "_Resolver":
+        cwd = set_up.command.cwd
+        if cwd not in self._resolvers:
+            self._resolvers[cwd] = _Resolver(cwd, self._search.real)
+        return self._resolvers[cwd]
+
+    def _ctime_of(self, path: str) -> float:
+        found = self.files[path]
+        return found.ctime_ns if found else float("inf")
+
+    def _hash(self, path: str) -> str:
+        try:
+            return self._hash_of(path, found) if (found := self.files[path]) else ""
+        except OSError:
+            return ""
+
+
+class _Resolver(dict[str, str]):
+    """From a file as a compiler spelled it, to its path with the directory resolved."""
+
+    def __init__(self, cwd: str, real: Callable[[str], str]) -> None:
+        self._cwd, self._real = cwd, real
+
+    def __missing__(self, name: str) -> str:
+        directory, _, last = os.path.join(self._cwd, name).rpartition("/")
+        self[name] = path = f"{self._real(directory or '/').rstrip('/')}/{last}"
+        return path
+
+
+def _candidates(
+    contests: list[Contest], read: set[str], set_up: SetUp, is_listed: bool
+) -> Iterator[Candidate]:
+    for contest in contests:
+        if not is_listed:  # nothing says what it read, so only a change can tell
+            yield Candidate(contest.winner, next(iter(contest.losers), None), contest.asker)
+        elif found := contest.candidate(read):
+            yield found
+        elif not set_up.lists_system_headers and contest.winner not in read:
+            hidden = next(filter(is_system, contest.losers), None)
+            if hidden and not is_system(contest.winner):
+                yield Candidate(contest.winner, hidden, contest.asker)
+
+
+def _is_of_another_checkout(unit: Unit, listed: list[str]) -> bool:
+    """A compiler lists its source first."""
+    if not listed or listed[0] == unit.source:
+        return False
+    is_namesake = os.path.basename(listed[0]) == os.path.basename(unit.source)
+    return is_namesake and os.path.realpath(listed[0]) != os.path.realpath(unit.source)

@@ -1,0 +1,215 @@
+"""pchwatch audit"""
+
+import argparse
+import math
+import os
+import sys
+import time
+from collections.abc import Sequence
+from typing import Any
+
+from pchwatch.builds.audited import with_plain_trees
+from pchwatch.builds.base import Tree
+from pchwatch.builds.discover import select
+from pchwatch.checks.audit import Scope
+from pchwatch.cli import settings, verdicts
+from pchwatch.ledger.ledger import Ledger
+from pchwatch.ledger.statedir import open_ledger
+from pchwatch.model.evidence import Evidence
+from pchwatch.model.report import mismatch_in_words, report_of
+from pchwatch.model.state import RepairResult
+from pchwatch.model.verdict import judge
+from pchwatch.repair.auditing import TreeAudit
+from pchwatch.repair.guard import TreeBusy, Turn
+from pchwatch.repair.session import Session
+from pchwatch.system.parallel import usable_cores
+from pchwatch.system.scratch import remove_abandoned
+from pchwatch.system.signals import interrupt_when_told_to_end
+from pchwatch.util.console import print_json, progress, say, warn
+from pchwatch.util.errors import FOUND, OK, RECORD_IT, UNCERTAIN, PchwatchError, describe
+from pchwatch.util.files import canonical, is_within
+from pchwatch.util.settings import number
+from pchwatch.util.text import pasteable, plural
+
+JUST_COMPILED_SECONDS = 3600
+_SHOWN = 10  # of each artefact's inputs, and of the undecided
+_COLOURS = {"repaired": "green", "failed": "red"}
+
+Row = dict[str, Any]
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("dir", metavar="DIR", help="a build tree, or a directory of them")
+    choose = parser.add_mutually_exclusive_group().add_argument
+    choose(
+        "--all", action="store_true", help="compile everything again, and trust no earlier proof"
+    )
+    choose("--budget", metavar="SECONDS", help="also prove what has gone longest unproven")
+    choose("--only", action="append", metavar="PATH", help="prove this file alone (repeatable)")
+    add("--repair", action="store_true", help="cure the cache and the tree of what is wrong")
+    add("--wait", action="store_true", help="with --repair, wait for a running build")
+    add("--timeout", type=float, default=3600.0, metavar="SECONDS", help="the longest --wait")
+    add("-j", "--jobs", metavar="N", help="compiles at a time (default: one for each core)")
+    add("--json", action="store_true", help="print one JSON object")
+    settings.add_flags(parser, "state_dir", "builder")
+
+
+def seconds_in(flag: str, text: str) -> float:
+    return _number(flag, text, 0, math.inf)
+
+
+def _number(flag: str, text: str, least: float, most: float) -> float:
+    try:
+        return number(least, most)(text)
+    except ValueError as error:
+        raise PchwatchError(f"{flag} {text}: {error}") from None
+
+
+def run(args: argparse.Namespace) -> int:
+    config = settings.resolve(args)
+    budget = seconds_in("--budget", args.budget) if args.budget is not None else 0
+    jobs = int(_number("--jobs", args.jobs, 1, 4096)) if args.jobs is not None else usable_cores()
+    if not os.path.isdir(args.dir):
+        raise PchwatchError(f"{args.dir}: no such directory")
+    interrupt_when_told_to_end()
+    remove_abandoned()
+    session = Session(open_ledger(config.state_dir), config.builder)
+    trees, problems = _trees(args.dir, session.ledger)
+    scope = Scope(
+        everything=args.all,
+        until=time.monotonic() + budget if budget else 0,
+        only=_named(args.only or (), args.dir),
+        trusts_compiles_since=math.inf if args.all else time.time() - JUST_COMPILED_SECONDS,
+        may_guess=True,
+        jobs=jobs,
+    )
+    try:
+        audits = [_audit(session, tree, scope, args) for tree in trees]
+    finally:
+        progress("")
+    if strangers := set(scope.only).difference(*(each.artefacts for each in audits)):
+        raise PchwatchError(f"{min(strangers)} is no object, module or PCH that {args.dir} builds")
+    if not problems and not any(each.artefacts for each in audits):
+        problems = [
+            (os.path.realpath(args.dir), f"nothing that is built here is known; {RECORD_IT}")
+        ]
+    if trouble := session.ledger.database.trouble:
+        warn(trouble)
+    report = _report(audits, problems)
+    if args.json:
+        print_json(**report)
+    else:
+        _show(report, audits, args)
+    return _exit_status(report, args)
+
+
+def _trees(directory: str, ledger: Ledger) -> tuple[list[Tree], list[tuple[str, str]]]:
+    top = os.path.realpath(directory)
+    selection = select(directory, ledger.builds.recorded_pchs())
+    roots = {root for root in ledger.audits.last_steps() if is_within(root, top)}
+    trees = [tree for tree, _ in selection.trees]
+    if not any(is_within(top, tree.root) for tree in trees):
+        roots.add(top)
+    problems = [(place, str(problem)) for place, problem in selection.problems]
+    return with_plain_trees(trees, roots - dict(problems).keys()), problems
+
+
+def _named(names: Sequence[str], directory: str) -> frozenset[str]:
+    """Each may start here, or in the directory."""
+    spellings = ((name, os.path.join(directory, name)) for name in names)
+    chosen = (inside if not os.path.exists(name) else name for name, inside in spellings)
+    return frozenset(canonical(os.path.abspath(each)) for each in chosen)
+
+
+def _audit(session: Session, tree: Tree, scope: Scope, args: argparse.Namespace) -> TreeAudit:
+    audit = TreeAudit(session, tree, scope, progress)
+    if args.repair and audit.calls_for_repair():
+        try:
+            with Turn(args.timeout if args.wait else 0, progress) as turn:
+                audit.settle(turn)
+                audit.repair_pchs()
+                audit.repair_units()
+        except (PchwatchError, OSError) as error:
+            is_busy = isinstance(error, TreeBusy)
+            advice = "; try later, or add --wait" if is_busy and not args.wait else ""
+            warn(f"cannot repair {tree.root}: {describe(error)}{advice}")
+            for path in {each.path for each in audit.wrong} - audit.repairs.keys():
+                outcome = RepairResult(path, "deferred" if is_busy else "failed", describe(error))
+                audit.repairs[path] = outcome
+    return audit
+
+
+def _report(audits: Sequence[TreeAudit], problems: Sequence[tuple[str, str]]) -> Row:
+    undecided = [(e.path, _why_undecided(e)) for each in audits for e in each.undecided]
+    return {
+        "artefacts": sum(len(each.artefacts) for each in audits),
+        "verified": sum(len(each.verified) for each in audits),
+        "unverified": sum(len(each.unverified) for each in audits),
+        "wrong": [_wrong_row(e) for each in audits for e in each.wrong],
+        "unknown": [{"path": path, "why": why} for path, why in (*problems, *undecided)],
+        "repairs": [
+            {"path": path, "outcome": outcome, "message": message}
+            for each in audits
+            for path, outcome, message in each.repairs.values()
+        ],
+    }
+
+
+def _why_undecided(evidence: Evidence) -> str:
+    deep = evidence.deep
+    if evidence.in_flux and deep and deep.outcome == "differs":
+        return "it differs from a fresh compile, but a build is at work in the tree"
+    return (judge(evidence).verdict == "fresh" and deep and deep.reason) or judge(evidence).reason
+
+
+def _wrong_row(evidence: Evidence) -> Row:
+    report = report_of(evidence)
+    inputs = (each["input"] for each in report["mismatches"])
+    return {
+        "path": evidence.path,
+        "kind": evidence.kind,
+        "cause": report["cause"],
+        "inputs": list(dict.fromkeys(filter(None, inputs))),
+        "fix": report["fix"],
+        "reason": report["reason"],
+        "mismatches": report["mismatches"],
+    }
+
+
+def _exit_status(report: Row, args: argparse.Namespace) -> int:
+    outcomes = {each["path"]: each["outcome"] for each in report["repairs"]}
+    untreated = any(each["path"] not in outcomes for each in report["wrong"])
+    if untreated or {"failed", "deferred"} & set(outcomes.values()):
+        return FOUND
+    is_undecided = report["unknown"] and (args.all or args.only or not report["artefacts"])
+    return UNCERTAIN if is_undecided or "unverified" in outcomes.values() else OK
+
+
+def _show(report: Row, audits: Sequence[TreeAudit], args: argparse.Namespace) -> None:
+    indent, repaired = verdicts.INDENT, {each["path"] for each in report["repairs"]}
+    for row in report["wrong"]:
+        say(row["path"], "wrong    ", "red")
+        say(f"{indent}{row['cause']}: {row['reason']}")
+        for mismatch in row["mismatches"][:_SHOWN]:
+            say(indent + mismatch_in_words(mismatch))
+        if row["path"] not in repaired:
+            say(f"{indent}fix: {pasteable(row['fix'], sys.stdout.encoding)}")
+    for row in report["repairs"]:
+        say(row["path"], f"{row['outcome']:<8} ", _COLOURS.get(row["outcome"], "yellow"))
+        say(indent + row["message"])
+    for row in report["unknown"][:_SHOWN]:
+        say(row["path"], "unknown  ", "yellow")
+        say(indent + row["why"])
+    if len(report["unknown"]) > _SHOWN:
+        say(f"{len(report['unknown']) - _SHOWN} more are unknown; --json lists them")
+    counts = f"{len(report['wrong'])} wrong, {report['verified']} verified"
+    say(f"{plural(report['artefacts'], 'artefact')}: {counts}, {report['unverified']} unverified")
+    if resting := sum(len(each.audit.resting_on_faults) for each in audits):
+        say(f"Of the unverified, {resting} were compiled with a wrong PCH or module.")
+    elif report["unverified"] > len(report["unknown"]) and not args.all and not args.only:
+        say("--all compiles each one again and compares; --budget SECONDS does that for some.")
+    if any(each["outcome"] in ("repaired", "unverified") for each in report["repairs"]):
+        variables = {k: v for each in audits for k, v in each.rebuild_with.items()}
+        given = "".join(f" with {name}={value}" for name, value in variables.items())
+        say(f"Build again{given}, so that all that depends on the repaired files is made anew.")
