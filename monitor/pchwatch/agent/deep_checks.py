@@ -6,6 +6,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Iterable
 
+from pchwatch.agent.budget import CpuBudget
 from pchwatch.agent.jobs import JobRunner
 from pchwatch.builds import toolchain
 from pchwatch.checks import deep
@@ -15,8 +16,6 @@ from pchwatch.model.evidence import DeepResult
 from pchwatch.model.verdict import is_unsettled, judge
 from pchwatch.util.errors import PchwatchError, describe
 
-# Unspent budget is saved up for this long, so that one clean build's PCHs need not wait.
-_SAVING_SECONDS = 600
 _MAX_REMEMBERED = 10_000
 
 log = logging.getLogger("pchwatch")
@@ -31,7 +30,7 @@ def pair_of(observation: Observation) -> Pair:
 class DeepChecks:
     def __init__(
         self,
-        budget_percent: float,
+        budget: CpuBudget,
         runner: JobRunner,
         ledger: Ledger,
         on_result: Callable[[Observation], None],
@@ -39,11 +38,10 @@ class DeepChecks:
         self.outcomes: Counter[str] = Counter()
         self.cpu_seconds = 0.0
         self.requested: set[str] = set()
-        self._share = budget_percent / 100
+        self._budget = budget
         self._runner = runner
         self._ledger = ledger
         self._on_result = on_result
-        self._paid_off_at = 0.0
         self._from_safe_cache: set[Pair] = set()
         self._impossible: set[Pair] = set()
 
@@ -53,7 +51,7 @@ class DeepChecks:
         if not ranked:
             return math.inf
         rank, observation = max(ranked, key=lambda entry: entry[0])
-        affordable_at = self._paid_off_at - _SAVING_SECONDS
+        affordable_at = self._budget.affordable_at
         if observation.step.output not in self.requested and affordable_at > time.monotonic():
             return affordable_at
         self._runner.start(
@@ -75,7 +73,7 @@ class DeepChecks:
             return 0
         if evidence.path in self.requested:
             return 4
-        if not self._share:
+        if not self._budget.share:
             return 0
         if is_unsettled(judgement):
             return 3
@@ -110,9 +108,7 @@ class DeepChecks:
                 self._on_result(observation.with_evidence(deep=DeepResult("inconclusive", reason)))
             return
         self.cpu_seconds += done.cpu_seconds
-        if self._share:
-            self._paid_off_at = max(self._paid_off_at, time.monotonic())
-            self._paid_off_at += done.cpu_seconds / self._share
+        self._budget.spend(done.cpu_seconds)
         if done.result:
             self.outcomes[done.result.outcome] += 1
         self._on_result(observation.with_evidence(deep=done.result))

@@ -10,6 +10,8 @@ import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 
+from pchwatch.agent.audits import Audited, Audits
+from pchwatch.agent.budget import CpuBudget
 from pchwatch.agent.cache_health import CacheHealth, Polled
 from pchwatch.agent.deep_checks import DeepChecks
 from pchwatch.agent.events import Interests, Watcher, with_ancestors
@@ -30,13 +32,14 @@ from pchwatch.model.state import (
     CacheStats,
     Incident,
     RepairResult,
+    TreeState,
     WorkerState,
 )
 from pchwatch.model.verdict import judge
 from pchwatch.protocol.metrics import WorkerView
 from pchwatch.recording.followed import FollowedLogs
 from pchwatch.system.scratch import remove_abandoned
-from pchwatch.util.files import is_within, unchanged
+from pchwatch.util.files import is_within, stamp_or_none, unchanged
 
 _TIDY_SECONDS = 3600
 _IDLE_CACHE_POLL_SECONDS = 300
@@ -45,7 +48,12 @@ _LOG_LEVELS = {
     **dict.fromkeys(("fresh", "pending", "incident-expired"), logging.INFO),
     **dict.fromkeys(("stale", "suspect", "unknown"), logging.WARNING),
 }
-_RUNNERS = ("a deep check or repair", "the search for trees", "reading cache statistics")
+_RUNNERS = (
+    "a deep check or repair",
+    "the search for trees",
+    "reading cache statistics",
+    "an audit",
+)
 
 log = logging.getLogger("pchwatch")
 
@@ -67,10 +75,14 @@ class Agent:
         self._trees: dict[str, WatchedTree] = {}
         self._known: dict[str, frozenset[str]] = {}  # each tree's PCHs, for other threads to read
         self._runners = [JobRunner(name, self._inbox.put, self._stopping) for name in _RUNNERS]
-        self._compile_runner, survey_runner, self._cache_runner = self._runners
+        self._compile_runner, survey_runner, self._cache_runner, audit_runner = self._runners
         self._watcher = Watcher(lambda: self._inbox.put(None))
         self._surveys = Surveys(directories, config.rescan, survey_runner, self._adopt)
-        self._deep = DeepChecks(config.deep_budget, self._compile_runner, ledger, self._deepened)
+        budget = CpuBudget(config.deep_budget)
+        self._audits = Audits(config, budget, audit_runner)
+        self._recorded_trees: dict[str, int] = {}  # when the last step in each ended
+        self._failures: dict[str, frozenset[str]] = {}  # by tree, for other threads to read
+        self._deep = DeepChecks(budget, self._compile_runner, ledger, self._deepened)
         self._repairs = Repairs(config.repair, self._compile_runner, ledger, self._repaired)
         self._cache_health = CacheHealth()
         self._logs = FollowedLogs(ledger.builds, ledger.audits)
@@ -118,11 +130,24 @@ class Agent:
         deadline: float,
         done: Callable[[list[RepairResult]], None],
     ) -> bool:
-        known = self._known.get(tree)
-        if known is None or not known.issuperset(pchs):
+        known, failures = self._known.get(tree), self._failures.get(tree, frozenset())
+        if known is None or not (known | failures).issuperset(pchs):
             return False
-        order = Order(tree, pchs, everything, deadline, done)
-        self._inbox.put(lambda: self._repairs.orders.append(order))
+        named = [each for each in pchs if each in known]
+        objects = sorted(failures.intersection(pchs) if pchs else failures)
+
+        def go_on_with_objects(results: list[RepairResult]) -> None:
+            by_path = {each.pch: each for each in results}
+            self._audits.orders.append(Order(tree, objects, False, deadline, done, by_path))
+            self._inbox.put(None)
+
+        if pchs and not named:
+            self._inbox.put(lambda: go_on_with_objects([]))
+        else:
+            order = Order(
+                tree, named, everything, deadline, go_on_with_objects if objects else done
+            )
+            self._inbox.put(lambda: self._repairs.orders.append(order))
         return True
 
     def _wait(self, until: float) -> bool:
@@ -167,6 +192,7 @@ class Agent:
         if rescan:
             self._housekeep(now)
         deadlines = [self._rescan_at, self._surveys.start_if_due(), self._start_compiling()]
+        deadlines.append(self._audits.start_next(self._audited(), self._has_no_deep_check))
         self._poll_caches(rescan, now)
         if self._ledger_restarts != self._ledger.database.restarts:
             self._ledger_restarts = self._ledger.database.restarts
@@ -183,7 +209,12 @@ class Agent:
             log.info("found tree %s (builder %s)", location.root, builder)
 
     def _adopt_recorded(self) -> None:
-        """PCHs that no build file explains are known from the build record alone."""
+        """PCHs and objects that no build file explains are known from the build record alone."""
+        self._recorded_trees = {
+            root: ended
+            for root, ended in self._ledger.audits.last_steps().items()
+            if any(is_within(root, top) for top in self._surveys.tops) and os.path.isdir(root)
+        }
         trees = [each for each in self._trees.values() if each.location.kind != RECORDED]
         explained = {
             pch for each in trees if each.tree and each.tree.has_build for pch in each.tree.steps
@@ -252,6 +283,22 @@ class Agent:
             return due
         return min(due, self._deep.start_next(self._observations()))
 
+    def _audited(self) -> dict[str, Audited]:
+        """`run` has screened its own build, but what that left unproven is due again."""
+        found = {
+            root: Audited(self._config.builder or builder_of(root), ended)
+            for root, ended in self._recorded_trees.items()
+            if root not in self._trees
+        }
+        for root, watched in self._trees.items():
+            if watched.tree and (watched.tree.lists_users or root in self._recorded_trees):
+                signs = map(stamp_or_none, watched.tree.signs_of_builds())
+                found[root] = Audited(watched.builder, (self._recorded_trees.get(root), *signs))
+        return found
+
+    def _has_no_deep_check(self) -> bool:
+        return not self._compile_runner.busy and not self._deep.waiting(self._observations())
+
     def _observations(self) -> list[Observation]:
         trees = (tree for tree in self._trees.values() if not tree.under_repair)
         return [each for tree in trees for each in tree.observations.values()]
@@ -315,9 +362,13 @@ class Agent:
 
     def _publish(self) -> None:
         self._note_blind_spots()
+        found = {root: (each.builder, ()) for root, each in self._audited().items()}
+        watched_trees = {
+            root: (each.builder, each.evidence()) for root, each in self._trees.items()
+        }
         trees = tuple(
-            self._ledger.tree_state(root, watched.builder, watched.evidence())
-            for root, watched in sorted(self._trees.items())
+            self._ledger.tree_state(root, *each)
+            for root, each in sorted((found | watched_trees).items())
         )
         verdicts: dict[str, Counter[str]] = {tree.builder: Counter() for tree in trees}
         for tree in trees:
@@ -334,11 +385,20 @@ class Agent:
             detections=self._detections,
             detection_seconds=self._detection_seconds,
         )
-        self._known = {root: frozenset(each.observations) for root, each in self._trees.items()}
+        self._known = dict.fromkeys(found, frozenset[str]()) | {
+            root: frozenset(each.observations) for root, each in self._trees.items()
+        }
+        self._failures = {tree.path: frozenset(_uncured_in(tree)) for tree in trees}
         self.view = WorkerView(state, verdicts, self._ledger.incidents(), time.time())
         tops = self._surveys.tops
         watched = [i for i in self.view.incidents if any(is_within(i.pch, top) for top in tops)]
         self.on_publish(state, watched)
-        while self._repairs.finished:
-            order = self._repairs.finished.pop()
-            order.done(list(order.results.values()))
+        for finished in (self._repairs.finished, self._audits.finished):
+            while finished:
+                order = finished.pop()
+                order.done(list(order.results.values()))
+
+
+def _uncured_in(tree: TreeState) -> list[str]:
+    judged = ((each.path, judge(each)) for each in tree.audit.failures)
+    return [path for path, each in judged if each.verdict == "stale" or each.cache_in_doubt]

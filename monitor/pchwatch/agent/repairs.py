@@ -159,8 +159,7 @@ class Repairs:
 
     def _record(self, before: Observation, done: Repair) -> None:
         result = done.result
-        level = logging.INFO if result.outcome in ("repaired", "deferred") else logging.WARNING
-        log.log(level, "repair of %s: %s: %s", result.pch, result.outcome, result.message)
+        log_result(result)
         self._ledger.record_repair(before, result, done.after, done.proof)
         if done.after and done.after.evidence.deep:
             self._ledger.record_deep(done.after)
@@ -176,6 +175,11 @@ class Repairs:
                 log.warning("will not repair %s again for %d s", pch, wait)
         else:
             self._backoff.pop(pch, None)
+
+
+def log_result(result: RepairResult) -> None:
+    level = logging.INFO if result.outcome in ("repaired", "deferred") else logging.WARNING
+    log.log(level, "repair of %s: %s: %s", result.pch, result.outcome, result.message)
 
 
 def _is_stale(observation: Observation) -> bool:

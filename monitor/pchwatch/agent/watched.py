@@ -156,7 +156,9 @@ class WatchedTree:
         if self.tree is None:
             self.files = frozenset(files)
             return
-        self.files = frozenset((*files, *self.tree.steps, *self.tree.manifests))
+        self.files = frozenset(
+            (*files, *self.tree.steps, *self.tree.manifests, *self.tree.signs_of_builds())
+        )
         paths = {path for each in self.observations.values() for path in each.inputs}
         inputs = [
             path

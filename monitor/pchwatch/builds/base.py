@@ -89,8 +89,8 @@ class Tree:
         """Each unit with the files that its compiler said it read, as that spelled them."""
         return ((unit, first_rule_of(unit.step().depfile)) for unit in units)
 
-    def activity(self) -> list[Stamp | None]:
-        """Differs from one call to the next if a build has made something between them."""
+    def signs_of_builds(self) -> list[str]:
+        """Paths of which one changes with each build that makes something."""
         return []
 
     def build_command(self, step: Step, origin: "Origin | None" = None) -> list[str] | None:

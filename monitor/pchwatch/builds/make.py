@@ -11,7 +11,7 @@ from pchwatch.builds.generators import configured_tool
 from pchwatch.compilers import registry as compilers
 from pchwatch.formats.depfile import words
 from pchwatch.formats.makefile import Makefile, Rule
-from pchwatch.util.files import Snapshot, Stamp, read_if_present, stamp_or_none
+from pchwatch.util.files import Snapshot, read_if_present
 from pchwatch.util.text import has_flag
 
 if TYPE_CHECKING:
@@ -93,9 +93,9 @@ class CMakeMakeTree(Tree):
     def listed(self, units: Sequence[Unit]) -> Iterator[tuple[Unit, list[str]]]:
         return ((unit, first_rule_of(f"{unit.output}.d")) for unit in units)
 
-    def activity(self) -> list[Stamp | None]:
-        """Each build makes and removes a directory there, to count its progress."""
-        return [stamp_or_none(f"{self.root}/CMakeFiles")]
+    def signs_of_builds(self) -> list[str]:
+        """Each build makes and removes a directory, to count its progress."""
+        return [f"{self.root}/CMakeFiles", f"{self.root}/CMakeFiles/Progress"]
 
     def plans(self, steps: Sequence[Step], files: Snapshot) -> dict[str, BuildPlan]:
         plans = {}

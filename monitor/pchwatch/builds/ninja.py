@@ -12,7 +12,7 @@ from pchwatch.builds.base import UNIT_SUFFIXES, BuildPlan, Step, Tree, Unit, is_
 from pchwatch.compilers.registry import SIDE_EFFECT_FLAG
 from pchwatch.formats import ninja_deps, ninja_log, ninja_manifest
 from pchwatch.formats.ninja_manifest import Edge, Outline
-from pchwatch.util.files import Snapshot, Stamp, read_if_present, stamp_or_none
+from pchwatch.util.files import Snapshot, Stamp, read_if_present
 from pchwatch.util.text import printable
 
 if TYPE_CHECKING:
@@ -89,8 +89,8 @@ class NinjaTree(Tree):
                 yield left.pop(target), record.inputs
         yield from super().listed(list(left.values()))
 
-    def activity(self) -> list[Stamp | None]:
-        return [stamp_or_none(self._logs()[0])]
+    def signs_of_builds(self) -> list[str]:
+        return self._logs()[:1]
 
     def records(self, step: Step) -> list[str]:
         return [*self._logs(), *super().records(step)]

@@ -16,6 +16,8 @@ from pchwatch.model.record import Compile, Made, Origin
 from pchwatch.util.errors import FormatError
 from pchwatch.util.files import Snapshot
 
+_MOST_OVERLAPPING = 32  # steps and repairs
+
 # The logged compiles of a build, by the absolute path of the output.
 Logged = Callable[[float], Mapping[str, Compile]]
 
@@ -43,13 +45,11 @@ class Units:
         self.all = [unit for unit in found.values() if unit.output not in beside_a_pch]
 
     def made(self, output: str) -> Made | None:
-        built = self._files[output]
-        at = bisect_right(self._starts, built.mtime_ns) if built else 0
-        return (
-            self._steps[at - 1]
-            if built and at and built.mtime_ns <= self._steps[at - 1].last_ns
-            else None
-        )
+        if (built := self._files[output]) is None:
+            return None
+        at = bisect_right(self._starts, built.mtime_ns)
+        earlier = reversed(self._steps[max(0, at - _MOST_OVERLAPPING) : at])
+        return next((each for each in earlier if built.mtime_ns <= each.last_ns), None)
 
     def origin(self, unit: Unit, with_compile: bool = True) -> Origin | None:
         made = self.made(unit.output)

@@ -69,6 +69,8 @@ class Audit:
         self.screened = {each.unit.output: each for each in self.screen.screen()}
         self._providers = {e.modules.made: e for e in self.screened.values() if e.modules.made}
         self._left = self._total = 0
+        self._has_begun = False
+        self.has_more = False  # to prove, for which this scope left no time
 
     @property
     def artefacts(self) -> list[str]:
@@ -169,8 +171,11 @@ class Audit:
         return proof is None or proof.at < since
 
     def _has_time(self) -> bool:
+        """A budget, however small, pays for one proof, so that every audit gets further."""
         is_early = self._scope.everything or time.monotonic() < self._scope.until
-        return is_early and not self._scope.gives_way()
+        is_early, self._has_begun = is_early or not self._has_begun, True
+        self.has_more = self.has_more or not is_early or self._scope.gives_way()
+        return not self.has_more
 
     def _stands(self, screened: Screened) -> bool:
         """Whether it is known to be right, with no new proof."""

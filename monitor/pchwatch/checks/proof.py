@@ -4,7 +4,6 @@ import os
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from pchwatch.builds import traces
 from pchwatch.builds.base import BuildPlan, Tree, outdated
 from pchwatch.checks import causes
 from pchwatch.checks.observation import is_system
@@ -137,6 +136,8 @@ class _Proving:
             )
             self._unlisted = [e for e in reading.new if not is_system(e)]
         self._unlisted += assembled
+        earlier = screened.earlier
+        is_mended = earlier and (earlier.outcome, earlier.version) == ("mended", built.version)
         for path, each in self._evidence.items():
             self._evidence[path] = each._replace(
                 compiler=screened.set_up and screened.set_up.compiler.name,
@@ -145,7 +146,7 @@ class _Proving:
                 cache=screened.set_up and screened.set_up.tools.cache,
                 pch_hash=hash_file(path),
                 deep=DeepResult("same"),
-                cache_doubt=traces.doubt_about(screened.unit.output, built),
+                cache_doubt="its repair was not proven" if is_mended else None,
             )
         if not comparison.differing:
             return

@@ -22,7 +22,7 @@ from pchwatch.formats import includes, verbose
 from pchwatch.model.command import CompileCommand, Modules
 from pchwatch.model.record import Proof
 from pchwatch.util.errors import PchwatchError
-from pchwatch.util.files import Snapshot, Stamp, hash_words, read_bytes
+from pchwatch.util.files import Snapshot, Stamp, hash_file, hash_words, read_bytes
 
 _BATCH = 1000  # lists of inputs that are held at a time
 _MAY_NAME_MODULES = ("@", "-fmodule", "-fprebuilt-module", "/clang:-fmodule")
@@ -78,7 +78,7 @@ class Screen:
         self._assembling: set[str] = set()
         self._changed_at = cache(self._ctime_of)
         self._overlooks: dict[Hashable, bool] = {}
-        self.hash = cache(self._hash)
+        self.hash = cache(_hash)
 
     def screen(self) -> Iterator[Screened]:
         """A unit that the build's own compiler has made comes with a new proof as `standing`."""
@@ -217,7 +217,7 @@ class Screen:
         key = (launch, is_relative and command.cwd, *syntax.toolchain_probe(command))
         if key not in self._tools:
             found = toolchain.identify(command)
-            self._tools[key] = found, installed(self._root, command, found, self.hash)
+            self._tools[key] = found, installed(self._root, command, found, self._hash_program)
         tools, now = self._tools[key]
         compiler = compilers.by_command(command, tools.compiler)
         pchs = tuple(tree.steps)
@@ -273,11 +273,17 @@ class Screen:
         found = self.files[path]
         return found.ctime_ns if found else float("inf")
 
-    def _hash(self, path: str) -> str:
-        try:
-            return self._hash_of(path, found) if (found := self.files[path]) else ""
-        except OSError:
-            return ""
+    def _hash_program(self, path: str) -> str:
+        """A compiler is large and seldom changes, so the ledger knows its hash."""
+        found = self.files[path]
+        return self._hash_of(path, found) if found and os.access(path, os.R_OK) else ""
+
+
+def _hash(path: str) -> str:
+    try:
+        return hash_file(path)
+    except OSError:
+        return ""
 
 
 class _Resolver(dict[str, str]):

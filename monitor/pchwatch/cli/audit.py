@@ -3,7 +3,6 @@
 import argparse
 import math
 import os
-import sys
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -16,23 +15,22 @@ from pchwatch.cli import settings, verdicts
 from pchwatch.ledger.ledger import Ledger
 from pchwatch.ledger.statedir import open_ledger
 from pchwatch.model.evidence import Evidence
-from pchwatch.model.report import mismatch_in_words, report_of
+from pchwatch.model.report import wrong_report_of
 from pchwatch.model.state import RepairResult
 from pchwatch.model.verdict import judge
 from pchwatch.repair.auditing import TreeAudit
 from pchwatch.repair.guard import TreeBusy, Turn
 from pchwatch.repair.session import Session
-from pchwatch.system.parallel import usable_cores
+from pchwatch.system.limits import usable_cores
 from pchwatch.system.scratch import remove_abandoned
 from pchwatch.system.signals import interrupt_when_told_to_end
 from pchwatch.util.console import print_json, progress, say, warn
 from pchwatch.util.errors import FOUND, OK, RECORD_IT, UNCERTAIN, PchwatchError, describe
 from pchwatch.util.files import canonical, is_within
-from pchwatch.util.settings import number
-from pchwatch.util.text import pasteable, plural
+from pchwatch.util.text import plural
 
 JUST_COMPILED_SECONDS = 3600
-_SHOWN = 10  # of each artefact's inputs, and of the undecided
+_SHOWN = 10  # of the undecided
 _COLOURS = {"repaired": "green", "failed": "red"}
 
 Row = dict[str, Any]
@@ -55,21 +53,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
     settings.add_flags(parser, "state_dir", "builder")
 
 
-def seconds_in(flag: str, text: str) -> float:
-    return _number(flag, text, 0, math.inf)
-
-
-def _number(flag: str, text: str, least: float, most: float) -> float:
-    try:
-        return number(least, most)(text)
-    except ValueError as error:
-        raise PchwatchError(f"{flag} {text}: {error}") from None
-
-
 def run(args: argparse.Namespace) -> int:
     config = settings.resolve(args)
-    budget = seconds_in("--budget", args.budget) if args.budget is not None else 0
-    jobs = int(_number("--jobs", args.jobs, 1, 4096)) if args.jobs is not None else usable_cores()
+    budget = settings.number_in("--budget", args.budget or "0")
+    jobs = int(settings.number_in("--jobs", args.jobs, 1, 4096)) if args.jobs else usable_cores()
     if not os.path.isdir(args.dir):
         raise PchwatchError(f"{args.dir}: no such directory")
     interrupt_when_told_to_end()
@@ -124,7 +111,7 @@ def _named(names: Sequence[str], directory: str) -> frozenset[str]:
 
 def _audit(session: Session, tree: Tree, scope: Scope, args: argparse.Namespace) -> TreeAudit:
     audit = TreeAudit(session, tree, scope, progress)
-    if args.repair and audit.calls_for_repair():
+    if args.repair and audit.to_repair():
         try:
             with Turn(args.timeout if args.wait else 0, progress) as turn:
                 audit.settle(turn)
@@ -146,7 +133,7 @@ def _report(audits: Sequence[TreeAudit], problems: Sequence[tuple[str, str]]) ->
         "artefacts": sum(len(each.artefacts) for each in audits),
         "verified": sum(len(each.verified) for each in audits),
         "unverified": sum(len(each.unverified) for each in audits),
-        "wrong": [_wrong_row(e) for each in audits for e in each.wrong],
+        "wrong": [wrong_report_of(e) for each in audits for e in each.wrong],
         "unknown": [{"path": path, "why": why} for path, why in (*problems, *undecided)],
         "repairs": [
             {"path": path, "outcome": outcome, "message": message}
@@ -163,20 +150,6 @@ def _why_undecided(evidence: Evidence) -> str:
     return (judge(evidence).verdict == "fresh" and deep and deep.reason) or judge(evidence).reason
 
 
-def _wrong_row(evidence: Evidence) -> Row:
-    report = report_of(evidence)
-    inputs = (each["input"] for each in report["mismatches"])
-    return {
-        "path": evidence.path,
-        "kind": evidence.kind,
-        "cause": report["cause"],
-        "inputs": list(dict.fromkeys(filter(None, inputs))),
-        "fix": report["fix"],
-        "reason": report["reason"],
-        "mismatches": report["mismatches"],
-    }
-
-
 def _exit_status(report: Row, args: argparse.Namespace) -> int:
     outcomes = {each["path"]: each["outcome"] for each in report["repairs"]}
     untreated = any(each["path"] not in outcomes for each in report["wrong"])
@@ -189,12 +162,7 @@ def _exit_status(report: Row, args: argparse.Namespace) -> int:
 def _show(report: Row, audits: Sequence[TreeAudit], args: argparse.Namespace) -> None:
     indent, repaired = verdicts.INDENT, {each["path"] for each in report["repairs"]}
     for row in report["wrong"]:
-        say(row["path"], "wrong    ", "red")
-        say(f"{indent}{row['cause']}: {row['reason']}")
-        for mismatch in row["mismatches"][:_SHOWN]:
-            say(indent + mismatch_in_words(mismatch))
-        if row["path"] not in repaired:
-            say(f"{indent}fix: {pasteable(row['fix'], sys.stdout.encoding)}")
+        verdicts.show_wrong(row, with_fix=row["path"] not in repaired)
     for row in report["repairs"]:
         say(row["path"], f"{row['outcome']:<8} ", _COLOURS.get(row["outcome"], "yellow"))
         say(indent + row["message"])

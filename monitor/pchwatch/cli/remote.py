@@ -115,7 +115,7 @@ def _print_command(command: Command) -> None:
     if not command.repairs:
         _line("done", f"{where}: the agent found no PCH to repair")
     for incident in command.still_open:
-        _line("stale", f"{where}: incident {incident} stays open until its PCH is seen fresh")
+        _line("stale", f"{where}: incident {incident} stays open until its cure is proven")
 
 
 def _print_fleet(fleet: Fleet, url: str) -> None:
@@ -127,9 +127,10 @@ def _print_fleet(fleet: Fleet, url: str) -> None:
         _line(worker.health, f"{worker.worker} ({worker.bot_owner or 'no owner'}), {seen}{blind}")
         if worker.name_clash:
             _line("", "  name clash: two agents report as this worker; give each its own name")
-        for builder, verdicts in ((each.builder, each.verdicts) for each in worker.builders):
-            counts = ", ".join(f"{count} {name}" for name, count in verdicts.items() if count)
-            _line("", f"  {builder}: {counts or 'no PCH now'}")
+        for builder in worker.builders:
+            counts = ", ".join(f"{n} {name}" for name, n in builder.verdicts.items() if n)
+            objects = f"; {builder.in_words()}" if builder.objects else ""
+            _line("", f"  {builder.builder}: {counts or 'no PCH now'}{objects}")
         for each in worker.incidents:
             _line("", f"  {each.cause}, impact {each.impact}: {url}/incidents/{each.id}")
     tally = Counter(worker.health for worker in fleet.workers)

@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import math
 import os
 from collections.abc import Callable
 from typing import TYPE_CHECKING
@@ -35,7 +36,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     add("--strict", action="store_true", help="exit with 3 on `suspect`, `unknown` or no tree")
     add("--deep", action="store_true", help="deep-check every PCH whose content is unverified")
-    add("--no-repair", action="store_true", help="fail on a stale PCH instead of repairing it")
+    add("--audit", metavar="SECONDS|all", help="also prove unflagged objects, for this long")
+    add("--no-repair", action="store_true", help="fail on what is wrong instead of repairing it")
     add(
         "--timeout",
         type=float,
@@ -52,6 +54,8 @@ def run(args: argparse.Namespace) -> int:
     command = args.command[1:] if args.command[:1] == ["--"] else args.command
     if not command:
         raise PchwatchError("run needs a command, as in: pchwatch run -- ninja")
+    is_all = args.audit == "all"
+    args.audit = math.inf if is_all else settings.number_in("--audit", args.audit or "0")
     config = None
     try:
         config = settings.resolve(args)
@@ -149,11 +153,18 @@ class _Runs:
             return None
         was_shared = self._was_shared or self._turn.is_shared()
         self._after_build = self._after_build or AfterBuild(
-            self._config, args.tree, args.deep, not args.no_repair, self._turn, warn, progress
+            self._config,
+            args.tree,
+            args.deep,
+            args.audit,
+            not args.no_repair,
+            self._turn,
+            warn,
+            progress,
         )
         decision = self._after_build.after_build(step, passed=not status)
         if decision.run_again:
-            variables = self._after_build.healing.variables
+            variables = self._after_build.variables
             self._environment |= variables
             warn("running the build again" + "".join(f" with {name}" for name in variables))
             return None
@@ -163,7 +174,7 @@ class _Runs:
             warn("another `pchwatch run` was building in the same tree; running the build again")
             return None
         if decision.is_wrong and not status:
-            warn("failing the step: it was built with a stale PCH, so its output may be wrong")
+            warn("failing the step: it was built with a stale PCH or a wrong object")
             return FOUND
         return self._unchecked(status) if decision.is_unsure else status
 

@@ -4,6 +4,7 @@ import argparse
 
 from pchwatch.model.settings import AgentSettings
 from pchwatch.util import settings
+from pchwatch.util.errors import PchwatchError
 from pchwatch.util.settings import Setting, address, boolean, number, path, paths, xdg_directory
 
 _STATE_DIR = xdg_directory("XDG_STATE_HOME", "~/.local/state")
@@ -17,8 +18,14 @@ AGENT_SETTINGS = (
     ),
     Setting("owner", str, None, "NAME", "whom to page (default: Buildbot's info/admin)"),
     Setting("builder", str, None, "NAME", "the builder's name (default: from each tree's path)"),
-    Setting("repair", boolean, False, None, "repair stale PCHs between builds"),
-    Setting("deep_budget", number(0, 100), 10.0, "PERCENT", "of a core for deep checks; 0 is off"),
+    Setting("repair", boolean, False, None, "repair what is wrong between builds"),
+    Setting(
+        "deep_budget",
+        number(0, 100),
+        10.0,
+        "PERCENT",
+        "of a core for deep checks and audits; 0 is off",
+    ),
     Setting("rescan", number(0.1, 3600), 30.0, "SECONDS", "look again, even without file events"),
     Setting("retention_days", number(1, 3650), 30.0, "DAYS", "how long the ledger remembers"),
     Setting("hub", str, None, "URL", "the fleet's hub"),
@@ -35,3 +42,10 @@ def add_flags(parser: argparse.ArgumentParser, *names: str) -> None:
 
 def resolve(args: argparse.Namespace) -> AgentSettings:
     return AgentSettings(**settings.values_of(AGENT_SETTINGS, vars(args)))
+
+
+def number_in(flag: str, text: str, least: float = 0, most: float = 1e9) -> float:
+    try:
+        return number(least, most)(text)
+    except ValueError as error:
+        raise PchwatchError(f"{flag} {error}, not {text!r}") from None

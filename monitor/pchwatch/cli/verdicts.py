@@ -25,12 +25,23 @@ _MISMATCHES_SHOWN = 5
 
 
 def show(report: Report) -> None:
-    verdict, mismatches = report["verdict"], report["mismatches"]
+    verdict = report["verdict"]
     say(report["path"], f"{verdict:<9}", _COLOURS.get(verdict, "yellow"))
     if verdict == "stale":
         say(f"{INDENT}{report['cause']}: {report['reason']}. {_IMPACTS[report['impact']]}")
     else:
         say(INDENT + report["reason"])
+    _show_details(report)
+
+
+def show_wrong(report: Report, with_fix: bool = True) -> None:
+    say(report["path"], "wrong    ", "red")
+    say(f"{INDENT}{report['cause']}: {report['reason']}")
+    _show_details(report if with_fix else report | {"fix": None})
+
+
+def _show_details(report: Report) -> None:
+    mismatches = report["mismatches"]
     for mismatch in mismatches[:_MISMATCHES_SHOWN]:
         say(INDENT + mismatch_in_words(mismatch))
     if len(mismatches) > _MISMATCHES_SHOWN:

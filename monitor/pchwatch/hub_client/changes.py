@@ -70,7 +70,7 @@ class Stream:
 
     def incidents(self, known: Sequence[Incident]) -> list[Packed]:
         """Those that the PCHs do not show, as after a tree was deleted, and later their ends."""
-        pchs = (each for tree in self._trees.values() for each in tree.pchs) if known else ()
+        pchs = (each for tree in self._trees.values() for each in tree.artefacts) if known else ()
         shown = {each.path for each in pchs if judge(each).verdict == "stale"}
         news = []
         for each in known:
@@ -98,7 +98,7 @@ class Stream:
 
     def _is_vital(self, trees: tuple[TreeState, ...]) -> bool:
         vital = False
-        for evidence in (each for tree in trees for each in tree.pchs):
+        for evidence in (each for tree in trees for each in tree.artefacts):
             judgement = judge(evidence)
             if judgement.verdict == "stale":
                 self._uncured.add(evidence.path)

@@ -40,6 +40,10 @@ class Failure(NamedTuple):
         found = stamp_or_none(self.evidence.path)
         return found is not None and found.version == self.version
 
+    @property
+    def is_from_a_repair(self) -> bool:
+        return bool(self.cache_proof) and judge(self.evidence).verdict == "fresh"
+
 
 class Audits(Stored):
     def __init__(

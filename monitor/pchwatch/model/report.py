@@ -33,6 +33,18 @@ def report_of(evidence: Evidence) -> Report:
     }
 
 
+def wrong_report_of(evidence: Evidence) -> Report:
+    """As `audit` and `status` give a wrong PCH, module or object."""
+    report = report_of(evidence)
+    inputs = (each["input"] for each in report["mismatches"])
+    return {
+        "path": evidence.path,
+        "kind": evidence.kind,
+        "inputs": list(dict.fromkeys(filter(None, inputs))),
+        **{key: report[key] for key in ("cause", "reason", "mismatches", "fix")},
+    }
+
+
 def mismatch_in_words(mismatch: dict[str, Any]) -> str:
     name = mismatch["input"] or "an input"
     if mismatch["generated"]:

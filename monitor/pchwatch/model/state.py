@@ -58,6 +58,11 @@ class TreeState(NamedTuple):
     generated_changes: int = 0
     audit: AuditState = AuditState()
 
+    @property
+    def artefacts(self) -> tuple[Evidence, ...]:
+        """All of which anything is said one by one."""
+        return self.pchs + self.audit.failures
+
 
 class CacheStats(NamedTuple):
     """A compiler cache's own counters. None: it does not say."""

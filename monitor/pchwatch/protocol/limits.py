@@ -1,9 +1,13 @@
 """Cut a worker's state down to the limits of the wire format."""
 
+from collections.abc import Iterable, Iterator
+
 from pchwatch.model.evidence import Evidence
-from pchwatch.model.state import WorkerState
+from pchwatch.model.state import TreeState, WorkerState
 from pchwatch.model.verdict import judge
 from pchwatch.protocol import wire
+
+_DIFFERENCES = 5  # of a wrong object
 
 
 def within_limits(state: WorkerState) -> WorkerState:
@@ -12,7 +16,7 @@ def within_limits(state: WorkerState) -> WorkerState:
     is_blind = sum(bool(t.pchs) for t in trees) > wire.MAX_TREES
     is_blind = is_blind or sum(len(t.pchs) for t in trees) > wire.MAX_PCHS
     if is_blind or len(trees) > wire.MAX_TREES:
-        trees = tuple(sorted(trees, key=lambda tree: min(map(_calm, tree.pchs), default=3)))
+        trees = tuple(sorted(trees, key=lambda tree: min(map(_calm, tree.artefacts), default=3)))
         trees = trees[: wire.MAX_TREES]
         ranked = sorted((_calm(pch), t.path, pch.path) for t in trees for pch in t.pchs)
         kept = {(tree, pch) for _, tree, pch in ranked[: wire.MAX_PCHS]}
@@ -25,13 +29,34 @@ def within_limits(state: WorkerState) -> WorkerState:
     return state._replace(
         bot_owner=state.bot_owner[:label],
         # Mappings are copied, in case the caller goes on counting in them.
-        trees=tuple(t._replace(builder=t.builder[:label], repairs=dict(t.repairs)) for t in trees),
+        trees=tuple(
+            t._replace(builder=t.builder[:label], repairs=dict(t.repairs))
+            for t in _with_few_failures(trees)
+        ),
         caches=tuple(each._replace(kind=kind, name=name) for (kind, name), each in caches.items())[
             : wire.MAX_CACHES
         ],
         deep_checks=dict(state.deep_checks),
         blind_spots=state.blind_spots + is_blind,
     )
+
+
+def _with_few_failures(trees: Iterable[TreeState]) -> Iterator[TreeState]:
+    """A tree's failures travel together, so they have to fit into one part of a report."""
+    room = wire.MAX_FAILURE_BYTES
+    for tree in trees:
+        kept = []
+        for each in tree.audit.failures:
+            deep = each.deep and each.deep._replace(
+                differences=each.deep.differences[:_DIFFERENCES]
+            )
+            room -= len(wire.encode(each._replace(deep=deep)))
+            kept += [each._replace(deep=deep)] if room >= 0 else []
+        yield (
+            tree._replace(audit=tree.audit._replace(failures=tuple(kept)))
+            if tree.audit.failures
+            else tree
+        )
 
 
 def _calm(evidence: Evidence) -> int:

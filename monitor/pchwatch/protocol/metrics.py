@@ -7,17 +7,21 @@ from typing import NamedTuple
 
 from prometheus_client.core import Metric
 
+from pchwatch.model.command import KINDS
 from pchwatch.model.evidence import DEEP_OUTCOMES
-from pchwatch.model.state import REPAIR_OUTCOMES, CacheStats, Incident, WorkerState
+from pchwatch.model.state import AUDIT_OUTCOMES, REPAIR_OUTCOMES, CacheStats, Incident, WorkerState
 from pchwatch.model.verdict import IMPACTS, VERDICTS
 from pchwatch.util.text import printable
 
 # name after "pchwatch_": (type, help)
 _FAMILIES = {
     "pchs": ("gauge", "Precompiled headers by verdict."),
+    "wrong_artefacts": ("gauge", "PCHs, modules and objects that are proven wrong."),
+    "unverified_artefacts": ("gauge", "Objects and modules with no proof at the last audit."),
+    "audited": ("counter", "Proofs of objects and modules, by outcome."),
     "incidents_open": ("gauge", "Open incidents by impact."),
     "incident_start_timestamp_seconds": ("gauge", "When each open incident began."),
-    "incident_recurrences": ("gauge", "Most incidents that one PCH had in the last 24 hours."),
+    "incident_recurrences": ("gauge", "Most incidents that one file had in the last 24 hours."),
     "repairs": ("counter", "Repairs by outcome."),
     "generated_header_changes": ("counter", "Changes to the content of generated PCH inputs."),
     "detection_seconds": ("summary", "Time from a PCH going stale to its verdict."),
@@ -126,7 +130,18 @@ def _builder_samples(view: WorkerView, builder: str) -> Iterator[Sample]:
         yield "incidents_open", (("impact", impact),), impacts.count(impact)
     for each in still_open:
         about = ("incident", str(each.id)), ("cause", each.cause), ("impact", each.impact)
-        yield "incident_start_timestamp_seconds", about, each.opened_at
+        kind = () if each.kind == "pch" else (("kind", printable(each.kind)),)
+        yield "incident_start_timestamp_seconds", (*about, *kind), each.opened_at
+    for name in map(str, KINDS):
+        wrong = sum([tree.audit.wrong.get(name, 0) for tree in trees])
+        yield (
+            "wrong_artefacts",
+            (("kind", name),),
+            counts.get("stale", 0) if name == "pch" else wrong,
+        )
+    yield "unverified_artefacts", (), sum([tree.audit.unverified for tree in trees])
+    for name in AUDIT_OUTCOMES:
+        yield "audited", (("outcome", name),), sum([t.audit.outcomes.get(name, 0) for t in trees])
     yield "incident_recurrences", (), max([i.occurrence for i in incidents], default=0)
     for outcome in REPAIR_OUTCOMES:
         yield "repairs", (("outcome", outcome),), sum([t.repairs.get(outcome, 0) for t in trees])

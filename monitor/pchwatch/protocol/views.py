@@ -4,17 +4,25 @@ from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
 from pchwatch.model.state import Incident, RepairResult
+from pchwatch.util.text import plural
 
-# Worst first. behind: its reports wait to be judged. empty: no PCH is known.
+# Worst first. behind: its reports wait to be judged. empty: nothing built is known.
 Health = Literal["stale", "silent", "behind", "suspect", "unknown", "ok", "empty"]
 CommandState = Literal["planned", "queued", "delivered", "done", "refused", "expired"]
 
 
 class BuilderStatus(NamedTuple):
-    """How many of a builder's PCHs have each verdict."""
+    """How many of a builder's PCHs have each verdict, and the counts of its objects and modules."""
 
     builder: str
     verdicts: Mapping[str, int]
+    objects: int = 0
+    unverified: int = 0
+    wrong: int = 0
+
+    def in_words(self) -> str:
+        """Of its objects and modules."""
+        return f"{plural(self.objects, 'object')}: {self.wrong} wrong, {self.unverified} unverified"
 
 
 class WorkerStatus(NamedTuple):

@@ -17,6 +17,7 @@ API = "/api/v1"
 
 MAX_BODY_BYTES = 1024 * 1024
 MAX_EVIDENCE_BYTES = 64 * 1024  # of one PCH, as JSON
+MAX_FAILURE_BYTES = 160 * 1024  # of all of a worker's wrong objects and modules
 MAX_REPORTS = 200  # in one batch
 MAX_TREES = 200  # of one worker, like the next two
 MAX_PCHS = 1000

@@ -77,10 +77,6 @@ class FollowedLogs:
                 )
         self._tally = Tally()
 
-    @property
-    def is_amid_a_build(self) -> bool:
-        return bool(self._tally.compiles.results)
-
 
 def _wrote(call: Compile | LoggedObject, built: Stamp) -> bool:
     """Whether the file dates from that compile, whose time zone is not known."""

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from pchwatch.caches import registry as caches
 from pchwatch.checks.observation import Observation
@@ -11,7 +12,17 @@ from pchwatch.recording.trees import Built
 from pchwatch.util.text import plural
 
 
-def summary(step: RecordedStep, built: Built, observations: Sequence[Observation]) -> str:
+class Screened(NamedTuple):
+    """Objects and modules. The rest of them are wrong."""
+
+    total: int
+    verified: int
+    unverified: int
+
+
+def summary(
+    step: RecordedStep, built: Built, observations: Sequence[Observation], screened: Screened
+) -> str:
     where = built.roots[0] if len(built.roots) == 1 else plural(len(built.roots), "tree")
     if not built.roots:
         parts = ["examined nothing: found no tree that this step built (--tree names one)"]
@@ -25,6 +36,11 @@ def summary(step: RecordedStep, built: Built, observations: Sequence[Observation
         parts.append(
             f"recorded {plural(results.total(), 'compile')} ({plural(results['hit'], 'hit')})"
         )
+    if screened.total:
+        wrong = screened.total - screened.verified - screened.unverified
+        counts = f"{wrong} wrong, " * bool(wrong)
+        counts += f"{screened.verified} verified, {screened.unverified} unverified"
+        parts.append(f"screened {plural(screened.total, 'object')}: {counts}")
     used = {each.evidence.cache for each in observations}
     parts += [
         f"{kind.name} keeps no log of its compiles, so their commands come from the build files"

@@ -5,24 +5,27 @@ import os
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from pchwatch.builds.audited import with_plain_trees
 from pchwatch.checks.observation import Observation
 from pchwatch.ledger.statedir import open_ledger
 from pchwatch.model.report import in_one_line, report_of
 from pchwatch.model.settings import AgentSettings
 from pchwatch.model.verdict import judge
 from pchwatch.recording.step import RecordedStep
-from pchwatch.recording.summary import summary
+from pchwatch.recording.summary import Screened, summary
 from pchwatch.recording.trees import Built, built_by
+from pchwatch.repair.auditing import TreeAudit
 from pchwatch.repair.guard import TreeBusy, Turn
 from pchwatch.repair.healing import Healing
+from pchwatch.repair.object_healing import ObjectHealing
 from pchwatch.repair.session import Session
 from pchwatch.util.errors import PchwatchError
 
 
 class Decision(NamedTuple):
     run_again: bool = False
-    is_wrong: bool = False  # what the step built may rest on a stale PCH
-    is_unsure: bool = False  # no tree was found, or a PCH is suspect or unknown
+    is_wrong: bool = False  # what the step built may rest on a stale PCH or a wrong object
+    is_unsure: bool = False  # no tree was found, or an artefact is suspect or unknown
 
 
 class AfterBuild:
@@ -31,6 +34,7 @@ class AfterBuild:
         config: AgentSettings,
         trees: Sequence[str],
         deep: bool,
+        audit_seconds: float,
         may_repair: bool,
         turn: Turn,
         tell: Callable[[str], None],
@@ -43,6 +47,14 @@ class AfterBuild:
         self._hub_failed = False
         self._session = Session(open_ledger(config.state_dir), config.builder)
         self.healing = Healing(self._session, turn, deep, may_repair, tell, progress)
+        self._objects = ObjectHealing(
+            self._session, turn, audit_seconds, may_repair, tell, progress
+        )
+
+    @property
+    def variables(self) -> dict[str, str]:
+        """What the next run of the build needs."""
+        return self.healing.variables | self._objects.variables
 
     def after_build(self, step: RecordedStep, passed: bool) -> Decision:
         ledger = self._session.ledger
@@ -52,13 +64,18 @@ class AfterBuild:
         with contextlib.suppress(TreeBusy):  # the traces of that repair still show
             self._turn.to_build([tree.root for tree, pchs in built.selection.trees if pchs])
         observations = self._examine(step, built)
-        self._report(observations if built.roots else self._only_for_the_hub(built))
-        self._tell(summary(step, built, observations))
+        audits, are_all_screened = self._audit(step, built, observations)
+        deepened = {path: pch for each in audits for path, pch in each.audit.pchs.items()}
+        observations = [deepened.get(each.step.output, each) for each in observations]
+        self._report(observations if built.roots else self._only_for_the_hub(built), audits)
+        self._tell(summary(step, built, observations, _screened(audits)))
         for _, problem in built.selection.problems:
             self._tell(f"unknown: {problem}")
         for report in (report_of(each.evidence) for each in observations):
             if report["verdict"] in ("stale", "suspect", "unknown"):
                 self._tell(f"{report['verdict']} {report['path']}: {in_one_line(report)}")
+        for audit in audits:
+            self._objects.tell_findings(audit)
         for root in missed if passed else ():
             self._tell(f"the step did not build {root} again, as when it has used up its input")
         is_wrong, settled = bool(missed), []
@@ -69,14 +86,23 @@ class AfterBuild:
             seen, is_healed = self.healing.heal(step, tree, pchs, seen)
             settled += seen
             is_wrong |= not is_healed
-        if [each.evidence for each in settled] != [each.evidence for each in observations]:
-            self._report(settled)
+        for audit in audits:
+            run_again, is_healed = self._objects.heal(step, audit)
+            self.healing.to_build_again |= {audit.audit.tree.root} if run_again else set()
+            is_wrong |= not is_healed
+        has_changed = [each.evidence for each in settled] != [
+            each.evidence for each in observations
+        ]
+        if has_changed or any(each.repairs for each in audits):
+            self._report(settled, audits)
         ledger.tidy(self._config.retention_days, only_if_due=True)
         if trouble := ledger.database.trouble:
             self._tell(trouble)
         verdicts = {judge(each.evidence).verdict for each in settled}
-        is_unsure = not built.roots or built.selection.problems or verdicts & {"suspect", "unknown"}
-        return Decision(bool(self.healing.to_build_again), is_wrong, bool(is_unsure))
+        verdicts |= {judge(e).verdict for each in audits for e in each.undecided if e.kind != "pch"}
+        is_whole = bool(built.roots and are_all_screened and not built.selection.problems)
+        is_unsure = not is_whole or bool(verdicts & {"suspect", "unknown"})
+        return Decision(bool(self.healing.to_build_again), is_wrong, is_unsure)
 
     def _examine(self, step: RecordedStep, built: Built) -> list[Observation]:
         builds = self._session.ledger.builds
@@ -88,18 +114,43 @@ class AfterBuild:
             observations += self.healing.look(step, tree, pchs)
         return observations
 
+    def _audit(
+        self, step: RecordedStep, built: Built, observations: Sequence[Observation]
+    ) -> tuple[list[TreeAudit], bool]:
+        trees = [tree for tree, _ in built.selection.trees]
+        work = step.work_by_tree([tree.root for tree in trees])
+        for root, made in work.items():
+            self._session.ledger.audits.save_step(root, made)
+        # A step that had nothing to do in a hand-written tree has logged nothing there.
+        earlier = self._session.ledger.audits.last_steps().keys() & built.roots
+        found = [
+            self._objects.look(step, tree, [each for each in observations if each.tree is tree])
+            for tree in with_plain_trees(trees, {*work, *earlier})
+        ]
+        return list(filter(None, found)), all(found)
+
     def _only_for_the_hub(self, built: Built) -> list[Observation]:
         """`run -- true` reports the trees below it. They have no bearing on the step's status."""
         trees = built.passed_over if self._config.hub else []
         return [each for tree in trees for each in self._session.examine(tree, tree.steps)]
 
-    def _report(self, observations: list[Observation]) -> None:
-        if self._config.hub and not self._hub_failed and observations:
+    def _report(self, observations: list[Observation], audits: Sequence[TreeAudit]) -> None:
+        trees = [each.audit.tree for each in audits if each.artefacts]
+        if self._config.hub and not self._hub_failed and (observations or trees):
             from pchwatch.hub_client.once import send_once
 
-            state = self._session.state_of(observations, self._config.worker, self._config.owner)
+            state = self._session.state_of(
+                observations, trees, self._config.worker, self._config.owner
+            )
             try:
                 send_once(self._config, state)
             except PchwatchError as error:
                 self._hub_failed = True
                 self._tell(f"not reported to the hub: {error}")
+
+
+def _screened(audits: Sequence[TreeAudit]) -> Screened:
+    pchs = {path for each in audits for path in each.audit.pchs}
+    total = sum(len(each.artefacts) for each in audits) - len(pchs)
+    verified = sum(len(each.verified - pchs) for each in audits)
+    return Screened(total, verified, sum(len(each.unverified - pchs) for each in audits))

@@ -40,8 +40,8 @@ class TreeAudit:
     ) -> None:
         """`pchs` spares a look at those that the caller has just examined."""
         self.repairs: dict[str, RepairResult] = {}
+        self.mended: set[str] = set()  # objects and modules that are right in the tree by now
         self.rebuild_with: dict[str, str] = {}  # variables that the next build needs
-        self.compiles = 0
         self._session, self._audits = session, session.ledger.audits
         self._builder, self._root = session.builder(tree), tree.root
         self._scope = scope
@@ -68,10 +68,10 @@ class TreeAudit:
         found = (self.evidence[path] for path in sorted(tried & self.evidence.keys()))
         return [e for e in found if self._scope.everything or judge(e).verdict != "fresh"]
 
-    def calls_for_repair(self, with_pchs: bool = True) -> bool:
-        """Also where a running build has kept a difference from being judged."""
-        found = (each for each in self.evidence.values() if with_pchs or each.kind != "pch")
-        return any(_is_wrong(e) or _may_be_wrong(e) or self._awaits_cure(e) for e in found)
+    def to_repair(self) -> list[Evidence]:
+        """Also those whose difference a running build has kept from being judged."""
+        found = self.evidence.values()
+        return [e for e in found if _is_wrong(e) or _may_be_wrong(e) or self._awaits_cure(e)]
 
     def settle(self, turn: Turn) -> None:
         """Wait for the turn to repair, and judge again what has changed meanwhile."""
@@ -108,9 +108,9 @@ class TreeAudit:
         audit, left_out = self.audit, set(skipped)
         wanted = [
             each
-            for output, each in audit.examined.items()
+            for each in audit.examined.values()
             if any(_is_wrong(e) or self._awaits_cure(e) for e in each.evidence)
-            if output not in left_out
+            if left_out.isdisjoint(each.task.screened.artefacts)
         ]
         made = [
             e.path for each in wanted for e in each.evidence if e.kind == "module" and _is_wrong(e)
@@ -118,13 +118,10 @@ class TreeAudit:
         importers = audit.importers_of(made) if made else []
         later = {each.unit.output for each in importers}
         self._repair([each for each in wanted if each.task.screened.unit.output not in later])
-        for task in audit.tasks(importers) if all(map(self._is_mended, made)) else ():
+        for task in audit.tasks(importers) if self.mended.issuperset(made) else ():
             self._repair(
                 [prove(task._replace(plan=task.plan._replace(rebuild="its module is new")))]
             )
-
-    def _is_mended(self, path: str) -> bool:
-        return path in self.repairs and self.repairs[path].outcome in ("repaired", "unverified")
 
     def _awaits_cure(self, evidence: Evidence) -> bool:
         """An unproven repair is tried again only where someone has asked for this very file."""
@@ -144,9 +141,8 @@ class TreeAudit:
         save_at = time.monotonic() + _SAVE_SECONDS
         try:
             for result in audit.prove(self._progress):
-                self.compiles += 1
                 if isinstance(result, Observation):
-                    self._session.ledger.record([result], self._builder)
+                    self._session.record_deep(result)
                     continue
                 unsaved.append(result)
                 if time.monotonic() > save_at:
@@ -212,6 +208,9 @@ class TreeAudit:
                 self.rebuild_with |= done.rebuild_with
                 if done.after:
                     self._note_installed(done.after)
+                    self.mended |= {
+                        e.path for e in done.after.evidence if judge(e).verdict == "fresh"
+                    }
                 self._save(self.audit, [done.after] if done.after else [], done)
 
     def _note_installed(self, after: "Examined") -> None:

@@ -14,7 +14,6 @@ import shutil
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from pchwatch.builds import traces
 from pchwatch.builds.base import BuildPlan, first_rule_of
 from pchwatch.builds.shell import expanded, with_arguments
 from pchwatch.caches.base import Overwritten, Usage, given
@@ -93,7 +92,7 @@ class _Replay:
                 users.backdate([self._output])
             raise
         message += f"; {overwritten.caveat}" if overwritten.caveat else ""
-        after = self._install(traces.REPAIRED if outcome == "repaired" else traces.UNPROVEN)
+        after = self._install()
         if bad := next((e for e in after.evidence if judge(e).verdict != "fresh"), None):
             outcome = "failed" if judge(bad).verdict == "stale" else "unverified"
             message = f"compiled again, but not proven right: {judge(bad).reason}"
@@ -149,7 +148,7 @@ class _Replay:
             judge(e).verdict == "stale" for e in self._before.evidence
         )
 
-    def _install(self, mark: int) -> Examined:
+    def _install(self) -> Examined:
         before, task = self._before, self._before.task
         artefacts, step = task.screened.artefacts, task.screened.unit.step()
         inputs = {path: was for path, was in before.stamps.items() if path not in artefacts}
@@ -162,15 +161,17 @@ class _Replay:
                 raise TreeBusy(f"{self._output} or one of its inputs has changed")
             if named and listing and canonical(named) != step.consumed_depfile:
                 self._put(self._with_real_target(read_bytes(listing)), named)
-            self._put(read_bytes(self._draft), self._output, mark)
+            self._put(read_bytes(self._draft), self._output)
         elif step.consumed_depfile:
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(step.consumed_depfile)
-        users.renew(self._output, mark)
         if not unchanged(inputs):
             users.backdate([self._output])  # or it would be newer than the edit
             raise TreeBusy(f"an input of {self._output} has changed")
-        task = task._replace(plan=BuildPlan(()), listed=read, supervisor=self._supervise)
+        screened = task.screened._replace(earlier=None)
+        task = task._replace(
+            screened=screened, plan=BuildPlan(()), listed=read, supervisor=self._supervise
+        )
         if self._last != self._compiled:
             return prove(task)._replace(read=read)
         evidence = [
@@ -186,7 +187,7 @@ class _Replay:
         stamps = inputs | {path: stamp_or_none(path) for path in artefacts}
         return before._replace(task=task, evidence=evidence, stamps=stamps, read=read)
 
-    def _put(self, content: bytes, path: str, mark: int | None = None) -> None:
+    def _put(self, content: bytes, path: str) -> None:
         """A file that a kill leaves behind is taken over by the next repair."""
         new = os.path.join(os.path.dirname(path), f".{os.path.basename(path)}{_NEW_SUFFIX}")
         try:
@@ -194,8 +195,6 @@ class _Replay:
                 file.write(content)
             with contextlib.suppress(FileNotFoundError):
                 shutil.copymode(path, new)
-            if mark:
-                users.renew(new, mark)
             os.replace(new, path)
         finally:
             with contextlib.suppress(FileNotFoundError):

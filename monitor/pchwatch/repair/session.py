@@ -47,10 +47,21 @@ class Session:
             self.ledger.record(observations, self.builder(tree))
         return observations
 
+    def record_deep(self, observation: Observation) -> None:
+        """Without `keep_records`, the verdict that follows is left to whoever keeps them."""
+        if self._keep_records:
+            self.ledger.record([observation], self.builder(observation.tree))
+        elif observation.evidence.deep:
+            self.ledger.record_deep(observation)
+
     def state_of(
-        self, observations: Sequence[Observation], worker: str | None, owner: str | None
+        self,
+        observations: Sequence[Observation],
+        audited: Iterable[Tree],
+        worker: str | None,
+        owner: str | None,
     ) -> WorkerState:
-        trees = {each.tree.root: each.tree for each in observations}
+        trees = {tree.root: tree for tree in (*audited, *(each.tree for each in observations))}
         states = tuple(
             self.ledger.tree_state(
                 root,

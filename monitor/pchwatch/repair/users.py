@@ -13,12 +13,12 @@ from pchwatch.util.files import Stamp
 _LONG_AGO = 86_400  # seconds after 1970. Make takes 0 for a file that is not there
 
 
-def renew(path: str, mark: int) -> None:
-    """Make the file newer than all that was built so far, by the file system's own clock."""
-    with open(path, "rb") as file:
-        # Its directory's time is taken, so that the file is at no moment without its mark.
-        os.utime(os.path.dirname(path))
-        now = traces.marked(os.stat(os.path.dirname(path)).st_mtime_ns, mark)
+def renew(pch: str, mark: int) -> None:
+    """Make the PCH newer than every object so far, by the file system's own clock."""
+    with open(pch, "rb") as file:
+        # Its directory's time is taken, so that the PCH is at no moment without its mark.
+        os.utime(os.path.dirname(pch))
+        now = traces.marked(os.stat(os.path.dirname(pch)).st_mtime_ns, mark)
         os.utime(file.fileno(), ns=(now, now))
 
 

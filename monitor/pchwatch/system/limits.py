@@ -39,3 +39,7 @@ def watches_in_use() -> int:
                 with open(link.replace("/fd/", "/fdinfo/")) as info:
                     count += sum(line.startswith("inotify wd:") for line in info)
     return count
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0))

@@ -1,6 +1,5 @@
 """Work that waits for other programs, on several threads."""
 
-import os
 import threading
 from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
@@ -14,10 +13,6 @@ _R = TypeVar("_R")
 
 class _Abandoned(BaseException):
     pass
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0))
 
 
 def in_parallel(

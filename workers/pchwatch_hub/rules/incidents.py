@@ -19,6 +19,7 @@ MAX_CLOSED = 200
 _MAX_EVENTS = 50
 _MAX_BUILDS = 10
 _MAX_AGENTS = 16
+_FAULTS = {"pch": "stale PCH", "module": "wrong module", "object": "wrong object"}
 
 
 class IncidentTracker:
@@ -51,7 +52,8 @@ class IncidentTracker:
             before = incident or self._from_log(tree, evidence)
             self._witness(self._stale(before, tree, evidence, judgement, at), agent)
         elif incident and closes_incident(incident.proven_by, judgement):
-            self._cured(incident, at, f"Closed: the PCH is fresh ({judgement.reason})", agent)
+            what = "PCH is fresh" if evidence.kind == "pch" else f"{evidence.kind} is right"
+            self._cured(incident, at, f"Closed: the {what} ({judgement.reason})", agent)
 
     def adopt(self, theirs: Incident, now: Judgement | None, at: float, agent: str) -> None:
         """Take in an incident of the agent's own ledger. `now` is its PCH, if that is there."""
@@ -118,7 +120,7 @@ class IncidentTracker:
         for rank, incident in enumerate(still_open):
             unseen = now - self.entries[incident.id].last_seen_at
             if unseen > INCIDENT_EXPIRY_SECONDS or rank >= MAX_PCHS:
-                self._close(incident, now, "Expired: the PCH was not seen again, stale or cured")
+                self._close(incident, now, "Expired: it was not seen again, wrong or cured")
                 self.changed[incident.id] = self.changed[incident.id]._replace(expired=True)
         ends = {n: e.incident.closed_at for n, e in self.entries.items()}
         closed = sorted(((at, n) for n, at in ends.items() if at is not None), reverse=True)
@@ -142,7 +144,7 @@ class IncidentTracker:
     ) -> int:
         cause, impact = str(judgement.cause), str(judgement.impact)
         place = (tree.builder, tree.path, evidence.path)
-        incident = Incident(0, *place, cause, impact, judgement.evidence, at)
+        incident = Incident(0, *place, cause, impact, judgement.evidence, at, kind=evidence.kind)
         if before is None:
             incident = self._open(incident, f"Opened: {judgement.reason}")
         else:
@@ -167,7 +169,7 @@ class IncidentTracker:
             elif (before.cause, before.impact) != (cause, impact):
                 text = f"Judged again: cause {cause}, impact {impact}"
             elif not same_pch:
-                text = "Another stale PCH took its place"
+                text = f"Another {_FAULTS.get(evidence.kind, 'wrong file')} took its place"
             self._update(incident, at, text)
         self.changed[incident.id] = self._details(incident.id)._replace(evidence=evidence)
         bad = evidence.pch_hash if is_bad_anywhere(evidence, judgement) else None
@@ -204,7 +206,7 @@ class IncidentTracker:
 
     def _from_log(self, tree: TreeState, evidence: Evidence) -> Incident | None:
         """The incident that a build log opened before the worker spoke."""
-        for incident in self.open:
+        for incident in self.open if evidence.kind != "object" else ():
             builds = () if incident.tree else self._details(incident.id).builds
             if builds and _is_about(builds[-1], incident.pch, tree.builder, evidence.path):
                 return incident
@@ -215,7 +217,8 @@ class IncidentTracker:
         incidents = [entry.incident for entry in reversed(self.entries.values())]
         repaired = [i for i in incidents if i.tree and (i.closed_at or 0) > build.started_at]
         for each in self.open + repaired:
-            if _is_about(build, failure.pch or "", each.builder, each.pch):
+            is_named = each.kind == "pch" or failure.pch
+            if is_named and _is_about(build, failure.pch or "", each.builder, each.pch):
                 return each
         return None
 

@@ -22,6 +22,11 @@ def each_pch(trees: Iterable[TreeState]) -> Iterator[tuple[TreeState, Evidence]]
     return ((tree, evidence) for tree in trees for evidence in tree.pchs)
 
 
+def each_artefact(trees: Iterable[TreeState]) -> Iterator[tuple[TreeState, Evidence]]:
+    """Also the objects and modules that have, or have just had, an incident."""
+    return ((tree, evidence) for tree in trees for evidence in tree.artefacts)
+
+
 def trees_in(item: InboxItem) -> tuple[TreeState, ...]:
     source = item.report or item.snapshot
     return source.trees if source else ()
@@ -57,7 +62,7 @@ def _without_past_trees(record: WorkerRecord, just_reported: set[str]) -> Worker
     ):
         if count <= MAX_PAST_TREES and len(trees) <= MAX_TREES and pchs <= MAX_PCHS:
             break
-        verdicts = {judge_in_fleet(each, record.doubted).verdict for each in trees[path].pchs}
+        verdicts = {judge_in_fleet(each, record.doubted).verdict for each in trees[path].artefacts}
         if verdicts <= {"fresh", "pending"}:
             count, pchs = count - 1, pchs - len(trees.pop(path).pchs)
     return record.state._replace(trees=tuple(trees.values()))
@@ -127,8 +132,11 @@ def summarise(record: WorkerRecord, now: float) -> Summary:
         is_open = incident.closed_at is None
         if is_open or now - incident.opened_at < RECURRENCE_WINDOW_SECONDS:
             incidents.append(incident)
-        if is_open and pch_hash:
+        if is_open and pch_hash and incident.kind == "pch":
             bad[incident.builder] = (*bad.get(incident.builder, ()), short(pch_hash))
-    trees = tuple(tree._replace(pchs=()) for tree in record.state.trees)
+    trees = tuple(
+        tree._replace(pchs=(), audit=tree.audit._replace(failures=()))
+        for tree in record.state.trees
+    )
     state = record.state._replace(trees=trees)
     return Summary(state, verdicts, tuple(incidents), bad, record.accepts_invalidate)

@@ -54,10 +54,7 @@ def status(redis: Connection, silent_after: float, now: float) -> Fleet:
     for worker, summary in summaries.items():
         silent = now - heard.get(worker, now) > silent_after
         behind = now - oldest_items.get(worker, now) > _BEHIND_SECONDS
-        builders = tuple(
-            BuilderStatus(builder, {verdict: counts.get(verdict, 0) for verdict in VERDICTS})
-            for builder, counts in sorted(summary.verdicts.items())
-        )
+        builders = tuple(_builder_status(summary, builder) for builder in sorted(summary.verdicts))
         still_open = tuple(each for each in summary.incidents if each.closed_at is None)
         found.append(
             WorkerStatus(
@@ -76,17 +73,29 @@ def status(redis: Connection, silent_after: float, now: float) -> Fleet:
     return Fleet(now, inbox.depth(redis), tuple(found))
 
 
+def _builder_status(summary: Summary, builder: str) -> BuilderStatus:
+    audits = [tree.audit for tree in summary.state.trees if tree.builder == builder]
+    return BuilderStatus(
+        builder,
+        {verdict: summary.verdicts[builder].get(verdict, 0) for verdict in VERDICTS},
+        sum(each.artefacts for each in audits),
+        sum(each.unverified for each in audits),
+        sum(count for each in audits for count in each.wrong.values()),
+    )
+
+
 def _health(
     summary: Summary, has_incident: bool, silent: bool, behind: bool, clash: bool
 ) -> Health:
     verdicts = {name for counts in summary.verdicts.values() for name in counts}
+    audits = [tree.audit for tree in summary.state.trees]
     conditions: dict[Health, bool] = {
-        "stale": has_incident or "stale" in verdicts,
+        "stale": has_incident or "stale" in verdicts or any(any(e.wrong.values()) for e in audits),
         "silent": silent,
         "behind": behind,
         "suspect": "suspect" in verdicts,
         "unknown": "unknown" in verdicts or summary.state.blind_spots > 0 or clash,
-        "ok": bool(verdicts),
+        "ok": bool(verdicts) or any(each.artefacts for each in audits),
     }
     return next((health for health, holds in conditions.items() if holds), "empty")
 
@@ -107,7 +116,7 @@ def incident_detail(redis: Connection, number: int) -> IncidentDetail | None:
         judgement.mismatches if judgement else (),
         judgement.fix
         if judgement
-        else cure(incident.tree, incident.pch)
+        else cure(incident.tree, incident.pch, incident.kind)
         if incident.tree
         else None,
         record.accepts_invalidate and bool(incident.tree),

@@ -107,7 +107,7 @@ def _targets(
     if places is None and not request.pchs:
         return [_Target(tree, ()) for tree in trees]
     if places is None:
-        places = {(t.path, e.path) for t in trees for e in t.pchs if e.path in request.pchs}
+        places = {(t.path, e.path) for t in trees for e in t.artefacts if e.path in request.pchs}
         if unknown := set(request.pchs) - {pch for _, pch in places}:
             raise Problem("not-found", f"the agent of {worker!r} watches no PCH {min(unknown)!r}")
     targets = [

@@ -100,7 +100,7 @@ class _Judging:
         if self._incidents.open:
             places = {
                 (tree.path, evidence.path)
-                for tree, evidence in worker_state.each_pch(self._record.state.trees)
+                for tree, evidence in worker_state.each_artefact(self._record.state.trees)
                 if tree.path not in self._record.snapshots
                 and suspicion.judge_in_fleet(evidence, ()).verdict == "stale"
             }
@@ -111,7 +111,9 @@ class _Judging:
         disputed, agent = self._incidents.disputed, self._record.agent
         is_live = self._now - alive_at < INCIDENT_EXPIRY_SECONDS
         stale = set()
-        for tree, evidence in worker_state.each_pch(self._record.state.trees if is_live else ()):
+        for tree, evidence in worker_state.each_artefact(
+            self._record.state.trees if is_live else ()
+        ):
             place = (tree.path, evidence.path)
             if tree.path in self._record.snapshots:
                 continue
@@ -145,7 +147,7 @@ class _Judging:
         return set(sightings), to_wake
 
     def _update_incidents(self, item: InboxItem) -> None:
-        for tree, evidence in worker_state.each_pch(worker_state.trees_in(item)):
+        for tree, evidence in worker_state.each_artefact(worker_state.trees_in(item)):
             judgement = suspicion.judge_in_fleet(evidence, self._doubts)
             self._incidents.observe(tree, evidence, judgement, item.at, item.agent)
         if item.report and item.report.incidents:
@@ -160,7 +162,9 @@ class _Judging:
             self._incidents.good_build(item.build, agent_decides=self._agent_is_up)
 
     def _adopt(self, report: Report, at: float, agent: str) -> None:
-        present = {(t.path, e.path): e for t, e in worker_state.each_pch(self._record.state.trees)}
+        present = {
+            (t.path, e.path): e for t, e in worker_state.each_artefact(self._record.state.trees)
+        }
         for each in report.incidents:
             evidence = present.get((each.tree, each.pch))
             judgement = suspicion.judge_in_fleet(evidence, self._doubts) if evidence else None
