@@ -64,13 +64,13 @@ def _last_scraped(series: str, source: str = "") -> str:
     return f"max_over_time(({present})[6h:30s])"
 
 
-def _open_incidents(impact: str) -> str:
+def _open_incidents(matchers: str) -> str:
     """Incidents that were in the last scrape that succeeded, however long ago that was.
 
     A vanished series alone cannot tell a cure from an outage. An agent numbers its incidents
     itself, so its numbers are dropped, and it is heard only where the hub knows of none.
     """
-    incident = f"pchwatch_incident_start_timestamp_seconds{{{impact}}}"
+    incident = f"pchwatch_incident_start_timestamp_seconds{{{matchers}}}"
     return f"""\
 max by ({BUILDER}, incident) (
   {_last_scraped(incident, FROM_HUB)}
@@ -107,9 +107,18 @@ _PCH_ALERTS = (
         "PchwatchStalePch",
         "critical",
         "5m",  # time for a deep check to find it harmless, and for --repair to cure it
-        _open_incidents('impact!="harmless"'),
+        _open_incidents('impact!="harmless", kind=""'),
         f"Stale precompiled header in {_WHERE}",
         f"Builds there may fail, or make wrong programs, until it is repaired. {_SEE_INCIDENT}",
+        names_incident=True,
+    ),
+    Alert(
+        "PchwatchWrongArtefact",
+        "critical",
+        "5m",  # time for --repair to cure it
+        _open_incidents('kind!=""'),
+        f"Wrong object or module in {_WHERE}",
+        f"Programs that are built there are wrong until it is repaired. {_SEE_INCIDENT}",
         names_incident=True,
     ),
     Alert(

@@ -118,7 +118,9 @@ def fleet(links: Links) -> models.Dashboard:
             ),
         ],
     }
-    return _board("fleet", "Stale precompiled headers across all workers.", owner, rows, links)
+    return _board(
+        "fleet", "Wrong PCHs, modules and objects across all workers.", owner, rows, links
+    )
 
 
 def worker(links: Links) -> models.Dashboard:
@@ -142,7 +144,7 @@ def worker(links: Links) -> models.Dashboard:
             ),
             number(
                 "Recurrences",
-                "The most incidents that one PCH had in the last 24 hours.",
+                "The most incidents that one file had in the last 24 hours.",
                 scope.gauge("incident_recurrences", "worker"),
                 bad_from=3,
             ),
@@ -227,7 +229,7 @@ def _headlines(scope: _Scope) -> list[Any]:
     return [
         number(
             "Open incidents",
-            "PCHs proven stale and not seen fresh since, even if their tree has been deleted.",
+            "Files proven wrong and not proven cured since, even if their tree has been deleted.",
             f"sum({scope.gauge('incidents_open', 'worker, builder, impact')})",
             bad_from=1,
         ),
@@ -249,7 +251,7 @@ def _headlines(scope: _Scope) -> list[Any]:
 
 def _incidents(scope: _Scope) -> table.Panel:
     began = scope.series("incident_start_timestamp_seconds")
-    labels = f"{BUILDER}, cause, impact"
+    labels = f"{BUILDER}, cause, impact, kind"
     return listing(
         "Incidents",
         "Open incidents. Those of an agent without a hub have no number: see `pchwatch status`.",
@@ -263,12 +265,29 @@ def _incidents(scope: _Scope) -> table.Panel:
 
 def _history(scope: _Scope) -> list[Any]:
     repairs = scope.increase("repairs_total", "worker, builder, outcome")
+    audited = scope.increase("audited_total", "worker, builder, outcome")
+    wrong = scope.gauge("wrong_artefacts", "worker, builder, kind")
     return [
         graph(
             "PCHs by verdict",
             "A pending PCH is about to be rebuilt, which is no fault.",
             "none",
             {"{{verdict}}": f"sum by (verdict) ({scope.pchs()})"},
+        ),
+        graph(
+            "Wrong artefacts",
+            "PCHs, modules and objects that are proven wrong, and are on disk.",
+            "none",
+            {"{{kind}}": f"sum by (kind) ({wrong})"},
+        ),
+        graph(
+            "Audits",
+            "Objects and modules proven in the preceding hour, and those that have no proof now.",
+            "none",
+            {
+                "{{outcome}}": f"sum by (outcome) ({audited})",
+                "unverified": f"sum({scope.gauge('unverified_artefacts', 'worker, builder')})",
+            },
         ),
         graph(
             "Repairs",

@@ -78,7 +78,7 @@ class Tree:
         return {step.output: BuildPlan(None, None, self.read_depfile(step)) for step in steps}
 
     def units(self) -> list[Unit]:
-        """The objects and modules that the manifests list, built or not."""
+        """The objects and modules that the manifests list, and that are built."""
         return []
 
     def guessed_commands(self) -> list[str]:

@@ -88,7 +88,7 @@ class CMakeMakeTree(Tree):
                     output = self.node(target)
                     step = partial(step_of, name, output, target)
                     units.append(Unit(output, target, self.node(source), (name, flags), step))
-        return units
+        return [each for each in units if os.access(each.output, os.F_OK)]
 
     def listed(self, units: Sequence[Unit]) -> Iterator[tuple[Unit, list[str]]]:
         return ((unit, first_rule_of(f"{unit.output}.d")) for unit in units)

@@ -70,9 +70,9 @@ class NinjaTree(Tree):
 
         def visit(name: str, edge: Outline) -> None:
             made = next((each for each in edge.outputs if each.endswith(UNIT_SUFFIXES)), None)
-            if made and edge.inputs and edge.rule != "phony":
-                target = os.path.normpath(made)
-                output, source = self.node(target), self.node(edge.inputs[0])
+            is_compile = made and edge.inputs and edge.rule != "phony"
+            if made and is_compile and os.access(output := self.node(made), os.F_OK):
+                target, source = os.path.normpath(made), self.node(edge.inputs[0])
                 # A variable may have another value by the end of the manifest.
                 kept = edge.parsed() if b"$" in edge.statement else edge
                 step = partial(step_of, name, output, target, kept)

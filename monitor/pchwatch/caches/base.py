@@ -11,6 +11,8 @@ from pchwatch.model.state import CacheStats
 from pchwatch.util.errors import PchwatchError
 
 Mode = Literal["bypass", "read-only", "overwrite"]
+# What bears on an object, but may be no part of a cache's key for it.
+Hole = Literal["new-header", "script-compiler", "embed", "assembler", "module"]
 Launcher = tuple[Sequence[str], Variables]
 
 
@@ -149,6 +151,10 @@ class Cache:
             f"its command runs through {self._launcher()}, whose settings cannot be read"
         )
 
+    def closing(self, hole: Hole, files: Sequence[str]) -> str | None:
+        """The lines of a fix, or None if this cache lacks the hole. `files` are what it misses."""
+        return ""
+
     def _launcher(self) -> str:
         command = self.command
         return command.cache or [*command.wrappers, command.compiler][0]
@@ -177,6 +183,9 @@ class NoCache(Cache):
 
     def advice(self, usage: Usage, project: Project) -> Iterable[Finding]:
         return ()
+
+    def closing(self, hole: Hole, files: Sequence[str]) -> str | None:
+        return None
 
 
 class UnknownCache(Cache):

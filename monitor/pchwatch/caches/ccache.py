@@ -3,11 +3,11 @@
 import os
 import re
 import shlex
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import pairwise
 
-from pchwatch.caches.base import Cache, Launcher, Mode, NotThere, Overwritten, Replay, Usage
+from pchwatch.caches.base import Cache, Hole, Launcher, Mode, NotThere, Overwritten, Replay, Usage
 from pchwatch.formats import ccache_log
 from pchwatch.formats.ccache_log import Settings
 from pchwatch.formats.ccache_variables import VARIABLES, variables_for
@@ -270,6 +270,36 @@ class Ccache(Cache):
                 f"# {RECORD_IT}",
             )
 
+    def closing(self, hole: Hole, files: Sequence[str]) -> str | None:
+        if not self.program:
+            return ""
+        if self._is_on("disable"):
+            return None
+        if hole == "new-header":
+            without = self._setting("direct_mode", "false")
+            slower = "# or, at the cost of slower hits and of the depend mode that a PCH needs:"
+            return (
+                f"{slower}\n# {without.removeprefix('# ')}" if self._is_on("direct_mode") else None
+            )
+        if hole in ("embed", "module") and not self.overlooks_modules():
+            return None
+        upgrade = "# install ccache {}.{} or newer".format(*_SEES_MODULES_AND_EMBED)
+        if hole == "module":
+            return upgrade
+        hashed = list(filter(None, self._value("extra_files_to_hash").split(os.pathsep)))
+        if hole == "assembler":
+            is_seen = "incbin" not in self._sloppiness() and all(map(_names_incbin, files))
+            wish = "# name each embedded file in ccache's extra_files_to_hash"
+            return None if is_seen or hashed else wish
+        lines = []
+        if lacking := [each for each in files if each not in map(os.path.realpath, hashed)]:
+            lines.append(self._setting("extra_files_to_hash", os.pathsep.join(hashed + lacking)))
+        if hole == "embed":
+            return f"{upgrade}, or:\n{lines[0]}" if lines else None
+        if "%compiler%" not in self._value("compiler_check"):
+            lines.append(self._setting("compiler_check", "%compiler% --version"))
+        return "\n".join(lines) or None
+
     def _advice_on_settings(self, usage: Usage, project: Project) -> Iterator[Finding]:
         obstacle = _why_no_depend_mode(self._settings, usage)
         wanted = ["depend_mode", "run_second_cpp"]
@@ -478,6 +508,12 @@ def _needs_listing(usage: Usage) -> bool:
     flags = set(usage.flags_to_list_pch)
     lacking = (each for each in usage.consumers() if not flags <= set(each.flat_arguments))
     return any(_is_blind_to(usage.pch, each) for each in lacking)
+
+
+def _names_incbin(path: str) -> bool:
+    """ccache does not cache a compile in which it finds the directive in one piece."""
+    text = read_if_present(path) or b""
+    return b".incbin" in text and text.count(b".inc") == text.count(b".incbin")
 
 
 def _size(text: str) -> int:

@@ -3,10 +3,10 @@
 import contextlib
 import json
 import os
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
-from pchwatch.caches.base import Cache, Mode, Overwritten, Replay, Usage
+from pchwatch.caches.base import Cache, Hole, Mode, Overwritten, Replay, Usage
 from pchwatch.model.command import Variables
 from pchwatch.model.findings import Finding, Project
 from pchwatch.model.state import CacheStats
@@ -18,7 +18,7 @@ _ASK_SECONDS = 10
 _STOP_SECONDS = 30
 _KEPT = {
     f"SCCACHE_{name}"
-    for name in ("DIR", "CONF", "CACHE_SIZE", "DIRECT", "SERVER_PORT", "SERVER_UDS")
+    for name in ("DIR", "CONF", "CACHE_SIZE", "DIRECT", "EXTRAFILES", "SERVER_PORT", "SERVER_UDS")
 } | {"SCCACHE_C_CUSTOM_CACHE_BUSTER"}
 _DEFAULT_PORT = "4226"
 _ERRORS = ("cache_errors", "cache_timeouts", "cache_read_errors", "cache_write_errors")
@@ -93,6 +93,23 @@ class Sccache(Cache):
             "After an edit to a macro it serves the old PCH. No setting of sccache prevents that: "
             "build without the PCH, compile it without sccache, or use ccache in depend mode.",
             project.disabling_pchs() or "# take sccache out of the PCH's compile command",
+        )
+
+    def closing(self, hole: Hole, files: Sequence[str]) -> str | None:
+        if hole == "new-header":
+            is_off = (self.command.variables.get("SCCACHE_DIRECT") or "").lower() in (
+                "false",
+                "off",
+                "0",
+            )
+            return None if is_off else "# or start sccache's server with SCCACHE_DIRECT=false"
+        named = "# list the files that it misses, by absolute path, in SCCACHE_EXTRAFILES"
+        return (
+            ""
+            if hole == "module"
+            else None
+            if self.command.variables.get("SCCACHE_EXTRAFILES")
+            else named
         )
 
     def _address(self) -> tuple[str | None, str]:

@@ -24,6 +24,7 @@ class Installed(NamedTuple):
     version: str = ""
     directories: tuple[str, ...] | None = None  # built in. None: it was not asked
     is_script: bool = False
+    scripted: tuple[str, ...] = ()  # the script itself and the files that it reads
     unknown_variables: tuple[str, ...] = ()  # that the script uses, and no record keeps
 
 
@@ -50,11 +51,14 @@ def _script(program: str, command: CompileCommand) -> Installed:
     script = scripts.read(read_bytes(program))
     search = command.variables.get("PATH") or os.environ.get("PATH", os.defpath)
     paths = [os.path.join(command.cwd, name) for name in script.files]
+    scripted = (program, *(os.path.realpath(each) for each in paths if os.path.isfile(each)))
     for word in filter(compilers.is_compiler, script.words):
         paths += toolchain.programs_named(word, command.cwd, search)[:1]
     files = dict.fromkeys(os.path.realpath(each) for each in paths if os.path.isfile(each))
     unknown = script.variables - {*COMPILE_VARIABLES, "PWD", *command.environment}
-    return Installed(tuple(files), is_script=True, unknown_variables=tuple(sorted(unknown)))
+    return Installed(
+        tuple(files), is_script=True, scripted=scripted, unknown_variables=tuple(sorted(unknown))
+    )
 
 
 def _asked(root: str, command: CompileCommand, tools: toolchain.Toolchain) -> Installed:

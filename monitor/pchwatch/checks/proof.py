@@ -125,9 +125,7 @@ class _Proving:
     ) -> None:
         task, screened, command = self._task, self._screened, sandbox.command
         fresh = [os.path.join(command.cwd, name) for name in comparison.read]
-        assembled = (
-            self._assembled(sandbox) if comparison.differing or screened.may_assemble_files else []
-        )
+        assembled = self._assembled(sandbox) if comparison.differing or screened.assembling else []
         if set(fresh) != set(listed) or comparison.differing:
             source = os.path.realpath(screened.unit.source)
             reading = causes.Reading(

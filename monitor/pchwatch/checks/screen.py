@@ -49,7 +49,7 @@ class Screened(NamedTuple):
     modules: Modules = Modules()
     candidates: tuple[Candidate, ...] = ()
     embedded: tuple[str, ...] = ()
-    may_assemble_files: bool = False
+    assembling: tuple[str, ...] = ()  # inputs that may have the assembler read a file
     watched: tuple[str, ...] = ()  # the files among its surroundings, but for the compiler's
     is_flagged: bool = False
     standing: Proof | None = None  # for this very file, and nothing that it rests on has changed
@@ -143,7 +143,7 @@ class Screen:
         modules = self._modules(unit, set_up)
         imported = modules.imported if modules.imported and self._is_blind(set_up) else ()
         watched = tuple(dict.fromkeys((*(e.found for e in candidates), *embedded, *imported)))
-        assembles = not self._assembling.isdisjoint(read)
+        assembles = tuple(sorted(self._assembling & read))
         earlier = self._proofs.get(unit.output)
         screened = Screened(
             unit, set_up, modules, candidates, embedded, assembles, watched, earlier=earlier

@@ -10,7 +10,7 @@ _COMMANDS = {
     "watch": "watch build trees, export metrics, and repair if asked",
     "status": "show the present state and recent history",
     "run": "run a build step that heals itself",
-    "doctor": "say whether a tree is exposed to stale PCHs, and how to fix it",
+    "doctor": "say how a tree is exposed to stale PCHs and wrong objects, and how to fix that",
     "triage": "say from a build log whether the change or the worker is at fault",
     "completion": "print a shell completion script",
 }

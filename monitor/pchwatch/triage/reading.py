@@ -158,6 +158,10 @@ class _Reader:
 
     def _read_diagnostic(self, line: Line, diagnostic: re.Match[str]) -> None:
         is_error = _is_error(diagnostic)
+        if self._errors and wordings.AFTER_A_FAILED_IMPORT.match(
+            diagnostic.string, diagnostic.end()
+        ):
+            return
         recognised = None if self._in_lit_output else _recognise(line, diagnostic, self._effort)
         if not recognised and not self._in_lit_output:
             recognised = self._included_twice(line, diagnostic.string)

@@ -20,7 +20,7 @@ _HEADLINES: dict[Fault | None, str] = {
 
 
 def as_text(report: Report) -> Iterator[str]:
-    yield _HEADLINES[report.fault]
+    yield _headline(report)
     for heading, details in _sections(report, str):
         yield ""
         yield heading
@@ -28,11 +28,16 @@ def as_text(report: Report) -> Iterator[str]:
 
 
 def as_markdown(report: Report) -> Iterator[str]:
-    yield f"**{_HEADLINES[report.fault]}**"
+    yield f"**{_headline(report)}**"
     for heading, details in _sections(report, _code_span):
         yield ""
         yield heading
         yield from (f"- {detail}" for detail in details)
+
+
+def _headline(report: Report) -> str:
+    has_module = any(each.is_module for each in report.findings)
+    return _HEADLINES[report.fault].replace("PCH", "PCH or module" if has_module else "PCH")
 
 
 def _code_span(text: str) -> str:
@@ -69,7 +74,7 @@ def _sections(report: Report, quote: Quote) -> Iterator[tuple[str, list[str]]]:
 
 def _details(finding: Finding, quote: Quote) -> Iterator[str]:
     if finding.pch:
-        yield f"PCH: {quote(finding.pch)}"
+        yield f"{'Module' if finding.is_module else 'PCH'}: {quote(finding.pch)}"
     if finding.input:
         yield f"Input: {quote(finding.input)}"
     if finding.recorded is not None and finding.actual is not None:

@@ -96,6 +96,14 @@ _ADVICE: dict[Kind, Advice] = {
         "Include the PCH's header first, in the PCH's language, or exclude the source from it.",
     ),
 }
+_MODULE_ADVICE = Advice(
+    "worker",
+    "stale module",
+    "A compiled module is left over from an earlier build, or came from a cache, and something "
+    "that it was built from has changed since.",
+    "On the worker, run `pchwatch audit --all --repair` on the build directory. For a module that "
+    "the compiler keeps in a cache of its own, delete that cache.",
+)
 _MTIME_ADVICE = Advice(
     "worker",
     "stale PCH",
@@ -118,7 +126,16 @@ class Finding:
     count: int = 1
 
     @property
+    def is_module(self) -> bool:
+        """GCC names a module, and not its file."""
+        name = self.pch or ""
+        is_gccs = self.kind == "out-of-date" and bool(name) and not name.lower().endswith(".pch")
+        return is_gccs or name.endswith((".pcm", ".gcm"))
+
+    @property
     def advice(self) -> Advice:
+        if self.is_module and self.kind in ("input-changed", "input-missing", "out-of-date"):
+            return _MODULE_ADVICE
         if self.kind == "input-changed" and self.field == "mtime":
             return _MTIME_ADVICE
         return _ADVICE[self.kind]

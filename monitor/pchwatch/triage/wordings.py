@@ -143,6 +143,13 @@ _TABLE: tuple[tuple[Kind, str], ...] = (
     ("corrupt", r"while reading precompiled header|can(?:not|['’]t) read PCH file"),
     ("out-of-memory", r"had to relocate PCH|cannot write PCH file: required memory segment"),
     ("out-of-date", r"(?:import|module) ['‘](?P<pch>.+?)['’] (?:has )?CRC mismatch"),
+    ("compiler-changed", r"compiled module is (?:experimental )?version"),
+    (
+        "flags-mismatch",
+        r"(?P<field>language dialect) differs ['‘](?P<recorded>[^'’]*)['’], "
+        r"expected ['‘](?P<actual>[^'’]*)['’]",
+    ),
+    ("corrupt", r"section ['‘]\.gnu\.c\+\+\.\w+['’] is missing or corrupted"),
     ("rejected", r"failed to read compiled module"),
     # MSVC
     ("compiler-changed", r"C1853{msvc}"),
@@ -164,7 +171,13 @@ def _expand(pattern: str) -> re.Pattern[str]:
 WORDINGS = tuple(Wording(kind, _expand(pattern)) for kind, pattern in _TABLE)
 
 # Each wording holds one of these, so most ordinary errors need not be tried against the table.
-ABOUT_A_PCH = re.compile(r"PCH|AST|recompiled|odule|\.gch|CRC|^(?:C|LNK)\d{4}")
+ABOUT_A_PCH = re.compile(r"PCH|AST|recompiled|odule|\.g(?:ch|nu\.c)|CRC|dialect|^(?:C|LNK)\d{4}")
+
+# GCC says these after the error that tells why it cannot import a module.
+AFTER_A_FAILED_IMPORT = re.compile(
+    r"failed to read compiled module: Bad (?:file data|import dependency)"
+    r"|returning to the gate for a mechanical issue"
+)
 
 # GCC knows a `#pragma once` header by its content. If the PCH holds another version, the header is
 # read a second time, and each definition in it clashes with itself.

@@ -12,13 +12,13 @@ groups:
       model:
         expr: |-
           max by (worker, builder, bot_owner, incident) (
-            max_over_time((time() + 0 * pchwatch_incident_start_timestamp_seconds{impact!="harmless"} and on (job, instance) pchwatch_hub_redis_up)[6h:30s])
+            max_over_time((time() + 0 * pchwatch_incident_start_timestamp_seconds{impact!="harmless", kind=""} and on (job, instance) pchwatch_hub_redis_up)[6h:30s])
             >= on (job) group_left ()
             max by (job) (max_over_time((time() + 0 * pchwatch_hub_redis_up)[6h:30s]))
           )
           or on (worker)
           max by (worker, builder, bot_owner) (
-            max_over_time((time() + 0 * pchwatch_incident_start_timestamp_seconds{impact!="harmless"} unless on (job, instance) pchwatch_hub_redis_up)[6h:30s])
+            max_over_time((time() + 0 * pchwatch_incident_start_timestamp_seconds{impact!="harmless", kind=""} unless on (job, instance) pchwatch_hub_redis_up)[6h:30s])
             >= on (worker) group_left ()
             max by (worker) (max_over_time((time() + 0 * pchwatch_last_report_timestamp_seconds unless on (job, instance) pchwatch_hub_redis_up)[6h:30s]))
           )
@@ -48,6 +48,48 @@ groups:
       service: pchwatch
       severity: critical
     uid: PchwatchStalePch
+  - condition: B
+    data:
+    - datasourceUid: ${PCHWATCH_DATASOURCE_UID}
+      model:
+        expr: |-
+          max by (worker, builder, bot_owner, incident) (
+            max_over_time((time() + 0 * pchwatch_incident_start_timestamp_seconds{kind!=""} and on (job, instance) pchwatch_hub_redis_up)[6h:30s])
+            >= on (job) group_left ()
+            max by (job) (max_over_time((time() + 0 * pchwatch_hub_redis_up)[6h:30s]))
+          )
+          or on (worker)
+          max by (worker, builder, bot_owner) (
+            max_over_time((time() + 0 * pchwatch_incident_start_timestamp_seconds{kind!=""} unless on (job, instance) pchwatch_hub_redis_up)[6h:30s])
+            >= on (worker) group_left ()
+            max by (worker) (max_over_time((time() + 0 * pchwatch_last_report_timestamp_seconds unless on (job, instance) pchwatch_hub_redis_up)[6h:30s]))
+          )
+        instant: true
+        range: false
+        refId: A
+      refId: A
+      relativeTimeRange:
+        from: 600
+        to: 0
+    - datasourceUid: __expr__
+      model:
+        expression: is_number($A) || is_nan($A) || is_inf($A)
+        type: math
+        refId: B
+      refId: B
+    execErrState: KeepLast
+    for: 5m
+    noDataState: OK
+    title: PchwatchWrongArtefact
+    annotations:
+      summary: Wrong object or module in {{ $labels.builder }} on {{ $labels.worker }}
+      description: Programs that are built there are wrong until it is repaired. {{ if $labels.incident }}The incident's page gives the cause and the cure.{{ else }}Run `pchwatch status` on the worker for the cause and the cure.{{ end }}
+      runbook_url: docs/runbooks.md#pchwatchwrongartefact
+      incident_url: '{{ if $labels.incident }}http://127.0.0.1:9418/incidents/{{ $labels.incident }}{{ end }}'
+    labels:
+      service: pchwatch
+      severity: critical
+    uid: PchwatchWrongArtefact
   - condition: B
     data:
     - datasourceUid: ${PCHWATCH_DATASOURCE_UID}

@@ -1,0 +1,118 @@
+"""The holes through which a tree's caches can serve a wrong object, and what closes each."""
+
+import shlex
+from collections.abc import Iterator, Sequence
+from functools import cache
+from typing import Literal
+
+from pchwatch.builds.base import Tree
+from pchwatch.caches.base import Cache, Hole
+from pchwatch.checks.audit import Audit, Scope
+from pchwatch.checks.screen import Screened
+from pchwatch.ledger.ledger import Ledger
+from pchwatch.model.findings import Finding
+from pchwatch.model.report import in_one_line, report_of
+from pchwatch.model.verdict import judge
+from pchwatch.util.errors import PchwatchError, describe
+
+_RUN = "# put `pchwatch run --` in front of the build, which finds and heals this"
+_MAX_NAMED = 20
+# Every cache that is fast has the first, and `run` makes up for it. So that is only a note.
+_HOLES: dict[Hole, tuple[str, Literal["error", "warning", "note"], str]] = {
+    "new-header": (
+        "new-headers-unseen",
+        "note",
+        "{cache} knows which headers a compile read, but not where it looked in vain. When a new "
+        "header hides an old one, or answers a __has_include, it serves the old object.",
+    ),
+    "script-compiler": (
+        "script-compiler",
+        "warning",
+        "The compiler is a script. When a file or a program behind it changes, {cache} may not "
+        "notice, and then serves the old objects.",
+    ),
+    "embed": (
+        "embed-unseen",
+        "error",
+        "{cache} does not see the files that #embed reads. After one changes, it serves the old "
+        "object.",
+    ),
+    "assembler": (
+        "assembler-input-unseen",
+        "warning",
+        "A source seems to have the assembler read a file, by .incbin or .include, in a way that "
+        "{cache} does not recognise. After that file changes, it serves the old object.",
+    ),
+    "module": (
+        "modules-unseen",
+        "error",
+        "{cache} leaves imported modules out of its key. After a module changes, it serves the "
+        "importer that was compiled against the old one.",
+    ),
+}
+
+
+def examine(tree: Tree, ledger: Ledger) -> tuple[list[Finding], int]:
+    """With the number of objects and modules that are built. It compiles nothing."""
+    audit = Audit(tree, (), ledger.audits, Scope(may_guess=True))
+    caches: dict[int, Cache] = {}
+
+    @cache
+    def closing(key: int, hole: Hole, files: tuple[str, ...]) -> str | None:
+        return caches[key].closing(hole, files)
+
+    paths: dict[Finding, list[str]] = {}
+    for each in audit.screened.values():
+        if each.set_up is None or each.set_up.tools.cache is None:
+            continue
+        tools, command = each.set_up.tools, each.set_up.command
+        key = hash(
+            (tools.cache_program, *command.variables.items(), *command.cache_settings.items())
+        )
+        found = caches.setdefault(key, tools.open_cache(tree.root, command))
+        for hole, files in _holes_near(each):
+            try:
+                if (fix := closing(key, hole, files)) is None:
+                    continue
+                finding = _finding(hole, found, fix)
+            except PchwatchError as error:
+                finding = Finding("not-examined", "unknown", f"Cannot tell: {describe(error)}.")
+            paths.setdefault(finding, []).append(each.unit.output)
+    findings = [each._replace(pchs=tuple(named[:_MAX_NAMED])) for each, named in paths.items()]
+    return [*findings, *_present_state(audit, ledger)], len(audit.artefacts)
+
+
+def _holes_near(screened: Screened) -> Iterator[tuple[Hole, tuple[str, ...]]]:
+    assert screened.set_up
+    yield "new-header", ()
+    present: Sequence[tuple[Hole, tuple[str, ...]]] = (
+        ("script-compiler", screened.set_up.installed.scripted),
+        ("embed", screened.embedded),
+        ("assembler", screened.assembling),
+        ("module", screened.modules.imported),
+    )
+    yield from (each for each in present if each[1])
+
+
+def _finding(hole: Hole, found: Cache, fix: str) -> Finding:
+    name, severity, message = _HOLES[hole]
+    if found.name == "unknown":  # there may be no cache at all
+        return Finding(name, "note", message.format(cache="a cache behind the launcher"), _RUN)
+    lines = [_RUN, fix] if hole == "new-header" or not fix else [fix]
+    return Finding(name, severity, message.format(cache=found.name), "\n".join(filter(None, lines)))
+
+
+def _present_state(audit: Audit, ledger: Ledger) -> Iterator[Finding]:
+    root = audit.tree.root
+    failures = (each for each in ledger.audits.failures(root) if each.is_current)
+    wrong = [each.evidence for each in failures if judge(each.evidence).verdict == "stale"]
+    if wrong:
+        message = f"Wrong now: {in_one_line(report_of(wrong[0]))}."
+        fix = shlex.join(["pchwatch", "audit", root, "--repair"])
+        yield Finding(
+            "wrong", "error", message, fix, tuple(each.path for each in wrong[:_MAX_NAMED])
+        )
+    elif flagged := [output for output, each in audit.screened.items() if each.is_flagged]:
+        message = "The screen has found a sign that this may be wrong now. A compile can tell."
+        fix = shlex.join(["pchwatch", "audit", root])
+        yield Finding("flagged", "note", message, fix, tuple(flagged[:_MAX_NAMED]))
