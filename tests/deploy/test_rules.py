@@ -133,6 +133,20 @@ def test_an_outage_brings_no_cured_incident_back(farm, target):
     farm.expect("PchwatchStalePch", {}, {range(3, 60): QUIET})
 
 
+@pytest.mark.parametrize(("target", "labels"), [(HUB, INCIDENT), (AGENT, BUILDER)])
+def test_a_wrong_object_pages_under_its_own_name(farm, target, labels):
+    name, about, value = incident(10, 30, cause="shadowed-header")
+    farm.scrape(target, [reporting(), (name, {**about, "kind": "object"}, value)])
+    states = {range(10): QUIET, range(10, 15): PENDING, range(15, 30): FIRING, 30: QUIET}
+    farm.expect("PchwatchWrongArtefact", labels, states)
+    farm.expect("PchwatchStalePch", {}, {range(30): QUIET})
+
+
+def test_a_stale_pch_is_no_wrong_object(farm):
+    farm.scrape(HUB, [reporting(), incident(0)])
+    farm.expect("PchwatchWrongArtefact", {}, {range(30): QUIET})
+
+
 def test_a_deleted_tree_does_not_end_a_page(farm):
     stale = ("pchs", {**BUILDER, "verdict": "stale"}, lambda t: t // 3 % 2)
     farm.scrape(HUB, [reporting(), incident(0), stale])

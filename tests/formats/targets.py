@@ -12,9 +12,19 @@ from pathlib import Path
 from pchwatch.builds import compdb, recorded
 from pchwatch.builds import shell as command
 from pchwatch.caches.ccache import Ccache
+from pchwatch.checks import sameness
 from pchwatch.compilers import gnu_flags as arguments
 from pchwatch.compilers import msvc_flags, pch
-from pchwatch.formats import depfile, includes, ninja_deps, ninja_log, ninja_manifest
+from pchwatch.formats import (
+    depfile,
+    includes,
+    module_map,
+    ninja_deps,
+    ninja_log,
+    ninja_manifest,
+    scripts,
+    verbose,
+)
 from pchwatch.formats.makefile import Makefile
 from pchwatch.model import owners
 from pchwatch.protocol import codec, wire
@@ -88,6 +98,18 @@ def _ccache_log(data):
 
 def _includes(data):
     assert len(includes.named_in(data)) + len(includes.entered_in(data)) <= len(data)
+    assert len(includes.embedded_in(data)) + len(includes.assembled_in(data)) <= len(data)
+
+
+def _object(data):
+    assert sum(len(each.data) for each in sameness.program_in(data).sections) <= 2 * len(data)
+
+
+def _small_files(data):
+    assert len(scripts.read(data).files) + len(module_map.parse(data)) <= len(data)
+    printed = os.fsdecode(data)
+    verbose.directories_in(printed)
+    verbose.is_signed_by(verbose.signature_of(data), verbose.version_in(printed))
 
 
 def _build_log(data):
@@ -145,6 +167,13 @@ TARGETS = {
     "cl_command": (_cl_command, b"/Yca.h /Fp: a.pch -Xclang -x /clang:-MF /D A /Foa/ -c -- /a.cpp"),
     "compdb": (lambda data: list(compdb.entries(data)), b'[{"directory":"/","command":"cc a"}]'),
     "includes": (_includes, b'# 1 "a\\303.h" 1\n#if __has_include_next(<a>)\n#include "b"\n'),
+    "elf": (_object, (Path(__file__).parents[1] / "data/small.elf").read_bytes()),
+    "coff": (_object, (Path(__file__).parents[1] / "data/small.coff").read_bytes()),
+    "small_files": (
+        _small_files,
+        b'$root .\na a.gcm\nA=1; exec cc $(cat "b") ${C:-d}\ngcc version 1 (x)\nGCC: (x) 1\0'
+        b"#include <...> search starts here:\n /i\nEnd of search list.\n",
+    ),
     "admin": (_admin, b'A <a@b.c> (x) and d [at] e dot f; g@h.i (G), "J" <mailto:j@k.l>\n'),
     "depfile": (depfile.parse, b"a.pch: b\\ c.h $$d \\\n e.h\ne.h:\n"),
     "makefile": (_makefile, b"A := a $(B)\nB += b\nx.gch: $(A) | d\n\tcc $(A) $$x\n-include x.d\n"),

@@ -3,8 +3,11 @@
 import json
 import shutil
 
+import pytest
+
 from pchwatch_hub.store import keys
 from tests.support import lab
+from tests.support.objects import Small
 from tests.support.processes import PCHWATCH, pchwatch, wait_for
 
 
@@ -101,3 +104,31 @@ def test_run_reports_without_an_agent(hub, make_tree):
     assert pchwatch("run", *command, env={**env, "PCHWATCH_WORKER": "w1"}).returncode == 0
     hub.settle()
     assert (hub.status_of("w1")["health"], hub.status_of("w1")["last_report"]) == ("ok", None)
+
+
+@pytest.mark.parametrize("how", ["--incident", "--worker"])
+def test_a_wrong_object_is_an_incident_that_a_remote_repair_cures(hub, spawn, tmp_path, how):
+    tree, token = Small(tmp_path / "tree").shadowed(), hub.token("w1", "agent")
+    watch(spawn, hub, token, "w1", tree.root, tmp_path / "s", "--allow-remote-invalidate")
+    (incident,) = wait_for(lambda: hub.incidents("w1"), "an incident")
+    assert (incident["kind"], incident["cause"]) == ("object", "shadowed-header")
+    assert hub.first_incident()["mismatches"][0]["input"] == str(tree.root / "override/limit.h")
+    assert hub.metric("pchwatch_wrong_artefacts", kind="object") == 1
+    assert (hub.metric("pchwatch_pchs"), hub.metric("pchwatch_bad_pch_workers")) == (0, None)
+
+    env = {"PCHWATCH_TOKEN": hub.token("alice", "operator", "w1")}
+    which = incident["id"] if how == "--incident" else "w1"
+    done = pchwatch("invalidate", "--hub", hub.url, how, which, "--wait", env=env)
+    assert (done.returncode, done.stdout.split()[0]) == (0, "repaired"), done.stdout
+    assert (hub.incidents("w1"), hub.metric("pchwatch_wrong_artefacts")) == ([], 0)
+    assert hub.status_of("w1")["health"] == "ok"
+    assert tree.clean().build() and tree.output() == "20"
+
+
+def test_run_tells_the_hub_of_a_wrong_object_and_of_its_cure(hub, tmp_path):
+    tree, env = Small(tmp_path / "tree").shadowed(), {"PCHWATCH_TOKEN": hub.token("w1", "agent")}
+    assert not tree.run("--hub", hub.url, "--worker", "w1", "--no-repair", env=env)
+    wait_for(lambda: hub.incidents("w1"), "an incident")
+    assert tree.clean().run("--hub", hub.url, "--worker", "w1", env=env)
+    wait_for(lambda: hub.first_incident()["incident"]["closed_at"], "the incident to close")
+    assert hub.status_of("w1")["builders"][0]["objects"] == 2

@@ -78,6 +78,8 @@ class Tree:
     flags: str | None = None  # compile options; by default, no timestamps for clang
     log: str = ""
     options: tuple[str, ...] = ()  # more words for CMake
+    cmake: str = "cmake"
+    is_compiler_forced: bool = True  # so that CMake does not spend most of a test on trial compiles
 
     @property
     def src(self) -> Path:
@@ -117,9 +119,9 @@ class Tree:
     def configure(self) -> "Tree":
         """Start from an empty build directory, as a clean builder does."""
         shutil.rmtree(self.out, ignore_errors=True)
-        command = ["cmake", "-S", self.src, "-B", self.out, "-G", self.generator]
-        # Forced, so that CMake does not spend most of each test on trial compiles.
-        command += [f"-DCMAKE_CXX_COMPILER={self.cxx}", "-DCMAKE_CXX_COMPILER_FORCED=ON"]
+        command = [self.cmake, "-S", self.src, "-B", self.out, "-G", self.generator]
+        command.append(f"-DCMAKE_CXX_COMPILER={self.cxx}")
+        command += ["-DCMAKE_CXX_COMPILER_FORCED=ON"] * self.is_compiler_forced
         if self.ccache:
             settings = f"CCACHE_DIR={self.root / 'ccache'};CCACHE_SLOPPINESS={SLOPPINESS}"
             launcher = ";".join(["env", settings, *self.settings, self.ccache])
@@ -128,7 +130,7 @@ class Tree:
         return self
 
     def build(self, target: str = "all") -> bool:
-        command = ["cmake", "--build", self.out, "--target", target, "-j", "2"]
+        command = [self.cmake, "--build", self.out, "--target", target, "-j", "2"]
         done = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
         self.log = done.stdout
         return done.returncode == 0

@@ -143,6 +143,27 @@ def test_clang_stale_module(tmp_path, compiler):
     assert (finding.kind, finding.pch, finding.field) == ("input-changed", "M.pcm", "size")
 
 
+@pytest.mark.parametrize("compiler", ["clang++-16", "g++-16"])
+def test_a_named_module_that_is_older_than_one_that_it_imports(tmp_path, compiler):
+    def compiled(name, text):
+        (tmp_path / f"{name}.cppm").write_text(text)
+        flags = ["-fprebuilt-module-path=.", "--precompile", "-o", f"{name}.pcm"]
+        flags = flags if "clang" in compiler else ["-fmodules-ts", "-c", "-x", "c++"]
+        command = [tool(compiler), "-std=c++20", *flags, f"{name}.cppm"]
+        return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stderr
+
+    assert not compiled("a", "export module a;\nexport int one();\n")
+    assert not compiled("b", "export module b;\nexport import a;\n")
+    assert not compiled("a", "export module a;\nexport int one();\nexport int two();\n")
+    report = read(compiled("c", "export module c;\nimport b;\n"))
+    (finding,) = report.findings
+    assert (report.fault, finding.kind, finding.advice.title) == (
+        "worker",
+        "out-of-date",
+        "stale module",
+    )
+
+
 @pytest.mark.parametrize("compiler", GCCS)
 def test_gccs_warning_is_no_failure(tmp_path, compiler):
     project = Project(tmp_path, compiler).precompile()
