@@ -43,6 +43,7 @@ model: .venv/dev
 	scripts/install-tools test
 	$(BIN)/python -m tests.stress.model $(HISTORIES)
 	$(BIN)/python -m tests.stress.ci_model $(HISTORIES)
+	$(BIN)/python -m tests.stress.object_model $(HISTORIES)
 
 chaos: .venv/dev
 	scripts/install-tools test

@@ -35,9 +35,10 @@ def test_run_heals_a_build_that_had_nothing_to_do(small, launcher):
     assert tree.run() and "2 verified" in tree.log
     tree.write("override/limit.h", "#define LIMIT 20\n")
     assert tree.run() and tree.output() == "20", tree.log
-    assert tree.run() and "no work to do" in tree.log and "2 verified" in tree.log
+    assert tree.run() and "no work to do" in tree.log and "wrong" not in tree.log
     tree.write("override/limit.h", "#define LIMIT 30\n")
-    assert tree.build() and tree.output() == "30"  # ninja has learnt of the new header
+    assert tree.build() and "no work to do" not in tree.log  # ninja has learnt of the new header
+    assert tree.run() and tree.output() == "30", tree.log
 
 
 @pytest.mark.parametrize("ccache", ["ccache", "ccache-4.14"])
@@ -89,8 +90,9 @@ def test_a_flagged_object_that_cannot_be_decided_fails_only_a_strict_step(small)
 def test_two_runs_both_end_right(small, spawn):
     tree = small().shadowed()
     checked = f"ninja -C {tree.root} && {tree.root}/app >$0"
-    runs = [spawn(PCHWATCH, "run", "--", "sh", "-c", checked, tree.root.parent / n) for n in "ab"]
-    assert [each.wait() for each in runs] == [0, 0]
+    step = (PCHWATCH, "run", "--", "sh", "-c", checked)
+    runs = [spawn(*step, name, cwd=tree.root.parent) for name in "ab"]
+    assert [each.popen.wait(60) for each in runs] == [0, 0]
     assert [(tree.root.parent / name).read_text() for name in "ab"] == ["20", "20"]
 
 

@@ -19,7 +19,8 @@ BOTH = (
     "-fprofile-arcs -O1",
     "-g -gsplit-dwarf -fdebug-types-section",
     "-g -gz -frecord-gcc-switches",
-    "-fsanitize=address,undefined -fstack-usage -save-temps=obj",
+    "-fsanitize=address,undefined -fstack-usage",
+    "-O2 -g -save-temps=obj",
     "-m32 -O2 -ffunction-sections -g -frecord-gcc-switches",
 )
 FLAGS = [
@@ -95,6 +96,17 @@ def test_objects_that_base_dir_shares_between_checkouts(make_tree, tmp_path, cca
     assert "(3 hits)" in done.stderr
     status, report = audit(tree.out, "--all")
     assert (status, report["verified"]) == (0, 3), report
+
+
+def test_a_path_of_another_checkout_that_the_cache_is_told_to_ignore(make_tree, tmp_path):
+    """In depend mode, ccache 4.7 keys by the rewritten paths, but compiles with the real ones."""
+    shared = (f"CCACHE_BASEDIR={tmp_path}", "CCACHE_DEPEND=1", f"CCACHE_DIR={tmp_path}/shared")
+    for name in ("first", "second"):
+        tree = make_tree("g++", name=name, settings=shared)
+        objects.start(tree, "const char *file = __FILE__;\n#define LIMIT 10\n" + PRINT_LIMIT)
+    assert pchwatch("run", "--", "ninja", "-C", tree.configure().out).returncode == 0
+    status, report = audit(tree.out, "--all")
+    assert (status, report["wrong"]) == (3, []) and "other paths" in report["unknown"][0]["why"]
 
 
 def test_a_pending_object(small):

@@ -356,7 +356,7 @@ def test_the_users_of_a_pch_are_rebuilt_though_neither_make_nor_a_log_knows_them
 
 def test_an_empty_variable_means_no_log(tmp_path):
     job = Job(tmp_path, settings={"CCACHE_LOGFILE": ""}).create().configure()
-    assert job.run().stderr.endswith(": 1 fresh\n")
+    assert ": 1 fresh; screened" in job.run().stderr
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a file away")

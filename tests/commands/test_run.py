@@ -32,7 +32,8 @@ def test_a_poisoned_build_ends_green_with_the_right_program(make_tree, generator
     done, runs = run(tree.configure())
     assert (done.returncode, runs, tree.output()) == (0, 1, right)
     assert done.stderr == (
-        f"pchwatch: examined 1 PCH in {tree.out}: 1 fresh; recorded 2 compiles (2 hits)\n"
+        f"pchwatch: examined 1 PCH in {tree.out}: 1 fresh; recorded 2 compiles (2 hits); "
+        "screened 1 object: 0 verified, 1 unverified\n"
     )
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.stress import ci_model
+from tests.stress import ci_model, object_model
 from tests.stress.model import run_history
 from tests.support.tools import tool
 
@@ -19,3 +19,9 @@ def test_no_verdict_contradicts_the_truth(seed):
 def test_no_wrong_program_passes_run_and_no_repair_makes_one(seed):
     events = ci_model.run_history(seed)
     assert events and [each for each in events if each.violation] == []
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_an_audit_finds_each_wrong_object_and_accuses_no_right_one(seed):
+    steps = object_model.run_history(seed)
+    assert any(each.wrong for each in steps) and [each for each in steps if each.violation] == []

@@ -161,7 +161,6 @@ class Ccache(Cache):
             **dict.fromkeys(name for name in names if name.startswith("CCACHE_")),
             **{n: v for each in shaping.items() for n, v in variables_for(*each).items()},
             "CCACHE_CONFIGPATH": os.devnull,
-            "CCACHE_DEPEND": "1",  # spares it a run of the preprocessor
             "CCACHE_DIR": os.path.join(scratch, "cache"),
             "CCACHE_RECACHE": "1",
             "CCACHE_SLOPPINESS": ",".join(_PCH_SLOPPINESS),

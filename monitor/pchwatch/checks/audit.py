@@ -59,7 +59,7 @@ class Audit:
         self.tree = tree
         self.pchs = {each.step.output: each for each in pchs}
         self.examined: dict[str, Examined] = {}  # by the unit's output
-        self.resting_on_faults: set[str] = set()  # units, which a repair will have compiled again
+        self.resting_on_faults: set[str] = set()  # artefacts that a repair has compiled again too
         self._scope = scope
         self._deepened: set[str] = set()
         files = Snapshot()
@@ -287,7 +287,7 @@ class Audit:
             bases += examined.evidence if examined else []
             bases += [self.pchs[each].evidence for each in _pchs_of(provider) if each in self.pchs]
         if any(judge(each).verdict == "stale" for each in bases):
-            self.resting_on_faults.add(screened.unit.output)
+            self.resting_on_faults.update(screened.artefacts)
             return None
         base = self._unverified_base(screened)
         return base and f"it rests on {base}, which is not verified"

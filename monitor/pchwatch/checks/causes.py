@@ -37,8 +37,8 @@ def differences(
     unseen = (*screened.embedded, *assembled)
     explanations = (
         _of_the_search(screened, reading),
-        _of_a_checkout(reading),
         _of_another_compiler(screened, comparison),
+        _of_a_checkout(reading),
         (Difference(each, "untracked", None, None) for each in unseen),
         (Difference(each, "module", None, None) for each in screened.modules.imported),
         _of_later_changes(screened, reading, files),
@@ -68,11 +68,16 @@ def doubt(
         return f"the {command.compiler} on this PATH is not the compiler that made it; {RECORD_IT}"
     if fields & {"shadowed", "new"}:  # no variable of the build's could bring these about
         return None
-    if not knows_variables(origin) and (others := reading.gone or reading.new):
+    others = [*reading.gone, *reading.new]
+    if len(set(comparison.signatures)) > 1:  # each compiler has headers of its own
+        others = [each for each in others if not is_system(each)]
+    if others and not knows_variables(origin):
         return f"only one of the two read {others[0]}, as when CPATH differs; {RECORD_IT}"
     if compiler.unknown_variables:
         names = ", ".join(compiler.unknown_variables)
         return f"its compiler is a script that uses {names}, and the build's values are not known"
+    if comparison.names_other_sources and "checkout" not in fields:
+        return "it names its sources by other paths, as when checkouts share a cache"
     if comparison.uses_time:
         return "it uses the time of its compile, which may be all that differs"
     return None

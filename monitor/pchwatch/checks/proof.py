@@ -1,5 +1,6 @@
 """The proof of one object or module. It may run on any thread, and touches no ledger."""
 
+import contextlib
 import os
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -187,7 +188,9 @@ class _Proving:
         """The files that the assembler reads, which no compiler lists."""
         assert self._screened.set_up
         set_up, source = self._screened.set_up, self._screened.unit.source
-        printed = sandbox.run(set_up.compiler.syntax.preprocess(sandbox.command, "-P")).stdout
+        printed = ""
+        with contextlib.suppress(CannotRun):  # as for a module
+            printed = sandbox.run(set_up.compiler.syntax.preprocess(sandbox.command, "-P")).stdout
         with open(source, "rb") as file:
             text = os.fsencode(printed) or file.read()  # a .s file is not preprocessed
         places = (sandbox.command.cwd, *set_up.path.plain, os.path.dirname(source))

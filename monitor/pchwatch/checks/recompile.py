@@ -32,6 +32,7 @@ class Comparison(NamedTuple):
     differing: Sequence[str] = ()
     uses_time: bool = False  # so a difference may come from the time alone
     signatures: tuple[str, str] = ("", "")  # of the compiler, in the object and in the fresh one
+    names_other_sources: bool = False  # by __FILE__, so a difference may come from that alone
 
 
 class Recompile:
@@ -50,7 +51,7 @@ class Recompile:
         if launcher and not self._differing(plain := self._compile((), {})):
             return Comparison(plain.read)
         again = self._compile(launcher, {**variables, **_ANOTHER_TIME}, _WARN_OF_TIMES)
-        uses_time, wrong = again.uses_time, []
+        uses_time, wrong, names_others = again.uses_time, [], False
         for path in differing:
             served, first, second = map(self._content, (path, fresh.paths[path], again.paths[path]))
             uses_time |= first != second
@@ -61,11 +62,14 @@ class Recompile:
                     "two fresh compiles differ from each other, as when code depends on __TIME__"
                 )
             wrong += [path] * (served != first)
+            names_others |= not self._is_module(path) and sameness.spell_paths_unalike(
+                served, first
+            )
         old, new = (
             verbose.signature_of(read_bytes(each))
             for each in (differing[-1], fresh.paths[differing[-1]])
         )
-        return Comparison(fresh.read, wrong, uses_time, (old, new))
+        return Comparison(fresh.read, wrong, uses_time, (old, new), names_others)
 
     def _compile(
         self, launcher: Sequence[str], variables: Variables, flags: Sequence[str] = ()

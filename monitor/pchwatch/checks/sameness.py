@@ -4,6 +4,7 @@ Left out are debug information, notes on how and where an object was made, and t
 number its symbols. What is left is the code and the data, with their symbols and relocations.
 """
 
+import os
 import re
 from collections.abc import Callable
 
@@ -22,6 +23,7 @@ _TIMES = (
     rb"(?:[A-Z][a-z]{2} ){2}[ \d]\d \d\d:\d\d:\d\d \d{4}"
     rb"|[A-Z][a-z]{2} [ \d]\d \d{4}|\d\d:\d\d:\d\d"
 )
+_SOURCE_PATH = rb"(?<![ -~])[ -~]{1,4096}\.(?:c|cc|cpp|cxx|h|hh|hpp|hxx|inc|ipp|tcc)(?=[\0:])"
 # GCC's record of coverage counters: its version, a null pointer, and the time of the compile.
 _COVERAGE_STAMP = rb"(?s)(?<=[*A-Za-z]\d\d[A-Z])(?:\0{12}|\0{4})...."
 
@@ -39,6 +41,16 @@ def program_in(compiled: bytes) -> ObjectFile:
 
 def without_times(program: ObjectFile) -> ObjectFile:
     return _blanked(program, _TIMES, lambda _: True)
+
+
+def spell_paths_unalike(one: ObjectFile, other: ObjectFile) -> bool:
+    """Whether both hold the name of some source file, but not with the same directories."""
+    first, second = (
+        {path for each in program.sections for path in re.findall(_SOURCE_PATH, each.data)}
+        for program in (one, other)
+    )
+    names = ({os.path.basename(path) for path in own} for own in (first - second, second - first))
+    return bool(set.intersection(*names))
 
 
 def _blanked(program: ObjectFile, pattern: bytes, applies: Callable[[bytes], bool]) -> ObjectFile:

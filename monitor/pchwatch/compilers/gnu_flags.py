@@ -106,6 +106,8 @@ def elsewhere(command: CompileCommand, directory: str) -> tuple[list[str], Redir
     arguments, module = module_flags.elsewhere(command, directory)
     listed = ["-MMD" if listing(command) == "user" else "-MD", "-MF", f"{directory}/{DEPFILE}"]
     kept = without_outputs(contained(arguments))
+    # Compiling in stages can give other code. The stages' files go beside the output.
+    kept += ["-save-temps=obj"] * any(re.match("--?save-temps", each) for each in arguments)
     return [*kept, *module.flags, *listed, "-o", *made.values()], {**module.paths, **made}
 
 
@@ -146,7 +148,8 @@ def moved(
     if any(re.fullmatch(_RECORDS_THE_PATH, each) for each in flat):
         return None
     is_named_after = any(re.match(_FOLLOWS_AN_OBJECT, each) for each in flat)
-    if "pch" not in outputs(command) and (is_named_after or modules(command).made):
+    is_assembler = "".join(sources(flat)).endswith(".s")  # ccache's key then covers -MF
+    if "pch" not in outputs(command) and (is_named_after or is_assembler or modules(command).made):
         return None
     changes: dict[int, list[str]] = {}
     names_output, at = False, -1

@@ -9,7 +9,7 @@ from pchwatch.compilers import gnu_flags
 from pchwatch.formats import module_map
 from pchwatch.model.command import CompileCommand, Modules
 from pchwatch.util.errors import CannotRun
-from pchwatch.util.files import canonical, read_if_present
+from pchwatch.util.files import canonical, read_bytes, read_if_present
 
 _OUTPUT, _MAPPER = "-fmodule-output", "-fmodule-mapper="
 _GCC_REPOSITORY = "gcm.cache"
@@ -56,20 +56,28 @@ def elsewhere(command: CompileCommand, directory: str) -> tuple[list[str], Moved
         is_beside = made and len(kept) < len(command.flat_arguments)
         flags = [f"{_OUTPUT}={each}" for each in paths.values() if is_beside]
         return kept, Moved(flags, paths)
-    # Whatever the source turns out to declare, GCC renames a new file over one of these links.
-    lines: list[str] = []
-    for name, path in _mapped(command).items():
-        link = paths.get(path) or f"{directory}/{len(lines)}.link"
-        if path != made:
-            os.symlink(path, link)
-        lines.append(f"{name} {link}\n")
     with open(f"{directory}/mapper", "wb") as file:
-        file.write(os.fsencode("".join(lines)))
+        file.write(_mapper_for(command, directory, paths))
         os.fchmod(file.fileno(), 0o644)
     switches = ("-fmodules-ts", "-fmodules")
     given = [each for each in command.flat_arguments if each in switches]
     kept = [e for e in command.flat_arguments if e not in switches and not e.startswith(_MAPPER)]
     return kept, Moved([*given, f"{_MAPPER}{directory}/mapper"], paths)
+
+
+def _mapper_for(command: CompileCommand, directory: str, moved: Mapping[str, str]) -> bytes:
+    """GCC writes a module to where this text says. The first line for a name wins."""
+    known = _mapped(command)
+    lines = [f"{name} {moved[path]}" for name, path in known.items() if path in moved]
+    if not lines:  # should it declare one after all, GCC renames that over one of these links
+        for name, path in known.items():
+            os.symlink(path, f"{directory}/{len(lines)}.link")
+            lines.append(f"{name} {directory}/{len(lines)}.link")
+    elif mapper := _mapper(command):  # a module holds its imports' paths as they are spelled
+        lines.append(os.fsdecode(read_bytes(os.path.join(command.cwd, mapper))))
+    else:
+        lines += [f"$root {_GCC_REPOSITORY}", *(f"{n} {os.path.basename(known[n])}" for n in known)]
+    return os.fsencode("\n".join([*lines, ""]))
 
 
 def _is_gcc(command: CompileCommand) -> bool:
@@ -102,9 +110,9 @@ def _declared(command: CompileCommand) -> tuple[str | None, list[str]]:
     source = ["", *gnu_flags.sources(command.flat_arguments)][-1]
     path = os.path.join(command.cwd, source)
     text = (os.path.isfile(path) and not source.endswith(".pcm") and read_if_present(path)) or b""
-    declared = re.search(_DECLARATION, text)
-    is_exported, module, part = (
-        [os.fsdecode(each or b"") for each in declared.groups()] if declared else ("", "", "")
+    declared = set(re.findall(_DECLARATION, text))
+    is_exported, module, part = map(
+        os.fsdecode, declared.pop() if len(declared) == 1 else [b""] * 3
     )
     imported = [
         (f"{module}:" if colon else "") + os.fsdecode(name)
