@@ -129,6 +129,35 @@ def test_the_screen_alone_follows_the_search(small, cxx, case):
     assert report["wrong"][0]["inputs"] == [str(tree.root / new)]
 
 
+@pytest.mark.parametrize("system", ["ninja", "make"])
+def test_a_header_that_was_only_asked_for_is_gone(small, system):
+    """Clang lists it, so each build compiles again, and gets the same object from the cache."""
+    tree = small(cxx="clang++-19", system=system, depend="-MD -MP")
+    tree.write("main.cpp", PROBE.format("<flag.h>") + PRINT_LIMIT)
+    tree.write("override/flag.h", "")
+    assert tree.build() and tree.output() == "20"
+    (tree.root / "override/flag.h").unlink()
+    assert audit(tree.root, "--all")[1]["wrong"] == []  # the next build may yet mend it
+    assert tree.build() and tree.output() == "20"
+    assert tree.run() and tree.output() == "10", tree.log
+    assert "untracked-input" in tree.log and "override/flag.h: is gone" in tree.log
+    assert tree.clean().build() and tree.output() == "10"
+
+
+@pytest.mark.parametrize("ccache", ["ccache", "ccache-4.9", "ccache-4.14"])
+@pytest.mark.parametrize("mode", ["CCACHE_DEPEND=1", "CCACHE_NODEPEND=1"])
+def test_a_header_that_comes_and_goes_as_branches_are_switched(small, ccache, mode):
+    """The cache knows the right result already, but tries a later entry first."""
+    tree = small()
+    tree.launcher = tree.ccache(ccache, mode)
+    for number in (20, 20, 30):
+        tree.write("override/limit.h", f"#define LIMIT {number}\n")
+        assert tree.clean().run() and tree.output() == str(number), tree.log
+        assert tree.clean().build() and tree.output() == str(number)
+        (tree.root / "override/limit.h").unlink()
+        assert tree.clean().build() and tree.output() == "10"
+
+
 def test_c_and_assembler(small):
     tree = small("gcc", "-Wl,-z,noexecstack")
     for name in ("main.cpp", "part.cpp"):

@@ -37,6 +37,7 @@ class Overwritten(NamedTuple):
     doubt: str | None = None  # why the build's cache may not be cured
     is_the_builds: bool = False  # it is proven that the build reaches this cache by this key
     caveat: str | None = None  # what even a cure leaves undone
+    keeps_it: bool = True  # it caches such a compile at all
 
 
 class Log(Protocol):

@@ -1,5 +1,6 @@
 """ccache, asked with the settings that a compile command gives it."""
 
+import contextlib
 import os
 import re
 import shlex
@@ -21,6 +22,7 @@ from pchwatch.util.files import canonical, read_if_present, stamp_or_none
 from pchwatch.util.text import printable
 
 OLDEST = (4, 7)  # older ones log other words, and call their settings by other names
+_NEVER_CACHED = "unsupported_source_language"  # whatever the settings
 _SEES_MODULES_AND_EMBED = (4, 14)  # the oldest that is tested to
 _KEYS_BY_FILE_NAME = (4, 10)  # under -gsplit-dwarf, where older ones take the whole path
 
@@ -204,8 +206,8 @@ class Ccache(Cache):
             is_the_builds = replay.proof == entry or (is_hit and replay.proof == served)
             if is_the_builds and entry:
                 replay.prove(entry)
-        stored, call = self._replay(replay, _storing(settings, usage))
-        if call is None:
+        stored, logged = self._run_logged(replay, _storing(settings, usage))
+        if (call := _call_in(logged)) is None:
             return Overwritten("ccache logged nothing, so what it stored is not known")
         if call.result != "hit":
             replay.keep(has_builds_key=bool(key and key == call.key))
@@ -213,6 +215,8 @@ class Ccache(Cache):
         is_the_builds = is_the_builds or bool(key and key == call.key)
         if "true" in (_value(settings, "read_only"), _value(settings, "read_only_direct")):
             return Overwritten("the cache is read-only")
+        if usage.kind != "pch" and _NEVER_CACHED in call.events and self._is_named():
+            return Overwritten(keeps_it=False)
         if not is_the_builds and (key or replay.may_be_from_cache or not self._is_named()):
             return Overwritten(_OTHER_KEY if key else _NOT_HELD.format(usage.noun))
         doubt, caveat = self._doubt_about(call, usage, replay), None
@@ -229,7 +233,9 @@ class Ccache(Cache):
             if not is_taken:
                 refusal = f"the remote store {remote} did not take the new {usage.noun}"
                 doubt = doubt or f"{refusal}; {_NOT_TAKEN}"
-        return Overwritten(doubt, is_the_builds, caveat)
+        elif usage.kind != "pch" and call.result == "miss":
+            _drop_old_manifest(logged, call.key)
+        return Overwritten(doubt, is_the_builds, caveat, call.result != "uncacheable")
 
     def _remote_serves(self, replay: Replay, wanted: str) -> bool:
         served, asked = self._replay(replay, {"read_only": "true", "remote_only": "true"})
@@ -431,10 +437,13 @@ class Ccache(Cache):
 
     def _replay(self, replay: Replay, settings: Mapping[str, str]) -> tuple[str, Compile | None]:
         """The hash of the PCH, and what ccache says that it did."""
-        path, log = os.path.join(replay.scratch, f"{os.urandom(4).hex()}.log"), _Log()
+        made, logged = self._run_logged(replay, settings)
+        return made, _call_in(logged)
+
+    def _run_logged(self, replay: Replay, settings: Mapping[str, str]) -> tuple[str, bytes]:
+        path = os.path.join(replay.scratch, f"{os.urandom(4).hex()}.log")
         made = replay.run(self._command_with({**settings, "log_file": path}))
-        calls = [*log.feed(read_if_present(path) or b""), *log.flush()]
-        return made, max(calls, key=lambda call: bool(call.key), default=None)
+        return made, read_if_present(path) or b""
 
     def _setting(self, key: str, value: str) -> str:
         """The line that changes a setting, at the place that wins."""
@@ -458,6 +467,21 @@ class Ccache(Cache):
 
 
 CACHE = Ccache
+
+
+def _call_in(logged: bytes) -> Compile | None:
+    log = _Log()
+    return max([*log.feed(logged), *log.flush()], key=lambda call: bool(call.key), default=None)
+
+
+def _drop_old_manifest(logged: bytes, key: str) -> None:
+    """ccache 4.14 starts a source's list of results anew under recache, and older ones add to it.
+
+    They serve the last entry that fits, and do not add one twice, so the wrong one can still win.
+    """
+    if path := ccache_log.retrieved_from(logged, key):
+        with contextlib.suppress(OSError):  # the repair goes on to see what the cache serves
+            os.unlink(path)
 
 
 def _value(settings: Settings, key: str) -> str:

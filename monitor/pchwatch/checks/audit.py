@@ -11,7 +11,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, S
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple, Protocol
 
-from pchwatch.builds.base import Tree
+from pchwatch.builds.base import BuildPlan, Tree
 from pchwatch.builds.units import Units
 from pchwatch.checks.observation import Observation
 from pchwatch.checks.screen import Screen, Screened
@@ -20,7 +20,7 @@ from pchwatch.model.record import Compile, Made, Proof
 from pchwatch.model.verdict import judge
 from pchwatch.system.process import Supervisor
 from pchwatch.util.errors import RECORD_IT
-from pchwatch.util.files import Snapshot, Stamp
+from pchwatch.util.files import Snapshot, Stamp, canonical
 
 if TYPE_CHECKING:  # after most builds nothing is flagged, and nothing needs these
     from pchwatch.checks.proof import Examined, Task
@@ -143,8 +143,19 @@ class Audit:
             listed = {unit.output: names for unit, names in self.units.listed(units)}
             for each, unit in zip(part, units, strict=True):
                 command, origin = self.units.command(unit), self.units.origin(unit)
-                about = (plans[unit.output], listed[unit.output], None, self._scope.background)
-                yield Task(self.tree, each, command, origin, *about)
+                names = listed[unit.output]
+                plan = self._plan_despite_losses(each, names) if each.lost else plans[unit.output]
+                yield Task(
+                    self.tree, each, command, origin, plan, names, None, self._scope.background
+                )
+
+    def _plan_despite_losses(self, screened: Screened, listed: Sequence[str]) -> BuildPlan:
+        """A lost input has every build compile again, but the cache then serves the same file."""
+        files, unit = Snapshot(), screened.unit
+        for path in self.tree.absolute(listed):
+            if canonical(path) in screened.lost:
+                files[path] = files[unit.output]
+        return self.units.plans([unit], files)[unit.output]
 
     def _is_flagged(self, screened: Screened) -> bool:
         if self._scope.only:

@@ -39,6 +39,7 @@ def differences(
         _of_the_search(screened, reading),
         _of_another_compiler(screened, comparison),
         _of_a_checkout(reading),
+        (Difference(each, "missing", None, None) for each in screened.lost),
         (Difference(each, "untracked", None, None) for each in unseen),
         (Difference(each, "module", None, None) for each in screened.modules.imported),
         _of_later_changes(screened, reading, files),
@@ -66,7 +67,11 @@ def doubt(
         return f"{tools.wrappers[0]} may change its command; {RECORD_IT}"
     if tools.depends_on_path and len(set(comparison.signatures)) > 1:
         return f"the {command.compiler} on this PATH is not the compiler that made it; {RECORD_IT}"
-    if fields & {"shadowed", "new"}:  # no variable of the build's could bring these about
+    if fields & {
+        "shadowed",
+        "new",
+        "missing",
+    }:  # no variable of the build's could bring these about
         return None
     others = [*reading.gone, *reading.new]
     if len(set(comparison.signatures)) > 1:  # each compiler has headers of its own

@@ -51,6 +51,7 @@ class Screened(NamedTuple):
     embedded: tuple[str, ...] = ()
     assembling: tuple[str, ...] = ()  # inputs that may have the assembler read a file
     watched: tuple[str, ...] = ()  # the files among its surroundings, but for the compiler's
+    lost: tuple[str, ...] = ()  # listed inputs that were gone already when a cache served it
     is_flagged: bool = False
     standing: Proof | None = None  # for this very file, and nothing that it rests on has changed
     earlier: Proof | None = None  # the last for its path, whatever has changed since
@@ -76,6 +77,7 @@ class Screen:
         self._scanned: set[str] = set()
         self._embedding: dict[str, list[str]] = {}
         self._assembling: set[str] = set()
+        self._gone: set[str] = set()
         self._changed_at = cache(self._ctime_of)
         self._overlooks: dict[Hashable, bool] = {}
         self.hash = cache(_hash)
@@ -145,8 +147,10 @@ class Screen:
         watched = tuple(dict.fromkeys((*(e.found for e in candidates), *embedded, *imported)))
         assembles = tuple(sorted(self._assembling & read))
         earlier = self._proofs.get(unit.output)
+        gone = sorted(self._gone & read) if set_up.tools.cache else ()
+        lost = tuple(each for each in gone if self._gone_by(each) < built.mtime_ns)
         screened = Screened(
-            unit, set_up, modules, candidates, embedded, assembles, watched, earlier=earlier
+            unit, set_up, modules, candidates, embedded, assembles, watched, lost, earlier=earlier
         )
         is_outrun = any(
             self._changed_at(each) > built.mtime_ns and not is_system(each)
@@ -160,7 +164,7 @@ class Screen:
             at, surroundings = built.mtime_ns / 1e9, self.surroundings(screened, ())
             earlier = Proof("compiled", at, built.version, self.hash(unit.output), surroundings)
             is_same_file = True
-        has_sign = bool(is_outrun or embedded or imported or assembles)
+        has_sign = bool(is_outrun or embedded or imported or assembles or lost)
         has_sign = has_sign or _is_of_another_checkout(unit, listed)
         has_sign = has_sign or any(
             bool(listed) and (each.hidden or not is_system(each.found)) for each in candidates
@@ -168,7 +172,7 @@ class Screen:
         if earlier:
             has_changed = earlier.surroundings != self.surroundings(screened, earlier.unlisted)
             if is_same_file and not has_changed:
-                inputs = (*read, *modules.imported, *set_up.pchs)
+                inputs = (*read.difference(lost), *modules.imported, *set_up.pchs)
                 if max(map(self._changed_at, inputs)) <= earlier.at * 1e9:
                     return screened._replace(standing=earlier)
                 return screened._replace(is_flagged=has_sign)
@@ -249,7 +253,8 @@ class Screen:
 
     def _scan(self, paths: Set[str]) -> None:
         self._scanned |= paths
-        for path in (each for each in paths if not is_system(each) and self.files[each]):
+        self._gone.update(each for each in paths if not self.files[each])
+        for path in (each for each in paths - self._gone if not is_system(each)):
             text = read_bytes(path)
             self.files.note_content(path, text, includes.named_in)
             if names := includes.embedded_in(text):
@@ -272,6 +277,12 @@ class Screen:
     def _ctime_of(self, path: str) -> float:
         found = self.files[path]
         return found.ctime_ns if found else float("inf")
+
+    def _gone_by(self, path: str) -> int:
+        """Deleting a file changes its directory."""
+        while (found := self.files[path]) is None and path != "/":
+            path = os.path.dirname(path)
+        return found.ctime_ns if found else 0
 
     def _hash_program(self, path: str) -> str:
         """A compiler is large and seldom changes, so the ledger knows its hash."""

@@ -148,6 +148,13 @@ def settings_in(text: str) -> dict[str, tuple[str, str]]:
     return {key: (origin, value) for origin, key, value in _SETTING.findall(text)}
 
 
+def retrieved_from(log: bytes, key: str) -> str | None:
+    """The local file in which one call found this key's entry."""
+    line = rb"\] Retrieved %s from local storage \((.+)\)\n" % re.escape(key.encode())
+    found = re.search(line, log)
+    return os.fsdecode(found[1]) if found else None
+
+
 def version_of(text: str) -> tuple[int, ...]:
     """A build from git has no number, and is taken for new."""
     found = re.search(r"\b(\d{1,4})\.(\d{1,4})\b", text)

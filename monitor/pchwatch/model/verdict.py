@@ -48,6 +48,7 @@ _WRONG_BECAUSE: dict[str, tuple[Cause, str]] = {
     "shadowed": ("shadowed-header", "a new header hides one that it was compiled with"),
     "new": ("new-header", "a header that its compile did not find now exists"),
     "untracked": ("untracked-input", "it rests on a file that the cache or the build overlooks"),
+    "missing": ("untracked-input", "the cache overlooks that a header which it found is gone"),
     "module": ("stale-module", "it was compiled against another version of a module"),
     "mtime": ("mtime", "an input changed without becoming newer than it"),
     "compiler": ("toolchain-change", "its compiler, or what lies behind that, has changed"),

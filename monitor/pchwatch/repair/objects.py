@@ -141,6 +141,8 @@ class _Replay:
             return "unverified", f"tree mended, cache unverified: {doubt}"
         if tools.cache is None:
             return "repaired", "compiled again; its command uses no cache"
+        if not overwritten.keeps_it:
+            return "repaired", "compiled again; the cache does not keep such a compile"
         return "repaired", f"the build's cache now serves the right {self._kind}"
 
     def _was_wrong(self) -> bool:
