@@ -4,6 +4,7 @@ import json
 import os
 import random
 import subprocess
+from itertools import product
 
 from benchmarks.common import median_seconds, new_directory, peak_megabytes, report, workspace
 from tests.support import lab
@@ -18,9 +19,13 @@ _TEXT = "".join(
 )
 
 
-def large_tree(count, generator):
-    """Each library has a search path of its own. The headers declare little, to compile fast."""
-    tree = lab.Tree(workspace() / f"screen-{count}-{generator[0]}", "g++", None, generator)
+def large_tree(count, generator, is_flat):
+    """Each library has a search path of its own. The headers declare little, to compile fast.
+
+    A source names 39 headers, which name the rest. In a flat tree it names all 300 itself.
+    """
+    name = f"screen-{count}-{generator[0]}" + "-nested" * (not is_flat)
+    tree = lab.Tree(workspace() / name, "g++", None, generator)
     if (tree.root / "ready").exists():
         return tree
     pick, lines = random.Random(0), ["cmake_minimum_required(VERSION 3.20)", "project(large CXX)"]
@@ -30,15 +35,19 @@ def large_tree(count, generator):
         tree.write(name, "".join(f'#include "{each}"\n' for each in names) + f"// {name}\n{_TEXT}")
 
     pool = [f"common/d{number % 20}/h{number}.h" for number in range(_POOL)]
-    for name in pool:
-        write(f"include/{name}", [])
+    groups = [pool[at : at + 10] for at in range(0, _POOL, 10)]
+    for first, *others in groups:
+        write(f"include/{first}", [] if is_flat else others)
+        for name in others:
+            write(f"include/{name}", [])
     for library in range(count // PER_LIBRARY):
         own = [f"own{number}.h" for number in range(10)]
         sources = [f"lib{library}/s{number}.cpp" for number in range(PER_LIBRARY)]
         for name in own:
             write(f"lib{library}/{name}", [])
         for name in sources:
-            write(name, own + pick.sample(pool, HEADERS - len(own)))
+            chosen = pick.sample(groups, (HEADERS - len(own)) // 10)
+            write(name, own + [each for group in chosen for each in group[: 10 if is_flat else 1]])
         lines.append(f"add_library(lib{library} OBJECT {' '.join(sources)})")
         lines.append(
             f"target_include_directories(lib{library} PRIVATE lib{library} override include)"
@@ -49,8 +58,8 @@ def large_tree(count, generator):
     return tree
 
 
-def screen(count, generator):
-    tree, state = large_tree(count, generator), new_directory("state")
+def screen(count, generator, is_flat=False):
+    tree, state = large_tree(count, generator, is_flat), new_directory("state")
     command = [PCHWATCH, "audit", tree.out, "--state-dir", state, "--json"]
     found = json.loads(subprocess.check_output(command))
     assert found["artefacts"] == found["unverified"] == count, found
@@ -71,10 +80,10 @@ def library_tree():
 
 
 def main():
-    seconds, memory = screen(OBJECTS, "Ninja")
-    report(f"the screen of {OBJECTS} objects, Ninja", seconds, 1, " s", f"{memory:.0f} MB")
-    under_make, memory = screen(OBJECTS, "Unix Makefiles")
-    report(f"the screen of {OBJECTS} objects, Make", under_make, 1, " s", f"{memory:.0f} MB")
+    for is_flat, generator in product((True, False), ("Unix Makefiles", "Ninja")):
+        seconds, memory = screen(OBJECTS, generator, is_flat)
+        what = f"the screen of {OBJECTS} objects, {generator}" + ", flat" * is_flat
+        report(what, seconds, 1, " s", f"{memory:.0f} MB")
     larger, memory = screen(5 * OBJECTS, "Ninja")
     report(
         "five times the objects", larger / seconds, 5, " times", f"{larger:.2f} s, {memory:.0f} MB"

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from pchwatch.model.record import Origin
 _PCH_USE = re.compile(rb"\.[gp]ch\b")
 _PCH_RULE = re.compile(rb"\.[gp]ch:")
-_OBJECT_RULE = rb"(?m)^(?:[^\n\t#][^\n]*\.o(?:bj)?: [^\n]*(?:\n\t[^\n]*)*|\w+ = [^\n]*)"
+_OBJECT_RULE = rb"(?m)^(([^\n\t#][^\n]*?\.o(?:bj)?): [^\n]*(?:\n\t[^\n]*)*|\w+ = [^\n]*)"
 # An object's rule with a recipe may come after others for it. The first of all names its flags.
 _COMPILE = (
     rb"\n([^\n\t#][^\n]*\.o(?:bj)?): [^\n]*flags\.make\n\1: ([^\n]*)\n"
@@ -55,9 +55,8 @@ class CMakeMakeTree(Tree):
             if data := read_if_present(os.path.join(self.root, name)):
                 yield name, data
 
-    def steps_in(self, name: str, data: bytes, only: bytes = b"") -> Iterator[Step]:
-        """Every rule of one target that runs a command, or those that the pattern finds."""
-        data = b"\n".join(re.findall(only, data)) if only else data
+    def steps_in(self, name: str, data: bytes) -> Iterator[Step]:
+        """Every rule of one target that runs a command."""
         flags = read_if_present(self.note_manifest(f"{os.path.dirname(name)}/flags.make")) or b""
         makefile = Makefile(flags + b"\n" + data)
         for target, rule in makefile.rules.items():
@@ -71,12 +70,18 @@ class CMakeMakeTree(Tree):
 
     def units(self) -> list[Unit]:
         @lru_cache(maxsize=4)
-        def steps_of(name: str) -> dict[str, Step]:
+        def statements_in(name: str) -> dict[bytes, list[bytes]]:
+            """By the object that each is for. Those under no name set variables."""
             data = read_if_present(os.path.join(self.root, name)) or b""
-            return {step.target: step for step in self.steps_in(name, data, _OBJECT_RULE)}
+            found: dict[bytes, list[bytes]] = {b"": []}
+            for statement, spelled in re.findall(_OBJECT_RULE, data):
+                found.setdefault(spelled, []).append(statement)
+            return found
 
-        def step_of(name: str, output: str, target: str) -> Step:
-            return steps_of(name).get(target) or Step(output, target, name, None)
+        def step_of(name: str, spelled: bytes, output: str, target: str) -> Step:
+            found = statements_in(name)
+            steps = self.steps_in(name, b"\n".join([*found[b""], *found.get(spelled, ())]))
+            return next(steps, Step(output, target, name, None))
 
         units = []
         for name, data in self.target_makefiles():
@@ -86,7 +91,7 @@ class CMakeMakeTree(Tree):
                     flags = recipe.replace(spelled, b"").replace(needed, b"")
                     flags = flags.replace(spelled[max(0, spelled.find(b"CMakeFiles/")) :], b"")
                     output = self.node(target)
-                    step = partial(step_of, name, output, target)
+                    step = partial(step_of, name, spelled, output, target)
                     units.append(Unit(output, target, self.node(source), (name, flags), step))
         return [each for each in units if os.access(each.output, os.F_OK)]
 

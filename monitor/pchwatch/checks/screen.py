@@ -78,6 +78,7 @@ class Screen:
         self._embedding: dict[str, list[str]] = {}
         self._assembling: set[str] = set()
         self._gone: set[str] = set()
+        self._aliases: dict[str, str] = {}  # the real paths of those that are symbolic links
         self._changed_at = cache(self._ctime_of)
         self._overlooks: dict[Hashable, bool] = {}
         self.hash = cache(_hash)
@@ -128,11 +129,10 @@ class Screen:
             by_asker: dict[str, list[Contest]] = {}
             for contest in self._search.contests(everything, path):
                 by_asker.setdefault(contest.asker, []).append(contest)
-            aliases = {e: real for e in everything if (real := self._search.real(e)) != e}
             for unit, set_up, listed in members:
                 read = reached.get(unit.output) or {unit.source, *listed}
                 contests = [each for asker in by_asker.keys() & read for each in by_asker[asker]]
-                read.update(map(aliases.__getitem__, aliases.keys() & read))
+                read.update(map(self._aliases.__getitem__, self._aliases.keys() & read))
                 yield self._weigh_one(unit, set_up, listed, read, contests)
 
     def _weigh_one(
@@ -253,6 +253,7 @@ class Screen:
 
     def _scan(self, paths: Set[str]) -> None:
         self._scanned |= paths
+        self._aliases |= {e: real for e in paths if (real := self._search.real(e)) != e}
         self._gone.update(each for each in paths if not self.files[each])
         for path in (each for each in paths - self._gone if not is_system(each)):
             text = read_bytes(path)

@@ -23,6 +23,8 @@ if TYPE_CHECKING:
 
 Places = tuple[str, ...]
 
+_DOTS = frozenset(("", ".", ".."))  # how a name can start that no directory lists
+
 
 class SearchPath(NamedTuple):
     quoted: Places  # for `"quoted"` names alone
@@ -61,9 +63,14 @@ class Search:
         self._files = files
         self._listings: dict[str, frozenset[str]] = {}
         self._named: dict[str, list[Include]] = {}  # by asker
-        self._askers: dict[str, list[tuple[str, Include]]] = {}  # by name
-        self._names: list[tuple[str, str]] = []  # all so far, each behind its first part
-        self._offers: dict[str, tuple[set[str], int]] = {}  # by directory, and how many are tried
+        self._directories: dict[str, str] = {}  # by asker
+        self._askers_in: dict[str, set[str]] = {}  # by directory
+        self._asked_in: dict[str, set[Include]] = {}  # by the askers' directory
+        self._includes: dict[str, set[Include]] = {}  # by name
+        self._first_parts: dict[Include, str] = {}
+        self._names: dict[str, list[str]] = {}  # by their first part
+        self._offers: dict[str, set[str]] = {}  # by directory
+        self._tried: dict[tuple[str, str], int] = {}  # names, by directory and first part
         self._beside: dict[str, set[str]] = {}  # by directory: what its own files find in it
         self._probed: set[str] = set()
         self._computing: set[str] = set()
@@ -100,30 +107,31 @@ class Search:
         """Those of any of the compiles that share this search path, and together read these."""
         places = tuple(dict.fromkeys(path.quoted + path.plain))
         askers = read if path.is_whole else self._worth_reading(read, places)
-        self._learn(askers - self._named.keys())
+        self._learn(askers)
         computing = sorted(self._computing & askers)
         computed = self._as_named_in(read, places) if computing else set()
         beyond = {} if path.is_whole else self._by_last_part(read & self._of_system)
+        directories = set(map(self._directories.__getitem__, askers))
+        names = self._contested(directories, places, beyond)
+        asking = [*self._asking_for(names, askers, directories)]
+        asking += [
+            (each, COMPUTED._replace(name=n)) for each in computing for n in names & computed
+        ]
         contests = []
-        for name in sorted(self._contested(askers, places, beyond)):
-            asking = [each for each in self._askers.get(name, ()) if each[0] in askers]
-            asking += [
-                (each, COMPUTED._replace(name=name)) for each in computing if name in computed
-            ]
-            for asker, include in asking:
-                found = [*self._finds(asker, include, path)]
-                last = beyond.get(name.rpartition("/")[2], ()) if found else ()
-                found += [self.real(each) for each in last if each.endswith(f"/{name}")]
-                winner, *losers = dict.fromkeys([*filter(os.path.isfile, found)] or [""])
-                if losers or (winner and include.is_probe):
-                    contests.append(Contest(asker, winner, tuple(losers), include.is_probe))
+        for asker, include in sorted(asking, key=lambda each: (each[1], each[0])):
+            found = [*self._finds(asker, include, path)]
+            last = beyond.get(_last_part(include.name), ()) if found else ()
+            found += [self.real(each) for each in last if each.endswith(f"/{include.name}")]
+            winner, *losers = dict.fromkeys([*filter(os.path.isfile, found)] or [""])
+            if losers or (winner and include.is_probe):
+                contests.append(Contest(asker, winner, tuple(losers), include.is_probe))
         return list(dict.fromkeys(contests))
 
     def reached_from(self, source: str, path: SearchPath) -> set[str]:
         """For a compile that lists no inputs: the project's files that it may read."""
         reached, queue = {source}, [source]
         for asker in queue:
-            self._learn({asker} - self._named.keys())
+            self._learn({asker})
             found = (next(self._finds(asker, each, path), None) for each in self._named[asker])
             new = {each for each in found if each and not is_system(each)} - reached
             reached |= new
@@ -138,14 +146,14 @@ class Search:
         return f"{self.real(directory).rstrip('/')}/{name}"
 
     def _contested(
-        self, askers: Set[str], places: Places, beyond: Mapping[str, Sequence[str]]
+        self, directories: set[str], places: Places, beyond: Mapping[str, Sequence[str]]
     ) -> set[str]:
         offered: set[str] = set()
         contested: set[str] = set()
         for names in map(self._offered_in, places):
             contested |= offered & names
             offered |= names
-        for directory in {each.rpartition("/")[0] for each in askers}.difference(places):
+        for directory in directories.difference(places):
             beside = self._beside.get(directory, set())
             contested |= beside & offered
             contested |= beside & self._probed
@@ -165,42 +173,62 @@ class Search:
             if include.name and self._holds(place, include.name):
                 yield self.real(os.path.join(place, include.name))
 
-    def _learn(self, askers: Iterable[str]) -> None:
-        for asker in askers:
-            is_there = self._files[asker] is not None
-            named = self._files.digest(asker, includes.named_in) if is_there else []
-            self._named[asker], directory = named, asker.rpartition("/")[0]
-            for include in named:
-                if include is COMPUTED:
+    def _asking_for(
+        self, names: Set[str], askers: Set[str], directories: Set[str]
+    ) -> Iterator[tuple[str, Include]]:
+        wanted = {include for name in names for include in self._includes[name]}
+        for directory in (each for each in directories if wanted & self._asked_in[each]):
+            for asker in self._askers_in[directory] & askers:
+                yield from ((asker, each) for each in wanted.intersection(self._named[asker]))
+
+    def _learn(self, askers: Set[str]) -> None:
+        """A large project has a million #includes, so they are handled in sets."""
+        for directory, files in _by_directory(set(askers).difference(self._named)).items():
+            self._directories |= dict.fromkeys(files, directory)
+            self._askers_in.setdefault(directory, set()).update(files)
+            asked: set[Include] = set()
+            for asker in files:
+                is_there = self._files[asker] is not None
+                named = self._files.digest(asker, includes.named_in) if is_there else []
+                self._named[asker] = named
+                asked.update(named)
+                if named and named[-1] is COMPUTED:
                     self._computing.add(asker)
-                    continue
-                self._askers_of(include.name).append((asker, include))
+            asked -= self._asked_in.setdefault(directory, {COMPUTED})
+            self._asked_in[directory] |= asked
+            for include in asked.difference(self._first_parts):
+                self._first_parts[include] = include.name.partition("/")[0]
+                self._includes_of(include.name).add(include)
                 if include.is_probe:
                     self._probed.add(include.name)
-                if include.is_quoted and self._holds(directory, include.name):
-                    self._beside.setdefault(directory, set()).add(include.name)
+            starts, first = self._names_in(directory) | _DOTS if asked else (), self._first_parts
+            near = [each.name for each in asked if first[each] in starts and each.is_quoted]
+            self._beside.setdefault(directory, set()).update(
+                name for name in near if self._holds(directory, name)
+            )
 
-    def _askers_of(self, name: str) -> list[tuple[str, Include]]:
-        if name not in self._askers:
-            self._askers[name] = []
-            self._names.append((name.partition("/")[0], name))
-        return self._askers[name]
+    def _includes_of(self, name: str) -> set[Include]:
+        if name not in self._includes:
+            self._includes[name] = set()
+            self._names.setdefault(name.partition("/")[0], []).append(name)
+        return self._includes[name]
 
     def _as_named_in(self, read: Set[str], places: Places) -> set[str]:
         """A macro that names a header may have named any that was read."""
         tops = tuple(f"{each}/" for each in places)
         paths = [self.real(top) + "/" + last for top, _, last in (e.rpartition("/") for e in read)]
         names = {path[len(top) :] for top in tops for path in paths if path.startswith(top)}
-        for name in names - self._askers.keys():
-            self._askers_of(name)
+        for name in names.difference(self._includes):
+            self._includes_of(name)
         return names
 
     def _offered_in(self, place: str) -> set[str]:
-        offered, tried = self._offers.get(place) or (set(), 0)
-        starts = self._names_in(place) | {"", ".", ".."}
-        new = (name for first, name in self._names[tried:] if first in starts)
-        offered.update(name for name in new if self._holds(place, name))
-        self._offers[place] = offered, len(self._names)
+        offered = self._offers.setdefault(place, set())
+        for first in self._names.keys() & (self._names_in(place) | _DOTS):
+            names, tried = self._names[first], self._tried.get((place, first), 0)
+            if tried < len(names):
+                offered.update(name for name in names[tried:] if self._holds(place, name))
+                self._tried[place, first] = len(names)
         return offered
 
     def _holds(self, place: str, name: str) -> bool:
@@ -257,6 +285,13 @@ class Search:
             except OSError:
                 self._listings[directory] = frozenset()
         return self._listings[directory]
+
+
+def _by_directory(paths: Iterable[str]) -> dict[str, list[str]]:
+    found: dict[str, list[str]] = {}
+    for path in paths:
+        found.setdefault(path.rpartition("/")[0], []).append(path)
+    return found
 
 
 def _last_part(name: str) -> str:

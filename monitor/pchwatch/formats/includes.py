@@ -2,9 +2,17 @@
 
 import os
 import re
+from functools import lru_cache
 from typing import NamedTuple
 
-_NAMED = re.compile(rb"""(_next|_NEXT)?[ \t]*(\(?)[ \t]*([<"])([^>"\n\0]{1,4096})[>"]""")
+_NAMED = rb"""((?:_next|_NEXT)?[ \t]{0,64}\(?[ \t]{0,64}[<"][^>"\n\0]{1,4096})[>"]"""
+# The capitals are for a project's own spelling of __has_include, such as FMT_HAS_INCLUDE.
+_NAMING = {
+    b"include": re.compile(rb"include" + _NAMED),
+    b"INCLUDE": re.compile(rb"INCLUDE" + _NAMED),
+}
+_COMPUTING = re.compile(rb"""include\s(?![ \t]{0,64}[<"])""")
+_LONGEST = 4300  # of a match
 _EMBEDDED = rb"""#[ \t]{0,32}embed[ \t]{0,32}[<"]([^>"\n\0]{1,4096})[>"]"""
 _BETWEEN_LITERALS = rb'(?<!\\)"\s{1,256}"'
 _ASSEMBLED = rb'\.inc(?:bin|lude)(?:\s|\\t){0,32}\\?"([^"\\\n\0]{1,4096})\\?"'
@@ -23,17 +31,26 @@ COMPUTED = Include("", True, False, False)  # a macro names it, so it may be any
 
 def named_in(source: bytes) -> list[Include]:
     """With COMPUTED last, if it is among them."""
-    named, is_computed = [], False
-    # The second is for a project's own spelling of __has_include, such as FMT_HAS_INCLUDE.
-    for word in (b"include", b"INCLUDE"):
-        at = 0
-        while (at := source.find(word, at + 1)) > 0:  # several times faster than a pattern
-            if match := _NAMED.match(source, at + len(word)):
-                name, is_quoted = os.fsdecode(match[4]), match[3] == b'"'
-                named.append(Include(name, is_quoted, bool(match[1]), bool(match[2])))
-            elif source[at + 7 : at + 8].isspace():
-                is_computed |= source[max(0, at - 32) : at].rstrip(b" \t").endswith(b"#")
+    named: list[Include] = []
+    is_computed = False
+    for word, pattern in _NAMING.items():
+        # Most of a file lies behind its last #include, and `find` is faster than a pattern.
+        if (start := source.find(word)) >= 0:
+            end = source.rfind(word) + _LONGEST
+            found = pattern.findall(source, start, end)
+            named += map(_include_of, found)
+            if word == b"include" and len(found) < source.count(word, start, end):
+                places = (each.start() for each in _COMPUTING.finditer(source, start, end))
+                before = (source[max(0, at - 32) : at].rstrip(b" \t") for at in places)
+                is_computed = any(each.endswith(b"#") for each in before)
     return [*named, COMPUTED] if is_computed else named
+
+
+@lru_cache(maxsize=1 << 15)  # many files name the same few
+def _include_of(spelled: bytes) -> Include:
+    opening = spelled.lstrip(b"_nextNEXT \t(")
+    is_probe = b"(" in spelled[: -len(opening)]
+    return Include(os.fsdecode(opening[1:]), opening[:1] == b'"', spelled[:1] == b"_", is_probe)
 
 
 def embedded_in(source: bytes) -> list[str]:
@@ -43,7 +60,8 @@ def embedded_in(source: bytes) -> list[str]:
 
 def may_assemble_files(source: bytes) -> bool:
     """Whether it may hold an assembler's .incbin or .include, whole or in pieces."""
-    return any(each in source for each in (b"incbin", b'.inc" "', b'.include \\"', b'.include "'))
+    pieces = (b'.inc" "', b'.include \\"', b'.include "') if b".inc" in source else ()
+    return any(each in source for each in (b"incbin", *pieces))
 
 
 def assembled_in(preprocessed: bytes) -> list[str]:
