@@ -30,15 +30,16 @@ class Alert(NamedTuple):
     summary: str
     description: str
     names_incident: bool = False
+    from_a_query: str = ""  # more of the description. Grafana's templates cannot run a query
 
     @property
     def labels(self) -> dict[str, str]:
         return {"service": "pchwatch", "severity": self.severity}
 
-    def annotations(self, links: Links) -> dict[str, str]:
+    def annotations(self, links: Links, may_query: bool = True) -> dict[str, str]:
         annotations = {
             "summary": self.summary,
-            "description": self.description,
+            "description": self.description + self.from_a_query * may_query,
             "runbook_url": f"{links.runbooks}#{self.name.lower()}",
         }
         if self.names_incident:
@@ -97,6 +98,12 @@ def _hit_rate(window: str) -> str:
     return f"{_cache_increase('hits', window)}\n/ {_calls(window)}"
 
 
+# In the description and not a label, so that a new main cause does not make a new alert.
+_MAIN_CAUSE = (
+    '{{ with printf "topk(1, sum by (cause) (max by (builder, cause) '
+    '(increase(pchwatch_miss_seconds_total{worker=%q}[3h]))) > 0)" $labels.worker | query }}'
+    ' The main cause is {{ . | first | label "cause" }}.{{ end }}'
+)
 _SEE_INCIDENT = (
     "{{ if $labels.incident }}The incident's page gives the cause and the cure."
     "{{ else }}Run `pchwatch status` on the worker for the cause and the cure.{{ end }}"
@@ -249,7 +256,9 @@ _CACHE_ALERTS = (
 and {_calls("[3h]")} > 500
 and {_hit_rate("[3d] offset 3h")} > 0.5""",
         f"The hit rate of {_WHICH_CACHE} has collapsed",
-        "Under 10% over three hours, after more than 50% in the three days before.",
+        "Under 10% over three hours, after more than 50% in the three days before. "
+        "`pchwatch misses --week` on the worker says why.",
+        from_a_query=_MAIN_CAUSE,
     ),
     Alert(
         "PchwatchCacheThrashing",

@@ -266,6 +266,8 @@ def _incidents(scope: _Scope) -> table.Panel:
 def _history(scope: _Scope) -> list[Any]:
     repairs = scope.increase("repairs_total", "worker, builder, outcome")
     audited = scope.increase("audited_total", "worker, builder, outcome")
+    lost = scope.increase("miss_seconds_total", "worker, builder, cause")
+    compiles = scope.increase("compiles_total", "worker, builder, result")
     wrong = scope.gauge("wrong_artefacts", "worker, builder, kind")
     return [
         graph(
@@ -288,6 +290,18 @@ def _history(scope: _Scope) -> list[Any]:
                 "{{outcome}}": f"sum by (outcome) ({audited})",
                 "unverified": f"sum({scope.gauge('unverified_artefacts', 'worker, builder')})",
             },
+        ),
+        graph(
+            "Time lost by cause",
+            "Compile time that missed the cache in the preceding hour. See `pchwatch misses`.",
+            "s",
+            {"{{cause}}": f"sum by (cause) ({lost}) > 0"},
+        ),
+        graph(
+            "Recorded compiles",
+            "The compiles of recorded builds in the preceding hour, by what the cache did.",
+            "none",
+            {"{{result}}": f"sum by (result) ({compiles})"},
         ),
         graph(
             "Repairs",

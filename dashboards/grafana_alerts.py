@@ -50,7 +50,7 @@ def _rule(alert: Alert, links: Links) -> dict[str, Any]:
         .no_data_state("OK")
         .exec_err_state("KeepLast")
         .labels(alert.labels)
-        .annotations(alert.annotations(links))
+        .annotations(alert.annotations(links, may_query=False))
     )
     fields = rule.build().to_json()
     return {name: value for name, value in fields.items() if name not in _ONLY_IN_THE_HTTP_API}

@@ -211,7 +211,7 @@ groups:
       severity: warning
     annotations:
       summary: The hit rate of {{ $labels.kind }} {{ $labels.cache }} on {{ $labels.worker }} has collapsed
-      description: Under 10% over three hours, after more than 50% in the three days before.
+      description: Under 10% over three hours, after more than 50% in the three days before. `pchwatch misses --week` on the worker says why.{{ with printf "topk(1, sum by (cause) (max by (builder, cause) (increase(pchwatch_miss_seconds_total{worker=%q}[3h]))) > 0)" $labels.worker | query }} The main cause is {{ . | first | label "cause" }}.{{ end }}
       runbook_url: docs/runbooks.md#pchwatchcachehitratecollapsed
   - alert: PchwatchCacheThrashing
     expr: |-

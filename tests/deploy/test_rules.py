@@ -338,6 +338,24 @@ def test_a_hit_rate_that_collapses_warns(farm):
     farm.expect("PchwatchCacheHitRateCollapsed", CACHE, states)
 
 
+def test_a_collapsed_hit_rate_names_its_workers_main_cause(farm):
+    worker = {"worker": 'bot "1"\\'}
+    lost = {"path-changed": (worker, 60), "header-changed": (worker, 5), "evicted": (WORKER, 900)}
+    metrics = [(name, labels | worker, value) for name, labels, value in cache(range(300, 1000))]
+    metrics += [
+        ("miss_seconds_total", {**BUILDER, **whose, "cause": cause}, lambda t, n=rate: n * t)
+        for cause, (whose, rate) in lost.items()
+    ]
+    farm.scrape(HUB, metrics)
+    annotations = {
+        "summary": f"The hit rate of ccache /ccache on {worker['worker']} has collapsed",
+        "description": "Under 10% over three hours, after more than 50% in the three days before. "
+        "`pchwatch misses --week` on the worker says why. The main cause is path-changed.",
+        "runbook_url": "docs/runbooks.md#pchwatchcachehitratecollapsed",
+    }
+    farm.expect("PchwatchCacheHitRateCollapsed", CACHE | worker, {530: FIRING}, annotations)
+
+
 @pytest.mark.parametrize(
     "metrics",
     [cache(range(300, 420)), cache(range(1000)), cache(range(300, 1000), calls=1)],

@@ -7,6 +7,7 @@ import pytest
 
 from pchwatch_hub.store import keys
 from tests.support import lab
+from tests.support.misses import ALL, Project
 from tests.support.objects import Small
 from tests.support.processes import PCHWATCH, pchwatch, wait_for
 
@@ -132,3 +133,16 @@ def test_run_tells_the_hub_of_a_wrong_object_and_of_its_cure(hub, tmp_path):
     assert tree.clean().run("--hub", hub.url, "--worker", "w1", env=env)
     wait_for(lambda: hub.first_incident()["incident"]["closed_at"], "the incident to close")
     assert hub.status_of("w1")["builders"][0]["objects"] == 2
+
+
+def test_run_tells_the_hub_of_lost_hits_across_a_builders_trees(hub, tmp_path):
+    tree = Project(tmp_path)
+    tree.environment["PCHWATCH_TOKEN"] = hub.token("w1", "agent")
+    for job in ("job-1", "job-2"):
+        tree.move(job)
+        report = tree.build("--hub", hub.url, "--worker", "w1", "--builder", "b")
+    wait_for(lambda: hub.metric("pchwatch_misses_total", cause="path-changed") == ALL, "the cause")
+    assert hub.metric("pchwatch_compiles_total", result="miss") == 2 * ALL
+    seconds = hub.status_of("w1")["builders"][0]["use"]["seconds"]["path-changed"]
+    assert seconds == report["causes"][0]["seconds"]
+    assert hub.metric("pchwatch_miss_seconds_total", cause="path-changed") == seconds

@@ -1,14 +1,17 @@
-"""Statistics of each compiler cache that the watched trees' PCH commands use."""
+"""Statistics of each compiler cache that a recorded build, or a watched PCH's command, uses."""
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from pchwatch.builds import toolchain
-from pchwatch.builds.base import Tree
+from pchwatch.builds.base import Step, Tree
+from pchwatch.builds.recorded import command_of
 from pchwatch.caches.base import Cache
 from pchwatch.checks.observation import Observation
+from pchwatch.ledger.losses import Example
 from pchwatch.model.command import CompileCommand
+from pchwatch.model.record import Origin
 from pchwatch.model.state import CacheStats
 from pchwatch.util.errors import PchwatchError
 
@@ -27,10 +30,20 @@ class CacheHealth:
         self._sources: dict[object, tuple[str, CompileCommand, toolchain.Toolchain]] = {}
         self._answers: dict[object, CacheStats | None] = {}
 
-    def poll(self, trees: Iterable[Tree], seen: Sequence[Observation]) -> Polled:
+    def poll(
+        self,
+        trees: Iterable[Tree],
+        seen: Sequence[Observation],
+        recorded: Sequence[tuple[str, Example]],
+    ) -> Polled:
         commands = {each.step.output: each.command for each in seen if each.command}
+        for root, (origin, text) in recorded:
+            self._learn(Tree(root), Step("", "", "", text), None, origin)
         for tree in trees:
-            self._learn(tree, commands)
+            for step in tree.steps.values():
+                self._learn(tree, step, commands.get(step.output))
+        while len(self._sources) > _MAX_CACHES:
+            del self._sources[next(iter(self._sources))]
         for key, (root, command, tools) in self._sources.items():
             # A cache is asked as its tree's owner, so without the tree its last answer stands.
             if os.path.isdir(root):
@@ -46,19 +59,14 @@ class CacheHealth:
         }
         return Polled(stats, logs)
 
-    def _learn(self, tree: Tree, commands: Mapping[str, CompileCommand]) -> None:
-        for step in tree.steps.values():
-            try:
-                command = commands.get(step.output) or tree.command(step)
-            except (PchwatchError, OSError):
-                continue
-            if command and (tools := toolchain.identify(command)).cache_program:
-                key = (
-                    tools.cache_program,
-                    *command.variables.items(),
-                    *command.cache_settings.items(),
-                )
-                self._sources.pop(key, None)
-                self._sources[key] = (tree.root, command, tools)
-        while len(self._sources) > _MAX_CACHES:
-            del self._sources[next(iter(self._sources))]
+    def _learn(
+        self, tree: Tree, step: Step, command: CompileCommand | None, origin: Origin | None = None
+    ) -> None:
+        try:
+            command = command or command_of(tree, step, origin)
+        except (PchwatchError, OSError):
+            return
+        if command and (tools := toolchain.identify(command)).cache_program:
+            key = (tools.cache_program, *command.variables.items(), *command.cache_settings.items())
+            self._sources.pop(key, None)
+            self._sources[key] = (tree.root, command, tools)

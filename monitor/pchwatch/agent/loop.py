@@ -85,7 +85,7 @@ class Agent:
         self._deep = DeepChecks(budget, self._compile_runner, ledger, self._deepened)
         self._repairs = Repairs(config.repair, self._compile_runner, ledger, self._repaired)
         self._cache_health = CacheHealth()
-        self._logs = FollowedLogs(ledger.builds, ledger.audits)
+        self._logs = FollowedLogs(ledger, self._builder_of)
         self._caches: tuple[CacheStats, ...] = ()
         self._cache_activity: object = None
         self._cache_poll_at = self._rescan_at = self._tidy_at = 0.0
@@ -200,11 +200,14 @@ class Agent:
         self._publish()
         return min(deadlines + [watched.retry_at for watched in self._trees.values()])
 
+    def _builder_of(self, root: str) -> str:
+        return self._config.builder or builder_of(root)
+
     def _adopt(self, location: Location) -> None:
         if location.root in self._trees:
             self._trees[location.root].found_again(location)
         else:
-            builder = self._config.builder or builder_of(location.root)
+            builder = self._builder_of(location.root)
             self._trees[location.root] = WatchedTree(location, builder)
             log.info("found tree %s (builder %s)", location.root, builder)
 
@@ -286,7 +289,7 @@ class Agent:
     def _audited(self) -> dict[str, Audited]:
         """`run` has screened its own build, but what that left unproven is due again."""
         found = {
-            root: Audited(self._config.builder or builder_of(root), ended)
+            root: Audited(self._builder_of(root), ended)
             for root, ended in self._recorded_trees.items()
             if root not in self._trees
         }
@@ -336,13 +339,18 @@ class Agent:
     def _poll_caches(self, rescan: bool, now: float) -> None:
         """Asking costs a process or two, so an idle machine is asked seldom."""
         trees = [watched.tree for watched in self._trees.values() if watched.tree]
-        if self._cache_runner.busy or not trees or not (rescan or self._cache_activity is None):
+        is_due = rescan or self._cache_activity is None
+        if self._cache_runner.busy or not (trees or self._recorded_trees) or not is_due:
             return
-        activity = [watched.activity() for watched in self._trees.values()]
+        activity = [*(each.activity() for each in self._trees.values()), self._recorded_trees]
         if activity != self._cache_activity or now >= self._cache_poll_at:
             self._cache_activity, self._cache_poll_at = activity, now + _IDLE_CACHE_POLL_SECONDS
-            seen = self._observations()
-            self._cache_runner.start(lambda: self._cache_health.poll(trees, seen), self._polled)
+            seen, tops = self._observations(), self._surveys.tops
+            recorded = self._ledger.lost_hits.examples(MAX_PAST_TREES)
+            recorded = [each for each in recorded if any(is_within(each[0], top) for top in tops)]
+            self._cache_runner.start(
+                lambda: self._cache_health.poll(trees, seen, recorded), self._polled
+            )
 
     def _polled(self, polled: Polled | None) -> None:
         if polled:

@@ -85,6 +85,13 @@ def output_of(call: Compile) -> str | None:
     return made.get("object") or made.get("module")
 
 
+def source_of(call: Compile) -> str | None:
+    """As the call spells it. A cache may give up before it logs that."""
+    command = None if call.source else as_recorded(call, None)
+    found = compilers.by_command(command).syntax.sources(command.flat_arguments) if command else []
+    return call.source or (found[0] if len(found) == 1 else None)
+
+
 def objects_since(root: str, time_ns: int) -> list[str]:
     """Those of a tree that does not list its own. A generated tree inside it is another's."""
     found = []

@@ -51,6 +51,14 @@ def identify(command: CompileCommand) -> Toolchain:
     )
 
 
+def is_script(program: str | None) -> bool:
+    try:
+        with open(program or "", "rb") as file:
+            return file.read(2) == b"#!"
+    except OSError:
+        return False
+
+
 def changed_since(toolchain: Toolchain, time_ns: int) -> bool:
     """By ctime, since a package manager installs files with their old mtimes."""
     return any(os.lstat(path).st_ctime_ns > time_ns for path in toolchain.links)

@@ -4,8 +4,9 @@ import contextlib
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple, Protocol
 
+from pchwatch.caches.lookup import Counts, Lookup
 from pchwatch.model.command import CompileCommand, Kind, Listing, Variables
-from pchwatch.model.findings import Finding, Project
+from pchwatch.model.findings import Change, Finding, Project
 from pchwatch.model.record import Compile
 from pchwatch.model.state import CacheStats
 from pchwatch.util.errors import PchwatchError
@@ -38,6 +39,15 @@ class Overwritten(NamedTuple):
     is_the_builds: bool = False  # it is proven that the build reaches this cache by this key
     caveat: str | None = None  # what even a cure leaves undone
     keeps_it: bool = True  # it caches such a compile at all
+
+
+class Wasted(NamedTuple):
+    """What recorded builds have lost their hits to."""
+
+    reinstalls: bool  # of the very same compiler
+    has_script_compiler: bool
+    evicted: int  # compiles
+    used_bytes: int  # by the week's builds
 
 
 class Log(Protocol):
@@ -96,12 +106,20 @@ class Cache:
     def open_log(cls) -> Log:
         raise NotImplementedError
 
+    @classmethod
+    def lookup_of(cls, call: Compile) -> Lookup:
+        raise NotImplementedError
+
     def __init__(self, root: str, command: CompileCommand, program: str | None) -> None:
         self.root = root
         self.command = command
         self.program = program
 
     def statistics(self) -> CacheStats | None:
+        return None
+
+    def counts(self) -> Counts | None:
+        """Only of a cache that keeps no log. None if they cannot be read."""
         return None
 
     def variables(self, mode: Mode) -> Variables:
@@ -155,6 +173,13 @@ class Cache:
     def closing(self, hole: Hole, files: Sequence[str]) -> str | None:
         """The lines of a fix, or None if this cache lacks the hole. `files` are what it misses."""
         return ""
+
+    def advice_on_hits(self, wasted: Wasted) -> Iterable[Finding]:
+        return ()
+
+    def changes_in(self, fix: str | None) -> tuple[Change, ...]:
+        """Those lines of a fix of this cache's that change its own settings file."""
+        return ()
 
     def _launcher(self) -> str:
         command = self.command

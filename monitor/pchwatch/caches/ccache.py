@@ -4,22 +4,37 @@ import contextlib
 import os
 import re
 import shlex
+import shutil
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import pairwise
 
-from pchwatch.caches.base import Cache, Hole, Launcher, Mode, NotThere, Overwritten, Replay, Usage
+from pchwatch.caches import ccache_settings
+from pchwatch.caches.base import (
+    Cache,
+    Hole,
+    Launcher,
+    Mode,
+    NotThere,
+    Overwritten,
+    Replay,
+    Usage,
+    Wasted,
+)
+from pchwatch.caches.ccache_settings import PCH_SLOPPINESS, SCRIPT_CHECK
+from pchwatch.caches.lookup import Lookup
 from pchwatch.formats import ccache_log
 from pchwatch.formats.ccache_log import Settings
 from pchwatch.formats.ccache_variables import VARIABLES, variables_for
 from pchwatch.model.command import CompileCommand, Variables
-from pchwatch.model.findings import Finding, Project
+from pchwatch.model.findings import Change, Finding, Project
+from pchwatch.model.misses import CacheSize
 from pchwatch.model.record import Compile
 from pchwatch.model.state import CacheStats
 from pchwatch.system.process import run_for_tree, time_limit
 from pchwatch.util.errors import RECORD_IT, CannotRun, PchwatchError
 from pchwatch.util.files import canonical, read_if_present, stamp_or_none
-from pchwatch.util.text import printable
+from pchwatch.util.text import in_bytes, plural
 
 OLDEST = (4, 7)  # older ones log other words, and call their settings by other names
 _NEVER_CACHED = "unsupported_source_language"  # whatever the settings
@@ -27,7 +42,6 @@ _SEES_MODULES_AND_EMBED = (4, 14)  # the oldest that is tested to
 _KEYS_BY_FILE_NAME = (4, 10)  # under -gsplit-dwarf, where older ones take the whole path
 
 _MODES: dict[Mode, str] = {"bypass": "disable", "read-only": "read_only", "overwrite": "recache"}
-_PCH_SLOPPINESS = ("pch_defines", "time_macros")
 _NOT_CLEANED = "Switching on depend mode does not clean a cache that is already poisoned"
 _NOT_HELD = (
     "the cache reached from here did not hold that {}, so the build has another cache, locale "
@@ -39,8 +53,7 @@ _OTHER_KEY = (
 )
 _NOT_TAKEN = "it is read-only or unreachable"
 _ASK_SECONDS = 10
-_LOCATORS = ("CCACHE_DIR", "CCACHE_CONFIGPATH")
-_SIZE = re.compile(r"([\d.]+) ?([kKMGT]?)(i?)B?")
+_FOR_DEPEND_MODE = ("depend_mode", "run_second_cpp", "direct_mode")
 _HITS = ("direct_cache_hit", "preprocessed_cache_hit")
 _ERRORS = (
     "bad_input_file",
@@ -114,6 +127,12 @@ class Ccache(Cache):
     def open_log(cls) -> _Log:
         return _Log()
 
+    @classmethod
+    def lookup_of(cls, call: Compile) -> Lookup:
+        from pchwatch.caches.ccache_lookup import CcacheLookup
+
+        return CcacheLookup(call)
+
     def statistics(self) -> CacheStats:
         try:
             directory, counted = self._value("cache_dir"), self._counters()
@@ -128,7 +147,7 @@ class Ccache(Cache):
             uncacheable=sum(n for name, n in counted.items() if _UNCACHEABLE.fullmatch(name)),
             evictions=counted.get("cleanups_performed", 0),
             size_bytes=counted.get("cache_size_kibibyte", 0) * 1024,
-            limit_bytes=_size(self._value("max_size")) or None,
+            limit_bytes=ccache_settings.bytes_in(self._value("max_size")) or None,
         )
 
     def variables(self, mode: Mode) -> Variables:
@@ -165,7 +184,7 @@ class Ccache(Cache):
             "CCACHE_CONFIGPATH": os.devnull,
             "CCACHE_DIR": os.path.join(scratch, "cache"),
             "CCACHE_RECACHE": "1",
-            "CCACHE_SLOPPINESS": ",".join(_PCH_SLOPPINESS),
+            "CCACHE_SLOPPINESS": ",".join(PCH_SLOPPINESS),
         }
 
     def overlooks_modules(self) -> bool:
@@ -265,7 +284,11 @@ class Ccache(Cache):
         if too_old := self._why_too_old():
             raise PchwatchError(too_old)
         if not self._is_on("disable"):
-            yield from self._advice_on_settings(usage, project)
+            for each in self._advice_on_settings(usage, project):
+                found = each._replace(changes=self.changes_in(each.fix))
+                yield found.held_back(
+                    self._why_not_by_settings_alone(usage) if found.changes else None
+                )
         if not usage.recorded and (why := self._why_unconfirmed(usage)):
             yield Finding(
                 "not-examined",
@@ -302,8 +325,52 @@ class Ccache(Cache):
         if hole == "embed":
             return f"{upgrade}, or:\n{lines[0]}" if lines else None
         if "%compiler%" not in self._value("compiler_check"):
-            lines.append(self._setting("compiler_check", "%compiler% --version"))
+            lines.append(self._setting("compiler_check", SCRIPT_CHECK))
         return "\n".join(lines) or None
+
+    def advice_on_hits(self, wasted: Wasted) -> Iterator[Finding]:
+        if wasted.reinstalls and self._value("compiler_check") == "mtime":
+            check = SCRIPT_CHECK if wasted.has_script_compiler else "content"
+            message = (
+                "ccache knows the compiler by its mtime. The same compiler has been installed "
+                "again this week, and every compile then missed."
+            )
+            fix = self._setting("compiler_check", check)
+            yield Finding("compiler-by-mtime", "warning", message, fix, (), self.changes_in(fix))
+        limit = ccache_settings.bytes_in(self._value("max_size"))
+        if CacheSize("", wasted.used_bytes, limit, wasted.evicted).is_large_enough is False:
+            message = (
+                f"This week's builds use {in_bytes(wasted.used_bytes)} of a cache that may hold "
+                f"{in_bytes(limit)}. It has dropped {plural(wasted.evicted, 'wanted result')}."
+            )
+            fix = self._setting("max_size", size := ccache_settings.size_for(wasted.used_bytes))
+            found = Finding("cache-too-small", "warning", message, fix, (), self.changes_in(fix))
+            yield found.held_back(self._why_no_room(ccache_settings.bytes_in(size) - limit))
+
+    def changes_in(self, fix: str | None) -> tuple[Change, ...]:
+        text = f"\n{fix}\n"
+        lines = sorted((each for each in self._changes if f"\n{each}\n" in text), key=text.index)
+        return tuple(self._changes[each] for each in lines)
+
+    def _why_no_room(self, more_bytes: int) -> str | None:
+        directory = self._value("cache_dir")
+        is_full = os.path.isdir(directory) and shutil.disk_usage(directory).free < 2 * more_bytes
+        return "the cache would take over half of its disk's free space" if is_full else None
+
+    def _why_not_by_settings_alone(self, usage: Usage) -> str | None:
+        """Depend mode, and with it the caching of PCHs, is safe only with whole lists of inputs."""
+        if usage.listing != "all" or _needs_listing(usage):
+            return "the compile flags have to change first, as its fix says"
+        if any("-MMD" in each.flat_arguments for each in usage.consumers()):
+            return (
+                "in depend mode, the sources that are compiled with -MMD would miss system headers"
+            )
+        wrong = (each for each in _FOR_DEPEND_MODE if self._value(each) == "false")
+        if key := next(
+            (e for e in wrong if not ccache_settings.is_in_a_file(self._settings, e)), None
+        ):
+            return f"the build itself turns {key} off, and that has to change first"
+        return None
 
     def _advice_on_settings(self, usage: Usage, project: Project) -> Iterator[Finding]:
         obstacle = _why_no_depend_mode(self._settings, usage)
@@ -319,7 +386,7 @@ class Ccache(Cache):
         listing = [project.adding_flags(usage.flags_to_list_pch)] if _needs_listing(usage) else []
         cure = shlex.join(["pchwatch", "invalidate", self.root, "--all"])
         sloppiness = self._sloppiness()
-        if lacking := [each for each in _PCH_SLOPPINESS if each not in sloppiness]:
+        if lacking := [each for each in PCH_SLOPPINESS if each not in sloppiness]:
             allowing = self._setting("sloppiness", ",".join(sloppiness + lacking))
             yield Finding(
                 "pch-not-cached",
@@ -446,24 +513,21 @@ class Ccache(Cache):
         return made, read_if_present(path) or b""
 
     def _setting(self, key: str, value: str) -> str:
-        """The line that changes a setting, at the place that wins."""
-        command, (origin, old) = self.command, self._settings.get(key, ("default", ""))
-        new = next(f"{name}={text}" for name, text in variables_for(key, value).items() if text)
-        if origin == "command line":
-            return printable(f"# in the compile command, replace {key}={old} with {key}={value}")
-        if origin == "environment":
-            name = next(iter(variables_for(key, old)))
-            place = "compile command" if name in command.environment else "build's environment"
-            present = {**os.environ, **command.variables}.get(name) or old
-            return printable(f"# in the {place}, replace {name}={present} with {new}")
-        places = {name: where for name in _LOCATORS if (where := command.variables.get(name))}
-        if directory := command.cache_settings.get("cache_dir"):
-            places["CCACHE_DIR"] = directory
-        # A ccache.conf in the build's directory, or above it, beats the cache's own.
-        if origin != "default" and (command.cwd + "/").startswith(f"{os.path.dirname(origin)}/"):
-            places = {"CCACHE_CONFIGPATH": origin}
-        prefix = "".join(f"{name}={shlex.quote(where)} " for name, where in places.items())
-        return prefix + shlex.join([self.program or self.name, "--set-config", f"{key}={value}"])
+        command, program = self.command, self.program or self.name
+        where = (self._settings, command.variables, command.cwd, program, command.environment)
+        line = ccache_settings.line_for(key, value, *where)
+        if ccache_settings.is_in_a_file(self._settings, key):
+            places = ccache_settings.places_of(self._settings, key, command.variables, command.cwd)
+            variables = tuple((command.variables | places).items())
+            place = places.get("CCACHE_CONFIGPATH") or self._value("cache_dir")
+            about = (self.root, (program, "--set-config"), variables)
+            self._changes[line] = Change(place, key, self._value(key), value, *about)
+        return line
+
+    @cached_property
+    def _changes(self) -> dict[str, Change]:
+        """By the line that makes each."""
+        return {}
 
 
 CACHE = Ccache
@@ -537,11 +601,3 @@ def _names_incbin(path: str) -> bool:
     """ccache does not cache a compile in which it finds the directive in one piece."""
     text = read_if_present(path) or b""
     return b".incbin" in text and text.count(b".inc") == text.count(b".incbin")
-
-
-def _size(text: str) -> int:
-    """`5.0G` and `5.0 GB` are decimal, `5.0 GiB` is binary."""
-    if not (match := _SIZE.fullmatch(text)):
-        return 0
-    power = " KMGT".index(match[2].upper() or " ")
-    return int(float(match[1]) * int((1024 if match[3] else 1000) ** power))

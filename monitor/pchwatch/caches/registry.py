@@ -1,6 +1,7 @@
 """The caches that are known. Each is imported when it is first needed."""
 
 from collections.abc import Collection
+from functools import cache
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -8,6 +9,8 @@ from pchwatch.model.command import CompileCommand
 
 if TYPE_CHECKING:  # `check` needs the names alone
     from pchwatch.caches.base import Cache
+    from pchwatch.caches.lookup import Lookup
+    from pchwatch.model.record import Compile
 
 # The name of the program, and of its module: whether it looks a PCH up by its preprocessed text.
 CACHES = {"ccache": True, "sccache": True}
@@ -41,6 +44,11 @@ def kinds() -> "list[type[Cache]]":
     return list(map(_load, CACHES))
 
 
+def lookup_of(call: "Compile") -> "Lookup":
+    return _load(call.cache).lookup_of(call)
+
+
+@cache
 def _load(name: str) -> "type[Cache]":
     kind: type[Cache] = import_module(f"{__package__}.{name}").CACHE
     return kind

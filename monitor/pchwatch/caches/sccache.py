@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
 from pchwatch.caches.base import Cache, Hole, Mode, Overwritten, Replay, Usage
+from pchwatch.caches.lookup import Counts
 from pchwatch.model.command import Variables
 from pchwatch.model.findings import Finding, Project
 from pchwatch.model.state import CacheStats
@@ -20,8 +21,10 @@ _KEPT = {
     f"SCCACHE_{name}"
     for name in ("DIR", "CONF", "CACHE_SIZE", "DIRECT", "EXTRAFILES", "SERVER_PORT", "SERVER_UDS")
 } | {"SCCACHE_C_CUSTOM_CACHE_BUSTER"}
+_UNREADABLE = (PchwatchError, OSError, ValueError, LookupError, TypeError, AttributeError)
 _DEFAULT_PORT = "4226"
 _ERRORS = ("cache_errors", "cache_timeouts", "cache_read_errors", "cache_write_errors")
+_REFUSALS = {"compile_fails": "the compile failed", "non_cacheable_compilations": "not cacheable"}
 
 
 class Sccache(Cache):
@@ -37,10 +40,9 @@ class Sccache(Cache):
         """None while no server runs: it exits when idle, and its counters go with it."""
         if not self._is_running():
             return None
-        socket, port = self._address()
-        address = socket or f"127.0.0.1:{port}"
+        address = self._name()
         try:
-            answer = json.loads(self._tell(_ASK_SECONDS, "--show-stats", "--stats-format=json"))
+            answer = self._stats()
 
             def total(*names: str) -> int:
                 return sum(_count(answer["stats"].get(name, 0)) for name in names)
@@ -55,8 +57,29 @@ class Sccache(Cache):
                 size_bytes=answer.get("cache_size"),
                 limit_bytes=answer.get("max_cache_size"),
             )
-        except (PchwatchError, OSError, ValueError, LookupError, TypeError, AttributeError):
+        except _UNREADABLE:
             return CacheStats(self.name, address, up=False)
+
+    def counts(self) -> Counts | None:
+        if not self._is_running():
+            return Counts(self._name())
+        try:
+            stats = self._stats()["stats"]
+            spent = stats["compiler_write_duration"]
+            refusals = {
+                **{str(why): int(count) for why, count in stats["not_cached"].items()},
+                **{words: _count(stats[name]) for name, words in _REFUSALS.items()},
+            }
+            return Counts(
+                self._name(),
+                _count(stats["cache_hits"]),
+                _count(stats["cache_misses"]),
+                spent["secs"] + spent["nanos"] / 1e9,
+                sum(_count(stats.get(name, 0)) for name in _ERRORS),
+                refusals,
+            )
+        except _UNREADABLE:
+            return None
 
     def variables(self, mode: Mode) -> Variables:
         return {"SCCACHE_RECACHE": "1"} if mode == "overwrite" else {}
@@ -117,6 +140,13 @@ class Sccache(Cache):
         variables = {**os.environ, **self.command.variables}
         port = variables.get("SCCACHE_SERVER_PORT") or _DEFAULT_PORT
         return variables.get("SCCACHE_SERVER_UDS"), port
+
+    def _name(self) -> str:
+        socket, port = self._address()
+        return socket or f"127.0.0.1:{port}"
+
+    def _stats(self) -> Any:
+        return json.loads(self._tell(_ASK_SECONDS, "--show-stats", "--stats-format=json"))
 
     def _is_running(self) -> bool:
         socket, port = self._address()

@@ -36,9 +36,7 @@ def installed(
         return Installed()
     program = os.path.realpath(tools.compiler)
     try:
-        with open(program, "rb") as file:
-            is_script = file.read(2) == b"#!"
-        is_readable = is_script and os.path.getsize(program) < _MAX_SCRIPT_BYTES
+        is_readable = toolchain.is_script(program) and os.path.getsize(program) < _MAX_SCRIPT_BYTES
         found = _script(program, command) if is_readable else _asked(root, command, tools)
     except (OSError, PchwatchError):
         found = Installed()

@@ -83,6 +83,14 @@ class Screen:
         self._overlooks: dict[Hashable, bool] = {}
         self.hash = cache(_hash)
 
+    @property
+    def files_read(self) -> Set[str]:
+        return self._scanned
+
+    @property
+    def set_ups(self) -> list[SetUp]:
+        return list(filter(None, self._set_ups.values()))
+
     def screen(self) -> Iterator[Screened]:
         """A unit that the build's own compiler has made comes with a new proof as `standing`."""
         batch: list[tuple[Unit, SetUp, list[str]]] = []

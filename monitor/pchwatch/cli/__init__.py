@@ -5,6 +5,7 @@ from pchwatch.util.subcommands import Program
 _COMMANDS = {
     "check": "say whether each precompiled header (PCH) matches its inputs",
     "audit": "find and cure wrong objects, modules and PCHs, by compiling them again",
+    "misses": "say why the cache did not hit, what that cost, and how to avoid it",
     "inspect": "show what a PCH recorded",
     "invalidate": "rebuild stale PCHs, overwrite the poisoned cache entries, and prove the cure",
     "watch": "watch build trees, export metrics, and repair if asked",

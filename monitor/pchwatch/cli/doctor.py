@@ -1,89 +1,104 @@
 """pchwatch doctor"""
 
 import argparse
-import os
-import re
 import sys
 import textwrap
+from typing import Any
 
-from pchwatch.builds.audited import with_plain_trees
-from pchwatch.builds.discover import select
 from pchwatch.cli import settings
 from pchwatch.cli.verdicts import despite_ledger
-from pchwatch.doctor import examine as doctor
-from pchwatch.doctor import inotify, objects
-from pchwatch.ledger.ledger import Ledger
+from pchwatch.doctor.survey import Survey, survey
 from pchwatch.ledger.statedir import existing_ledger
 from pchwatch.model.findings import Finding
+from pchwatch.repair.settings import Fixed, fix_all, planned
 from pchwatch.util.console import print_json, progress, say
-from pchwatch.util.errors import FOUND, OK, RECORD_IT, UNCERTAIN
-from pchwatch.util.files import is_within
-from pchwatch.util.text import pasteable, plural
+from pchwatch.util.errors import FOUND, OK, UNCERTAIN, PchwatchError
+from pchwatch.util.text import lines_of_fix, plural
 
-# A comment, or a command, in whose quotes a path may hold a newline.
-_LINE = re.compile(r"""#[^\n]*|(?:'[^']*'|"[^"]*"|[^\n])+""")
-_COLOURS = {"error": "red", "note": "blue"}
+_COLOURS = {"error": "red", "note": "blue", "fixed": "green", "failed": "red"}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("dir", metavar="DIR", help="a build tree, or a directory of them")
+    parser.add_argument(
+        "--fix", action="store_true", help="apply the fixes that lie in ccache's own settings file"
+    )
+    parser.add_argument("--dry-run", action="store_true", help="with --fix, only show the changes")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     settings.add_flags(parser, "state_dir")
 
 
 def run(args: argparse.Namespace) -> int:
+    if args.dry_run and not args.fix:
+        raise PchwatchError("--dry-run goes with --fix")
     ledger = existing_ledger(settings.resolve(args).state_dir)
-    selection = select(args.dir, ledger.builds.recorded_pchs() if ledger else {})
-    trees = [(tree, pchs) for tree, pchs in selection.trees if pchs]
-    found = [
-        Finding("not-examined", "unknown", f"Cannot tell: {p}.") for _, p in selection.problems
-    ]
-    if not selection.trees:
-        found.append(
-            Finding(
-                "not-examined",
-                "unknown",
-                "Cannot tell: there is no PCH here, and no build file that lists them.",
-                f"# {RECORD_IT}",
-            )
-        )
-    of_objects: list[Finding] = []
-    objects_count = 0
+    surveys: list[Survey] = []
+
+    def examine() -> list[Finding]:
+        surveys.append(survey(args.dir, ledger, progress))
+        return surveys[-1].findings
+
     try:
-        for tree, pchs in trees:
-            progress(f"examining {tree.root}")
-            found += doctor.examine(tree, pchs, ledger)
-        memory, top = ledger or Ledger(None), os.path.realpath(args.dir)
-        roots = [root for root in memory.audits.last_steps() if is_within(root, top)]
-        for tree in with_plain_trees((each for each, _ in selection.trees), roots):
-            progress(f"screening {tree.root}")
-            more, count = objects.examine(tree, memory)
-            of_objects, objects_count = of_objects + more, objects_count + count
+        findings = examine()
+        fixes = list(planned(findings)) if args.fix else []
+        if fixes and not args.dry_run:
+            fixes, findings = fix_all(findings, examine)
     finally:
         progress("")
-    if trees:
-        found += inotify.examine([tree for tree, _ in trees])
-    merged = doctor.merged(found + of_objects)
-    exposed = _is_exposed(merged)
+    exposed = _is_exposed(findings)
     if args.json:
         print_json(
             exposed=exposed,
-            findings=[each._asdict() for each in merged if each.severity != "note"],
-            notes=[each._asdict() for each in merged if each.severity == "note"],
+            findings=[_row(each) for each in findings if each.severity != "note"],
+            notes=[_row(each) for each in findings if each.severity == "note"],
+            **({"fixes": list(map(_row_of_a_fix, fixes))} if args.fix else {}),
         )
     else:
-        for finding in merged:
+        for finding in findings:
             _show(finding)
-        if holes := {each.id for each in of_objects if each.severity != "unknown"} - {"flagged"}:
-            ways = plural(len(holes), "way")
-            say(f"{args.dir} can get wrong objects in {ways} ({plural(objects_count, 'object')}).")
-        count, to_pchs = sum(len(pchs) for _, pchs in trees), _is_exposed(found)
-        if to_pchs is False and not count:
-            say(f"{args.dir} is not exposed to stale PCHs: it builds no precompiled headers.")
-        else:
-            state = {True: "is exposed", None: "may be exposed", False: "is not exposed"}[to_pchs]
-            say(f"{args.dir} {state} to stale precompiled headers ({plural(count, 'PCH')}).")
-    return despite_ledger(ledger, FOUND if exposed else UNCERTAIN if exposed is None else OK)
+        if args.fix:
+            _show_fixes(fixes)
+        _show_totals(args.dir, next(e for e in reversed(surveys) if e.findings == findings))
+    is_bad = exposed or any(each.outcome == "failed" for each in fixes)
+    return despite_ledger(ledger, FOUND if is_bad else UNCERTAIN if exposed is None else OK)
+
+
+def _row(finding: Finding) -> dict[str, Any]:
+    return {key: value for key, value in finding._asdict().items() if key != "changes"}
+
+
+def _row_of_a_fix(fixed: Fixed) -> dict[str, Any]:
+    changes = [
+        {"place": each.place, "key": each.key, "old": each.old, "new": each.new}
+        for each in fixed.changes
+    ]
+    return {**fixed._asdict(), "changes": changes}
+
+
+def _show_fixes(fixes: list[Fixed]) -> None:
+    if not fixes:
+        say("No fix lies in ccache's own settings file.")
+    for fixed in fixes:
+        say(
+            f" {fixed.id}{': ' * bool(fixed.message)}{fixed.message}",
+            fixed.outcome,
+            _COLOURS.get(fixed.outcome, "yellow"),
+        )
+        for each in fixed.changes:
+            say(f"  {each.place}: {each.key} from {each.old or 'nothing'} to {each.new}")
+    say()
+
+
+def _show_totals(directory: str, found: Survey) -> None:
+    if holes := {each.id for each in found.of_objects if each.severity != "unknown"} - {"flagged"}:
+        ways = plural(len(holes), "way")
+        say(f"{directory} can get wrong objects in {ways} ({plural(found.objects, 'object')}).")
+    exposed = _is_exposed(found.of_pchs)
+    if exposed is False and not found.pchs:
+        say(f"{directory} is not exposed to stale PCHs: it builds no precompiled headers.")
+    else:
+        state = {True: "is exposed", None: "may be exposed", False: "is not exposed"}[exposed]
+        say(f"{directory} {state} to stale precompiled headers ({plural(found.pchs, 'PCH')}).")
 
 
 def _is_exposed(findings: list[Finding]) -> bool | None:
@@ -98,6 +113,6 @@ def _show(finding: Finding) -> None:
         say(f"  {finding.pchs[0]}{more}")
     for line in textwrap.wrap(finding.message, 96, break_long_words=False, break_on_hyphens=False):
         say(f"  {line}")
-    for line in _LINE.findall(finding.fix or ""):
-        say(f"      {line if line[0] == '#' else pasteable(line, sys.stdout.encoding)}")
+    for line in lines_of_fix(finding.fix, sys.stdout.encoding):
+        say(f"      {line}")
     say()

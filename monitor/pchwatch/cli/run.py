@@ -37,6 +37,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add("--strict", action="store_true", help="exit with 3 on `suspect`, `unknown` or no tree")
     add("--deep", action="store_true", help="deep-check every PCH whose content is unverified")
     add("--audit", metavar="SECONDS|all", help="also prove unflagged objects, for this long")
+    add("--summary", metavar="FILE", help="append a report in Markdown to this file")
     add("--no-repair", action="store_true", help="fail on what is wrong instead of repairing it")
     add(
         "--timeout",
@@ -62,6 +63,7 @@ def run(args: argparse.Namespace) -> int:
     except PchwatchError as error:
         warn(f"{error}; the build runs unchecked")
     environment = given_environment()
+    summary = args.summary and os.path.abspath(args.summary)
     if args.directory:
         os.chdir(args.directory)
         environment["PWD"] = os.environ["PWD"] = os.getcwd()
@@ -69,7 +71,9 @@ def run(args: argparse.Namespace) -> int:
     overlook_user_signals()
     try:
         with Turn(args.timeout, _telling_once()) as turn:
-            status = _Runs(args, config, command, environment, turn).until_right()
+            runs = _Runs(args, config, command, environment, turn)
+            status = runs.until_right()
+        runs.conclude(status, summary)
     except ToldToEnd as told:
         status = -told.number
     return exit_like(status)
@@ -92,6 +96,7 @@ class _Runs:
         self._environment = environment
         self._turn = turn
         self._after_build: AfterBuild | None = None
+        self._said: list[str] = []
         self._may_log = True
         self._was_shared = self._has_run_alone = False
 
@@ -102,6 +107,29 @@ class _Runs:
                 if (status := self._once(stack)) is not None:
                     return status
             rewind_input()
+
+    def conclude(self, status: int, summary: str | None) -> None:
+        parts = self._after_build.losses if self._after_build else []
+        if not parts and not summary:
+            return
+        from pchwatch.model.misses import added, in_one_line
+
+        losses = added(parts)
+        if losses.compiles or losses.notes:
+            warn(in_one_line(losses))
+        if summary:
+            from pchwatch.recording.markdown import report
+
+            text = report(os.path.basename(self._command[0]), status, self._said, losses)
+            try:
+                with open(summary, "a", encoding="utf-8") as file:
+                    file.write(text)
+            except OSError as error:
+                warn(f"no summary was written: {describe(error)}")
+
+    def _tell(self, text: str) -> None:
+        self._said.append(text)
+        warn(text)
 
     def _once(self, stack: contextlib.ExitStack) -> int | None:
         """The status to end with, negative for a signal. None: the step has to run again."""
@@ -115,14 +143,14 @@ class _Runs:
             environment = step.environment if step else self._environment
             status, cancelled = run_step(self._command, environment, observe)
         except OSError as error:
-            warn(f"cannot run {self._command[0]}: {error.strerror}")
+            self._tell(f"cannot run {self._command[0]}: {error.strerror}")
             return _NOT_FOUND if isinstance(error, FileNotFoundError) else _CANNOT_RUN
         if cancelled:
             return status
         try:
             return self._decide(step, status) if step else self._unchecked(status)
         except Exception as error:  # no fault of ours may fail a good build
-            warn(f"the build's PCHs were not checked: {describe(error)}")
+            self._tell(f"the build's PCHs were not checked: {describe(error)}")
             return self._unchecked(status)
 
     def _prepared(self, stack: contextlib.ExitStack) -> "RecordedStep | None":
@@ -138,7 +166,7 @@ class _Runs:
             step.prepare()
             return step
         except Exception as error:
-            warn(f"{describe(error)}; the build runs unchecked")
+            self._tell(f"{describe(error)}; the build runs unchecked")
             return None
 
     def _decide(self, step: "RecordedStep", status: int) -> int | None:
@@ -148,7 +176,7 @@ class _Runs:
         args = self._args
         step.finish()
         if status and step.lost_its_log:
-            warn("the step deleted the log that its compiles needed; running it without one")
+            self._tell("the step deleted the log that its compiles needed; running it without one")
             self._may_log = False
             return None
         was_shared = self._was_shared or self._turn.is_shared()
@@ -159,22 +187,24 @@ class _Runs:
             args.audit,
             not args.no_repair,
             self._turn,
-            warn,
+            self._tell,
             progress,
         )
         decision = self._after_build.after_build(step, passed=not status)
         if decision.run_again:
             variables = self._after_build.variables
             self._environment |= variables
-            warn("running the build again" + "".join(f" with {name}" for name in variables))
+            self._tell("running the build again" + "".join(f" with {name}" for name in variables))
             return None
         if status and was_shared and not self._has_run_alone and not self._turn.repairing:
             self._has_run_alone = True
             self._turn.to_repair(self._turn.building)
-            warn("another `pchwatch run` was building in the same tree; running the build again")
+            self._tell(
+                "another `pchwatch run` was building in the same tree; running the build again"
+            )
             return None
         if decision.is_wrong and not status:
-            warn("failing the step: it was built with a stale PCH or a wrong object")
+            self._tell("failing the step: it was built with a stale PCH or a wrong object")
             return FOUND
         return self._unchecked(status) if decision.is_unsure else status
 

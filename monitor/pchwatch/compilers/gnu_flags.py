@@ -59,6 +59,11 @@ def sources(arguments: Sequence[str]) -> list[str]:
     return [each[0] for each in options(arguments) if not each[0].startswith("-")]
 
 
+def keyed_options(command: CompileCommand) -> list[Option]:
+    flags = (each for each in options(command.flat_arguments) if each[0].startswith("-"))
+    return [each for each in flags if not re.match(r"-o(?!bj)|-M[FTQ]|-Wp,-M", each[0])]
+
+
 def outputs(command: CompileCommand) -> Mapping[Kind, str]:
     arguments = command.flat_arguments
     compiled, given = sources(arguments), value_of(arguments, "-x")

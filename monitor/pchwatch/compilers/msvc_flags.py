@@ -46,6 +46,11 @@ def sources(arguments: Sequence[str]) -> list[str]:
     return named + [each[0] for each in options(arguments) if _is_source(each)]
 
 
+def keyed_options(command: CompileCommand) -> list[Option]:
+    flags = (each for each in options(command.flat_arguments) if not _is_source(each))
+    return [each for each in flags if not re.match(r"[/-]F[od]", each[0])]
+
+
 def outputs(command: CompileCommand) -> Mapping[Kind, str]:
     arguments = command.flat_arguments
     if not (compiled := sources(arguments)) or not {"-c", "/c"} & set(arguments):

@@ -20,6 +20,9 @@ class Syntax(Protocol):
     def sources(self, arguments: Sequence[str]) -> list[str]:
         """As the arguments spell them."""
 
+    def keyed_options(self, command: CompileCommand) -> list[Option]:
+        """All but its sources, and those that say where its outputs go."""
+
     def listing(self, command: CompileCommand) -> Listing: ...
 
     def search_path(self, command: CompileCommand) -> tuple[list[str], list[str]]:

@@ -8,12 +8,15 @@ from typing import Literal
 from pchwatch.builds.base import Tree
 from pchwatch.caches.base import Cache, Hole
 from pchwatch.checks.audit import Audit, Scope
+from pchwatch.checks.observation import is_system
 from pchwatch.checks.screen import Screened
+from pchwatch.formats import includes
 from pchwatch.ledger.ledger import Ledger
 from pchwatch.model.findings import Finding
 from pchwatch.model.report import in_one_line, report_of
 from pchwatch.model.verdict import judge
 from pchwatch.util.errors import PchwatchError, describe
+from pchwatch.util.files import read_if_present
 
 _RUN = "# put `pchwatch run --` in front of the build, which finds and heals this"
 _MAX_NAMED = 20
@@ -82,6 +85,13 @@ def examine(tree: Tree, ledger: Ledger) -> tuple[list[Finding], int]:
     return [*findings, *_present_state(audit, ledger)], len(audit.artefacts)
 
 
+def file_that_uses_the_time(tree: Tree, ledger: Ledger) -> str | None:
+    """Among the project's files that its objects were compiled from."""
+    read = Audit(tree, (), ledger.audits, Scope(may_guess=True)).screen.files_read
+    own = (each for each in sorted(read) if not is_system(each))
+    return next((each for each in own if includes.uses_time(read_if_present(each) or b"")), None)
+
+
 def _holes_near(screened: Screened) -> Iterator[tuple[Hole, tuple[str, ...]]]:
     assert screened.set_up
     yield "new-header", ()
@@ -99,7 +109,8 @@ def _finding(hole: Hole, found: Cache, fix: str) -> Finding:
     if found.name == "unknown":  # there may be no cache at all
         return Finding(name, "note", message.format(cache="a cache behind the launcher"), _RUN)
     lines = [_RUN, fix] if hole == "new-header" or not fix else [fix]
-    return Finding(name, severity, message.format(cache=found.name), "\n".join(filter(None, lines)))
+    text, fix = message.format(cache=found.name), "\n".join(filter(None, lines))
+    return Finding(name, severity, text, fix, (), found.changes_in(fix))
 
 
 def _present_state(audit: Audit, ledger: Ledger) -> Iterator[Finding]:

@@ -27,8 +27,13 @@ _WANTED = re.compile(
     rb"(Config: |Result: |=== CCACHE |Command line: |Working directory: |Source file: "
     rb"|Object file: |Manifest key: |Result key: |Apparent working directory: "
     rb"|Configuration file: |System configuration file: |Stored |Succeeded getting cached "
-    rb"|Added result key to manifest |Did not add result key to manifest )([^\n]*)"
+    rb"|Added result key to manifest |Did not add result key to manifest |Retrieved "
+    rb"|Dependency file: |Detected use of precompiled header: |Found __|Compiler option "
+    rb"|You have to specify |Unsupported )([^\n]*)"
 )
+_NOTED = (b"Found __", b"Compiler option ", b"You have to specify ", b"Unsupported ")
+_MAX_NOTES = 4
+_LOCAL = b" local storage ("
 _SETTING = re.compile(r"^\((.*?)\) (\w+) = ?(.*)$", re.M)
 _QUOTED_WORD = re.compile(r'"((?:[^"\\]|\\.)*)"|((?:[^ \\]|\\.)+)', re.S)
 _ESCAPE = re.compile(r"\\(.)", re.S)
@@ -47,6 +52,8 @@ class Call:
         self.facts: dict[bytes, bytes] = {}
         self.setting_lines: list[bytes] = []
         self.results: list[bytes] = []
+        self.notes: list[bytes] = []
+        self.files: dict[bytes, bytes] = {}  # of the local store, by key
         self.first = self.last = at
 
     def fact(self, name: str) -> str:
@@ -116,8 +123,12 @@ class Reader:
                 elif name == b"Result: ":
                     call.results.append(value)
                     call.last = at
+                elif name in _NOTED:
+                    call.notes += [name + value] * (len(call.notes) < _MAX_NOTES)
                 else:
                     call.facts[name], call.last = value, at
+                    if name in (b"Stored ", b"Retrieved ") and _LOCAL in value:
+                        call.files[value.partition(b" ")[0]] = value.partition(_LOCAL)[2][:-1]
         # Old versions log no end. A call that has its results, and many others after it, is over.
         if len(running) > _MAX_RUNNING:
             over = [pid for pid in running if running[pid].results] or list(running)
@@ -171,6 +182,7 @@ def compile_of(call: Call) -> Compile:
         variables = {**variables, "CCACHE_CONFIGPATH": call.fact("Configuration file")}
     cwd = call.fact("Working directory")
     events = [each.decode(errors="replace") for each in call.results]
+    keys = (call.manifest_key, call.fact("Result key"))
     return Compile(
         "ccache",
         call.version,
@@ -182,10 +194,13 @@ def compile_of(call: Call) -> Compile:
         call.fact("Object file"),
         _result_of(call, events),
         events,
-        call.manifest_key,
-        call.fact("Result key"),
+        *keys,
         settings,
         {**variables, "PWD": call.fact("Apparent working directory") or cwd},
+        call.fact("Dependency file"),
+        call.fact("Detected use of precompiled header"),
+        list(map(os.fsdecode, call.notes)),
+        [os.fsdecode(call.files[each]) for each in map(os.fsencode, keys) if each in call.files],
     )
 
 

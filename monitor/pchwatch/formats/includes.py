@@ -64,6 +64,10 @@ def may_assemble_files(source: bytes) -> bool:
     return any(each in source for each in (b"incbin", *pieces))
 
 
+def uses_time(source: bytes) -> bool:
+    return bool(re.search(rb"__(?:DATE|TIME|TIMESTAMP)__", source))
+
+
 def assembled_in(preprocessed: bytes) -> list[str]:
     """The files that .incbin and .include name, in assembler text or in string literals."""
     joined = re.sub(_BETWEEN_LITERALS, b"", preprocessed)

@@ -1,6 +1,7 @@
 """The build record in the ledger: each build's compiles, and the origin of each PCH."""
 
 import json
+import math
 import os
 import time
 import zlib
@@ -14,10 +15,10 @@ from pchwatch.ledger.values import restored
 from pchwatch.model.record import Compile, Origin
 from pchwatch.util.files import Stamp, stamp_or_none
 
+_CHUNK = 1 << 14
 MAX_BUILDS = 500
-MAX_BYTES = (
-    32 << 20
-)  # of all builds' compiles, compressed. The last build is kept whatever it takes
+# Of all builds' compiles, compressed. The last build is kept whatever it takes.
+MAX_BYTES = 32 << 20
 
 
 class Compiles:
@@ -26,16 +27,30 @@ class Compiles:
     def __init__(self) -> None:
         self.started_at = time.time()
         self.results: Counter[str] = Counter()
+        self.span = (math.inf, -math.inf)  # of their starts, by the clock of the cache's log
         self._compressor = zlib.compressobj(1)
         self._parts: list[bytes] = []
 
     def add(self, call: Compile) -> None:
         self.results[call.result] += 1
+        self.span = (min(self.span[0], call.started_at), max(self.span[1], call.started_at))
         if part := self._compressor.compress(f"{json.dumps(call)}\n".encode()):
             self._parts.append(part)
 
     def packed(self) -> bytes:
         return b"".join([*self._parts, self._compressor.copy().flush()])
+
+    def each(self) -> Iterator[Compile]:
+        """A few at a time, and sharing what they have in common, to spare memory."""
+        packed, unpacker, rest = memoryview(self.packed()), zlib.decompressobj(), b""
+        last: Compile | None = None
+        for at in range(0, len(packed), _CHUNK):
+            *lines, rest = (rest + unpacker.decompress(packed[at : at + _CHUNK])).split(b"\n")
+            for call in (Compile(*each) for each in json.loads(b"[%s]" % b",".join(lines))):
+                if last and (last.settings, last.variables) == (call.settings, call.variables):
+                    call = call._replace(settings=last.settings, variables=last.variables)
+                last = call
+                yield call
 
 
 class Builds(Stored):

@@ -76,6 +76,25 @@ MIGRATIONS = (
         seen_at REAL NOT NULL
     );
     """,
+    """
+    CREATE TABLE entries (
+        id TEXT PRIMARY KEY, name BLOB NOT NULL, cache BLOB NOT NULL, size INTEGER NOT NULL,
+        build INTEGER NOT NULL, seen_at REAL NOT NULL, created_at REAL NOT NULL,
+        stored_at REAL NOT NULL, entry TEXT NOT NULL, made TEXT NOT NULL, why TEXT,
+        shared INTEGER NOT NULL, about TEXT NOT NULL, inputs BLOB
+    );
+    CREATE INDEX entries_by_name ON entries (name);
+    CREATE INDEX entries_by_content ON entries (made) WHERE made != '';
+    CREATE TABLE shared (id INTEGER PRIMARY KEY AUTOINCREMENT, packed BLOB NOT NULL);
+    CREATE TABLE losses (
+        id INTEGER PRIMARY KEY AUTOINCREMENT, started_at REAL NOT NULL, first_at REAL NOT NULL,
+        last_at REAL NOT NULL, build TEXT NOT NULL
+    );
+    CREATE TABLE cache_users (
+        tree BLOB PRIMARY KEY, builder BLOB NOT NULL, caches TEXT NOT NULL, seen_at REAL NOT NULL
+    );
+    CREATE TABLE cache_counts (name BLOB PRIMARY KEY, counts TEXT NOT NULL, seen_at REAL NOT NULL);
+    """,
 )
 
 _BUSY_SECONDS = 10

@@ -13,7 +13,9 @@ from pchwatch.ledger import incidents
 from pchwatch.ledger.audits import COUNTED, Audits
 from pchwatch.ledger.builds import Builds
 from pchwatch.ledger.database import Database, Stored, despite_damage
+from pchwatch.ledger.entries import Entries, drop_unused_tables
 from pchwatch.ledger.history import HistoryEntry, count, log
+from pchwatch.ledger.losses import LostHits
 from pchwatch.ledger.values import restored
 from pchwatch.model.evidence import DeepResult, Difference, Evidence, Strength
 from pchwatch.model.record import Origin
@@ -41,10 +43,16 @@ MAX_ROWS = {
     "proofs": 200_000,
     "failures": 20_000,
     "audits": 2_000,
+    "entries": 60_000,
+    "losses": 5_000,
+    "cache_users": 2_000,
+    "cache_counts": 100,
 }
 _AGES = {
     **dict.fromkeys(("files", "pairs", "pchs", "counters", "origins", "doubts"), "seen_at"),
     **dict.fromkeys(("steps", "proofs", "failures", "audits"), "seen_at"),
+    **dict.fromkeys(("entries", "cache_users", "cache_counts"), "seen_at"),
+    "losses": "started_at",
     "history": "at",
     "incidents": "closed_at",
     "builds": "started_at",
@@ -68,6 +76,8 @@ class Ledger(Stored):
         self.database = Database(path, writable, needs_file)
         self.builds = Builds(self.database)
         self.audits = Audits(self.database, self.builds, self.hash_of)
+        self.entries = Entries(self.database)
+        self.lost_hits = LostHits(self.database)
         self._known: dict[str, tuple[Stamp, str]] = {}
         self._unsaved: dict[str, tuple[str, str]] = {}
 
@@ -234,7 +244,8 @@ class Ledger(Stored):
         audit = self.audits.state_of(tree)._replace(
             outcomes={k: n for k, n in audited.items() if n}
         )
-        return TreeState(tree, builder, tuple(pchs), counters, changes, audit)
+        use = self.lost_hits.use_in(tree)
+        return TreeState(tree, builder, tuple(pchs), counters, changes, audit, use)
 
     @despite_damage
     def incidents(self) -> list[Incident]:
@@ -289,6 +300,7 @@ class Ledger(Stored):
                 if table in MAX_ROWS:
                     limit = f"SELECT {age} FROM {table} ORDER BY {age} DESC LIMIT 1 OFFSET ?"
                     db.execute(f"DELETE FROM {table} WHERE {age} <= ({limit})", (MAX_ROWS[table],))
+            drop_unused_tables(db)
             db.execute(
                 "UPDATE pairs SET deep = NULL WHERE deep LIKE ? AND deep_at < ?",
                 (

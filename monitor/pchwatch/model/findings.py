@@ -4,12 +4,30 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple, Protocol
 
 
+class Change(NamedTuple):
+    """A new value for a setting in a cache's own file."""
+
+    place: str  # the cache, or the file
+    key: str
+    old: str
+    new: str
+    root: str  # of the tree whose owner makes the change
+    command: tuple[str, ...]  # that makes it, given KEY=VALUE
+    variables: tuple[tuple[str, str | None], ...]
+    obstacle: str | None = None  # why it could make a build wrong
+
+
 class Finding(NamedTuple):
     id: str
     severity: Literal["error", "unknown", "warning", "note"]  # an error means exposed
     message: str
     fix: str | None = None  # shell lines; what a person has to edit is a comment
     pchs: tuple[str, ...] = ()
+    changes: tuple[Change, ...] = ()  # the part of the fix that `doctor --fix` can apply
+
+    def held_back(self, obstacle: str | None) -> "Finding":
+        changes = (each._replace(obstacle=each.obstacle or obstacle) for each in self.changes)
+        return self._replace(changes=tuple(changes))
 
 
 class Project(Protocol):

@@ -34,6 +34,10 @@ class Compile(NamedTuple):
     entry: str  # the key of the result
     settings: Mapping[str, Sequence[str]]  # those that were set: name -> origin, value
     variables: Mapping[str, str]  # that give a compile the same settings and directory
+    depfile: str = ""
+    pch: str = ""  # that the cache saw it use
+    notes: Sequence[str] = ()  # the cache's remarks on time macros, and on what it cannot cache
+    files: Sequence[str] = ()  # in the local store, for `key` and `entry`
 
 
 class Origin(NamedTuple):

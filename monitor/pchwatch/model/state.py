@@ -1,7 +1,7 @@
 """A worker's state as plain data: what /metrics is drawn from, on an agent and on the hub."""
 
-from collections.abc import Mapping
-from typing import Literal, NamedTuple, get_args
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal, NamedTuple, get_args
 
 from pchwatch.model.command import Kind
 from pchwatch.model.evidence import Evidence, Strength
@@ -48,6 +48,15 @@ class AuditState(NamedTuple):
     failures: tuple[Evidence, ...] = ()
 
 
+class CacheUse(NamedTuple):
+    """The running totals of a tree's builder. Trees with one `counted_as` share them."""
+
+    counted_as: str = ""
+    compiles: Mapping[str, int] = {}  # by result
+    misses: Mapping[str, int] = {}  # the compiles that did not hit, by cause
+    seconds: Mapping[str, float] = {}  # that those took, by cause
+
+
 class TreeState(NamedTuple):
     """A watched tree. One that a clean builder has deleted stays, with no PCHs."""
 
@@ -57,11 +66,26 @@ class TreeState(NamedTuple):
     repairs: Mapping[str, int] = {}  # running totals by outcome
     generated_changes: int = 0
     audit: AuditState = AuditState()
+    use: CacheUse = CacheUse()
 
     @property
     def artefacts(self) -> tuple[Evidence, ...]:
         """All of which anything is said one by one."""
         return self.pchs + self.audit.failures
+
+
+def use_of(trees: Iterable[TreeState]) -> CacheUse:
+    """Of one builder's trees. Each shows its totals as they were when it was last reported."""
+    latest: dict[str, CacheUse] = {}
+    for use in sorted(
+        (e.use for e in trees if e.use.compiles), key=lambda e: sum(e.compiles.values())
+    ):
+        latest[use.counted_as] = use
+    totals: list[dict[str, Any]] = [{}, {}, {}]
+    for use in latest.values():
+        for total, part in zip(totals, use[1:], strict=True):
+            total |= {name: total.get(name, 0) + value for name, value in part.items()}
+    return CacheUse("", *totals)
 
 
 class CacheStats(NamedTuple):

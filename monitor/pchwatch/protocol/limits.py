@@ -30,7 +30,11 @@ def within_limits(state: WorkerState) -> WorkerState:
         bot_owner=state.bot_owner[:label],
         # Mappings are copied, in case the caller goes on counting in them.
         trees=tuple(
-            t._replace(builder=t.builder[:label], repairs=dict(t.repairs))
+            t._replace(
+                builder=t.builder[:label],
+                repairs=dict(t.repairs),
+                use=t.use._replace(counted_as=t.use.counted_as[:label]),
+            )
             for t in _with_few_failures(trees)
         ),
         caches=tuple(each._replace(kind=kind, name=name) for (kind, name), each in caches.items())[

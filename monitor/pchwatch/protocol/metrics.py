@@ -9,7 +9,15 @@ from prometheus_client.core import Metric
 
 from pchwatch.model.command import KINDS
 from pchwatch.model.evidence import DEEP_OUTCOMES
-from pchwatch.model.state import AUDIT_OUTCOMES, REPAIR_OUTCOMES, CacheStats, Incident, WorkerState
+from pchwatch.model.misses import CAUSES, RESULTS
+from pchwatch.model.state import (
+    AUDIT_OUTCOMES,
+    REPAIR_OUTCOMES,
+    CacheStats,
+    Incident,
+    WorkerState,
+    use_of,
+)
 from pchwatch.model.verdict import IMPACTS, VERDICTS
 from pchwatch.util.text import printable
 
@@ -19,6 +27,9 @@ _FAMILIES = {
     "wrong_artefacts": ("gauge", "PCHs, modules and objects that are proven wrong."),
     "unverified_artefacts": ("gauge", "Objects and modules with no proof at the last audit."),
     "audited": ("counter", "Proofs of objects and modules, by outcome."),
+    "compiles": ("counter", "Compiles of recorded builds, by what the cache did."),
+    "misses": ("counter", "Compiles of recorded builds that did not hit, by cause."),
+    "miss_seconds": ("counter", "Time that compiles which did not hit have taken, by cause."),
     "incidents_open": ("gauge", "Open incidents by impact."),
     "incident_start_timestamp_seconds": ("gauge", "When each open incident began."),
     "incident_recurrences": ("gauge", "Most incidents that one file had in the last 24 hours."),
@@ -146,6 +157,12 @@ def _builder_samples(view: WorkerView, builder: str) -> Iterator[Sample]:
     for outcome in REPAIR_OUTCOMES:
         yield "repairs", (("outcome", outcome),), sum([t.repairs.get(outcome, 0) for t in trees])
     yield "generated_header_changes", (), sum([tree.generated_changes for tree in trees])
+    use = use_of(trees)
+    for result in RESULTS if use.compiles else ():
+        yield "compiles", (("result", result),), use.compiles.get(result, 0)
+    for cause in CAUSES if use.compiles else ():
+        yield "misses", (("cause", cause),), use.misses.get(cause, 0)
+        yield "miss_seconds", (("cause", cause),), use.seconds.get(cause, 0)
 
 
 def _agent_samples(state: WorkerState, last_report: float) -> Iterator[Sample]:

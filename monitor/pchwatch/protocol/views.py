@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
-from pchwatch.model.state import Incident, RepairResult
+from pchwatch.model.state import CacheUse, Incident, RepairResult
 from pchwatch.util.text import plural
 
 # Worst first. behind: its reports wait to be judged. empty: nothing built is known.
@@ -19,6 +19,7 @@ class BuilderStatus(NamedTuple):
     objects: int = 0
     unverified: int = 0
     wrong: int = 0
+    use: CacheUse = CacheUse()
 
     def in_words(self) -> str:
         """Of its objects and modules."""

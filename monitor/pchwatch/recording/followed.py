@@ -1,14 +1,14 @@
 """The build record of a machine whose caches keep logs of their own, as `watch` makes it."""
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from pchwatch.caches import registry as caches
 from pchwatch.caches.base import Cache
-from pchwatch.ledger.audits import Audits
-from pchwatch.ledger.builds import Builds
+from pchwatch.ledger.ledger import Ledger
 from pchwatch.model.record import Compile, Made, Origin
 from pchwatch.recording.logs import FollowedLog, LoggedObject, Tally
+from pchwatch.util.errors import PchwatchError, describe
 from pchwatch.util.files import Stamp, is_within, stamp_or_none
 
 log = logging.getLogger("pchwatch")
@@ -22,9 +22,9 @@ _SLACK_SECONDS = 2
 class FollowedLogs:
     """A build is taken to end when a look finds the logs as they were at the last."""
 
-    def __init__(self, builds: Builds, audits: Audits) -> None:
-        self._builds = builds
-        self._audits = audits
+    def __init__(self, ledger: Ledger, builder_of: Callable[[str], str]) -> None:
+        self._ledger, self._builds, self._audits = ledger, ledger.builds, ledger.audits
+        self._builder_of = builder_of
         self._logs: dict[str, FollowedLog] = {}
         self._tally = Tally()
 
@@ -75,7 +75,18 @@ class FollowedLogs:
                 self._audits.save_step(
                     root, Made(*span, build.started_at, Origin("", None), results)
                 )
+        if self._tally.compiles.results:
+            self._account(directory)
         self._tally = Tally()
+
+    def _account(self, directory: str) -> None:
+        from pchwatch.recording.accounting import Setting, account
+
+        setting = Setting(directory, 0, (), lambda _: Origin("", None), self._builder_of)
+        try:
+            account(self._ledger, self._tally.compiles, setting, only_the_uncounted=True)
+        except (PchwatchError, OSError) as error:
+            log.warning("the last build's lost hits were not explained: %s", describe(error))
 
 
 def _wrote(call: Compile | LoggedObject, built: Stamp) -> bool:

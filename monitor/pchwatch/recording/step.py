@@ -10,9 +10,11 @@ from pchwatch.builds import registry as build_systems
 from pchwatch.builds.activity import directories_of, directory_of
 from pchwatch.builds.discover import markers_of, root_around, survey
 from pchwatch.builds.recorded import inherited_from, objects_since
+from pchwatch.builds.shell import parse
 from pchwatch.builds.traces import mark_of
 from pchwatch.caches import registry as caches
 from pchwatch.caches.base import Cache
+from pchwatch.caches.lookup import Counts
 from pchwatch.model.record import COMPILE_VARIABLES, Compile, Made, Origin
 from pchwatch.recording.logs import FollowedLog, Tally, assignments_in, kept_of
 from pchwatch.system import descendants
@@ -50,6 +52,7 @@ class RecordedStep:
         self.started_ns = time.time_ns() - _CLOCK_TICK_NS
         self.ended_ns = 0
         self.lost_its_log = False
+        self.counted: list[tuple[Cache, Counts]] = []  # caches that keep no log, before it ran
         self._command = command
         self._given = environment
         self._may_log = may_log
@@ -69,6 +72,8 @@ class RecordedStep:
             try:
                 if kind.log_variable:
                     self._follow_log(kind, kind.log_variable)
+                elif program := shutil.which(kind.name):
+                    self._count(kind, program)
             except (OSError, PchwatchError) as error:
                 self.troubles.append(f"no log of {kind.name}'s: {describe(error)}")
         # A build that has nothing to do is over too soon to be seen, but it opens its manifest.
@@ -167,6 +172,12 @@ class RecordedStep:
     def _listed_only(origin: Origin) -> Origin:
         words = (w for w in origin.tool_arguments if w.partition("=")[0] in COMPILE_VARIABLES)
         return origin._replace(tool_arguments=list(map(without_credentials, words)))
+
+    def _count(self, kind: type[Cache], program: str) -> None:
+        """The build may use the server that this environment names."""
+        command = parse(f"{kind.name} cc", os.getcwd())
+        if command and (counts := (found := kind(command.cwd, command, program)).counts()):
+            self.counted.append((found, counts))
 
     def _follow_log(self, kind: type[Cache], variable: str) -> None:
         if (theirs := self._given.get(variable)) == "":

@@ -6,8 +6,11 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from pchwatch.builds.audited import with_plain_trees
+from pchwatch.builds.worker import builder_of
+from pchwatch.caches import registry as caches
 from pchwatch.checks.observation import Observation
 from pchwatch.ledger.statedir import open_ledger
+from pchwatch.model.misses import Losses
 from pchwatch.model.report import in_one_line, report_of
 from pchwatch.model.settings import AgentSettings
 from pchwatch.model.verdict import judge
@@ -19,7 +22,7 @@ from pchwatch.repair.guard import TreeBusy, Turn
 from pchwatch.repair.healing import Healing
 from pchwatch.repair.object_healing import ObjectHealing
 from pchwatch.repair.session import Session
-from pchwatch.util.errors import PchwatchError
+from pchwatch.util.errors import PchwatchError, describe
 
 
 class Decision(NamedTuple):
@@ -45,6 +48,7 @@ class AfterBuild:
         self._turn = turn
         self._tell = tell
         self._hub_failed = False
+        self.losses: list[Losses] = []  # of each run of the build
         self._session = Session(open_ledger(config.state_dir), config.builder)
         self.healing = Healing(self._session, turn, deep, may_repair, tell, progress)
         self._objects = ObjectHealing(
@@ -65,6 +69,7 @@ class AfterBuild:
             self._turn.to_build([tree.root for tree, pchs in built.selection.trees if pchs])
         observations = self._examine(step, built)
         audits, are_all_screened = self._audit(step, built, observations)
+        self._account(step, audits)
         deepened = {path: pch for each in audits for path, pch in each.audit.pchs.items()}
         observations = [deepened.get(each.step.output, each) for each in observations]
         self._report(observations if built.roots else self._only_for_the_hub(built), audits)
@@ -128,6 +133,25 @@ class AfterBuild:
             for tree in with_plain_trees(trees, {*work, *earlier})
         ]
         return list(filter(None, found)), all(found)
+
+    def _account(self, step: RecordedStep, audits: Sequence[TreeAudit]) -> None:
+        """Before any repair changes the files. A failure here must not keep one from being made."""
+        ledger, named = self._session.ledger, self._config.builder
+        used = {each.tools.cache for audit in audits for each in audit.audit.screen.set_ups}
+        uses_no_log = any(kind.name in used and not kind.log_variable for kind in caches.kinds())
+        if not (step.tally.compiles.results or step.counted or uses_no_log):
+            return  # which spares a build that had nothing to do these imports
+        from pchwatch.recording.accounting import Setting, account
+        from pchwatch.recording.unlogged import unlogged_work
+
+        trees = [each.audit.tree for each in audits]
+        about = (trees, step.origin_in, lambda root: named or builder_of(root))
+        try:
+            unlogged = list(unlogged_work(step, [e.audit for e in audits], ledger.lost_hits))
+            setting = Setting(os.getcwd(), step.started_ns, *about)
+            self.losses.append(account(ledger, step.tally.compiles, setting, unlogged))
+        except Exception as error:
+            self._tell(f"its lost hits were not explained: {describe(error)}")
 
     def _only_for_the_hub(self, built: Built) -> list[Observation]:
         """`run -- true` reports the trees below it. They have no bearing on the step's status."""

@@ -1,10 +1,9 @@
 """A report in words: for a terminal, or as a Markdown comment."""
 
-import re
 from collections.abc import Callable, Iterator
 
 from pchwatch.triage.report import MAX_FINDINGS, Fault, Finding, Report
-from pchwatch.util.text import plural, printable
+from pchwatch.util.text import code_span, plural
 
 Quote = Callable[[str], str]  # applied to everything that came from the log
 
@@ -29,7 +28,7 @@ def as_text(report: Report) -> Iterator[str]:
 
 def as_markdown(report: Report) -> Iterator[str]:
     yield f"**{_headline(report)}**"
-    for heading, details in _sections(report, _code_span):
+    for heading, details in _sections(report, code_span):
         yield ""
         yield heading
         yield from (f"- {detail}" for detail in details)
@@ -38,14 +37,6 @@ def as_markdown(report: Report) -> Iterator[str]:
 def _headline(report: Report) -> str:
     has_module = any(each.is_module for each in report.findings)
     return _HEADLINES[report.fault].replace("PCH", "PCH or module" if has_module else "PCH")
-
-
-def _code_span(text: str) -> str:
-    """Nothing in a code span is a link, a mention or HTML, and a longer fence cannot be closed."""
-    text = printable(text)
-    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
-    padding = " " if len(fence) > 1 or not text else ""
-    return f"{fence}{padding}{text}{padding}{fence}"
 
 
 def _sections(report: Report, quote: Quote) -> Iterator[tuple[str, list[str]]]:

@@ -4,6 +4,7 @@ import codecs
 import os
 
 REDACTED = "********"
+_UNITS = ((10**9, "GB"), (10**6, "MB"), (10**3, "kB"))
 
 
 def printable(text: str) -> str:
@@ -32,6 +33,33 @@ def pasteable(command: str, encoding: str = "utf-8") -> str:
 
 def plural(count: int, noun: str) -> str:
     return f"{count} {noun}" if count == 1 else f"{count} {noun}s"
+
+
+def in_seconds(seconds: float) -> str:
+    return f"{seconds:.1f} s" if seconds < 10 else f"{seconds:,.0f} s"
+
+
+def in_bytes(size: int) -> str:
+    unit, name = next(each for each in _UNITS if size >= each[0] or each[1] == "kB")
+    return f"{size / unit:.1f} {name}"
+
+
+def lines_of_fix(fix: str | None, encoding: str = "utf-8") -> list[str]:
+    """Each is a comment, or a command, in whose quotes a path may hold a newline."""
+    import re
+
+    lines = re.findall(r"""#[^\n]*|(?:'[^']*'|"[^"]*"|[^\n])+""", fix or "")
+    return [each if each[0] == "#" else pasteable(each, encoding) for each in lines]
+
+
+def code_span(text: str) -> str:
+    """In Markdown. Nothing in one is a link, a mention or HTML, and its fence cannot be closed."""
+    import re
+
+    text = printable(text)
+    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    padding = " " if len(fence) > 1 or not text else ""
+    return f"{fence}{padding}{text}{padding}{fence}"
 
 
 def decode_saved(data: bytes, errors: str = "strict") -> str:

@@ -4,7 +4,7 @@ import shlex
 from typing import NamedTuple, get_args
 
 from pchwatch.model.evidence import Difference
-from pchwatch.model.state import Incident, WorkerState
+from pchwatch.model.state import Incident, WorkerState, use_of
 from pchwatch.model.verdict import VERDICTS, cure, judge
 from pchwatch.protocol.views import BuilderStatus, Fleet, Health, WorkerStatus
 from pchwatch_hub.rules.records import Build, Event, IncidentRecord, Summary, WorkerRecord
@@ -74,13 +74,15 @@ def status(redis: Connection, silent_after: float, now: float) -> Fleet:
 
 
 def _builder_status(summary: Summary, builder: str) -> BuilderStatus:
-    audits = [tree.audit for tree in summary.state.trees if tree.builder == builder]
+    trees = [tree for tree in summary.state.trees if tree.builder == builder]
+    audits = [tree.audit for tree in trees]
     return BuilderStatus(
         builder,
         {verdict: summary.verdicts[builder].get(verdict, 0) for verdict in VERDICTS},
         sum(each.artefacts for each in audits),
         sum(each.unverified for each in audits),
         sum(count for each in audits for count in each.wrong.values()),
+        use_of(trees),
     )
 
 

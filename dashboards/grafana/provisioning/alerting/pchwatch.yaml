@@ -494,7 +494,7 @@ groups:
     title: PchwatchCacheHitRateCollapsed
     annotations:
       summary: The hit rate of {{ $labels.kind }} {{ $labels.cache }} on {{ $labels.worker }} has collapsed
-      description: Under 10% over three hours, after more than 50% in the three days before.
+      description: Under 10% over three hours, after more than 50% in the three days before. `pchwatch misses --week` on the worker says why.
       runbook_url: docs/runbooks.md#pchwatchcachehitratecollapsed
     labels:
       service: pchwatch

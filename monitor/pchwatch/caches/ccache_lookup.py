@@ -1,0 +1,178 @@
+"""What ccache's log and its rules say of one compile. See `Lookup` for what each method means."""
+
+import os
+import re
+from collections.abc import Mapping, Sequence
+
+from pchwatch.caches import ccache_settings
+from pchwatch.caches.ccache_settings import PCH_SLOPPINESS, SCRIPT_CHECK
+from pchwatch.model.misses import Reason
+from pchwatch.model.record import Compile
+from pchwatch.system.process import run_for_tree, time_limit
+from pchwatch.util.files import is_within
+from pchwatch.util.text import printable
+
+_DEFAULTS = {"compiler_check": "mtime", "hash_dir": "true", "max_size": "5G"}
+_KEYED_SETTINGS = (
+    *("namespace", "compiler_check", "compiler_type", "hash_dir", "base_dir", "ignore_options"),
+    *("extra_files_to_hash", "keep_comments_cpp", "run_second_cpp", "depend_mode", "direct_mode"),
+    "sloppiness",
+)
+_LOCALE = ("LANG", "LC_ALL", "LC_CTYPE", "LC_MESSAGES")
+_KEYED_VARIABLES = (
+    *("GCC_COLORS", "COMPILER_PATH", "GCC_EXEC_PREFIX", "CCC_OVERRIDE_OPTIONS", "SDKROOT"),
+    *("CPATH", "C_INCLUDE_PATH", "CPLUS_INCLUDE_PATH", "MACOSX_DEPLOYMENT_TARGET", "INCLUDE"),
+)
+_NO_COMPILES = {
+    "called_for_link": "it is a link, which ccache never caches",
+    "called_for_preprocessing": "it only preprocesses, which ccache never caches",
+    "no_input_file": "it has no source",
+    "autoconf_test": "it is a test of configure's",
+    "compile_failed": "the compile failed",
+    "preprocessor_error": "the compile failed",
+    "unsupported_source_language": "ccache does not cache sources of this kind",
+    "unsupported_code_directive": "the source has the assembler read a file",
+}
+_NO_REFUSALS = r"(?:local|remote)_storage_.*|(?:direct|preprocessed)_cache_.*|cache_miss"
+_ASK_SECONDS = 10
+
+
+class CcacheLookup:
+    def __init__(self, call: Compile) -> None:
+        self._call = call
+
+    @property
+    def place(self) -> str:
+        return os.path.normpath(os.path.join(self._call.cwd, self._value("cache_dir")))
+
+    @property
+    def limit_bytes(self) -> int | None:
+        return ccache_settings.bytes_in(self._value("max_size")) or None
+
+    @property
+    def is_kept(self) -> bool:
+        is_read_only = "true" in (self._value("read_only"), self._value("read_only_direct"))
+        return self._call.result == "hit" or (self._call.result == "miss" and not is_read_only)
+
+    @property
+    def is_direct_hit(self) -> bool:
+        return self._call.result == "hit" and "preprocessed_cache_hit" not in self._call.events
+
+    @property
+    def files(self) -> Sequence[str]:
+        return [os.path.join(self._call.cwd, each) for each in self._call.files]
+
+    @property
+    def extra_inputs(self) -> Sequence[str]:
+        return list(filter(None, self._value("extra_files_to_hash").split(os.pathsep)))
+
+    def refusal(self) -> Reason | None:
+        call = self._call
+        if call.result == "hit":
+            return None
+        for key, means in (("disable", "does nothing"), ("recache", "looks nothing up")):
+            if self._value(key) == "true":
+                detail = f"ccache {means} while its setting {key} is on"
+                return Reason("uncacheable", detail, True, self._setting(key, "false"), key)
+        if call.result == "miss":
+            return None
+        events = [each for each in call.events if not re.fullmatch(_NO_REFUSALS, each)]
+        event = events[-1] if events else "compile_failed" if call.result == "failed" else ""
+        if event in _NO_COMPILES:
+            return Reason("uncacheable", _NO_COMPILES[event], subject=_NO_COMPILES[event])
+        said = next((each for each in call.notes if not each.startswith("Found ")), "")
+        if option := re.match(r"Compiler option (.*) is unsupported$", said):
+            fix = printable(f"# take {option[1]} out of the compile flags")
+            return Reason("uncacheable", f"ccache does not support {option[1]}", True, fix, said)
+        if event == "could_not_use_precompiled_header" and self._lacks_pch_sloppiness():
+            detail = "ccache's settings keep it from caching a PCH or the sources that use one"
+            fix = "# run `pchwatch doctor --fix` on the build tree, which allows that safely"
+            return Reason("uncacheable", detail, True, fix, event)
+        words = said or event.replace("_", " ") or "nothing"
+        return Reason("uncacheable", f"ccache did not cache it, and said: {words}", subject=event)
+
+    def remote_failure(self) -> Reason | None:
+        for event, did in (("error", "failed"), ("timeout", "did not answer in time")):
+            if f"remote_storage_{event}" in self._call.events:
+                store = self._value("remote_storage")
+                fix = printable(f"# make {store} reachable from this machine, and quick to answer")
+                return Reason("remote-error", f"the remote store {store} {did}", True, fix, store)
+        return None
+
+    def time_macro(self) -> tuple[str, str] | None:
+        found = (re.match(r"Found (__\w+__) in (.*)", each) for each in self._call.notes)
+        return next(((each[1], each[2]) for each in found if each), None)
+
+    def keyed(self, variables: Mapping[str, str] | None) -> dict[str, str]:
+        names = (*_KEYED_VARIABLES, *(() if "locale" in self._value("sloppiness") else _LOCALE))
+        known = {} if variables is None else {name: variables.get(name, "") for name in names}
+        settings = {key: self._value(key) for key in _KEYED_SETTINGS}
+        return {**settings, **known, "ccache's version": self._call.version}
+
+    def listed_inputs(self, root: str) -> list[str]:
+        call = self._call
+        manifests = [each for each in self.files if call.key and call.key[4:] in each]
+        if not manifests or os.path.basename(call.words[0]) != call.cache:
+            return []
+        asking = [call.words[0], "--inspect", manifests[0]]
+        unseen = {"CCACHE_LOGFILE": ""}
+        printed = run_for_tree(root, asking, call.cwd, unseen, time_limit(_ASK_SECONDS)).stdout
+        return re.findall(r"(?m)^  \d+: (.+)$", printed.partition("\nFile infos (")[0])
+
+    def rewrites(self, path: str, flag: str = "") -> bool:
+        if re.match(r"-f(?:debug|file|macro)-prefix-map=", flag):
+            return True
+        base = self._value("base_dir")
+        return bool(base) and is_within(path, base) and not flag.startswith(("-D", "/D"))
+
+    def keys_by_directory(self, flags: Sequence[str]) -> bool:
+        has_debug = any(re.match(r"-g(?!0$|no-|cc)|[-/]Z7", each) for each in flags)
+        maps = (re.match(r"-f(?:debug|file)-prefix-map=(.*)=", each) for each in flags)
+        is_mapped = any(each and is_within(self._call.cwd, each[1]) for each in maps)
+        return has_debug and not is_mapped and self._value("hash_dir") == "true"
+
+    def keys_by_compiler_time(self) -> bool:
+        return self._value("compiler_check") == "mtime"
+
+    def fix_for_a_reinstall(self, is_script: bool) -> str:
+        return self._setting("compiler_check", SCRIPT_CHECK if is_script else "content")
+
+    def fix_for_a_move(self, top: str, flags: Sequence[str], has_pchs: bool) -> str:
+        lines = ["# check out and build in the same directories each time"]
+        if has_pchs:  # a PCH that is shared between checkouts reads the other one's headers
+            return lines[0]
+        if not self.rewrites(top):
+            lines.append("# or have ccache make the paths relative, which shows in __FILE__:")
+            each_time = "# set CCACHE_BASEDIR to a directory above the sources and the build"
+            lines.append(each_time if top == "/" else self._setting("base_dir", top))
+        if self.keys_by_directory(flags):
+            word = "and" if len(lines) > 1 else "or"
+            lines.append(f"# {word} compile with -fdebug-prefix-map=BUILD_DIRECTORY=.")
+        return "\n".join(lines)
+
+    def fix_for_a_setting(self, name: str, old: str) -> str | None:
+        if name not in ("namespace", "cache_dir", *_LOCALE, *_KEYED_VARIABLES):
+            return None
+        return printable(f"# give {name} one value in every build; it was {old or 'not set'}")
+
+    def fix_for_size(self, used_bytes: int) -> str:
+        if self._value("max_files") not in ("", "0"):
+            return self._setting("max_files", "0")
+        if used_bytes > 0.8 * (self.limit_bytes or float("inf")):
+            return self._setting("max_size", ccache_settings.size_for(used_bytes))
+        return (
+            "# the recorded builds fit, so find what else empties or fills the cache: a job that "
+            "clears it, a CI cache that is not restored, or other builds"
+        )
+
+    def _lacks_pch_sloppiness(self) -> bool:
+        return any(each not in self._value("sloppiness") for each in PCH_SLOPPINESS)
+
+    def _value(self, key: str) -> str:
+        found = self._call.settings.get(key)
+        return found[1] if found else _DEFAULTS.get(key, "")
+
+    def _setting(self, key: str, value: str) -> str:
+        call = self._call
+        settings = {name: (each[0], each[1]) for name, each in call.settings.items()}
+        return ccache_settings.line_for(key, value, settings, call.variables, call.cwd)

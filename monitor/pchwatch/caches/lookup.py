@@ -1,0 +1,76 @@
+"""What a cache answers about one logged compile, so that a lost hit can be explained."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple, Protocol
+
+from pchwatch.model.misses import Reason
+
+
+class Counts(NamedTuple):
+    """The running totals of a cache that keeps no log. The ledger stores it by position."""
+
+    name: str  # of its server
+    hits: int = 0
+    misses: int = 0
+    miss_seconds: float = 0.0
+    errors: int = 0
+    refusals: Mapping[str, int] = {}  # compiles that it did not look up, by its own word for why
+
+
+class Lookup(Protocol):
+    """A fix is shell lines, in which what a person has to edit is a comment."""
+
+    @property
+    def place(self) -> str:
+        """The cache's directory."""
+
+    @property
+    def limit_bytes(self) -> int | None: ...
+
+    @property
+    def is_kept(self) -> bool:
+        """Whether the cache held the result afterwards."""
+
+    @property
+    def is_direct_hit(self) -> bool:
+        """Whether it found the result by the very contents of the inputs."""
+
+    @property
+    def files(self) -> Sequence[str]:
+        """Those of the cache's own that hold the result."""
+
+    @property
+    def extra_inputs(self) -> Sequence[str]:
+        """The files that its settings add to every key."""
+
+    def refusal(self) -> Reason | None:
+        """Why it did not look the compile up at all."""
+
+    def remote_failure(self) -> Reason | None: ...
+
+    def time_macro(self) -> tuple[str, str] | None:
+        """One that it has found, and the file that holds it."""
+
+    def keyed(self, variables: Mapping[str, str] | None) -> dict[str, str]:
+        """The settings that shape its key, and the variables that do, if they are known."""
+
+    def listed_inputs(self, root: str) -> list[str]:
+        """Ask the cache what the compile has read. Raises PchwatchError."""
+
+    def rewrites(self, path: str, flag: str = "") -> bool:
+        """Whether it leaves this directory out of its key, where that flag names it."""
+
+    def keys_by_directory(self, flags: Sequence[str]) -> bool:
+        """Whether the compile's working directory is part of the key."""
+
+    def keys_by_compiler_time(self) -> bool: ...
+
+    def fix_for_a_reinstall(self, is_script: bool) -> str: ...
+
+    def fix_for_a_move(self, top: str, flags: Sequence[str], has_pchs: bool) -> str:
+        """`top` holds both checkouts."""
+
+    def fix_for_a_setting(self, name: str, old: str) -> str | None:
+        """None if such a change costs only the one build."""
+
+    def fix_for_size(self, used_bytes: int) -> str: ...

@@ -1,0 +1,161 @@
+"""Give each compile that did not hit one cause. There is no I/O here but through `Past`.
+
+Where several things changed, an unavoidable one is the cause, since the hit was lost anyway. So
+the seconds of an avoidable cause are what its fix would have saved.
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple, Protocol
+
+from pchwatch.caches.lookup import Counts, Lookup
+from pchwatch.checks.differences import Differences, Relocator, short_name
+from pchwatch.checks.earlier import earlier_of
+from pchwatch.model.misses import Cause, Entry, Given, Losses, Reason, costliest_first, grouped
+from pchwatch.util.text import in_bytes, plural
+
+
+class Past(Protocol):
+    def namesakes(self, entry: Entry) -> Sequence[Entry]:
+        """The results that caches have held for sources of this name, the latest first."""
+
+    def given(self, entry: Entry) -> Given | None: ...
+
+    def why_made(self, content: str) -> Reason | None:
+        """Why the PCH or module with this hash differed from the one before."""
+
+    def used_bytes(self, cache: str) -> int: ...
+
+
+class Looked(NamedTuple):
+    """One compile of the build."""
+
+    lookup: Lookup
+    is_hit: bool
+    seconds: float
+    given: Given | None = None  # None: it is a plain hit, or it makes no file that is known
+
+
+class Explanation:
+    def __init__(self, compiles: Sequence[Looked], past: Past) -> None:
+        self._compiles, self._past = compiles, past
+        wanted = {
+            at: each.given
+            for at, each in enumerate(compiles)
+            if each.given and (each.given.made or not each.is_hit)
+        }
+        earlier = earlier_of([each.entry for each in wanted.values()], past.namesakes)
+        relocators: dict[object, Relocator] = {}
+        self._differences = {
+            at: Differences(old, new, compiles[at].lookup, relocators)
+            for (at, new), entry in zip(wanted.items(), earlier, strict=True)
+            if entry and (old := past.given(entry))
+        }
+        self._reach = Counter(h for e in self._differences.values() for h in e.changed_headers)
+        self._makers = {each.made: at for at, each in wanted.items() if each.made}
+        self._has_pchs = any(each.made or each.bases for each in wanted.values())
+        self._whys: dict[int, Reason | None] = {}
+
+    def reasons(self) -> list[Reason | None]:
+        """In the order of the compiles. A hit has none."""
+        return [
+            None if each.is_hit else each.lookup.refusal() or self._why_missed(at)
+            for at, each in enumerate(self._compiles)
+        ]
+
+    def losses(self, chosen: Iterable[tuple[int, Reason | None]]) -> Losses:
+        """Of the compiles at these places, each with its reason."""
+        reasons = dict(chosen)
+        lost = [(why, self._compiles[at].seconds) for at, why in reasons.items() if why]
+        refused = sum(why.id == "uncacheable" for why, _ in lost)
+        against = Counter(each.old.entry.build for each in self._differences.values())
+        most = max(against, key=against.__getitem__, default=None)
+        return Losses(len(reasons) - len(lost), len(lost) - refused, refused, grouped(lost), most)
+
+    def why_made(self, at: int) -> Reason | None:
+        """Why this compile's PCH or module is not the earlier one, whether or not it was a hit."""
+        if at not in self._whys:
+            self._whys[at] = None  # modules that import each other end here
+            found, compile_ = self._differences.get(at), self._compiles[at]
+            if found and found.old.made == found.new.made:
+                self._whys[at] = found.old.why
+            elif found:
+                is_miss = not compile_.is_hit and not compile_.lookup.refusal()
+                self._whys[at] = self._why_missed(at) if is_miss else self._change(found)
+        return self._whys[at]
+
+    def _why_missed(self, at: int) -> Reason:
+        lookup, _, _, given = self._compiles[at]
+        if given is None:
+            return Reason("unexplained", "the cache's log does not name its source and output")
+        if (found := self._differences.get(at)) is None:
+            name = short_name(given.entry.source, given.entry)
+            detail = f"no recorded build has given the cache {name}"
+            detail += ", and it is read-only" * (not lookup.is_kept)
+            return lookup.remote_failure() or Reason("first-seen", detail)
+        old, new = found.old.entry, given.entry
+        if new.result_key and old.result_key == new.result_key:
+            if failure := lookup.remote_failure():
+                return failure
+            if old.cache == new.cache:
+                return self._evicted(lookup)
+        return self._change(found) or found.unexplained()
+
+    def _change(self, found: Differences) -> Reason | None:
+        """The surest first. A new compiler also changes headers, and a PCH's headers its users'."""
+        command = [*found.of_the_settings(), *found.of_the_flags()]
+        command += found.of_the_paths(self._has_pchs)
+        own = [*found.of_the_source(), *found.of_the_compiler()]
+        ids: set[str] = {each.id for each in own + command}
+        bases = [self._of_a_base(found, path, ids) for path in found.changed_bases]
+        headers = sorted(
+            found.changed_headers, key=lambda e: (found.is_stamped(e), -self._reach[e])
+        )
+        edits = [found.of_a_header(each) for each in headers[:1]]
+        reasons = [*own, *filter(None, bases), *edits, *command, *found.of_the_time()]
+        return min(reasons or found.of_the_search(), key=lambda e: e.avoidable, default=None)
+
+    def _of_a_base(self, found: Differences, path: str, own: set[str]) -> Reason | None:
+        """None if what changed the PCH or module has changed this compile too, as a flag does."""
+        content, name = found.new.bases[path], found.name(path)
+        at = self._makers.get(content)
+        root = self._past.why_made(content) if at is None else self.why_made(at)
+        if root is None:
+            detail = f"{name} changed, and no recorded build says why"
+            return None if own else Reason("pch-changed", detail, subject=name)
+        if root.id in own - {"source-changed"}:
+            return None
+        because = root.detail.partition(" changed, because ")[2] if root.id == "pch-changed" else ""
+        detail = f"{name} changed, because {because or root.detail}"
+        subject = root.subject if because else f"{root.id} {root.subject or root.detail}"
+        return root._replace(id="pch-changed", detail=detail, subject=subject)
+
+    def _evicted(self, lookup: Lookup) -> Reason:
+        used, limit = self._past.used_bytes(lookup.place), lookup.limit_bytes
+        sizes = f"the week's builds use {in_bytes(used)}"
+        sizes += f", and its limit is {in_bytes(limit)}" if limit else ""
+        detail = f"the cache {lookup.place} had the result, and dropped it; {sizes}"
+        return Reason("evicted", detail, True, lookup.fix_for_size(used), lookup.place)
+
+
+def counted(cache: str, before: Counts | None, after: Counts) -> Losses:
+    """Of a cache that keeps no log, from its totals on each side of the build."""
+    if before is None:
+        return Losses(
+            notes=[f"{cache}'s totals before this build are not known, so nor are its hits"]
+        )
+    if after.hits < before.hits or after.misses < before.misses:
+        before = Counts(after.name)  # its server has started again
+    misses, errors = after.misses - before.misses, max(0, after.errors - before.errors)
+    detail = f"{cache} keeps no log of its compiles, so it cannot say which missed, or why"
+    detail += f"; it counted {plural(errors, 'error')} of its store" * bool(errors)
+    seconds = round(max(0, after.miss_seconds - before.miss_seconds), 3)
+    causes = [Cause("unexplained", misses, seconds, False, detail, None)] * bool(misses)
+    refusals = Counter(after.refusals) - Counter(before.refusals)
+    causes += [
+        Cause("uncacheable", count, 0, False, f"{cache} did not cache it, and said: {why}", None)
+        for why, count in refusals.items()
+    ]
+    note = f"{cache}'s counts are its whole server's, and it does not time what it cannot cache"
+    hits = after.hits - before.hits
+    return Losses(hits, misses, refusals.total(), costliest_first(causes), None, [note])

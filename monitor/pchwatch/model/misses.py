@@ -1,0 +1,184 @@
+"""Lost hits: what a cache was given for a compile, and why a later compile did not hit."""
+
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from typing import Literal, NamedTuple, get_args
+
+from pchwatch.util.text import in_seconds, plural
+
+CauseId = Literal[
+    "source-changed",
+    "header-changed",
+    "first-seen",
+    "flags-changed",
+    "compiler-changed",
+    "path-changed",
+    "settings-changed",
+    "time-macro",
+    "pch-changed",
+    "evicted",
+    "remote-error",
+    "uncacheable",
+    "unexplained",
+]
+CAUSES: tuple[CauseId, ...] = get_args(CauseId)
+RESULTS = ("hit", "miss", "uncacheable")
+UNKNOWN_HASH = "?"  # of a file that changed after the compile had read it
+
+
+class Reason(NamedTuple):
+    """Why one compile did not hit. The ledger stores it by position."""
+
+    id: CauseId
+    detail: str
+    avoidable: bool = False
+    fix: str | None = None  # shell lines; what a person has to edit is a comment
+    subject: str = ""  # compiles with one id and one subject have one root cause
+    header: str | None = None  # at the root of it
+
+
+class Cause(NamedTuple):
+    """Compiles with one root cause. The ledger stores it by position."""
+
+    id: CauseId
+    count: int  # type: ignore[assignment]
+    seconds: float
+    avoidable: bool
+    detail: str
+    fix: str | None
+    header: str | None = None
+
+    @property
+    def cost_in_words(self) -> str:
+        return f"{plural(self.count, 'compile')}, {in_seconds(self.seconds)}"
+
+
+class Losses(NamedTuple):
+    """One build's compiles. The ledger stores it by position."""
+
+    hits: int = 0
+    misses: int = 0
+    uncacheable: int = 0
+    causes: Sequence[Cause] = ()  # the costliest first
+    against: int | None = None  # the build with which most were compared
+    notes: Sequence[str] = ()  # what cannot be known
+
+    @property
+    def compiles(self) -> int:
+        return self.hits + self.misses + self.uncacheable
+
+    @property
+    def costliest_avoidable(self) -> Cause | None:
+        return next((each for each in self.causes if each.avoidable), None)
+
+
+class Entry(NamedTuple):
+    """A compile's result in a cache: enough to find the earlier one that it is compared with."""
+
+    cache: str  # its directory
+    key: str  # covers the command and the source
+    result_key: str
+    cwd: str
+    source: str  # absolute, like the output
+    output: str
+    source_hash: str = UNKNOWN_HASH
+    flags_hash: str = ""
+    build: int = 0  # the last that used it
+
+
+class Toolchain(NamedTuple):
+    """What many compiles share. The ledger stores it by position."""
+
+    compiler: str = ""  # as it was called
+    content: str = ""  # its hash
+    mtime: float = 0.0
+    is_script: bool = False
+    keyed: Mapping[str, str] = {}  # the settings and variables that the cache's key covers
+
+
+class Given(NamedTuple):
+    """All that is known of what a compile depended on."""
+
+    entry: Entry
+    toolchain: Toolchain
+    spelled: str  # the source, as the cache took it
+    flags: Sequence[str]  # each with its value, and none that names an output
+    inputs: Sequence[str] | None  # each a hash, a space and a path. None: they were not listed
+    stamps: Mapping[str, Sequence[str]]  # by path: the hash of all but its stamps, then those
+    bases: Mapping[str, str]  # the hash of each PCH and module that it used
+    made: str = ""  # the hash of the PCH or module that it made
+    why: Reason | None = None  # that one differs from the one before
+
+
+class CacheSize(NamedTuple):
+    cache: str
+    used_bytes: int  # by the distinct results of the builds in question
+    limit_bytes: int | None
+    evicted: int  # compiles that missed a result which it had held
+
+    @property
+    def is_large_enough(self) -> bool | None:
+        """None: it dropped results although they fit, or they do not fit and it dropped none."""
+        # A cache that is full cleans itself down to about this share.
+        fits = not self.limit_bytes or self.used_bytes <= 0.8 * self.limit_bytes
+        return fits if fits != bool(self.evicted) else None
+
+
+def grouped(lost: Iterable[tuple[Reason, float]]) -> list[Cause]:
+    """By root cause, from each compile's reason and seconds."""
+    times: dict[Reason, list[float]] = {}
+    for reason, seconds in lost:
+        times.setdefault(reason, []).append(seconds)
+    subjects = {
+        Cause(e.id, len(each), sum(each), e.avoidable, e.detail, e.fix, e.header): e.subject
+        for e, each in times.items()
+    }
+    return merged(subjects, lambda each: (each.id, each.avoidable, subjects[each]))
+
+
+def costliest_first(causes: Iterable[Cause]) -> list[Cause]:
+    return sorted(causes, key=lambda each: (-each.seconds, -each.count, each.detail))
+
+
+def merged(causes: Iterable[Cause], key: Callable[[Cause], Hashable]) -> list[Cause]:
+    """A group takes the words of its costliest part."""
+    groups: dict[Hashable, list[Cause]] = {}
+    for each in costliest_first(causes):
+        groups.setdefault(key(each), []).append(each)
+    return costliest_first(
+        first._replace(
+            count=first.count + sum(each.count for each in others),
+            seconds=round(first.seconds + sum(each.seconds for each in others), 3),
+            detail=first.detail + f" (and {more} more like it)" * bool(more),
+        )
+        for first, *others in groups.values()
+        for more in [len({each.detail for each in others} - {first.detail})]
+    )
+
+
+def totals_in_words(losses: Losses) -> str:
+    misses = f"{losses.misses} {'miss' if losses.misses == 1 else 'misses'}"
+    refused = f", {losses.uncacheable} uncacheable" * bool(losses.uncacheable)
+    return f"{plural(losses.hits, 'hit')}, {misses}{refused}"
+
+
+def in_one_line(losses: Losses) -> str:
+    if not losses.compiles:
+        return "; ".join(losses.notes)
+    worst = losses.costliest_avoidable
+    cause = f"; costliest avoidable cause: {worst.detail} ({worst.cost_in_words})" if worst else ""
+    return f"cache: {totals_in_words(losses)}{cause}"
+
+
+def added(parts: Sequence[Losses]) -> Losses:
+    """Of several builds, or of several caches in one build."""
+    causes = (each for part in parts for each in part.causes)
+    against = Counter(each.against for each in parts if each.against)
+    return Losses(
+        sum(each.hits for each in parts),
+        sum(each.misses for each in parts),
+        sum(each.uncacheable for each in parts),
+        merged(causes, lambda each: (each.id, each.detail)),
+        max(against, key=against.__getitem__, default=None),
+        list(dict.fromkeys(note for each in parts for note in each.notes)),
+    )

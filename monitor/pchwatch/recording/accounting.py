@@ -1,0 +1,212 @@
+"""After a build, explain its lost hits, and keep what the next build will be compared with."""
+
+import os
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache
+from typing import Any, NamedTuple
+
+from pchwatch.builds.audited import with_plain_trees
+from pchwatch.builds.base import Tree
+from pchwatch.builds.discover import root_around
+from pchwatch.builds.recorded import output_of, source_of
+from pchwatch.caches import registry as caches
+from pchwatch.checks.misses import Explanation, Looked
+from pchwatch.ledger.builds import Compiles
+from pchwatch.ledger.entries import Kept, id_of
+from pchwatch.ledger.ledger import Ledger
+from pchwatch.ledger.losses import Build, Example
+from pchwatch.model.misses import Entry, Given, Losses, Reason, added
+from pchwatch.model.record import Compile, Origin
+from pchwatch.recording.given import Gathering, Logged
+from pchwatch.util.files import stamp_or_none
+
+_ZONE_STEP_SECONDS = 900  # all time zones differ by a multiple of this
+
+
+class Setting(NamedTuple):
+    """Where a build ran."""
+
+    directory: str
+    started_ns: int  # no later than its first compile
+    trees: Sequence[Tree]  # those that are open already
+    origin_in: Callable[[str], Origin]
+    builder_of: Callable[[str], str]
+
+
+class Unlogged(NamedTuple):
+    """The work of a cache that keeps no log."""
+
+    root: str
+    losses: Losses
+    example: Example
+
+
+class LedgerPast:
+    """What the caches had been given before a build, leaving out what other builds stored since."""
+
+    def __init__(self, ledger: Ledger, since: float, asked_at: Mapping[str, float]) -> None:
+        self.more_bytes: Counter[str] = Counter()  # that this build has added, by cache
+        self._entries, self._asked_at = ledger.entries, asked_at
+        self._named = cache(lambda name: ledger.entries.namesakes(name, since))
+        self._used = cache(ledger.entries.used_bytes)
+        self._tables: dict[int, Any] = {}
+
+    def namesakes(self, entry: Entry) -> Sequence[Entry]:
+        asked_at = self._asked_at.get(entry.output, float("inf"))
+        found = self._named(os.path.basename(entry.source))
+        return [each for each, stored_at in found if stored_at is None or stored_at < asked_at]
+
+    def given(self, entry: Entry) -> Given | None:
+        return self._entries.given(entry, self._tables)
+
+    def why_made(self, content: str) -> Reason | None:
+        return self._entries.why_made(content)
+
+    def used_bytes(self, cache: str) -> int:
+        return self._used().get(cache, 0) + self.more_bytes[cache]
+
+
+def account(
+    ledger: Ledger,
+    compiles: Compiles,
+    setting: Setting,
+    unlogged: Sequence[Unlogged] = (),
+    only_the_uncounted: bool = False,
+) -> Losses:
+    """`run` and an agent may read one log, so a compile that is on record counts only once."""
+    others = ledger.lost_hits.overlapping(compiles.span) if compiles.results else []
+    times = {
+        each.id: {call.started_at for call in ledger.builds.compiles_of(each.started_at)}
+        for each in others
+    }
+    counted, own = set[float]().union(*times.values()), set()
+    found = _Account(ledger, compiles, setting)
+    for call in compiles.each():
+        if call.started_at not in counted or not only_the_uncounted:
+            own.add(call.started_at)
+            found.take(call, call.started_at in counted)
+    return found.settle(unlogged, [number for number, at in times.items() if at and at <= own])
+
+
+class _Account:
+    def __init__(self, ledger: Ledger, compiles: Compiles, setting: Setting) -> None:
+        self._ledger, self._setting, self._compiles = ledger, setting, compiles
+        self._root_of = cache(lambda cwd: root_around(cwd) or cwd)
+        self._looked: list[Looked] = []
+        self._roots: list[str | None] = []  # of each of those; None if it is counted already
+        self._new: dict[int, Logged] = {}  # those that are not plain hits, by their place
+        self._used_again: set[str] = set()
+        self._examples: dict[str, dict[str, Compile]] = {}  # by tree and cache
+        self._limits: dict[str, int] = {}
+
+    def settle(self, unlogged: Sequence[Unlogged], replaced: Sequence[int]) -> Losses:
+        """`replaced` are the accounts that an agent has made of parts of this build."""
+        self._gather()
+        asked_at = {each.entry.output: each.call.started_at for each in self._new.values()}
+        past = LedgerPast(self._ledger, self._compiles.started_at, asked_at)
+        sizes = {at: _size_of(each) for at, each in self._new.items() if each.lookup.is_kept}
+        for at, size in sizes.items():
+            entry = self._new[at].entry
+            past.more_bytes[entry.cache] += 0 if self._ledger.entries.entry(id_of(entry)) else size
+        explanation = Explanation(self._looked, past)
+        reasons = explanation.reasons()
+        losses = added([explanation.losses(enumerate(reasons)), *(e.losses for e in unlogged)])
+        roots = sorted({*self._examples, *(each.root for each in unlogged)})
+        if not roots:
+            return losses
+        evicted = Counter(each.subject for each in reasons if each and each.id == "evicted")
+        about = (self._setting.directory, roots, losses, self._limits, evicted)
+        build = Build(0, self._compiles.started_at, *about)
+        number = self._ledger.lost_hits.save(build, self._compiles.span, replaced)
+        self._ledger.entries.save(number, list(self._kept(explanation, sizes)), self._used_again)
+        for root in roots:
+            own = ((at, why) for at, why in enumerate(reasons) if self._roots[at] == root)
+            self._add_use(root, explanation.losses(own), [e for e in unlogged if e.root == root])
+        return losses
+
+    def take(self, call: Compile, is_counted: bool) -> None:
+        lookup, root = caches.lookup_of(call), self._root_of(call.cwd)
+        place, is_hit = lookup.place, call.result == "hit"
+        if place not in self._examples.setdefault(root, {}):
+            self._examples[root][place], self._limits[place] = call, lookup.limit_bytes or 0
+        self._roots.append(None if is_counted else root)
+        seconds, logged = call.seconds, logged_of(call)
+        if logged and call.result == "uncacheable":
+            seconds = max(seconds, _until_written(call, logged.entry.output))
+        if logged and is_hit and self._is_plain_hit(logged):
+            self._used_again.add(id_of(logged.entry))
+            self._looked.append(_PLAIN_HIT)
+            return
+        if logged:
+            self._new[len(self._looked)] = logged
+        self._looked.append(Looked(lookup, is_hit, seconds))
+
+    def _is_plain_hit(self, logged: Logged) -> bool:
+        """Its inputs are those on record, so they need not be looked at."""
+        new = logged.entry
+        if not logged.lookup.is_direct_hit:
+            return False
+        known = self._ledger.entries.entry(id_of(new))
+        is_same_place = bool(known and (known.source, known.output) == (new.source, new.output))
+        return is_same_place and not logged.may_be_a_base
+
+    def _gather(self) -> None:
+        setting, by_root = self._setting, dict[str, list[Logged]]()
+        for each in self._new.values():
+            if each.call.result != "uncacheable" or each.may_be_a_base:
+                by_root.setdefault(self._root_of(each.call.cwd), []).append(each)
+        trees = {each.root: each for each in with_plain_trees(setting.trees, by_root)}
+        places = {id(each): at for at, each in self._new.items()}
+        gathering = Gathering(setting.started_ns, setting.origin_in, self._ledger.hash_of)
+        for root, compiles in by_root.items():
+            for logged, given in gathering.givens(trees.get(root) or Tree(root), compiles):
+                at = places[id(logged)]
+                self._looked[at] = self._looked[at]._replace(given=given)
+
+    def _kept(self, explanation: Explanation, sizes: Mapping[int, int]) -> Iterable[Kept]:
+        for at, (call, lookup, _, _) in self._new.items():
+            if (given := self._looked[at].given) and (lookup.is_kept or given.made):
+                entry = given.entry if lookup.is_kept else given.entry._replace(result_key="")
+                why = explanation.why_made(at) if given.made else None
+                stored_at = call.started_at + call.seconds
+                yield Kept(given._replace(entry=entry, why=why), sizes.get(at, 0), stored_at)
+
+    def _add_use(self, root: str, logged: Losses, unlogged: Sequence[Unlogged]) -> None:
+        examples = [each.example for each in unlogged] + [
+            Example(self._setting.origin_in(call.cwd)._replace(compile=call, tool_arguments=()))
+            for call in self._examples.get(root, {}).values()
+        ]
+        losses = added([logged, *(each.losses for each in unlogged)])
+        self._ledger.lost_hits.add_use(root, self._setting.builder_of(root), losses, examples)
+
+
+_PLAIN_HIT = Looked(None, True, 0)  # type: ignore[arg-type]
+
+
+def logged_of(call: Compile) -> Logged | None:
+    """None unless it compiled one source to a file."""
+    output = output_of(call) if call.result != "failed" else None
+    if not output or not (source := source_of(call)):
+        return None
+    lookup = caches.lookup_of(call)
+    source, made = (os.path.normpath(os.path.join(call.cwd, each)) for each in (source, output))
+    entry = Entry(lookup.place, call.key, call.entry, call.cwd, source, made)
+    return Logged(call, lookup, entry, output)
+
+
+def _size_of(logged: Logged) -> int:
+    """In whole blocks. If the cache has dropped its files already, the output's size stands in."""
+    found = list(map(stamp_or_none, logged.lookup.files))
+    found = found if found and all(found) else [stamp_or_none(logged.entry.output), None]
+    return sum(-(-(each.size if each else 1) // 4096) * 4096 for each in found)
+
+
+def _until_written(call: Compile, output: str) -> float:
+    """A cache that gives up hands over to the compiler, and so logs no end."""
+    if (built := stamp_or_none(output)) is None:
+        return 0.0
+    seconds = built.mtime_ns / 1e9 - call.started_at
+    is_our_zone = -1 < seconds <= time.time() - call.started_at and seconds < 3600
+    return seconds if is_our_zone else (seconds + 1) % _ZONE_STEP_SECONDS - 1

@@ -1,0 +1,35 @@
+"""The report that `run --summary` appends to a file, such as GitHub's step summary."""
+
+from collections.abc import Iterator, Sequence
+
+from pchwatch.model.misses import Losses, totals_in_words
+from pchwatch.util.text import code_span, lines_of_fix, plural
+
+_MOST_LINES = 30
+_MOST_CAUSES = 10
+
+
+def report(command: str, status: int, said: Sequence[str], losses: Losses) -> str:
+    """`said` is what `run` has told of its verdicts and repairs."""
+    ending = (
+        f"failed with status {status}" if status > 0 else "was cancelled" if status else "passed"
+    )
+    lines = ["", "### pchwatch", "", f"The step {code_span(command)} {ending}.", ""]
+    lines += [f"- {code_span(each)}" for each in said[:_MOST_LINES]]
+    if len(said) > _MOST_LINES:
+        lines.append(f"- The step's log has {plural(len(said) - _MOST_LINES, 'more line')}.")
+    return "\n".join([*lines, *_lost_hits(losses), ""])
+
+
+def _lost_hits(losses: Losses) -> Iterator[str]:
+    """A list, since a `|` would end a table's cell even inside a code span."""
+    if losses.compiles:
+        yield from ("", f"**Cache:** {totals_in_words(losses)}.", "")
+    for each in losses.causes[:_MOST_CAUSES]:
+        label = f"**{each.id}, avoidable**" if each.avoidable else each.id
+        yield f"- {label} ({each.cost_in_words}): {code_span(each.detail)}"
+        yield from (f"  - {code_span(line)}" for line in lines_of_fix(each.fix))
+    if rest := losses.causes[_MOST_CAUSES:]:
+        yield f"- `pchwatch misses` lists {plural(len(rest), 'more cause')}."
+    for note in losses.notes:
+        yield from ("", f"Note: {code_span(note)}")
