@@ -5,7 +5,7 @@ import platform
 import sys
 from importlib import import_module
 
-NAMES = ("check", "run", "audit", "invalidate", "watch", "doctor", "triage", "hub")
+NAMES = ("check", "run", "audit", "misses", "invalidate", "watch", "doctor", "triage", "hub")
 
 if unknown := set(sys.argv[1:]) - set(NAMES):
     sys.exit(f"no benchmark {min(unknown)}; there are: {', '.join(NAMES)}")

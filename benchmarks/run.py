@@ -50,12 +50,14 @@ def measured(root, command):
     return time.perf_counter() - start, user + system, kilobytes * 1024 / 1e6, done.stderr
 
 
-def cost_of(count, state, rounds):
+def cost_of(count, state, rounds, forgets=False):
     """Medians: ninja's seconds alone, the seconds that `run` adds, its own CPU time and memory."""
     root = all_hits(count)
     ninja = ["time", "-f", "%U %S", "-o", root / "ninja-cpu", "ninja", "-C", root]
     rows = []
     for _ in range(rounds):
+        if forgets:
+            shutil.rmtree(state)
         bare = measured(root, ninja)[0]
         wall, cpu, memory, said = measured(
             root, [PCHWATCH, "run", "--state-dir", state, "--", *ninja]
@@ -73,6 +75,9 @@ def main():
     report(
         "added to a no-op build of 11 PCHs", ours - bare, 0.2, " s", f"ninja alone: {bare:.3f} s"
     )
+    bare, added, cpu, memory = cost_of(COMPILES, new_directory("empty"), 5, forgets=True)
+    detail = f"{added:.2f} s to {bare:.2f} s; own CPU time {cpu:.2f} s; {memory:.0f} MB"
+    report(f"added to {COMPILES} hits with an empty ledger", 100 * added / bare, 15, "%", detail)
     costs = []
     for count, rounds in ((COMPILES, 7), (10 * COMPILES, 3)):
         bare, added, cpu, memory = cost_of(count, state, rounds)

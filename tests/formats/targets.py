@@ -23,6 +23,7 @@ from pchwatch.formats import (
     ninja_log,
     ninja_manifest,
     scripts,
+    stamps,
     verbose,
 )
 from pchwatch.formats.makefile import Makefile
@@ -160,6 +161,8 @@ TARGETS = {
                 b'Command line: ccache g++ "-DA=\\"a b\\"" -c a b.h -o a.gch',
                 b"Working directory: /t",
                 b"Source file: a b.h",
+                b"Found __TIME__ in a b.h",
+                b"Stored k in local storage (/c/k)",
                 b"Result: cache_miss",
             )
         ),
@@ -173,6 +176,10 @@ TARGETS = {
         _small_files,
         b'$root .\na a.gcm\nA=1; exec cc $(cat "b") ${C:-d}\ngcc version 1 (x)\nGCC: (x) 1\0'
         b"#include <...> search starts here:\n /i\nEnd of search list.\n",
+    ),
+    "stamps": (
+        stamps.split,
+        b'#define BUILD_ID 4\nv = "1-gab12cd3", "/a", "Jan  1 2026 12:00:00"\n',
     ),
     "admin": (_admin, b'A <a@b.c> (x) and d [at] e dot f; g@h.i (G), "J" <mailto:j@k.l>\n'),
     "depfile": (depfile.parse, b"a.pch: b\\ c.h $$d \\\n e.h\ne.h:\n"),

@@ -366,3 +366,15 @@ def test_a_header_that_was_edited_while_the_step_ran_accuses_nothing_later(proje
     step = f"ninja -C {tree.out} && echo 'int later();' >>{tree.src}/include/common.h"
     assert pchwatch("run", "--", "sh", "-c", step, env=tree.environment).returncode == 0
     assert "changed while" in only(tree.build(), "unexplained", PARTS, False)["detail"]
+
+
+def test_two_targets_that_share_their_results_are_each_followed(project):
+    tree = project()
+    twin = "add_library(twin OBJECT part0.cpp)\n"
+    twin += "target_include_directories(twin PRIVATE include ${CMAKE_BINARY_DIR})\n"
+    tree.more(twin)
+    tree.build()
+    tree.more(twin + "target_compile_options(twin PRIVATE -O1)")
+    only(tree.build(), "flags-changed", 1, False)
+    tree.more(twin + "target_compile_options(app PRIVATE -O2)")
+    only(tree.build(), "flags-changed", ALL, False)

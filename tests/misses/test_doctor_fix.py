@@ -82,10 +82,11 @@ def test_no_hit_is_bought_with_a_wrong_build(project, obstacle):
 def test_what_lies_outside_the_settings_file_is_only_printed(project):
     tree = project()
     tree.environment["CCACHE_MAXSIZE"] = "1k"
-    for job in ("job-1", "job-1", "job-2"):
-        tree.move(job) if job not in str(tree.src) else None
-        tree.build()
-        tree.ask("--cleanup")
+    tree.build()
+    tree.ask("--cleanup")
+    tree.build()
+    tree.move("job-2")
+    tree.build()
     before = settings_of(tree)
     said = pchwatch("doctor", tree.root, "--fix", env=tree.environment).stdout
     assert "replace CCACHE_MAXSIZE=1k with" in said and "base_dir=" in said

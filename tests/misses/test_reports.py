@@ -9,7 +9,7 @@ from markdown_it import MarkdownIt
 from tests.support.agent import Watch
 from tests.support.misses import ALL, PARTS, counts, misses, only
 from tests.support.objects import Small
-from tests.support.processes import pchwatch, pchwatch_json, wait_for
+from tests.support.processes import PCHWATCH, pchwatch, pchwatch_json, wait_for
 
 
 def test_an_earlier_build_of_a_tree_that_is_gone(project):
@@ -156,10 +156,10 @@ def test_the_agent_explains_a_logged_build_and_counts_none_twice(project, spawn,
     tree.edit("include/common.h")
     # The agent has made its own account of these compiles before the step ends.
     waiting = "until $0 misses --week | grep -q header-changed; do sleep 0.1; done"
-    step = ["sh", "-c", f"ninja -C {tree.out} && {waiting}", agent.command[0]]
+    step = ["sh", "-c", f"ninja -C {tree.out} && {waiting}", PCHWATCH]
     assert pchwatch("run", "--", *step, env=tree.environment).returncode == 0
     only(misses(), "header-changed", PARTS, False)
-    agent.stop()
+    agent.process.stop()
     agent = Watch(spawn, *options)  # which reads the log again
     tree.edit("main.cpp")
     tree.shell(["ninja", "-C", tree.out])

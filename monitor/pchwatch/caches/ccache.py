@@ -101,7 +101,9 @@ class _Log:
             self._calls += 1
             if ccache_log.version_of(call.version) < OLDEST:
                 self._too_old = call.version
-            elif call.fact("Command line") and call.fact("Working directory"):
+            elif (call.fact("Command line") and call.fact("Working directory")) or (
+                b"disabled" in call.results  # 4.7 then logs neither
+            ):
                 yield ccache_log.compile_of(call)
 
 
@@ -535,7 +537,8 @@ CACHE = Ccache
 
 def _call_in(logged: bytes) -> Compile | None:
     log = _Log()
-    return max([*log.feed(logged), *log.flush()], key=lambda call: bool(call.key), default=None)
+    calls = (each for each in (*log.feed(logged), *log.flush()) if each.cwd)
+    return max(calls, key=lambda call: bool(call.key), default=None)
 
 
 def _drop_old_manifest(logged: bytes, key: str) -> None:

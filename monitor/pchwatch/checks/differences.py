@@ -9,9 +9,9 @@ from functools import cached_property
 
 from pchwatch.caches.lookup import Lookup
 from pchwatch.checks.earlier import Moves
+from pchwatch.checks.observation import is_system
 from pchwatch.formats import stamps
 from pchwatch.model.misses import UNKNOWN_HASH, Entry, Given, Reason
-from pchwatch.util.files import is_within
 from pchwatch.util.text import printable
 
 _SHOWN = 3  # flags or stamps in one detail
@@ -194,8 +194,9 @@ class Differences:
 
 def short_name(path: str, entry: Entry) -> str:
     """From the directory above the sources and the build, so that a move does not change it."""
-    path, top = os.path.normpath(path), os.path.commonpath([entry.source, entry.cwd])
-    return os.path.relpath(path, top) if top != "/" and is_within(path, top) else path
+    path = os.path.normpath(path)
+    top = os.path.commonpath([path, entry.source, entry.cwd])
+    return path if top == "/" or is_system(path) else os.path.relpath(path, top)
 
 
 def _by_path(inputs: set[str]) -> dict[str, str]:

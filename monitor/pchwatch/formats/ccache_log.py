@@ -211,6 +211,9 @@ def _logged_settings(lines: bytes) -> tuple[Settings, Mapping[str, str]]:
         for key, (origin, value) in settings_in(os.fsdecode(lines)).items()
         if key != "log_file"
     }
+    origin, size = settings.get("max_size", ("", ""))
+    if re.fullmatch(r"[1-9]\d{0,6}", size):  # bytes to 4.7 as it writes, and gigabytes as it reads
+        settings["max_size"] = origin, f"{int(size) / 1000:g}k"
     variables = {
         name: text
         for key, (origin, value) in settings.items()

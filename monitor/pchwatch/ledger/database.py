@@ -78,8 +78,8 @@ MIGRATIONS = (
     """,
     """
     CREATE TABLE entries (
-        id TEXT PRIMARY KEY, name BLOB NOT NULL, cache BLOB NOT NULL, size INTEGER NOT NULL,
-        build INTEGER NOT NULL, seen_at REAL NOT NULL, created_at REAL NOT NULL,
+        id TEXT PRIMARY KEY, name BLOB NOT NULL, cache BLOB NOT NULL, result TEXT NOT NULL,
+        size INTEGER NOT NULL, build INTEGER NOT NULL, seen_at REAL NOT NULL, created_at REAL NOT NULL,
         stored_at REAL NOT NULL, entry TEXT NOT NULL, made TEXT NOT NULL, why TEXT,
         shared INTEGER NOT NULL, about TEXT NOT NULL, inputs BLOB
     );

@@ -35,9 +35,9 @@ class _Table(NamedTuple):
 
 
 def id_of(entry: Entry) -> str:
-    """A PCH or a module that the cache has not kept has no keys, and goes by its path."""
-    keys = (entry.key, entry.result_key) if entry.result_key else (entry.output,)
-    return hash_words(map(ascii, (entry.cache, os.path.basename(entry.source), *keys)))
+    """Two targets may share a result. One that the cache has not kept has no keys."""
+    keys = (entry.key, entry.result_key) if entry.result_key else (entry.cwd,)
+    return hash_words(map(ascii, (entry.cache, entry.output.removeprefix(entry.cwd), *keys)))
 
 
 class Entries(Stored):
@@ -90,7 +90,10 @@ class Entries(Stored):
     @despite_damage
     def used_bytes(self) -> dict[str, int]:
         """By cache: the size of the distinct results that this week's builds stored or fetched."""
-        sql = "SELECT cache, sum(size) FROM entries WHERE seen_at > ? GROUP BY cache"
+        sql = (
+            "SELECT cache, sum(size) FROM (SELECT cache, max(size) AS size FROM entries"
+            " WHERE seen_at > ? GROUP BY cache, result) GROUP BY cache"
+        )
         rows = self.database.rows(sql, time.time() - WEEK_SECONDS)
         return {os.fsdecode(cache): int(size) for cache, size in rows}
 
@@ -105,7 +108,7 @@ class Entries(Stored):
             if rows:
                 shared = db.execute("INSERT INTO shared VALUES (NULL, ?)", (table,)).lastrowid
                 db.executemany(
-                    "INSERT OR REPLACE INTO entries VALUES (?5, ?6, ?7, ?8, ?1, ?2,"
+                    "INSERT OR REPLACE INTO entries VALUES (?5, ?6, ?7, ?14, ?8, ?1, ?2,"
                     " coalesce((SELECT created_at FROM entries WHERE id = ?5), ?2),"
                     " ?4, ?9, ?10, ?11, ?3, ?12, ?13)",
                     ((build, now, shared, *row) for row in rows),
@@ -148,6 +151,7 @@ def _packed(kept: Sequence[Kept]) -> tuple[bytes, list[tuple[object, ...]]]:
                 given.why and json.dumps(given.why),
                 json.dumps([*shared, given.spelled, given.bases]),
                 None if given.inputs is None else zlib.compress(numbers, 1),
+                entry.result_key,
             )
         )
     by_id = {id(each.given.toolchain): each.given.toolchain for each in kept}

@@ -23,6 +23,7 @@ CauseId = Literal[
 ]
 CAUSES: tuple[CauseId, ...] = get_args(CauseId)
 RESULTS = ("hit", "miss", "uncacheable")
+_OTHERS = " (and others like it)"
 UNKNOWN_HASH = "?"  # of a file that changed after the compile had read it
 
 
@@ -149,10 +150,10 @@ def merged(causes: Iterable[Cause], key: Callable[[Cause], Hashable]) -> list[Ca
         first._replace(
             count=first.count + sum(each.count for each in others),
             seconds=round(first.seconds + sum(each.seconds for each in others), 3),
-            detail=first.detail + f" (and {more} more like it)" * bool(more),
+            detail=first.detail.removesuffix(_OTHERS) + _OTHERS if differ else first.detail,
         )
         for first, *others in groups.values()
-        for more in [len({each.detail for each in others} - {first.detail})]
+        for differ in [any(each.detail != first.detail for each in others)]
     )
 
 

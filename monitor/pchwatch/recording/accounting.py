@@ -107,9 +107,9 @@ class _Account:
         asked_at = {each.entry.output: each.call.started_at for each in self._new.values()}
         past = LedgerPast(self._ledger, self._compiles.started_at, asked_at)
         sizes = {at: _size_of(each) for at, each in self._new.items() if each.lookup.is_kept}
-        for at, size in sizes.items():
-            entry = self._new[at].entry
-            past.more_bytes[entry.cache] += 0 if self._ledger.entries.entry(id_of(entry)) else size
+        for at in {self._new[at].entry.result_key: at for at in sizes}.values():
+            if not self._ledger.entries.entry(id_of(entry := self._new[at].entry)):
+                past.more_bytes[entry.cache] += sizes[at]
         explanation = Explanation(self._looked, past)
         reasons = explanation.reasons()
         losses = added([explanation.losses(enumerate(reasons)), *(e.losses for e in unlogged)])

@@ -202,8 +202,9 @@ class _Items(dict[str, str]):
 def _unit_of(logged: Logged) -> Unit:
     call, output = logged.call, logged.entry.output
     depfile = os.path.join(call.cwd, call.depfile or f"{logged.spelled_output}.d")
-    step = Step(output, logged.spelled_output, "", None, (), depfile)
-    return Unit(output, logged.spelled_output, logged.entry.source, None, lambda: step)
+    target = logged.spelled_output.removeprefix(f"{call.cwd}/")
+    step = Step(output, target, "", None, (), depfile)
+    return Unit(output, target, logged.entry.source, None, lambda: step)
 
 
 def _without(text: str, names: Mapping[str, str]) -> str:

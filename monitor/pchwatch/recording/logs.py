@@ -57,6 +57,8 @@ class FollowedLog:
 
     def _is_trusted(self, call: Compile) -> bool:
         """A recorded command may be run again, with the rights of its tree's owner."""
+        if not call.cwd:
+            return True  # it has no command either
         made = pch_made_by(call) or os.path.join(call.cwd, output_of(call) or "")
         return all(speaks_for(self.path, each) for each in (call.cwd, os.path.dirname(made)))
 

@@ -110,7 +110,9 @@ class RecordedStep:
             self.lost_its_log |= is_ours and not os.path.exists(log.path)
             # A log of the user's also holds what other builds did meanwhile.
             for call in log.read():
-                if is_ours or any(is_within(call.cwd, place) for place in own_places):
+                if not call.cwd and is_ours:  # it can only be counted
+                    self.tally.compiles.add(call._replace(cwd=min(own_places)))
+                elif is_ours or any(is_within(call.cwd, place) for place in own_places):
                     self.tally.add(call)
             self.troubles += filter(None, [log.trouble])
         self.roots.update(filter(None, map(root_around, self.tally.directories)))
