@@ -5,7 +5,7 @@ import re
 import time
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from pchwatch.caches.lookup import Lookup
 from pchwatch.checks.earlier import Moves
@@ -194,8 +194,13 @@ class Differences:
 
 def short_name(path: str, entry: Entry) -> str:
     """From the directory above the sources and the build, so that a move does not change it."""
+    return _short_name(path, entry.source.rpartition("/")[0] or "/", entry.cwd)
+
+
+@lru_cache(maxsize=1024)
+def _short_name(path: str, sources: str, cwd: str) -> str:
     path = os.path.normpath(path)
-    top = os.path.commonpath([path, entry.source, entry.cwd])
+    top = os.path.commonpath([path, sources, cwd])
     return path if top == "/" or is_system(path) else os.path.relpath(path, top)
 
 

@@ -1,6 +1,7 @@
 """pchwatch misses"""
 
 import argparse
+import gc
 import os
 import sys
 import time
@@ -35,6 +36,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    gc.disable()  # the process is short, and makes many records but little garbage
     if args.against and (args.week or args.list):
         raise PchwatchError("--against compares one build, so it cannot go with --week or --list")
     ledger = existing_ledger(settings.resolve(args).state_dir, needs_file=True) or Ledger(None)

@@ -79,9 +79,9 @@ MIGRATIONS = (
     """
     CREATE TABLE entries (
         id TEXT PRIMARY KEY, name BLOB NOT NULL, cache BLOB NOT NULL, result TEXT NOT NULL,
-        size INTEGER NOT NULL, build INTEGER NOT NULL, seen_at REAL NOT NULL, created_at REAL NOT NULL,
-        stored_at REAL NOT NULL, entry TEXT NOT NULL, made TEXT NOT NULL, why TEXT,
-        shared INTEGER NOT NULL, about TEXT NOT NULL, inputs BLOB
+        size INTEGER NOT NULL, build INTEGER NOT NULL, seen_at REAL NOT NULL,
+        created_at REAL NOT NULL, stored_at REAL NOT NULL, entry TEXT NOT NULL, made TEXT NOT NULL,
+        why TEXT, shared INTEGER NOT NULL, about TEXT NOT NULL, inputs BLOB
     );
     CREATE INDEX entries_by_name ON entries (name);
     CREATE INDEX entries_by_content ON entries (made) WHERE made != '';
