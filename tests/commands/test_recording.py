@@ -231,6 +231,8 @@ def test_a_step_that_deletes_the_log_or_changes_user_is_no_worse_off(open_tmp_pa
     job = Job(open_tmp_path).create().configure()
     job.step = ["sh", "-c", f"rm -rf {open_tmp_path}/pchwatch-*; ninja -C build"]
     assert (job.run().returncode, job.output()) == (0, "10")
+    job.step = ["sh", "-c", f"ninja -C build; rm -rf {open_tmp_path}/pchwatch-*"]
+    assert "deleted the log" in job.run().stderr
     if os.geteuid() == 0:
         job.configure()
         give_to_nobody(open_tmp_path)

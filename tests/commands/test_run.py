@@ -34,6 +34,7 @@ def test_a_poisoned_build_ends_green_with_the_right_program(make_tree, generator
     assert done.stderr == (
         f"pchwatch: examined 1 PCH in {tree.out}: 1 fresh; recorded 2 compiles (2 hits); "
         "screened 1 object: 0 verified, 1 unverified\n"
+        "pchwatch: cache: 2 hits, 0 misses\n"
     )
 
 
@@ -69,7 +70,7 @@ def test_a_real_error_runs_once_and_keeps_its_status(make_tree):
     tree.write("main.cpp", "int main() { oops }\n")
     done, runs = run(tree)
     assert (done.returncode, runs) == (2, 1)
-    assert "oops" in done.stderr and done.stderr.count("pchwatch:") == 1
+    assert "oops" in done.stderr and done.stderr.count("pchwatch: examined") == 1
 
 
 def test_a_real_error_behind_a_stale_pch_comes_out_after_one_repair(make_tree):

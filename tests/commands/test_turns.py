@@ -7,6 +7,7 @@ import subprocess
 
 import pytest
 
+from pchwatch.system.scratch import scratch_directory
 from tests.support import lab
 from tests.support.checks import check
 from tests.support.gate import Gate
@@ -182,6 +183,13 @@ def test_where_locks_fail_one_repair_and_one_agent_still_run(
     repair.stop()
     gate.set("pass")
     assert pchwatch("invalidate", "--wait", tree.out).returncode == 0
+
+
+def test_a_process_whose_locks_fail_leaves_anothers_scratch_directory(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(_NO_LOCKS)
+    with scratch_directory() as directory:
+        done = pchwatch("run", "--", "true", cwd=tmp_path, env={"PYTHONPATH": str(tmp_path)})
+        assert (done.returncode, os.path.isdir(directory)) == (0, True)
 
 
 def test_a_second_run_that_builds_nothing_does_not_pass(poisoned, tmp_path):

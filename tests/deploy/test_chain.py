@@ -6,6 +6,7 @@ import re
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -117,6 +118,13 @@ def test_a_poisoned_cache_pages_its_owner_once_until_it_is_repaired(
     targets = [f"127.0.0.1:{hub.port}", agent]
     prometheus = Prometheus(spawn, tmp_path, rules, targets, alertmanager)
     assert prometheus.query("ALERTS{alertname='PchwatchStalePch'}") == []
+
+    state = ("--state-dir", tree.root / "state")
+    for misses in (1, 2):  # a counter has to be seen before its increase can be
+        tree.edit_source()
+        assert pchwatch("run", *state, "--", "ninja", "-C", tree.out).returncode == 0
+        counted = f"min(pchwatch_compiles_total{{result='miss'}}) == {misses}"
+        wait_for(partial(prometheus.query, counted), "the recorded build", 120)
 
     # The second half of lab.revert, now that everything is watching.
     assert tree.commit(lab.header(table=12345))

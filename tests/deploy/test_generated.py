@@ -26,6 +26,8 @@ def test_committed_files_are_current():
 
 def test_grafana_has_the_same_alerts_as_prometheus():
     managed = rules_in(GRAFANA / "provisioning/alerting/pchwatch.yaml")
+    for rule, alert in zip(managed, ALERTS, strict=True):
+        rule["annotations"]["description"] += alert.from_a_query  # which Grafana cannot run
     assert rules_in(ROOT / "dashboards/prometheus/rules.yaml") == [
         {
             "alert": rule["title"],

@@ -6,7 +6,7 @@ from types import SimpleNamespace
 from prometheus_client import generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
-from pchwatch.model.state import CacheStats, Incident, TreeState, WorkerState
+from pchwatch.model.state import CacheStats, CacheUse, Incident, TreeState, WorkerState
 from pchwatch.protocol.metrics import WorkerView, exposition, families
 from tests.hub.samples import stale, state
 from tests.support.tools import tool
@@ -16,7 +16,11 @@ CACHES = (CacheStats(ODD, ODD, hits=2**40, misses=0), CacheStats("sccache", "s",
 
 
 def test_the_text_says_what_the_library_would():
-    trees = (TreeState("/1", ODD, (), {"failed": 2}, 3), TreeState("/2", ODD, (), {"failed": 1}))
+    use = CacheUse(ODD, {"hit": 3, "miss": 1}, {"evicted": 1}, {"evicted": 0.25})
+    trees = (
+        TreeState("/1", ODD, (), {"failed": 2}, 3, use=use),
+        TreeState("/2", ODD, (), {"failed": 1}),
+    )
     incident = Incident(7, "gone", "/3", "/3/p", "mtime", "breaks", "size", 1.5e9 + 0.25, 2)
     busy = WorkerState(ODD, ODD, trees, CACHES, 1, 2, {"same": 4}, 1e-7, 5, 0.5)
     views = [
@@ -26,7 +30,7 @@ def test_the_text_says_what_the_library_would():
     expected = generate_latest(SimpleNamespace(collect=lambda: families(views))).decode()
     parsed = list(text_string_to_metric_families(exposition(views)))
     assert parsed == list(text_string_to_metric_families(expected))
-    assert all(family.samples for family in parsed[:15])
+    assert all(family.samples for family in parsed[:18])
 
 
 def test_promtool_accepts_a_scrape(hub):

@@ -67,12 +67,8 @@ def doubt(
         return f"{tools.wrappers[0]} may change its command; {RECORD_IT}"
     if tools.depends_on_path and len(set(comparison.signatures)) > 1:
         return f"the {command.compiler} on this PATH is not the compiler that made it; {RECORD_IT}"
-    if fields & {
-        "shadowed",
-        "new",
-        "missing",
-    }:  # no variable of the build's could bring these about
-        return None
+    if fields & {"shadowed", "new", "missing"}:
+        return None  # no variable of the build's could bring these about
     others = [*reading.gone, *reading.new]
     if len(set(comparison.signatures)) > 1:  # each compiler has headers of its own
         others = [each for each in others if not is_system(each)]
@@ -84,7 +80,7 @@ def doubt(
     if comparison.names_other_sources and "checkout" not in fields:
         return "it names its sources by other paths, as when checkouts share a cache"
     if comparison.uses_time:
-        return "it uses the time of its compile, which may be all that differs"
+        return "it uses __TIME__ or the like, which may be all that differs"
     return None
 
 

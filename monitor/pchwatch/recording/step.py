@@ -115,6 +115,7 @@ class RecordedStep:
                 elif is_ours or any(is_within(call.cwd, place) for place in own_places):
                     self.tally.add(call)
             self.troubles += filter(None, [log.trouble])
+        self.troubles += ["the step deleted the log of its compiles"] * self.lost_its_log
         self.roots.update(filter(None, map(root_around, self.tally.directories)))
         for log in self._own_logs:
             self._hand_over(log)

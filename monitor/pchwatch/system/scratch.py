@@ -53,9 +53,19 @@ def _is_abandoned(directory: str, status: os.stat_result) -> bool:
     is_new = not was_claimed and time.time() - status.st_mtime < _SECONDS_TO_CLAIM
     if status.st_uid != os.geteuid() or is_new or holders(directory, USING):
         return False
-    # A build outlives the `run` that was killed, and its compiles fail without their log.
-    for pid in filter(re.compile(r"\d+").fullmatch, os.listdir("/proc")):
-        with contextlib.suppress(OSError):
-            if os.fsencode(directory) in read_bytes(f"/proc/{pid}/environ"):
-                return False
-    return True
+    pids = filter(re.compile(r"\d+").fullmatch, os.listdir("/proc"))
+    return not any(_uses(f"/proc/{pid}", directory) for pid in pids)
+
+
+def _uses(process: str, directory: str) -> bool:
+    with contextlib.suppress(OSError):
+        # A build outlives the `run` that was killed, and its compiles fail without their log.
+        if os.fsencode(directory) in read_bytes(f"{process}/environ"):
+            return True
+        # A claim is not seen if locks fail for only one of two processes.
+        real = os.path.realpath(directory)
+        for descriptor in os.listdir(f"{process}/fd"):
+            with contextlib.suppress(FileNotFoundError):
+                if os.readlink(f"{process}/fd/{descriptor}") == real:
+                    return True
+    return False
