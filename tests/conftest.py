@@ -9,6 +9,9 @@ from tests.support.processes import Process, free_port
 from tests.support.sccache import Sccache
 from tests.support.tools import tool
 
+# Many images set this, and each command that a test starts would then compile our source anew.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+
 # Started in the background or under nohup, we ignore these, and so would all that the tests start.
 for number in (signal.SIGINT, signal.SIGHUP, signal.SIGQUIT):
     if signal.getsignal(number) == signal.SIG_IGN:

@@ -15,17 +15,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tests.support import lab
+from tests.support.objects import PROJECT
 from tests.support.processes import PCHWATCH, pchwatch_json
 from tests.support.tools import tool
 
 STEPS = 6
-PROJECT = """\
-cmake_minimum_required(VERSION 3.20)
-project(sample CXX)
-file(GLOB sources *.cpp)
-add_executable(app ${sources})
-target_include_directories(app PRIVATE override stock)
-"""
 _ASK = "#if __has_include(<{}>)\n{}\n#else\n#define VALUE 1\n#endif\n"
 UNITS = {
     "hidden": '#include "limit.h"\nint hidden() { return LIMIT; }\n',

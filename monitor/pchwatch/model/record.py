@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
 
 Result = Literal["hit", "miss", "uncacheable", "failed"]
+# A log has local times, and all time zones differ by a multiple of this.
+ZONE_STEP_SECONDS = 900
 
 # What bears on a compile or on its key, apart from a cache's own settings. No others are kept.
 COMPILE_VARIABLES = (

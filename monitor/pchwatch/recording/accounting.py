@@ -18,11 +18,9 @@ from pchwatch.ledger.entries import Kept, id_of
 from pchwatch.ledger.ledger import Ledger
 from pchwatch.ledger.losses import Build, Example
 from pchwatch.model.misses import Entry, Given, Losses, Reason, added
-from pchwatch.model.record import Compile, Origin
+from pchwatch.model.record import ZONE_STEP_SECONDS, Compile, Origin
 from pchwatch.recording.given import Gathering, Logged
 from pchwatch.util.files import stamp_or_none
-
-_ZONE_STEP_SECONDS = 900  # all time zones differ by a multiple of this
 
 
 class Setting(NamedTuple):
@@ -209,4 +207,4 @@ def _until_written(call: Compile, output: str) -> float:
         return 0.0
     seconds = built.mtime_ns / 1e9 - call.started_at
     is_our_zone = -1 < seconds <= time.time() - call.started_at and seconds < 3600
-    return seconds if is_our_zone else (seconds + 1) % _ZONE_STEP_SECONDS - 1
+    return seconds if is_our_zone else (seconds + 1) % ZONE_STEP_SECONDS - 1

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pchwatch.caches import registry as caches
 from pchwatch.caches.base import Cache
 from pchwatch.ledger.ledger import Ledger
-from pchwatch.model.record import Compile, Made, Origin
+from pchwatch.model.record import ZONE_STEP_SECONDS, Compile, Made, Origin
 from pchwatch.recording.logs import FollowedLog, LoggedObject, Tally
 from pchwatch.util.errors import PchwatchError, describe
 from pchwatch.util.files import Stamp, is_within, stamp_or_none
@@ -15,7 +15,6 @@ log = logging.getLogger("pchwatch")
 
 _BACKLOG_BYTES = 16 << 20  # of a log that is new to us: it may hold the build that is on disk
 _MAX_COMPILES = 20_000  # a machine that never rests has its builds cut here
-_ZONE_STEP_SECONDS = 900  # all time zones differ by a multiple of this
 _SLACK_SECONDS = 2
 
 
@@ -92,4 +91,4 @@ class FollowedLogs:
 def _wrote(call: Compile | LoggedObject, built: Stamp) -> bool:
     """Whether the file dates from that compile, whose time zone is not known."""
     since = built.mtime_ns / 1e9 - call.started_at + _SLACK_SECONDS
-    return abs(since) < 86_400 and since % _ZONE_STEP_SECONDS <= call.seconds + 2 * _SLACK_SECONDS
+    return abs(since) < 86_400 and since % ZONE_STEP_SECONDS <= call.seconds + 2 * _SLACK_SECONDS
