@@ -20,7 +20,7 @@ test: .venv/dev
 
 test-long: .venv/dev
 	scripts/install-tools test
-	$(BIN)/pytest -m long --timeout 3600
+	$(BIN)/pytest -n 3 --dist worksteal -m long --timeout 3600
 
 lint: .venv/dev
 	$(BIN)/ruff check .

@@ -9,7 +9,7 @@ import pytest
 
 from tests.support import lab
 from tests.support.processes import free_port, metric, wait_for
-from tests.support.tools import tool
+from tests.support.tools import long, tool
 
 ROOT = Path(__file__).parent.parent
 
@@ -33,7 +33,7 @@ def run(*command, **options):
     return done.stdout
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("source", ["wheel", long("git")])
 def test_an_installed_copy_checks_watches_and_serves(make_tree, spawn, tmp_path, source):
     run(sys.executable, "-m", "venv", "--without-pip", tmp_path / "venv")
     programs = tmp_path / "venv/bin"

@@ -9,10 +9,10 @@ from tests.support import lab
 from tests.support.checks import check, fingerprint, named, outcome
 from tests.support.plain import MakeTree
 from tests.support.processes import PCHWATCH, pchwatch, pchwatch_json
-from tests.support.tools import tool
+from tests.support.tools import long, tool
 from tests.support.users import as_nobody
 
-CLANGS = ("clang++-14", "clang++-19", "clang++-22")
+CLANGS = ("clang++-14", long("clang++-19"), "clang++-22")
 GENERATORS = ("Ninja", "Unix Makefiles")
 everywhere = pytest.mark.parametrize("generator", GENERATORS)
 

@@ -9,6 +9,7 @@ from pchwatch.checks.collect import collect
 from tests.support import lab
 from tests.support.checks import check, fingerprint, named, outcome
 from tests.support.plain import MakeTree
+from tests.support.tools import long
 from tests.support.users import NOBODY, give_to_nobody
 
 
@@ -27,7 +28,9 @@ def flip_and_revert(tree, first, second):
 
 
 @pytest.mark.parametrize("generator", ["Ninja", "Unix Makefiles"])
-@pytest.mark.parametrize("cxx", ["clang++-14", "clang++-19", "clang++-22", "clang++-23"])
+@pytest.mark.parametrize(
+    "cxx", ["clang++-14", long("clang++-19"), long("clang++-22"), "clang++-23"]
+)
 def test_a_same_size_revert_is_found_and_its_macro_named(make_tree, cxx, generator):
     tree = make_tree(cxx, generator)
     lab.silent_clang(tree)

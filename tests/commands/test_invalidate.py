@@ -8,7 +8,7 @@ from tests.support import lab
 from tests.support.checks import check, fingerprint
 from tests.support.gate import Gate, hold_build
 from tests.support.processes import PCHWATCH, pchwatch, pchwatch_json, wait_for
-from tests.support.tools import tool
+from tests.support.tools import long, tool
 from tests.support.users import give_to_nobody
 
 A, LONGER, TOP = lab.header(), lab.header(table=12345), lab.header(limit="TOP")
@@ -27,7 +27,7 @@ def leftovers(tree):
 
 @pytest.mark.parametrize(
     ("ccache", "generator"),
-    [("ccache", "Ninja"), ("ccache", "Unix Makefiles"), ("ccache-4.14", "Ninja")],
+    [("ccache", "Ninja"), long("ccache", "Unix Makefiles"), ("ccache-4.14", "Ninja")],
 )
 @pytest.mark.parametrize(
     ("scenario", "flags", "present", "other"),

@@ -8,7 +8,7 @@ import pytest
 from tests.support import lab
 from tests.support.checks import check
 from tests.support.processes import PCHWATCH, free_port, pchwatch, wait_for
-from tests.support.tools import tool
+from tests.support.tools import long, tool
 
 A, TOP = lab.header(), lab.header(limit="TOP")
 
@@ -22,7 +22,7 @@ def run(tree, *flags, **options):
     return done, len(count.read_text())
 
 
-@pytest.mark.parametrize("generator", ["Ninja", "Unix Makefiles"])
+@pytest.mark.parametrize("generator", ["Ninja", long("Unix Makefiles")])
 @pytest.mark.parametrize(("scenario", "right"), [(lab.revert, "10"), (lab.silent_gcc, "20")])
 def test_a_poisoned_build_ends_green_with_the_right_program(make_tree, generator, scenario, right):
     tree = make_tree(generator=generator)

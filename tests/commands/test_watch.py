@@ -13,7 +13,7 @@ from tests.support.agent import status
 from tests.support.gate import Gate, hold_build
 from tests.support.plain import MakeTree
 from tests.support.processes import PCHWATCH, pchwatch, wait_for
-from tests.support.tools import tool
+from tests.support.tools import long, tool
 
 A, LONGER, TOP = lab.header(), lab.header(table=12345), lab.header(limit="TOP")
 ONLY_EVENTS = ("--rescan", 3600)
@@ -238,8 +238,8 @@ def test_a_failed_repair_backs_off_and_a_stopped_one_is_undone(make_tree, watch,
     ("cxx", "generator"),
     [
         ("clang++", "Ninja"),
-        ("g++", "Ninja"),
-        ("clang++", "Unix Makefiles"),
+        long("g++", "Ninja"),
+        long("clang++", "Unix Makefiles"),
         ("g++", "Unix Makefiles"),
     ],
 )

@@ -8,6 +8,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.deploy.servers import request
 from tests.support import lab
 from tests.support.processes import free_port, metric, pchwatch, wait_for
@@ -20,6 +22,7 @@ LAST_TASK = "pchwatch_hub_last_task_timestamp_seconds"
 PREFIX = str(Path(sys.executable).parents[1])
 
 
+@pytest.mark.long
 def test_the_dockerfiles_steps_install_a_hub_that_serves(tmp_path, hub, spawn):
     prefix, source = str(tmp_path / "prefix"), tmp_path / "src"
     source.mkdir()

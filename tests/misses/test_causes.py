@@ -8,10 +8,9 @@ import pytest
 from tests.support import objects
 from tests.support.misses import ALL, PARTS, PCH_SETTINGS, counts, misses, only
 from tests.support.processes import free_port, pchwatch
-from tests.support.tools import tool
+from tests.support.tools import long, tool
 
-CCACHES = ["ccache", "ccache-4.14"]
-EACH_CCACHE = pytest.mark.parametrize("ccache", CCACHES)
+EACH_CCACHE = pytest.mark.parametrize("ccache", ["ccache", long("ccache-4.14")])
 
 
 def reinstall(tree, mtime):
@@ -22,7 +21,7 @@ def reinstall(tree, mtime):
     tree.cxx = script
 
 
-@EACH_CCACHE
+@pytest.mark.parametrize("ccache", ["ccache", "ccache-4.14"])
 @pytest.mark.parametrize("generator", ["Ninja", "Unix Makefiles"])
 def test_one_event_after_another(project, ccache, generator):
     tree = project(ccache, generator)

@@ -2,11 +2,11 @@ import pytest
 
 from tests.stress import ci_model, object_model
 from tests.stress.model import run_history
-from tests.support.tools import tool
+from tests.support.tools import long, tool
 
 
 # The last two serve a .gch with other declarations and the same macros.
-@pytest.mark.parametrize("seed", [*range(4), 257, 432])
+@pytest.mark.parametrize("seed", [0, 1, long(2), long(3), 257, 432])
 def test_no_verdict_contradicts_the_truth(seed):
     for name in ("clang++", "g++", "ccache", "cmake", "ninja", "make"):
         tool(name)
@@ -15,13 +15,13 @@ def test_no_verdict_contradicts_the_truth(seed):
     assert all(each.pages for each in observations if each.result != "right")
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", [0, long(1), 2, 3, long(4), long(5)])
 def test_no_wrong_program_passes_run_and_no_repair_makes_one(seed):
     events = ci_model.run_history(seed)
     assert events and [each for each in events if each.violation] == []
 
 
-@pytest.mark.parametrize("seed", range(2))
+@pytest.mark.parametrize("seed", [0, long(1)])
 def test_an_audit_finds_each_wrong_object_and_accuses_no_right_one(seed):
     steps = object_model.run_history(seed)
     assert any(each.wrong for each in steps) and [each for each in steps if each.violation] == []

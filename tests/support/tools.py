@@ -36,3 +36,8 @@ def tool(name):
     if os.environ.get("CI") == "true":
         pytest.fail(reason)
     pytest.skip(reason)
+
+
+def long(*values):
+    """One more row of a table of set-ups, which only `make test-long` runs."""
+    return pytest.param(*values, marks=pytest.mark.long)

@@ -119,6 +119,8 @@ ORDINARY = [
     "a.cpp(3): error C2065: 'x': undeclared identifier",
     "a.cpp(3) : erreur C2065\xa0: 'x'\xa0: identificateur non déclaré",
     "a.cpp(1): fatal error C1083: Cannot open include file: 'pch.h': No such file or directory",
+    "a.cpp(1): fatal error C1083: Cannot open include file: 'a.h': No such file\ncl /Fpa.pch a.cpp",
+    "a.cpp(1): fatal error C1083: Cannot open include file: 'app.pch.h': No such file",
     "a.obj : error LNK2019: unresolved external symbol f",
     "a.cpp(3,1): error : unknown type name 'x' [a.vcxproj]",
     "CMake Error at CMakeLists.txt:3 (message):",

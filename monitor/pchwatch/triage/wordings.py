@@ -154,7 +154,8 @@ _TABLE: tuple[tuple[Kind, str], ...] = (
     # MSVC
     ("compiler-changed", r"C1853{msvc}"),
     ("corrupt", r"C185[29]{msvc}"),
-    ("pch-missing", r"C1083(?=.{1,700}?\.(?i:pch)\b){msvc}"),
+    # A quotation mark and a colon end the name of the file, and a later PCH is another line's.
+    ("pch-missing", r"""C1083(?=(?:(?!['"“”»’」]\s?:).){1,700}?\.(?i:pch)(?![\w.])){msvc}"""),
     ("out-of-date", r"(?:C2859|LNK1211){msvc}"),
     ("out-of-memory", r"C3859{msvc}"),
     ("flags-mismatch", r"C(?:285[58]|4605|465[0-3]){msvc}"),
