@@ -48,6 +48,19 @@ def test_flags_under_which_bytes_do_not_repeat(small, cxx, flags):
     assert_all_verified(small(cxx, flags).warm(**OBJECTS))
 
 
+@pytest.mark.parametrize("cxx", ["g++", "g++-16", "clang++-19", "clang++-23"])
+@pytest.mark.parametrize("depend", ["-MD", "-MMD"])
+def test_the_standard_headers_give_the_screen_nothing_to_compile(small, cxx, depend):
+    """Else the first `run` on a warm cache would compile the whole project."""
+    names = "cstdlib cmath complex cfenv cstdint climits algorithm thread filesystem unistd.h"
+    tree = small(cxx, "-std=c++17", depend=depend)
+    text = "".join(f"#include <{name}>\n" for name in names.split())
+    text += "#if 0\n#include <stdlib.h>\n#include <math.h>\n#endif\n"
+    tree.write("part.cpp", text + "#define NAME <map>\n#include NAME\n")
+    status, report = audit(tree.warm(**OBJECTS).root)
+    assert (status, report["verified"], report["unverified"]) == (0, 0, 2)
+
+
 def test_a_profile_that_is_named_after_the_object(small):
     tree = small("g++", "-O2 -fprofile-generate", launcher="")
     tree.write(

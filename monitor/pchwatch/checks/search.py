@@ -117,12 +117,15 @@ class Search:
         asking += [
             (each, COMPUTED._replace(name=n)) for each in computing for n in names & computed
         ]
+        # A library's <stdlib.h> wraps the system's, which its <cstdlib> reads without the wrapper.
+        wrapped = {next(self._finds(*each, path), None) for each in asking if each[1].is_next}
         contests = []
         for asker, include in sorted(asking, key=lambda each: (each[1], each[0])):
             found = [*self._finds(asker, include, path)]
             last = beyond.get(_last_part(include.name), ()) if found else ()
             found += [self.real(each) for each in last if each.endswith(f"/{include.name}")]
             winner, *losers = dict.fromkeys([*filter(os.path.isfile, found)] or [""])
+            losers = [each for each in losers if not (each in wrapped and is_system(winner))]
             if losers or (winner and include.is_probe):
                 contests.append(Contest(asker, winner, tuple(losers), include.is_probe))
         return list(dict.fromkeys(contests))

@@ -11,7 +11,8 @@ _NAMING = {
     b"include": re.compile(rb"include" + _NAMED),
     b"INCLUDE": re.compile(rb"INCLUDE" + _NAMED),
 }
-_COMPUTING = re.compile(rb"""include\s(?![ \t]{0,64}[<"])""")
+# Not the "#include this file" of a comment: a macro ends the line, or has arguments.
+_COMPUTING = re.compile(rb"include[ \t]{1,64}(?:\\|/\*|\w{1,256}[ \t]{0,64}(?:[(\\/\r\n]|\Z))")
 _LONGEST = 4300  # of a match
 _EMBEDDED = rb"""#[ \t]{0,32}embed[ \t]{0,32}[<"]([^>"\n\0]{1,4096})[>"]"""
 _BETWEEN_LITERALS = rb'(?<!\\)"\s{1,256}"'
