@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
 
 from pchwatch.compilers.base import Inconclusive
 from pchwatch.compilers.syntax import Syntax
@@ -24,23 +23,33 @@ _NAME_A_FILE_TO_WRITE = (
 )
 
 
-@dataclass
 class Sandbox:
-    root: str  # the tree, as whose owner everything runs
-    scratch: str
-    command: CompileCommand
-    compiler: str  # the real program, behind any cache
-    bypass: Variables  # these switch off a cache that hides in that program
-    # A launcher, and its variables, that changes paths as the build's cache does.
-    path_rewriter: Callable[[str], tuple[Sequence[str], Variables] | None]
-    depends_on_path: bool  # the build's PATH may have led to another compiler
+    """No dataclass, since every `run` makes one, and that import is slow."""
+
     inputs: Sequence[str] = ()
     listed: Sequence[str] = ()  # the inputs that the build says were read
-    is_known_stale: bool = False
+    is_known_stale = False
     supervisor: Supervisor | None = None
-    background: bool = False
+    background = False
 
-    def __post_init__(self) -> None:
+    def __init__(
+        self,
+        root: str,
+        scratch: str,
+        command: CompileCommand,
+        compiler: str,
+        bypass: Variables,
+        path_rewriter: Callable[[str], tuple[Sequence[str], Variables] | None],
+        depends_on_path: bool,
+    ) -> None:
+        self.root = root  # the tree, as whose owner everything runs
+        self.scratch = scratch
+        self.command = command
+        self.compiler = compiler  # the real program, behind any cache
+        self.bypass = bypass  # these switch off a cache that hides in that program
+        # A launcher, and its variables, that changes paths as the build's cache does.
+        self.path_rewriter = path_rewriter
+        self.depends_on_path = depends_on_path  # the build's PATH may have led to another compiler
         self.cpu_seconds = 0.0
         self.variables: dict[str, str | None] = {
             **self.command.variables,
