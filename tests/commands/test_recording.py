@@ -1,5 +1,6 @@
 """`run` records what the build ran, and all the other commands go by that record."""
 
+import contextlib
 import json
 import os
 import shutil
@@ -10,6 +11,7 @@ import pytest
 from pchwatch.builds.activity import directory_of
 from pchwatch.ledger import builds
 from pchwatch.ledger.statedir import open_ledger
+from pchwatch.recording.step import RecordedStep
 from tests.support import ci, lab
 from tests.support.agent import status
 from tests.support.checks import check
@@ -401,3 +403,21 @@ def test_another_checkouts_pch_is_not_rebuilt_by_a_guess_at_makes_variables(tmp_
     _, answer = pchwatch_json("invalidate", job.out)
     assert answer["repairs"][0]["message"].startswith("refused")
     assert job.pch.read_bytes() == first.pch.read_bytes()
+
+
+@pytest.mark.parametrize("is_deleted", [False, True])
+def test_a_long_step_s_log_is_read_as_it_grows_and_counts_only_if_whole(tmp_path, is_deleted):
+    (tmp_path / "a.c").write_text("int a;\n")
+    with contextlib.closing(RecordedStep(["true"], os.environ, may_log=True)) as step:
+        step.prepare()
+        for count in (1, 2):
+            command = [tool("ccache-4.14"), "gcc", "-c", "a.c", "-o", f"{count}.o"]
+            subprocess.run(command, cwd=tmp_path, env=step.environment, check=True)
+            for _ in range(100):
+                step.observe(os.getpid())
+            assert step.tally.compiles.results.total() == count
+        if is_deleted:
+            os.unlink(step.environment["CCACHE_LOGFILE"])
+        step.finish()
+    objects = [] if is_deleted else [f"{tmp_path}/1.o", f"{tmp_path}/2.o"]
+    assert (step.lost_its_log, step.tally.objects_in(str(tmp_path))) == (is_deleted, objects)

@@ -2,6 +2,7 @@
 
 import os
 import random
+import re
 import subprocess
 
 import pytest
@@ -81,3 +82,20 @@ def test_a_log_in_other_words_is_said_to_be_unreadable():
     log = Ccache.open_log()
     assert [*log.feed(b"12:00 ccache started\n"), *log.flush()] == []
     assert "not known" in log.trouble()
+
+
+def test_a_call_that_logs_no_end_is_over_once_many_others_are(tmp_path):
+    one = logged(tmp_path, "ccache", ["-c", "a.c", "-o", "a.o"])
+    (whole,) = read(one)
+
+    def of(pid):
+        return re.sub(rb"(?m)^(\[\S+) \d+ *\]", rb"\1 %d]" % pid, one)
+
+    slow = of(1)
+    start, middle = slow.index(b"] Result: "), slow.rindex(b"] Result: ")
+    start, middle = (slow.rindex(b"\n", 0, at) + 1 for at in (start, middle))
+    assert start < middle
+    log = Ccache.open_log()
+    pieces = (slow[:start], *map(of, range(2, 1002)), slow[start:middle], slow[middle:])
+    early = [call for piece in pieces for call in log.feed(piece)]
+    assert 500 < len(early) < 1001 and [*early, *log.flush()] == [whole] * 1001

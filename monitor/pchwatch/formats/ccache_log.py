@@ -41,6 +41,7 @@ _FIRST_TO_QUOTE = (4, 9)
 _MAX_LINE_BYTES = 8 << 20
 _MAX_TORN = 256
 _MAX_RUNNING = 2000  # a call that was killed never ends
+_MAY_STILL_WRITE = 300  # of the calls that have logged a result, the latest
 _NEWLINE = "\0"  # stands for one inside a line
 
 
@@ -57,7 +58,8 @@ class Call:
         self.first = self.last = at
 
     def fact(self, name: str) -> str:
-        return os.fsdecode(self.facts.get(f"{name}: ".encode(), b"")).replace(_NEWLINE, "\n")
+        found = self.facts.get(f"{name}: ".encode())
+        return os.fsdecode(found).replace(_NEWLINE, "\n") if found else ""
 
     @property
     def manifest_key(self) -> str:
@@ -122,7 +124,7 @@ class Reader:
                     call.setting_lines.append(value)
                 elif name == b"Result: ":
                     call.results.append(value)
-                    call.last = at
+                    call.last, running[pid] = at, running.pop(pid)  # to the end of the order
                 elif name in _NOTED:
                     call.notes += [name + value] * (len(call.notes) < _MAX_NOTES)
                 else:
@@ -130,9 +132,10 @@ class Reader:
                     if name in (b"Stored ", b"Retrieved ") and _LOCAL in value:
                         call.files[value.partition(b" ")[0]] = value.partition(_LOCAL)[2][:-1]
         # Old versions log no end. A call that has its results, and many others after it, is over.
+        over = [pid for pid, call in running.items() if call.results][:-_MAY_STILL_WRITE]
+        yield from map(running.pop, over)
         if len(running) > _MAX_RUNNING:
-            over = [pid for pid in running if running[pid].results] or list(running)
-            yield from (running.pop(pid) for pid in over[: len(over) // 2 + 1])
+            yield from map(running.pop, list(running)[: len(running) // 2])
 
     def flush(self) -> Iterator[Call]:
         """The calls that have logged a result."""

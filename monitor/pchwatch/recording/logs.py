@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+import sys
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from functools import cache
 from typing import NamedTuple
 
@@ -34,8 +35,14 @@ class FollowedLog:
 
     def read(self) -> Iterator[Compile]:
         """What was added since the last call. A log that was replaced or cut is read again."""
+        if (yield from self.read_some(sys.maxsize)):
+            yield from filter(self._is_trusted, self._reader.flush())
+            self.trouble = self._reader.trouble()
+
+    def read_some(self, size: int) -> Generator[Compile, None, bool]:
+        """The calls known to have ended in about that many more bytes. False: it is unreadable."""
         if (found := stamp_or_none(self.path)) is None:
-            return
+            return False
         if found.identity != self._identity or found.size < self.offset:
             self._identity, self.offset = found.identity, 0
         try:
@@ -43,17 +50,20 @@ class FollowedLog:
                 self.trouble = (
                     f"{self.path} is no file that only its owner can write, so it is not read"
                 )
-                return
+                return False
             with open_without_waiting(self.path) as file:
                 file.seek(self.offset)
-                while self.offset < found.size and (data := file.read(_CHUNK)):
+                end = min(found.size, self.offset + size)
+                while self.offset < end and (data := file.read(_CHUNK)):
                     self.offset += len(data)
                     yield from filter(self._is_trusted, self._reader.feed(data))
         except OSError as error:
             self.trouble = f"cannot read {describe(error)}"
-            return
-        yield from filter(self._is_trusted, self._reader.flush())
-        self.trouble = self._reader.trouble()
+            return False
+        return True
+
+    def rewind(self) -> None:
+        self.offset, self._reader = 0, self.kind.open_log()
 
     def _is_trusted(self, call: Compile) -> bool:
         """A recorded command may be run again, with the rights of its tree's owner."""

@@ -4,7 +4,7 @@ import contextlib
 import os
 import shutil
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
 from pchwatch.builds import registry as build_systems
 from pchwatch.builds.activity import directories_of, directory_of
@@ -30,6 +30,7 @@ from pchwatch.util.text import without_credentials
 _ROOM_FOR_A_LOG = 1 << 30
 _FIRST_PAUSE, _LAST_PAUSE = 0.002, 0.1
 _SHARE_OF_A_CORE = 0.02  # for looking at the step's processes
+_LOG_BYTES_PER_LOOK = 1 << 20  # a signal waits while they are read
 _CLOCK_TICK_NS = 20_000_000  # a file's times may lag the clock by this much
 
 
@@ -59,6 +60,8 @@ class RecordedStep:
         self._expected = expected
         self._logs: list[FollowedLog] = []
         self._own_logs: list[FollowedLog] = []
+        self._unplaced: list[Compile] = []  # logged without their directory
+        self._is_tally_whole = True
         self._tools: dict[str, descendants.Descendant] = {}  # the last one seen in each directory
         self._markers: dict[str, str] = {}
         self._opened: set[str] = set()
@@ -96,7 +99,13 @@ class RecordedStep:
         for tool in descendants.named(pid, build_systems.PROGRAMS):
             self._tools[directory_of(tool.cwd, tool.arguments)] = tool
         self._pause = min(self._pause * 1.05, _LAST_PAUSE)
-        return max(self._pause, (time.thread_time() - began) / _SHARE_OF_A_CORE - _LAST_PAUSE)
+        pause = max(self._pause, (time.thread_time() - began) / _SHARE_OF_A_CORE - _LAST_PAUSE)
+        if self._pause == _LAST_PAUSE:  # what is read now need not delay the step's end
+            self._is_tally_whole = False
+            for log in self._own_logs:
+                self._take(log.read_some(_LOG_BYTES_PER_LOOK))
+            self._is_tally_whole = True
+        return pause
 
     def finish(self) -> None:
         """Read what the step left. Only then do the other attributes tell all."""
@@ -105,16 +114,20 @@ class RecordedStep:
         self.roots = {self._markers[path] for path in self._opened}
         self.roots.update(filter(None, map(root_around, [*self.named, *self._tools])))
         own_places = [*self.roots, *self.named] or [os.getcwd()]
+        self.lost_its_log = not all(os.path.exists(log.path) for log in self._own_logs)
+        if self.lost_its_log or not self._is_tally_whole:  # a part would pass for the whole
+            self._forget_what_was_read()
         for log in self._logs:
             is_ours = log in self._own_logs
-            self.lost_its_log |= is_ours and not os.path.exists(log.path)
             # A log of the user's also holds what other builds did meanwhile.
-            for call in log.read():
-                if not call.cwd and is_ours:  # it can only be counted
-                    self.tally.compiles.add(call._replace(cwd=min(own_places)))
-                elif is_ours or any(is_within(call.cwd, place) for place in own_places):
-                    self.tally.add(call)
+            self._take(
+                call
+                for call in log.read()
+                if is_ours or any(is_within(call.cwd, place) for place in own_places)
+            )
             self.troubles += filter(None, [log.trouble])
+        for call in self._unplaced:  # they can only be counted
+            self.tally.compiles.add(call._replace(cwd=min(own_places)))
         self.troubles += ["the step deleted the log of its compiles"] * self.lost_its_log
         self.roots.update(filter(None, map(root_around, self.tally.directories)))
         for log in self._own_logs:
@@ -175,6 +188,19 @@ class RecordedStep:
     def _listed_only(origin: Origin) -> Origin:
         words = (w for w in origin.tool_arguments if w.partition("=")[0] in COMPILE_VARIABLES)
         return origin._replace(tool_arguments=list(map(without_credentials, words)))
+
+    def _take(self, calls: Iterable[Compile]) -> None:
+        for call in calls:
+            if call.cwd:
+                self.tally.add(call)
+            else:
+                self._unplaced.append(call)
+
+    def _forget_what_was_read(self) -> None:
+        started_at, self.tally, self._unplaced = self.tally.compiles.started_at, Tally(), []
+        self.tally.compiles.started_at = started_at
+        for log in self._own_logs:
+            log.rewind()
 
     def _count(self, kind: type[Cache], program: str) -> None:
         """The build may use the server that this environment names."""
