@@ -99,3 +99,23 @@ def test_a_call_that_logs_no_end_is_over_once_many_others_are(tmp_path):
     pieces = (slow[:start], *map(of, range(2, 1002)), slow[start:middle], slow[middle:])
     early = [call for piece in pieces for call in log.feed(piece)]
     assert 500 < len(early) < 1001 and [*early, *log.flush()] == [whole] * 1001
+
+
+@pytest.mark.parametrize(
+    ("end", "seconds"),
+    [
+        ("2026-01-31T12:00:02.500001", 2.500001),
+        ("2026-01-31T11:00:02.500000", 0),
+        ("2026-01-30T12:00:02.50000Z", 0),
+        ("2026-13-31T12:00:02.500000", 0),
+    ],
+)
+def test_a_clock_set_back_or_a_damaged_stamp_costs_no_time(end, seconds):
+    log = (
+        "[2026-01-31T12:00:00.000000 7 ] === CCACHE 4.7.5 STARTED ===\n"
+        "[2026-01-31T12:00:00.000000 7 ] Command line: ccache gcc -c a.c\n"
+        "[2026-01-31T12:00:00.000000 7 ] Working directory: /src\n"
+        f"[{end} 7 ] Result: cache_miss\n"
+    )
+    (call,) = read(log.encode())
+    assert (call.result, call.seconds) == ("miss", seconds)

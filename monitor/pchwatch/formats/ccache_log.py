@@ -79,10 +79,11 @@ class Call:
     def times(self) -> tuple[float, float]:
         """When it began, by the local clock, and how long it took."""
         try:
-            first, last = (datetime.fromisoformat(at.decode()) for at in (self.first, self.last))
-            return first.timestamp(), (last - first).total_seconds()
+            first = datetime.fromisoformat(self.first.decode()).timestamp()
+            last = datetime.fromisoformat(self.last.decode()).timestamp()
         except (ValueError, OverflowError, OSError):
             return 0.0, 0.0
+        return first, round(max(last - first, 0.0), 6)  # the clock may have been set back
 
     def words(self) -> tuple[list[str], bool]:
         """The command, and whether this version of ccache shows where each word ends."""
