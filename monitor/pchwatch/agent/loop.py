@@ -39,7 +39,7 @@ from pchwatch.model.verdict import judge
 from pchwatch.protocol.metrics import WorkerView
 from pchwatch.recording.followed import FollowedLogs
 from pchwatch.system.scratch import remove_abandoned
-from pchwatch.util.files import is_within, stamp_or_none, unchanged
+from pchwatch.util.files import is_within_any, stamp_or_none, unchanged
 
 _TIDY_SECONDS = 3600
 _IDLE_CACHE_POLL_SECONDS = 300
@@ -213,10 +213,11 @@ class Agent:
 
     def _adopt_recorded(self) -> None:
         """PCHs and objects that no build file explains are known from the build record alone."""
+        tops = self._surveys.tops
         self._recorded_trees = {
             root: ended
             for root, ended in self._ledger.audits.last_steps().items()
-            if any(is_within(root, top) for top in self._surveys.tops) and os.path.isdir(root)
+            if is_within_any(root, tops) and os.path.isdir(root)
         }
         trees = [each for each in self._trees.values() if each.location.kind != RECORDED]
         explained = {
@@ -225,7 +226,7 @@ class Agent:
         left = {
             pch: directory
             for pch, directory in self._ledger.builds.recorded_pchs().items()
-            if pch not in explained and any(is_within(pch, top) for top in self._surveys.tops)
+            if pch not in explained and is_within_any(pch, tops)
             if root_around(directory) is None
         }
         for location in recorded_locations(left):
@@ -347,7 +348,7 @@ class Agent:
             self._cache_activity, self._cache_poll_at = activity, now + _IDLE_CACHE_POLL_SECONDS
             seen, tops = self._observations(), self._surveys.tops
             recorded = self._ledger.lost_hits.examples(MAX_PAST_TREES)
-            recorded = [each for each in recorded if any(is_within(each[0], top) for top in tops)]
+            recorded = [each for each in recorded if is_within_any(each[0], tops)]
             self._cache_runner.start(
                 lambda: self._cache_health.poll(trees, seen, recorded), self._polled
             )
@@ -399,7 +400,7 @@ class Agent:
         self._failures = {tree.path: frozenset(_uncured_in(tree)) for tree in trees}
         self.view = WorkerView(state, verdicts, self._ledger.incidents(), time.time())
         tops = self._surveys.tops
-        watched = [i for i in self.view.incidents if any(is_within(i.pch, top) for top in tops)]
+        watched = [i for i in self.view.incidents if is_within_any(i.pch, tops)]
         self.on_publish(state, watched)
         for finished in (self._repairs.finished, self._audits.finished):
             while finished:

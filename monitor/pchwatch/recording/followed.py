@@ -9,7 +9,7 @@ from pchwatch.ledger.ledger import Ledger
 from pchwatch.model.record import ZONE_STEP_SECONDS, Compile, Made, Origin
 from pchwatch.recording.logs import FollowedLog, LoggedObject, Tally
 from pchwatch.util.errors import PchwatchError, describe
-from pchwatch.util.files import Stamp, is_within, stamp_or_none
+from pchwatch.util.files import Stamp, is_within_any, stamp_or_none
 
 log = logging.getLogger("pchwatch")
 
@@ -43,7 +43,7 @@ class FollowedLogs:
         for each in self._logs.values():
             trouble = each.trouble
             for call in each.read():
-                if any(is_within(call.cwd, top) for top in tops):
+                if is_within_any(call.cwd, tops):
                     self._tally.add(call)
             if each.trouble not in (None, trouble):
                 log.warning("%s", each.trouble)

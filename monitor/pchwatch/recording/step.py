@@ -23,7 +23,7 @@ from pchwatch.system.limits import largest_file
 from pchwatch.system.opened import noting_opens
 from pchwatch.system.scratch import remove_abandoned, scratch_directory
 from pchwatch.util.errors import PchwatchError, describe
-from pchwatch.util.files import is_within, stamp_or_none
+from pchwatch.util.files import is_within, is_within_any, stamp_or_none
 from pchwatch.util.text import without_credentials
 
 # A cache that cannot write its log fails the compile. 50,000 compiles log about 400 MB.
@@ -121,9 +121,7 @@ class RecordedStep:
             is_ours = log in self._own_logs
             # A log of the user's also holds what other builds did meanwhile.
             self._take(
-                call
-                for call in log.read()
-                if is_ours or any(is_within(call.cwd, place) for place in own_places)
+                call for call in log.read() if is_ours or is_within_any(call.cwd, own_places)
             )
             self.troubles += filter(None, [log.trouble])
         for call in self._unplaced:  # they can only be counted

@@ -11,7 +11,7 @@ from pchwatch.builds.base import Tree
 from pchwatch.builds.discover import Selection, root_around, select, with_recorded
 from pchwatch.builds.traces import is_under_repair
 from pchwatch.recording.step import RecordedStep
-from pchwatch.util.files import is_within
+from pchwatch.util.files import is_within_any
 
 
 class Built(NamedTuple):
@@ -27,7 +27,7 @@ def built_by(step: RecordedStep, given: Sequence[str], recorded: Mapping[str, st
     trees: dict[str, tuple[Tree, list[str]]] = {}
     problems = []
     for at, top in enumerate(places):
-        if os.path.isdir(top) and not any(is_within(top, other) for other in places[:at]):
+        if os.path.isdir(top) and not is_within_any(top, places[:at]):
             found = select(top)
             problems += found.problems
             trees |= {tree.root: (tree, list(tree.steps)) for tree, _ in found.trees}
@@ -36,7 +36,7 @@ def built_by(step: RecordedStep, given: Sequence[str], recorded: Mapping[str, st
     whole = [*given, *(root for root in seen if root in trees and trees[root][0].lists_users)]
 
     def counts(path: str) -> bool:
-        return path in seen or any(is_within(path, each) for each in whole)
+        return path in seen or is_within_any(path, whole)
 
     chosen = [each for root, each in trees.items() if counts(root)]
     logged = {pch: cwd for pch, cwd in recorded.items() if counts(cwd)}

@@ -126,6 +126,10 @@ def is_within(path: str, directory: str) -> bool:
     return path == directory or path.startswith(directory.rstrip("/") + "/")
 
 
+def is_within_any(path: str, directories: Iterable[str]) -> bool:
+    return any(is_within(path, directory) for directory in directories)
+
+
 def canonical(path: str) -> str:
     """An absolute path with its directory's symlinks resolved, and its own name kept."""
     directory, name = os.path.split(path)
