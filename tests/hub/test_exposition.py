@@ -1,13 +1,14 @@
 """The hub writes the text format itself; the library and promtool hold it to account."""
 
 import subprocess
+from functools import partial
 from types import SimpleNamespace
 
 from prometheus_client import generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
 from pchwatch.model.state import CacheStats, CacheUse, Incident, TreeState, WorkerState
-from pchwatch.protocol.metrics import WorkerView, exposition, families
+from pchwatch.protocol.metrics import Exposition, WorkerView, families
 from tests.hub.samples import stale, state
 from tests.support.tools import tool
 
@@ -27,9 +28,12 @@ def test_the_text_says_what_the_library_would():
         WorkerView(busy, {ODD: {"stale": 2}}, [incident], 1.7e9),
         WorkerView(WorkerState("no-agent", ""), {}, [incident], None),
     ]
-    expected = generate_latest(SimpleNamespace(collect=lambda: families(views))).decode()
-    parsed = list(text_string_to_metric_families(exposition(views)))
-    assert parsed == list(text_string_to_metric_families(expected))
+    later = [WorkerView(busy._replace(lost_events=9, trees=trees[1:]), {}, [], 1.8e9)]
+    exposition = Exposition()
+    for shown in (views, later, views):  # it keeps lines from one scrape to the next
+        expected = generate_latest(SimpleNamespace(collect=partial(families, shown))).decode()
+        parsed = list(text_string_to_metric_families(exposition.text(shown)))
+        assert parsed == list(text_string_to_metric_families(expected))
     assert all(family.samples for family in parsed[:18])
 
 

@@ -6,7 +6,7 @@ import time
 from pchwatch.protocol import wire
 from pchwatch_hub.cli import settings as hub_settings
 from pchwatch_hub.store import inbox, keys
-from pchwatch_hub.tasks.judging import judge_inbox
+from pchwatch_hub.tasks.judging import judge_inboxes
 from pchwatch_hub.tasks.upkeep import tidy
 from tests.hub.samples import fresh, stale, state
 from tests.support.processes import wait_for
@@ -18,7 +18,7 @@ def run_tasks(hub, days_ahead):
     settings, now = hub_settings.resolve(argparse.Namespace()), time.time() + days_ahead * DAY
     waiting = tidy(hub.redis, settings, now, sent_at=now)
     while waiting:
-        waiting += judge_inbox(hub.redis, settings, waiting.pop(), now)
+        waiting += judge_inboxes(hub.redis, settings, [waiting.pop()], now)
 
 
 def kinds_of_key(hub):
@@ -91,12 +91,12 @@ def test_two_tasks_for_one_inbox_judge_it_once(make_hub, monkeypatch):
 
     def overtaken(*arguments):
         monkeypatch.setattr(inbox, "consume", consume)
-        judge_inbox(hub.redis, settings, "w1", time.time())
+        judge_inboxes(hub.redis, settings, ["w1"], time.time())
         agent.post(agent.batch(state(stale(), lost_events=5)))
         consume(*arguments)
 
     monkeypatch.setattr(inbox, "consume", overtaken)
-    judge_inbox(hub.redis, settings, "w1", time.time())
+    judge_inboxes(hub.redis, settings, ["w1"], time.time())
     run_tasks(hub, 0.001)
     assert len(hub.redis.keys(keys.INCIDENT + "*")) == len(hub.incidents("w1")) == 1
     assert hub.metric("pchwatch_watcher_lost_events_total") == 5

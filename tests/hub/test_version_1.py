@@ -11,7 +11,7 @@ from pchwatch.protocol import codec, wire
 from pchwatch_hub.cli import settings as hub_settings
 from pchwatch_hub.store import commands, keys, tokens
 from pchwatch_hub.store.buildbot import Cursor
-from pchwatch_hub.tasks.judging import judge_inbox
+from pchwatch_hub.tasks.judging import judge_inboxes
 from tests.hub.samples import DIFFERS, HEADER, PCH, fresh, stale, state
 
 V1 = Path(__file__).with_name("v1")
@@ -36,17 +36,17 @@ def test_redis_data(make_hub):
     ]
     assert codec.loads(Cursor, hub.redis.hget(keys.BUILDBOT, "cursor")).pending == {"8": 0}
 
-    judge_inbox(hub.redis, settings, "w1", then)
+    judge_inboxes(hub.redis, settings, ["w1"], then)
     assert hub.metric("pchwatch_watcher_lost_events_total") == 2
     newcomer = hub.agent("w2")
     newcomer.post(newcomer.batch(state(fresh("P", "A"))))
-    judge_inbox(hub.redis, settings, "w2", then + 1)
+    judge_inboxes(hub.redis, settings, ["w2"], then + 1)
     assert hub.metric("pchwatch_pchs", worker="w2", verdict="suspect") == 1
 
     cure = wire.Report("new", 1, time.time(), trees=state(fresh()).trees)
     batch = wire.Batch(1, time.time(), "new", 1, (cure,))
     assert hub.request("POST", "/api/v1/workers/w1/reports", "example-w1", batch).status == 200
-    judge_inbox(hub.redis, settings, "w1", then + 2)
+    judge_inboxes(hub.redis, settings, ["w1"], then + 2)
     assert get("incidents/1")["incident"]["closed_at"] and not get("incidents/1")["expired"]
 
 

@@ -1,7 +1,6 @@
 """A fleet is not upgraded all at once: this agent and this hub each meet the other of its age."""
 
 import json
-import subprocess
 import sys
 import time
 from pathlib import Path
@@ -14,12 +13,11 @@ from pchwatch.model.state import RepairResult
 from pchwatch.protocol import wire
 from tests.hub.samples import HEADER, PCH, fresh, state
 from tests.release.session import Installation, poisoned_tree
+from tests.support import first_release
 from tests.support.processes import wait_for
 from tests.support.tools import tool
 
-ROOT = Path(__file__).parents[2]
 PROGRAMS = Path(sys.executable).parent
-FIRST_RELEASE = "aea7c13"
 
 NEWER = {
     "field": fresh("a", differences=(Difference(HEADER, "newer", 1, 2),)),
@@ -30,23 +28,10 @@ NEWER = {
 
 @pytest.fixture
 def released_programs(tmp_path):
-    """The first release's commands, run from its source in the history."""
-    archiving = [tool("git"), "-C", ROOT, "archive", FIRST_RELEASE, "monitor", "workers"]
-    archive = subprocess.run(archiving, capture_output=True)
-    if archive.returncode:
-        pytest.skip(f"this checkout's history lacks {FIRST_RELEASE}")
-    source = tmp_path / "release"
-    source.mkdir()
-    subprocess.run(["tar", "-x", "-C", source], input=archive.stdout, check=True)
-    for name in ("pchwatch", "pchwatch-hub"):
-        (source / name).write_text(
-            f"#!{sys.executable}\nimport sys\n"
-            f"sys.path[:1] = {[str(source / 'monitor'), str(source / 'workers')]}\n"
-            f"import pchwatch.clinic\nfrom {name.replace('-', '_')}.cli import main\n"
-            "sys.exit(main())\n"
-        )
-        (source / name).chmod(0o755)
-    return source
+    tool("git")
+    if not first_release.install(tmp_path / "release"):
+        pytest.skip(f"this checkout's history lacks {first_release.COMMIT}")
+    return tmp_path / "release"
 
 
 @pytest.fixture

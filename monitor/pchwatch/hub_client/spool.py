@@ -49,6 +49,11 @@ class Spool:
     def __len__(self) -> int:
         return len(self._sizes)
 
+    @property
+    def has_vital(self) -> bool:
+        with self._lock:
+            return any(map(_is_vital, self._sizes))
+
     def add(self, reports: Sequence[Packed]) -> None:
         with self._lock:
             added = [self._write(each) for each in reports]

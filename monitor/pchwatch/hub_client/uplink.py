@@ -138,7 +138,9 @@ class Uplink:
                 if getattr(error, "status", None) in (401, 403):
                     with contextlib.suppress(PchwatchError):
                         self._client.reload_token()
-                if self._stopping.wait(backoff.failed(error)):
+                is_overloaded = getattr(error, "code", None) == "overloaded"
+                self._wait(backoff.failed(error), until_vital=is_overloaded)
+                if self._stopping.is_set():
                     return
                 continue
             if backoff.succeeded():
@@ -147,6 +149,16 @@ class Uplink:
             if not self._spool and not self._stopping.is_set():
                 self._wake.wait(self._heartbeat - _BATCH_SECONDS)
 
+    def _wait(self, seconds: float, until_vital: bool) -> None:
+        """A hub that is overloaded still takes bad news, and the reports before it."""
+        deadline = time.monotonic() + seconds
+        self._stopping.wait(min(seconds, _BATCH_SECONDS) if until_vital else seconds)
+        while until_vital and (left := deadline - time.monotonic()) > 0:
+            self._wake.clear()
+            if self._spool.has_vital or self._stopping.is_set():
+                return
+            self._wake.wait(left)
+
     def _send_batch(self) -> None:
         # Read first. A heartbeat then shows the hub any report that left the spool unsent.
         position = self._recorded
@@ -154,7 +166,8 @@ class Uplink:
         if reports:
             position = (reports[-1].report.stream, reports[-1].report.sequence)
         # Spooled bytes go as they are, so that no field of another version's is lost.
-        head = codec.dumps(wire.Batch(wire.SCHEMA, time.time(), *position, agent=self._agent))[:-1]
+        batch = wire.Batch(wire.SCHEMA, time.time(), *position, agent=self._agent)
+        head = codec.dumps(batch._replace(urgent=self._spool.has_vital))[:-1]
         body = head + b',"reports":[' + b",".join(each.body for each in reports) + b"]}"
         try:
             route = wire.worker_route(self._worker, "reports")

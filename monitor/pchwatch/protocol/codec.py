@@ -20,6 +20,10 @@ _MAX_KEYS = 32
 _MAX_WORD = 64
 _NEWER = "newer"  # the key that holds the values for which stand-ins were written
 _MAX_NUMBER = 2**64
+_NUMBERS_AND_NULL = frozenset((int, float, bool, NoneType))
+_SCALARS = _NUMBERS_AND_NULL | {str}
+_ABSENT = object()
+_encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 T = TypeVar("T")
 Reader = Callable[[Any], Any]
@@ -38,23 +42,25 @@ def to_data(
 ) -> Any:
     """Plain dicts and lists. `clip` cuts text to the length that `loads` accepts."""
 
+    plain = _NUMBERS_AND_NULL if clip else _SCALARS
+
     def walk(item: Any) -> Any:
-        if isinstance(item, str):
-            return item[:MAX_TEXT] if clip else item
-        if item is None or isinstance(item, (int, float)):
-            return item
-        if isinstance(item, Mapping):
-            return {key: walk(each) for key, each in item.items()}
-        if not hasattr(item, "_fields"):
+        kind: Any = type(item)
+        if (fields := _fields_of(kind, every_field)) is None:
+            if isinstance(item, str):
+                return item[:MAX_TEXT] if clip else item
+            if item is None or isinstance(item, (int, float)):
+                return item
+            if kind is not tuple and isinstance(item, Mapping):
+                return {key: walk(each) for key, each in item.items()}
             return [walk(each) for each in item]
-        defaults = {} if every_field else item._field_defaults
         data = {
-            name: walk(each)
-            for name, each in zip(item._fields, item, strict=True)
-            if name not in defaults or each != defaults[name]
+            name: each if type(each) in plain else walk(each)
+            for (name, default), each in zip(fields, item, strict=False)
+            if each != default
         }
-        if stand_ins and type(item) in stand_ins:
-            name, known, stand_in = stand_ins[type(item)]
+        if stand_ins and kind in stand_ins:
+            name, known, stand_in = stand_ins[kind]
             if getattr(item, name) not in known:
                 data |= {name: stand_in, _NEWER: {name: getattr(item, name)}}
         return data
@@ -62,11 +68,20 @@ def to_data(
     return walk(value)
 
 
+@cache
+def _fields_of(kind: Any, every_field: bool) -> list[tuple[str, object]] | None:
+    """Each with the value at which it is left out. None: it is no named tuple."""
+    if not hasattr(kind, "_fields"):
+        return None
+    defaults = {} if every_field else kind._field_defaults
+    return [(name, defaults.get(name, _ABSENT)) for name in kind._fields]
+
+
 def dumps(
     value: Any, *, every_field: bool = False, clip: bool = False, stand_ins: StandIns | None = None
 ) -> bytes:
     data = to_data(value, every_field=every_field, clip=clip, stand_ins=stand_ins)
-    return json.dumps(data, separators=(",", ":")).encode()
+    return _encode(data).encode()
 
 
 def parse(text: bytes) -> Any:
@@ -117,17 +132,24 @@ def _reader(kind: Any, bounded: bool) -> Reader:
     if kind is bool:
         return _scalar(lambda data: type(data) is bool, "true or false")
     if kind is int:
-        return _scalar(lambda data: type(data) is int and abs(data) <= _MAX_NUMBER, "an integer")
-    if kind is float:  # NaN fails the comparison too
-        return _scalar(
-            lambda data: type(data) in (int, float) and abs(data) <= _MAX_NUMBER, "a number"
-        )
+        return _number((int,), "an integer")
+    if kind is float:
+        return _number((int, float), "a number")
     return _record(kind, bounded)
 
 
 def _scalar(fits: Callable[[Any], bool], wanted: str) -> Reader:
     def read(data: Any) -> Any:
         if fits(data):
+            return data
+        raise _Mismatch(wanted)
+
+    return read
+
+
+def _number(types: tuple[type, ...], wanted: str) -> Reader:
+    def read(data: Any) -> Any:
+        if type(data) in types and abs(data) <= _MAX_NUMBER:  # NaN fails the comparison too
             return data
         raise _Mismatch(wanted)
 
@@ -185,9 +207,19 @@ def _mapping(item: Reader, bounded: bool) -> Reader:
     return read
 
 
+def _types_without_limits(kind: Any, bounded: bool) -> set[type]:
+    """Most of what the hub reads has one of these, and is spared a call."""
+    options = get_args(kind) if is_union(kind) else (kind,)
+    return {each for each in options if each in (bool, NoneType) or (each is str and not bounded)}
+
+
 def _record(kind: Any, bounded: bool) -> Reader:
-    readers = {name: _reader(hint, bounded) for name, hint in get_type_hints(kind).items()}
-    required = readers.keys() - kind._field_defaults.keys()
+    fields = {
+        name: (place, _types_without_limits(hint, bounded), _reader(hint, bounded))
+        for place, (name, hint) in enumerate(get_type_hints(kind).items())
+    }
+    required = fields.keys() - kind._field_defaults.keys()
+    defaults = [kind._field_defaults.get(name) for name in kind._fields]
 
     def read(data: Any) -> Any:
         if type(data) is not dict:
@@ -196,14 +228,15 @@ def _record(kind: Any, bounded: bool) -> Reader:
             raise _Mismatch(f"an object with the key {min(required - data.keys())!r}")
         if type(newer := data.get(_NEWER)) is dict:
             data = data | newer
-        values = {}
+        values = defaults.copy()
         try:
             for name, each in data.items():
-                if name in readers:
-                    values[name] = readers[name](each)
+                if field := fields.get(name):
+                    place, unlimited, read_field = field
+                    values[place] = each if type(each) in unlimited else read_field(each)
         except _Mismatch as error:
             error.where.append(name)
             raise
-        return kind(**values)
+        return tuple.__new__(kind, values)
 
     return read

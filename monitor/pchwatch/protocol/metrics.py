@@ -1,9 +1,9 @@
 """Worker states -> Prometheus metrics. An agent and the hub export the same names."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from itertools import chain
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from prometheus_client.core import Metric
 
@@ -15,6 +15,7 @@ from pchwatch.model.state import (
     REPAIR_OUTCOMES,
     CacheStats,
     Incident,
+    TreeState,
     WorkerState,
     use_of,
 )
@@ -56,10 +57,13 @@ _SAMPLE_NAMES = {
     name: f"pchwatch_{name}{'_total' if kind == 'counter' else ''}"
     for name, (kind, _) in _FAMILIES.items()
 }
+_FAMILY_OF_PART = {f"detection_seconds_{part}": "detection_seconds" for part in ("count", "sum")}
+_SAMPLE_NAMES |= {name: f"pchwatch_{name}" for name in _FAMILY_OF_PART}
 
 Labels = tuple[tuple[str, str], ...]
 Sample = tuple[str, Labels, float]  # the family, the sample's own labels, its value
-Group = tuple[Labels, Iterable[Sample]]  # samples, behind the labels that they share
+# The labels that some samples share, the function that makes those, and all that it is given.
+Group = tuple[Labels, Callable[..., Iterable[Sample]], tuple[Any, ...]]
 
 
 class WorkerView(NamedTuple):
@@ -75,35 +79,46 @@ def families(views: Iterable[WorkerView]) -> Iterable[Metric]:
     metrics = {
         name: Metric(f"pchwatch_{name}", text, kind) for name, (kind, text) in _FAMILIES.items()
     }
-    for view in views:
-        for shared, samples in _groups(view):
-            for name, own, value in samples:
-                metrics[name].add_sample(_SAMPLE_NAMES[name], dict(shared + own), value)
-        for suffix, value in _detection(view):
-            family = metrics["detection_seconds"]
-            family.add_sample(family.name + suffix, dict(_worker_labels(view)), value)
+    for shared, samples_of, source in chain.from_iterable(map(_groups, views)):
+        for name, own, value in samples_of(*source):
+            family = metrics[_FAMILY_OF_PART.get(name, name)]
+            family.add_sample(_SAMPLE_NAMES[name], dict(shared + own), value)
     return metrics.values()
 
 
-def exposition(views: Iterable[WorkerView]) -> str:
-    """`families` in Prometheus's text format, several times faster than the library writes it.
+class Exposition:
+    """`families` in Prometheus's text format, many times faster than the library writes it.
 
     The library escapes every label of every sample, which takes a large fleet's scrape over 1 s.
+    This also keeps the lines of each group until what they were made from has changed.
     """
-    lines = {
-        name: [f"# HELP {_SAMPLE_NAMES[name]} {text}\n# TYPE {_SAMPLE_NAMES[name]} {kind}\n"]
-        for name, (kind, text) in _FAMILIES.items()
-    }
-    for view in views:
-        for shared, samples in _groups(view):
-            start = _label_text(shared)[1:]
-            for name, own, value in samples:
-                lines[name].append(f"{_SAMPLE_NAMES[name]}{{{start}{_label_text(own)}}} {value}\n")
-        for suffix, value in _detection(view):
-            labels = _label_text(_worker_labels(view))[1:]
-            line = f"pchwatch_detection_seconds{suffix}{{{labels}}} {value}\n"
-            lines["detection_seconds"].append(line)
-    return "".join(chain.from_iterable(lines.values()))
+
+    def __init__(self) -> None:
+        self._written: dict[object, tuple[tuple[Any, ...], dict[str, str]]] = {}
+
+    def text(self, views: Iterable[WorkerView]) -> str:
+        lines = {
+            name: [f"# HELP {_SAMPLE_NAMES[name]} {text}\n# TYPE {_SAMPLE_NAMES[name]} {kind}\n"]
+            for name, (kind, text) in _FAMILIES.items()
+        }
+        before, self._written = self._written, {}
+        for shared, samples_of, source in chain.from_iterable(map(_groups, views)):
+            known = before.get(key := (shared, samples_of))
+            if known is None or known[0] != source:
+                known = source, _lines_by_family(shared, samples_of(*source))
+            self._written[key] = known
+            for family, text in known[1].items():
+                lines[family].append(text)
+        return "".join(chain.from_iterable(lines.values()))
+
+
+def _lines_by_family(shared: Labels, samples: Iterable[Sample]) -> dict[str, str]:
+    start, found = _label_text(shared)[1:], dict[str, str]()
+    for name, own, value in samples:
+        labels = start + _label_text(own) if own else start
+        family = _FAMILY_OF_PART.get(name, name)
+        found[family] = f"{found.get(family, '')}{_SAMPLE_NAMES[name]}{{{labels}}} {value}\n"
+    return found
 
 
 @lru_cache(maxsize=20_000)
@@ -113,30 +128,34 @@ def _label_text(labels: Labels) -> str:
     return "".join(f',{name}="{text}"' for name, text in escaped)
 
 
-def _worker_labels(view: WorkerView) -> Labels:
-    return ("worker", printable(view.state.worker)), ("bot_owner", printable(view.state.bot_owner))
-
-
 def _groups(view: WorkerView) -> Iterator[Group]:
-    worker = _worker_labels(view)
-    builders = {each.builder for each in view.state.trees} | {i.builder for i in view.incidents}
+    state = view.state
+    worker = ("worker", printable(state.worker)), ("bot_owner", printable(state.bot_owner))
+    builders = {each.builder for each in state.trees} | {i.builder for i in view.incidents}
     for builder in sorted(builders):
-        yield (*worker, ("builder", printable(builder))), _builder_samples(view, builder)
+        labels, counts = (*worker, ("builder", printable(builder))), view.verdicts.get(builder, {})
+        trees = [tree for tree in state.trees if tree.builder == builder]
+        incidents = [each for each in view.incidents if each.builder == builder]
+        yield labels, _verdict_samples, (counts,)
+        yield labels, _builder_samples, (trees, incidents, counts.get("stale", 0))
     if view.last_report is not None:
-        yield worker, _agent_samples(view.state, view.last_report)
-        for each in view.state.caches:
-            labels = (*worker, ("kind", printable(each.kind)), ("cache", printable(each.name)))
-            yield labels, _cache_samples(each)
+        yield worker, _report_samples, (view.last_report,)
+        yield worker, _agent_samples, (state._replace(trees=(), caches=()),)
+        for each in state.caches:
+            cache = ("kind", printable(each.kind)), ("cache", printable(each.name))
+            yield (*worker, *cache), _cache_samples, (each,)
 
 
-def _builder_samples(view: WorkerView, builder: str) -> Iterator[Sample]:
-    trees = [tree for tree in view.state.trees if tree.builder == builder]
-    incidents = [each for each in view.incidents if each.builder == builder]
-    still_open = [each for each in incidents if each.closed_at is None]
-    impacts = [each.impact for each in still_open]
-    counts = view.verdicts.get(builder, {})
+def _verdict_samples(counts: Mapping[str, int]) -> Iterator[Sample]:
     for verdict in VERDICTS:
         yield "pchs", (("verdict", verdict),), counts.get(verdict, 0)
+
+
+def _builder_samples(
+    trees: Sequence[TreeState], incidents: Sequence[Incident], stale: int
+) -> Iterator[Sample]:
+    still_open = [each for each in incidents if each.closed_at is None]
+    impacts = [each.impact for each in still_open]
     for impact in IMPACTS:
         yield "incidents_open", (("impact", impact),), impacts.count(impact)
     for each in still_open:
@@ -145,11 +164,7 @@ def _builder_samples(view: WorkerView, builder: str) -> Iterator[Sample]:
         yield "incident_start_timestamp_seconds", (*about, *kind), each.opened_at
     for name in map(str, KINDS):
         wrong = sum([tree.audit.wrong.get(name, 0) for tree in trees])
-        yield (
-            "wrong_artefacts",
-            (("kind", name),),
-            counts.get("stale", 0) if name == "pch" else wrong,
-        )
+        yield "wrong_artefacts", (("kind", name),), stale if name == "pch" else wrong
     yield "unverified_artefacts", (), sum([tree.audit.unverified for tree in trees])
     for name in AUDIT_OUTCOMES:
         yield "audited", (("outcome", name),), sum([t.audit.outcomes.get(name, 0) for t in trees])
@@ -165,8 +180,13 @@ def _builder_samples(view: WorkerView, builder: str) -> Iterator[Sample]:
         yield "miss_seconds", (("cause", cause),), use.seconds.get(cause, 0)
 
 
-def _agent_samples(state: WorkerState, last_report: float) -> Iterator[Sample]:
+def _report_samples(last_report: float) -> Iterator[Sample]:
     yield "last_report_timestamp_seconds", (), last_report
+
+
+def _agent_samples(state: WorkerState) -> Iterator[Sample]:
+    yield "detection_seconds_count", (), state.detections
+    yield "detection_seconds_sum", (), state.detection_seconds
     yield "watcher_lost_events", (), state.lost_events
     yield "watcher_blind_spots", (), state.blind_spots
     yield "deep_check_cpu_seconds", (), state.deep_check_cpu_seconds
@@ -179,9 +199,3 @@ def _cache_samples(stats: CacheStats) -> Iterator[Sample]:
     for field in _CACHE_FIELDS:
         if (value := getattr(stats, field)) is not None:
             yield f"cache_{field}", (), int(value)
-
-
-def _detection(view: WorkerView) -> tuple[tuple[str, float], ...]:
-    if view.last_report is None:
-        return ()
-    return ("_count", view.state.detections), ("_sum", view.state.detection_seconds)

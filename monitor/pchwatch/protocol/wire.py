@@ -74,6 +74,7 @@ class Batch(NamedTuple):
     sequence: int
     reports: tuple[Report, ...] = ()
     agent: str = ""  # tells two agents under one name apart; the same until the machine restarts
+    urgent: bool = False  # the spool holds bad news or a cure, so an overloaded hub takes this too
 
 
 class Receipt(NamedTuple):

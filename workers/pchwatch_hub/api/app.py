@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator
 from fastapi import APIRouter, FastAPI, Request, Response
 from fastapi.responses import JSONResponse, PlainTextResponse
 from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp
 
 from pchwatch import __version__
 from pchwatch_hub.api import agents, bodies, description, pages, people
@@ -38,7 +39,7 @@ async def get_metrics(request: Request) -> Response:
     hub = hub_of(request)
     if hub.settings.metrics_auth:
         await authenticate(request, *READERS)
-    text = await hub.call(metrics.scrape)
+    text = await hub.call_for_scrape(metrics.scrape, hub.exposition)
     return Response(text, media_type="text/plain; version=0.0.4; charset=utf-8")
 
 
@@ -49,11 +50,10 @@ async def get_description(request: Request) -> Response:
     return JSONResponse(description.describe(request.app))
 
 
-def make_app(hub: Hub) -> FastAPI:
+def make_app(hub: Hub) -> ASGIApp:
     @contextlib.asynccontextmanager
     async def lifespan(_: FastAPI) -> AsyncIterator[None]:
-        hub.notifier.start()
-        hub.dispatcher.start()
+        hub.start()
         yield
 
     # FastAPI's own documentation pages are open to all, and load scripts from elsewhere.
@@ -68,16 +68,13 @@ def make_app(hub: Hub) -> FastAPI:
     app.state.hub = hub
     for each in (agents.router, router, people.router, pages.router):
         app.include_router(each)
-    return app
+    return agents.with_direct_routes(app)
 
 
 async def _refuse(request: Request, problem: Problem) -> Response:
-    headers = {"WWW-Authenticate": "Bearer"} if problem.status == 401 else {}
-    if problem.retry_after:
-        headers["Retry-After"] = str(problem.retry_after)
     if pages.serves(request):
-        return pages.refusal(request, problem, headers)
-    return bodies.answer(problem.body, problem.status, headers)
+        return pages.refusal(request, problem, bodies.headers_for(problem))
+    return bodies.refusal(problem)
 
 
 async def _no_such_route(_: Request, error: HTTPException) -> Response:

@@ -1,57 +1,37 @@
 """What every route works with: the settings, Redis and the task queue."""
 
-import asyncio
-import logging
-import time
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
-
 from fastapi import Request
 
+from pchwatch.protocol.metrics import Exposition
 from pchwatch_hub.api.dispatcher import Dispatcher
+from pchwatch_hub.api.gatherer import Gatherer
 from pchwatch_hub.api.notifier import CommandNotifier
+from pchwatch_hub.api.overload import Overload
+from pchwatch_hub.api.threads import RedisThreads
 from pchwatch_hub.rules.settings import HubSettings
-from pchwatch_hub.services.problems import Problem
-from pchwatch_hub.store.connection import StoreError, StoreTimeout, connect
+from pchwatch_hub.store.connection import connect
 from pchwatch_hub.tasks.app import Tasks
-
-log = logging.getLogger(__name__)
-
-T = TypeVar("T")
 
 
 class Hub:
+    """Agents, scrapes and people each have their own threads, so that none waits for another."""
+
     def __init__(self, settings: HubSettings) -> None:
         self.settings = settings
         self.redis = connect(settings)
         self.dispatcher = Dispatcher(Tasks(self.redis, settings))
         self.notifier = CommandNotifier(self.redis)
-        self._threads = ThreadPoolExecutor(4)  # more only fight over the GIL
-        self._frozen_until = 0.0
-        self._complaint = ""
+        self.call = RedisThreads(self.redis, 3).call  # more only fight over the GIL
+        self.call_for_scrape = RedisThreads(self.redis, 1).call
+        self.exposition = Exposition()
+        self.gatherer = Gatherer(RedisThreads(self.redis, 1), settings, self.dispatcher)
+        self.overload = Overload(RedisThreads(self.redis, 1), self.gatherer)
 
-    async def call(self, work: Callable[..., T], *arguments: Any) -> T:
-        """Run `work(redis, *arguments)` on a thread. Any trouble with Redis becomes a 503."""
-        loop = asyncio.get_running_loop()
-        return await loop.run_in_executor(self._threads, self._guarded, work, arguments)
-
-    def _guarded(self, work: Callable[..., T], arguments: tuple[Any, ...]) -> T:
-        unavailable = Problem("unavailable", "the hub cannot use Redis; try again", retry_after=1)
-        # Else requests queue for threads that each wait out the time-out, and answer in minutes.
-        if time.monotonic() < self._frozen_until:
-            raise unavailable
-        try:
-            result = work(self.redis, *arguments)
-        except StoreError as error:
-            if isinstance(error, StoreTimeout):
-                self._frozen_until = time.monotonic() + 1
-            if str(error) != self._complaint:
-                self._complaint = str(error)
-                log.error("cannot use Redis: %s", error)
-            raise unavailable from None
-        self._complaint = ""
-        return result
+    def start(self) -> None:
+        self.notifier.start()
+        self.dispatcher.start()
+        self.gatherer.start()
+        self.overload.start()
 
 
 def hub_of(request: Request) -> Hub:

@@ -6,7 +6,7 @@ import time
 
 from pchwatch_hub.tasks.app import Tasks
 
-_GATHER_SECONDS = 0.1
+_GATHER_SECONDS = 0.4
 
 
 class Dispatcher:
@@ -19,12 +19,14 @@ class Dispatcher:
     def start(self) -> None:
         threading.Thread(target=self._run, daemon=True).start()
 
-    def judge_soon(self, worker: str) -> None:
-        self._workers.put(worker)
+    def judge_soon(self, workers: list[str]) -> None:
+        for worker in workers:
+            self._workers.put(worker)
 
     def _run(self) -> None:
         while True:
             workers = [self._workers.get()]
             workers += [self._workers.get() for _ in range(self._workers.qsize())]
             self._tasks.judge_soon(workers)
-            time.sleep(_GATHER_SECONDS)
+            if len(workers) > 1 or not self._workers.empty():
+                time.sleep(_GATHER_SECONDS)

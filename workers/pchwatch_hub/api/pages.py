@@ -17,10 +17,10 @@ from markupsafe import Markup
 
 from pchwatch.util.text import pasteable, plural, printable
 from pchwatch_hub.api import bodies
-from pchwatch_hub.api.auth import READERS, SESSION_COOKIE, authenticate, identify
+from pchwatch_hub.api.auth import READERS, SESSION_COOKIE, authenticate
 from pchwatch_hub.api.context import hub_of
 from pchwatch_hub.api.people import find_incident
-from pchwatch_hub.services import fleet
+from pchwatch_hub.services import access, fleet
 from pchwatch_hub.services.problems import Problem
 from pchwatch_hub.store import inbox, tokens
 
@@ -96,12 +96,13 @@ async def sign_in(request: Request) -> Response:
     form = parse_qs((await bodies.read(request, 8192)).decode(errors="replace"))
     secret, wanted = form.get("token", [""])[0].strip(), form.get("next", ["/"])[0]
     request.state.next = wanted if _PAGE.fullmatch(wanted) else "/"
-    token = await hub.call(identify, hub.settings, secret)
+    token = await hub.call(access.identify, hub.settings, secret)
     if token is None:
         raise Problem("unauthenticated", "that token is unknown or revoked")
     if token.role not in READERS:
         raise Problem("forbidden", "an agent's token cannot sign in; ask for a viewer's")
-    if wait := await hub.call(inbox.throttle, f"login:{token.name}", 20):
+    (wait,) = await hub.call(inbox.throttle, [(f"login:{token.name}", 20)])
+    if wait:
         raise Problem("throttled", "too many sign-ins with this token; wait a minute", wait)
     response = RedirectResponse(request.state.next, 303)
     response.set_cookie(

@@ -12,7 +12,7 @@ from pchwatch_hub.api.auth import READERS, authenticate
 from pchwatch_hub.api.context import hub_of
 from pchwatch_hub.api.description import described
 from pchwatch_hub.rules.records import AuditEntry
-from pchwatch_hub.services import fleet, invalidation
+from pchwatch_hub.services import fleet, invalidation, messages
 from pchwatch_hub.services.fleet import IncidentDetail
 from pchwatch_hub.services.problems import Problem
 from pchwatch_hub.store import audit, commands
@@ -52,7 +52,7 @@ async def post_invalidation(request: Request) -> Response:
     """Ask agents to repair. An operator reaches only the workers granted to its token."""
     hub = hub_of(request)
     token = await authenticate(request, "operator", "admin")
-    wanted = bodies.decode(Invalidation, await bodies.read(request), strict=True)
+    wanted = messages.decode(Invalidation, await bodies.read(request), strict=True)
     ttl = hub.settings.command_ttl
     return bodies.answer(await hub.call(invalidation.invalidate, token, wanted, time.time(), ttl))
 

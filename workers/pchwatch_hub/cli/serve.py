@@ -7,19 +7,19 @@ import socket
 import ssl
 import sys
 
-import uvicorn
-
+from pchwatch.system.copies import run_copies
 from pchwatch.system.limits import allow_many_open_files
 from pchwatch.system.signals import on_terminate
 from pchwatch.util.errors import OK, PchwatchError, describe
 from pchwatch.util.secrets import is_token, read_secret
 from pchwatch_hub.api.app import make_app
 from pchwatch_hub.api.context import Hub
+from pchwatch_hub.api.server import BACKLOG, Server
 from pchwatch_hub.cli import settings as hub_settings
 from pchwatch_hub.cli.log import start_logging
 from pchwatch_hub.rules.settings import HubSettings
 from pchwatch_hub.store import tokens
-from pchwatch_hub.store.connection import StoreError, is_durable
+from pchwatch_hub.store.connection import Connection, StoreError, close, connect, is_durable
 
 log = logging.getLogger(__name__)
 
@@ -31,7 +31,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     hub_settings.add_flags(
         parser,
         *("listen", "tls_cert", "tls_key", "metrics_auth", "admin_token_file", "tokens_file"),
-        *("report_rate", "command_ttl", "silent_after"),
+        *("report_rate", "command_ttl", "silent_after", "processes"),
     )
 
 
@@ -41,45 +41,33 @@ def run(args: argparse.Namespace) -> int:
     _check_tls(settings)
     backup = tokens.read_backup(settings.tokens_file) if settings.tokens_file else None
     start_logging()
-    hub = Hub(settings)
+    redis = connect(settings)
     listener = _listen(*(settings.listen or _DEFAULT_ADDRESS))
     try:
-        _prepare_redis(hub, backup)
+        _prepare_redis(redis, settings, backup)
     except StoreError as error:
         log.warning("not ready until Redis is: %s", error)
+    close(redis)
     allow_many_open_files()  # every agent keeps a long poll open, and the usual limit is 1024
-    config = uvicorn.Config(
-        make_app(hub),
-        ssl_certfile=settings.tls_cert,
-        ssl_keyfile=settings.tls_key,
-        log_config=None,
-        access_log=False,
-        server_header=False,
-        proxy_headers=False,
-        ws="none",
-        http="h11",  # httptools, if it is installed, puts no limit on the size of headers
-        timeout_graceful_shutdown=5,
-    )
     host, port = listener.getsockname()[:2]
     scheme = "https" if settings.tls_cert else "http"
     log.info("serving on %s://%s:%d", scheme, f"[{host}]" if ":" in host else host, port)
     # Or each scrape sets off collections that walk every module and every open long poll.
     gc.freeze()
     gc.set_threshold(50_000)
+    if settings.processes == 1:
+        _serve(settings, listener)
+        return OK
+    if status := run_copies(settings.processes, lambda: _serve(settings, listener)):
+        log.error("one of the %d processes has died, so all have ended", settings.processes)
+    return status
+
+
+def _serve(settings: HubSettings, listener: socket.socket) -> None:
+    hub = Hub(settings)
     # Uvicorn raises the signal again once it has stopped in good order.
     on_terminate(lambda: sys.exit(OK))
-    _Server(config, hub).run([listener])
-    return OK
-
-
-class _Server(uvicorn.Server):
-    def __init__(self, config: uvicorn.Config, hub: Hub) -> None:
-        super().__init__(config)
-        self._hub = hub
-
-    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        self._hub.notifier.close()
-        await super().shutdown(sockets)
+    Server(make_app(hub), settings, listener, hub.notifier.close).run()
 
 
 def _admin_token(settings: HubSettings) -> str | None:
@@ -111,19 +99,19 @@ def _check_tls(settings: HubSettings) -> None:
 def _listen(host: str, port: int) -> socket.socket:
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        listener = socket.create_server((host, port), family=family, backlog=2048)
+        listener = socket.create_server((host, port), family=family, backlog=BACKLOG)
     except OSError as error:
         raise PchwatchError(f"cannot listen on {host}:{port}: {describe(error)}") from None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     return listener
 
 
-def _prepare_redis(hub: Hub, backup: tokens.Backup | None) -> None:
+def _prepare_redis(redis: Connection, settings: HubSettings, backup: tokens.Backup | None) -> None:
     if backup:
-        tokens.restore(hub.redis, backup)
-    if secret := hub.settings.admin_token:
-        tokens.ensure_first_admin(hub.redis, secret)
-        if tokens.find(hub.redis, tokens.digest(secret)) is None:
+        tokens.restore(redis, backup)
+    if secret := settings.admin_token:
+        tokens.ensure_first_admin(redis, secret)
+        if tokens.find(redis, tokens.digest(secret)) is None:
             log.warning("the first admin token has been revoked; set a new one")
-    if not is_durable(hub.redis):
+    if not is_durable(redis):
         log.warning("Redis has `appendonly no`: a crash would lose acknowledged reports")

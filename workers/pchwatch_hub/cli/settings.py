@@ -22,7 +22,10 @@ HUB_SETTINGS = (
     Setting("redis", str, "redis://127.0.0.1:6379/0", "URL", "the Redis that holds everything"),
     Setting("redis_password", str, None, None, "Redis's password"),
     Setting("redis_password_file", path, None, "FILE", "holds Redis's password"),
+    Setting("sentinel_password", str, None, None, "the Sentinels' password"),
+    Setting("sentinel_password_file", path, None, "FILE", "holds the Sentinels' password"),
     Setting("listen", address, None, "HOST:PORT", "serve here (default: 127.0.0.1:9418)"),
+    Setting("processes", count(1, 64), 1, "N", "processes that serve requests"),
     Setting("tls_cert", path, None, "FILE", "serve HTTPS with this PEM certificate chain"),
     Setting("tls_key", path, None, "FILE", "its private key, unless the same file holds it"),
     Setting("metrics_auth", boolean, False, None, "ask for a viewer's token at /metrics too"),
@@ -42,7 +45,8 @@ HUB_SETTINGS = (
 
 
 def add_flags(parser: argparse.ArgumentParser, *names: str) -> None:
-    settings.add_flags(parser, HUB_SETTINGS, "redis", "redis_password_file", *names)
+    of_redis = ("redis", "redis_password_file", "sentinel_password_file")
+    settings.add_flags(parser, HUB_SETTINGS, *of_redis, *names)
 
 
 def resolve(args: argparse.Namespace) -> HubSettings:

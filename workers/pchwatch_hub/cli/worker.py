@@ -10,7 +10,8 @@ from celery.exceptions import SecurityWarning
 
 from pchwatch_hub.cli import settings as hub_settings
 from pchwatch_hub.cli.log import start_logging
-from pchwatch_hub.store.connection import connect, where
+from pchwatch_hub.store.address import where
+from pchwatch_hub.store.connection import connect
 from pchwatch_hub.tasks.app import Tasks
 from pchwatch_hub.tasks.buildbot import master_of
 

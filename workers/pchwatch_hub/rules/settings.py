@@ -7,7 +7,10 @@ class HubSettings(NamedTuple):
     redis: str
     redis_password: str | None
     redis_password_file: str | None
+    sentinel_password: str | None
+    sentinel_password_file: str | None
     listen: tuple[str, int] | None
+    processes: int
     tls_cert: str | None
     tls_key: str | None
     metrics_auth: bool

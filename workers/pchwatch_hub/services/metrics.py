@@ -8,7 +8,7 @@ from typing import NamedTuple, get_args
 from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
-from pchwatch.protocol.metrics import WorkerView, exposition
+from pchwatch.protocol.metrics import Exposition, WorkerView
 from pchwatch.util.text import printable
 from pchwatch_hub.rules.records import Summary
 from pchwatch_hub.store import buildbot, inbox, schedule, workers
@@ -22,13 +22,13 @@ class _Collected(NamedTuple):
         return self.families
 
 
-def scrape(redis: Connection) -> bytes:
+def scrape(redis: Connection, exposition: Exposition) -> bytes:
     # Summaries last: they are what must be freshest, and the slow part once they are read.
     heard, of_hub = workers.heard(redis), list(_hub_metrics(redis))
     clashing = workers.clashing(redis, time.time())
     summaries = workers.summaries(redis)
     own = _Collected([_bad_pch_workers(summaries), _name_clashes(summaries, clashing), *of_hub])
-    fleet = exposition(
+    fleet = exposition.text(
         WorkerView(each.state, each.verdicts, each.incidents, heard.get(each.state.worker))
         for each in summaries
     )

@@ -12,6 +12,7 @@ _STATUS = {
     "conflict": 409,
     "too-large": 413,
     "throttled": 429,
+    "overloaded": 429,
     "unavailable": 503,
 }
 

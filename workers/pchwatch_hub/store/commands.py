@@ -1,7 +1,7 @@
 """Commands for agents. One is offered at every poll until it has a result, or expires."""
 
 from collections import Counter
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 
 from pchwatch.protocol import codec
 from pchwatch.protocol.views import Command
@@ -43,6 +43,13 @@ def get(redis: Redis, command_id: str) -> Command | None:
 def unfinished(redis: Redis, worker: str) -> list[Command]:
     found = (get(redis, each) for each in names(redis.smembers(keys.UNFINISHED + worker)))
     return sorted(filter(None, found), key=lambda command: command.created_at)
+
+
+def have_unfinished(redis: Redis, workers: Sequence[str]) -> list[bool]:
+    with redis.pipeline(transaction=False) as reads:
+        for worker in workers:
+            reads.exists(keys.UNFINISHED + worker)
+        return list(map(bool, reads.execute()))
 
 
 def count_unfinished(redis: Redis, worker: str) -> int:

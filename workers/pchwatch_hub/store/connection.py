@@ -4,19 +4,22 @@ import contextlib
 import hashlib
 from collections.abc import Iterator, Sequence
 from typing import Any, NewType, TypeAlias
-from urllib.parse import quote, urlsplit
+from urllib.parse import urlsplit
 
 import redis
 from redis.backoff import NoBackoff
+from redis.connection import parse_url
 from redis.exceptions import NoScriptError
 from redis.retry import Retry
+from redis.sentinel import Sentinel
 
 from pchwatch.util.errors import PchwatchError
-from pchwatch.util.secrets import read_secret
 from pchwatch_hub.rules.settings import HubSettings
 from pchwatch_hub.store import keys
+from pchwatch_hub.store.address import Address, address_in, where
 
 TIMEOUT_SECONDS = 3.0
+_SENTINEL_SECONDS = 1.0
 
 # redis-py types every reply as "a value or an awaitable", which no caller can use.
 Redis: TypeAlias = Any
@@ -27,45 +30,70 @@ StoreError = redis.RedisError
 StoreTimeout = redis.TimeoutError
 
 
-def redis_url(settings: HubSettings) -> str:
-    """The URL with the password in it. No message shows either."""
-    try:
-        parts = urlsplit(str(settings.redis).strip())
-        database = parts.path.strip("/") or "0"
-        usable = parts.scheme in ("redis", "rediss") and parts.hostname and parts.port != 0
-    except ValueError:
-        usable = False
-    if not usable or not database.isdecimal():
-        raise PchwatchError("--redis: must be redis://HOST:PORT/DB, or rediss:// for TLS")
-    password = settings.redis_password and settings.redis_password.rstrip("\r\n")
-    if not password and settings.redis_password_file:
-        password = read_secret(settings.redis_password_file)
-    if password:
-        host = parts.netloc.rpartition("@")[2]
-        parts = parts._replace(netloc=f"{parts.username or ''}:{quote(password, safe='')}@{host}")
-    if parts.scheme == "rediss" and "ssl_cert_reqs" not in parts.query:
-        # Celery would not check the certificate otherwise.
-        parts = parts._replace(query=f"{parts.query}&ssl_cert_reqs=required".lstrip("&"))
-    return parts._replace(path=f"/{database}").geturl()
-
-
-def where(settings: HubSettings) -> str:
-    return urlsplit(str(settings.redis)).netloc.rpartition("@")[2]
-
-
 def connect(settings: HubSettings) -> Connection:
+    address = address_in(settings)
     try:
-        client = redis.Redis.from_url(
-            redis_url(settings),
-            protocol=2,
-            socket_timeout=TIMEOUT_SECONDS,
-            socket_connect_timeout=TIMEOUT_SECONDS,
-            retry=Retry(NoBackoff(), 0),
-        )
+        if address.sentinels:
+            options = _options() | _in_url(address)
+            del options["host"]
+            is_tls = bool(options.pop("connection_class", None))
+            sentinels = Sentinel(address.sentinels, sentinel_kwargs=_sentinel_options(address))
+            client = sentinels.master_for(address.master, ssl=is_tls, **options)
+        else:
+            client = redis.Redis.from_url(address.url, **_options())
         client.connection_pool.make_connection()  # checks the URL's options, without connecting
     except (TypeError, ValueError, redis.RedisError) as error:
         raise PchwatchError(f"--redis: {error}") from None
     return Connection(client)
+
+
+def celery_broker(settings: HubSettings) -> dict[str, Any]:
+    """The same Redis, as Celery's settings name it."""
+    address = address_in(settings)
+    transport: dict[str, Any] = {
+        "global_keyprefix": keys.CELERY,
+        "socket_timeout": TIMEOUT_SECONDS,
+        "socket_connect_timeout": TIMEOUT_SECONDS,
+        "socket_keepalive": True,
+        "health_check_interval": 5,  # or a master that has hung is followed for a minute
+        "priority_steps": [0],
+        "max_retries": 0,  # for a producer; the consumer retries for ever
+    }
+    if not address.sentinels:
+        return {"broker_url": address.url, "broker_transport_options": transport}
+    parts = urlsplit(address.url)
+    user = "".join(parts.netloc.rpartition("@")[:2])
+    hosts = (f"[{host}]:{n}" if ":" in host else f"{host}:{n}" for host, n in address.sentinels)
+    transport |= {"master_name": address.master, "sentinel_kwargs": _sentinel_options(address)}
+    return {
+        "broker_url": [f"sentinel://{user}{host}{parts.path}" for host in hosts],
+        "broker_transport_options": transport,
+        "broker_use_ssl": _tls_options(address) or None,
+    }
+
+
+def _in_url(address: Address) -> dict[str, Any]:
+    return dict(parse_url(address.url))  # type: ignore[no-untyped-call]
+
+
+def _options() -> dict[str, Any]:
+    return {
+        "protocol": 2,
+        "socket_timeout": TIMEOUT_SECONDS,
+        "socket_connect_timeout": TIMEOUT_SECONDS,
+        "retry": Retry(NoBackoff(), 0),
+    }
+
+
+def _sentinel_options(address: Address) -> dict[str, Any]:
+    """A short time-out, since the next Sentinel may answer."""
+    waits = dict.fromkeys(("socket_timeout", "socket_connect_timeout"), _SENTINEL_SECONDS)
+    tls = _tls_options(address)
+    return {**_options(), **waits, "password": address.sentinel_password, "ssl": bool(tls), **tls}
+
+
+def _tls_options(address: Address) -> dict[str, Any]:
+    return {name: each for name, each in _in_url(address).items() if name.startswith("ssl_")}
 
 
 @contextlib.contextmanager
@@ -85,6 +113,10 @@ def transaction(client: Redis) -> Iterator[Connection]:
     with client.pipeline() as queued:
         yield queued
         queued.execute()
+
+
+def close(client: Redis) -> None:
+    client.close()
 
 
 def ping(client: Redis) -> None:
@@ -108,6 +140,22 @@ class Script:
             return client.evalsha(self._sha, 0, *arguments)
         except NoScriptError:
             return client.eval(self.source, 0, *arguments)
+
+    def many(self, client: Redis, calls: Sequence[Sequence[str | bytes | float]]) -> list[Any]:
+        """In one round trip, and so with one wait for Redis's disk."""
+
+        def attempt() -> list[Any]:
+            with client.pipeline(transaction=False) as queued:
+                for arguments in calls:
+                    queued.execute_command("EVALSHA", self._sha, 0, *arguments)
+                replies: list[Any] = queued.execute()
+                return replies
+
+        try:
+            return attempt()
+        except NoScriptError:
+            client.script_load(self.source)
+            return attempt()
 
     def queue(self, transaction: Redis, *arguments: str | bytes | float) -> None:
         """By source: inside MULTI, a forgotten script would fail while the rest went through."""

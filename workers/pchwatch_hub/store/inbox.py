@@ -4,6 +4,7 @@ A Celery message only says whose inbox to read. So a lost message loses nothing,
 task sends another, and a repeated or late one finds the inbox empty.
 """
 
+from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from pchwatch.protocol import codec
@@ -13,7 +14,9 @@ from pchwatch_hub.rules.records import InboxItem
 from pchwatch_hub.store import keys
 from pchwatch_hub.store.connection import Redis, Script, names
 
-Outcome = Literal["accepted", "duplicate", "invalid", "too-large", "throttled", "unjudged"]
+Outcome = Literal[
+    "accepted", "duplicate", "invalid", "too-large", "throttled", "overloaded", "unjudged"
+]
 
 MAX_BACKLOG_BYTES = 8 * 1024 * 1024
 _MAX_AGE_SECONDS = 7 * 24 * 3600
@@ -35,9 +38,9 @@ _POST = Script(POST_LUA + "return post(ARGV[1], ARGV[2], ARGV[3])")
 _ACCEPT = Script(
     POST_LUA
     + """
-local worker, now, limit, at_stream, at_sequence, agent, sent_at, gone = unpack(ARGV, 1, 8)
+local worker, now, limit, at_stream, at_sequence, agent, sent_at, gone, urgent = unpack(ARGV, 1, 9)
 local link = redis.call('HMGET', LINK .. worker, 'streams', 'backlog', 'agents')
-if #ARGV > 8 and tonumber(link[2] or 0) > tonumber(limit) then return false end
+if #ARGV > 9 and tonumber(link[2] or 0) > tonumber(limit) then return false end
 local streams = cjson.decode(link[1] or '[]')
 local function find(id)
     for index, stream in ipairs(streams) do
@@ -45,7 +48,7 @@ local function find(id)
     end
 end
 local accepted, duplicates, wake = 0, 0, false
-for index = 9, #ARGV, 3 do
+for index = 10, #ARGV, 3 do
     local id, sequence = ARGV[index], tonumber(ARGV[index + 1])
     local stream, current = find(id)
     if not stream then
@@ -65,6 +68,7 @@ end
 if accepted > 0 then
     redis.call('HSET', LINK .. worker, 'streams', cjson.encode(streams))
     redis.call('HINCRBY', OUTCOMES, 'accepted', accepted)
+    if urgent == '1' then redis.call('SADD', URGENT, worker) end
 end
 if duplicates > 0 then redis.call('HINCRBY', OUTCOMES, 'duplicate', duplicates) end
 local stream, current = find(at_stream)
@@ -94,16 +98,21 @@ return {accepted, duplicates, complete and 0 or 1, rival and 1 or 0, wake and 1 
 )
 
 _CONSUME = Script("""
-local worker, count, size, now = unpack(ARGV)
-redis.call('LTRIM', INBOX .. worker, count, -1)
-if redis.call('EXISTS', INBOX .. worker) == 0 then
-    redis.call('HDEL', LINK .. worker, 'backlog')
-    redis.call('ZREM', WAITING, worker)
-    return 0
+local now, left = ARGV[1], {}
+for index = 2, #ARGV, 3 do
+    local worker, count, size = unpack(ARGV, index, index + 2)
+    redis.call('LTRIM', INBOX .. worker, count, -1)
+    if redis.call('EXISTS', INBOX .. worker) == 0 then
+        redis.call('HDEL', LINK .. worker, 'backlog')
+        redis.call('ZREM', WAITING, worker)
+        redis.call('SREM', URGENT, worker)
+    else
+        redis.call('HINCRBY', LINK .. worker, 'backlog', -size)
+        redis.call('ZADD', WAITING, now, worker)
+        table.insert(left, worker)
+    end
 end
-redis.call('HINCRBY', LINK .. worker, 'backlog', -size)
-redis.call('ZADD', WAITING, now, worker)
-return 1
+return left
 """)
 
 _OVERDUE = Script("""
@@ -129,11 +138,24 @@ end
 return found
 """)
 
-_COUNT_REQUEST = Script("""
-local count = redis.call('INCR', RATE .. ARGV[1])
-if count == 1 then redis.call('EXPIRE', RATE .. ARGV[1], 60) end
-return count > tonumber(ARGV[2]) and math.max(redis.call('TTL', RATE .. ARGV[1]), 1) or 0
+_COUNT_REQUESTS = Script("""
+local waits = {}
+for index = 1, #ARGV, 2 do
+    local key = RATE .. ARGV[index]
+    local count = redis.call('INCR', key)
+    if count == 1 then redis.call('EXPIRE', key, 60) end
+    local is_over = count > tonumber(ARGV[index + 1])
+    table.insert(waits, is_over and math.max(redis.call('TTL', key), 1) or 0)
+end
+return waits
 """)
+
+
+class Delivery(NamedTuple):
+    worker: str
+    batch: Batch
+    owner: str | None
+    is_urgent: bool
 
 
 class Acceptance(NamedTuple):
@@ -141,21 +163,37 @@ class Acceptance(NamedTuple):
     needs_task: bool
 
 
-def accept(
-    redis: Redis, worker: str, batch: Batch, owner: str | None, now: float
-) -> Acceptance | None:
-    """Store the batch's new reports. None: too much of this worker's waits already."""
-    arguments: list[str | bytes | int] = []
-    for report in batch.reports:
-        age = min(max(batch.sent_at - report.at, 0), _MAX_AGE_SECONDS)
-        item = InboxItem(now - age, report=report, owner=owner, agent=batch.agent)
-        arguments += [report.stream, report.sequence, codec.dumps(item)]
-    about = (batch.stream, batch.sequence, batch.agent, batch.sent_at, GONE_SECONDS)
-    reply = _ACCEPT(redis, worker, now, MAX_BACKLOG_BYTES, *about, *arguments)
-    if reply is None:
-        return None
-    accepted, duplicates, resync, rival, needs_task = reply
-    return Acceptance(Receipt(accepted, duplicates, bool(resync), bool(rival)), bool(needs_task))
+def accept(redis: Redis, deliveries: Sequence[Delivery], now: float) -> list[Acceptance | None]:
+    """Store each batch's new reports. None: too much of that worker's waits already."""
+    calls = []
+    for worker, batch, owner, is_urgent in deliveries:
+        arguments: list[str | bytes | float] = [worker, now, MAX_BACKLOG_BYTES]
+        arguments += [batch.stream, batch.sequence, batch.agent, batch.sent_at]
+        arguments += [GONE_SECONDS, int(is_urgent)]
+        for report in batch.reports:
+            age = min(max(batch.sent_at - report.at, 0), _MAX_AGE_SECONDS)
+            item = InboxItem(now - age, report=report, owner=owner, agent=batch.agent)
+            arguments += [report.stream, report.sequence, codec.dumps(item)]
+        calls.append(arguments)
+    return [reply and _acceptance(*reply) for reply in _ACCEPT.many(redis, calls)]
+
+
+def _acceptance(accepted: int, duplicates: int, resync: int, rival: int, wake: int) -> Acceptance:
+    return Acceptance(Receipt(accepted, duplicates, bool(resync), bool(rival)), bool(wake))
+
+
+def mark_urgent(redis: Redis, worker: str) -> None:
+    redis.sadd(keys.URGENT, worker)
+
+
+def claim_urgent(redis: Redis, most: int) -> list[str]:
+    """What a dying caller loses is only their place at the front."""
+    return names(redis.spop(keys.URGENT, most))
+
+
+def count_waiting_since(redis: Redis, at: float) -> int:
+    """Workers whose task was sent before then."""
+    return int(redis.zcount(keys.WAITING, "(0", at))
 
 
 def is_full(redis: Redis, worker: str) -> bool:
@@ -172,9 +210,10 @@ def post_within(transaction: Redis, worker: str, item: InboxItem) -> None:
     _POST.queue(transaction, worker, codec.dumps(item), 0)
 
 
-def consume(transaction: Redis, worker: str, item: list[bytes], now: float) -> None:
-    """Queue the removal of what was judged. Its reply says whether more has come meanwhile."""
-    _CONSUME.queue(transaction, worker, len(item), sum(map(len, item)), now)
+def consume(transaction: Redis, judged: Mapping[str, Sequence[bytes]], now: float) -> None:
+    """Queue the removal of these items. Its reply names the workers for whom more has come."""
+    parts = ((worker, len(items), sum(map(len, items))) for worker, items in judged.items())
+    _CONSUME.queue(transaction, now, *(each for part in parts for each in part))
 
 
 def claim_overdue(redis: Redis, sent_before: float, now: float) -> list[str]:
@@ -190,13 +229,13 @@ def oldest_items(redis: Redis) -> dict[str, float]:
     return {worker.decode(): float(at) for worker, at in _OLDEST(redis)}
 
 
-def throttle(redis: Redis, who: str, per_minute: int) -> int:
-    """Count a request. Returns the seconds to wait, or 0 if it may go on."""
-    return int(_COUNT_REQUEST(redis, who, per_minute))
+def throttle(redis: Redis, requests: Sequence[tuple[str, int]]) -> list[int]:
+    """Count each request against its limit for a minute. Returns the seconds to wait, or 0."""
+    return list(_COUNT_REQUESTS(redis, *(each for request in requests for each in request)))
 
 
-def count(redis: Redis, outcome: Outcome) -> None:
-    redis.hincrby(keys.OUTCOMES, outcome)
+def count(redis: Redis, outcome: Outcome, amount: int = 1) -> None:
+    redis.hincrby(keys.OUTCOMES, outcome, amount)
 
 
 def counts(redis: Redis) -> dict[str, int]:

@@ -1,7 +1,7 @@
-"""The transaction in which a worker's inbox is judged."""
+"""The transaction in which the inboxes of some workers are judged."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from redis.exceptions import WatchError
@@ -11,50 +11,79 @@ from pchwatch.util.errors import FormatError
 from pchwatch_hub.rules.agents import CLASH_SECONDS, Agents, Heard
 from pchwatch_hub.rules.records import InboxItem, WorkerRecord
 from pchwatch_hub.store import inbox, keys
-from pchwatch_hub.store.connection import Connection, Redis
+from pchwatch_hub.store.connection import Connection, Redis, Script, names
 
 log = logging.getLogger(__name__)
 
 _ITEMS_AT_ONCE = 100
 
+_READ = Script("""
+local found = {}
+for index = 2, #ARGV do
+    local worker = ARGV[index]
+    local items = redis.call('LRANGE', INBOX .. worker, 0, ARGV[1] - 1)
+    table.insert(found, #items == 0 and {items} or {
+        items,
+        redis.call('GET', WORKER .. worker),
+        redis.call('ZSCORE', HEARD, worker),
+        redis.call('HGET', LINK .. worker, 'agents'),
+        redis.call('ZSCORE', CLASHES, worker),
+    })
+end
+return found
+""")
+
 
 class Waiting(NamedTuple):
+    worker: str
     items: list[InboxItem]
     record: WorkerRecord | None
     heard_at: float | None
     agents: Agents
 
 
-def consume_inbox(
-    redis: Redis, worker: str, now: float, judge: Callable[[Connection, Waiting], list[str]]
+class Overtaken(Exception):
+    """A rival task has judged one of these workers meanwhile, and nothing was written."""
+
+
+def consume_inboxes(
+    redis: Redis,
+    workers: Sequence[str],
+    now: float,
+    judge: Callable[[Connection, list[Waiting]], None],
 ) -> list[str]:
     """`judge` queues its writes, which take effect only together with the items' removal.
 
-    Returns the workers that `judge` returned, and this one if more waits in its inbox.
+    Returns the workers for whom more waits in the inbox.
     """
     with redis.pipeline() as transaction:
-        transaction.watch(keys.WORKER + worker)
-        with redis.pipeline(transaction=False) as reads:
-            reads.get(keys.WORKER + worker)
-            reads.lrange(keys.INBOX + worker, 0, _ITEMS_AT_ONCE - 1)
-            reads.zscore(keys.HEARD, worker)
-            reads.hget(keys.LINK + worker, "agents")
-            reads.zscore(keys.CLASHES, worker)
-            stored, raw_items, heard_at, heard, clash_at = reads.execute()
+        transaction.watch(*(keys.WORKER + worker for worker in workers))
+        read = dict(zip(workers, _READ(redis, _ITEMS_AT_ONCE, *workers), strict=True))
         transaction.multi()
-        to_wake = []
-        if raw_items:
-            record = codec.loads(WorkerRecord, stored) if stored else None
-            items = list(_readable(transaction, worker, raw_items))
-            clash = now - (clash_at or 0) < CLASH_SECONDS
-            agents = Agents(codec.loads(tuple[Heard, ...], heard or b"[]"), clash)
-            to_wake = judge(transaction, Waiting(items, record, heard_at, agents))
-        inbox.consume(transaction, worker, raw_items, now)
+        waiting = [_waiting(transaction, w, now, *found) for w, found in read.items() if found[0]]
+        judge(transaction, waiting)
+        inbox.consume(transaction, {worker: found[0] for worker, found in read.items()}, now)
         try:
-            has_more = transaction.execute()[-1]
+            return names(transaction.execute()[-1])
         except WatchError:
-            has_more = False  # a rival task has judged these items, and sees to the rest
-    return [*to_wake, worker] if has_more else to_wake
+            raise Overtaken from None
+
+
+def _waiting(
+    transaction: Redis,
+    worker: str,
+    now: float,
+    raw_items: list[bytes],
+    stored: bytes | None,
+    heard_at: bytes | None,
+    heard: bytes | None,
+    clash_at: bytes | None,
+) -> Waiting:
+    record = codec.loads(WorkerRecord, stored) if stored else None
+    items = list(_readable(transaction, worker, raw_items))
+    clash = now - float(clash_at or 0) < CLASH_SECONDS
+    agents = Agents(codec.loads(tuple[Heard, ...], heard) if heard else (), clash)
+    return Waiting(worker, items, record, float(heard_at) if heard_at else None, agents)
 
 
 def _readable(transaction: Redis, worker: str, raw_items: list[bytes]) -> Iterator[InboxItem]:

@@ -4,9 +4,8 @@ PREFIX = "pchwatch:v1:"
 
 TOKENS = PREFIX + "tokens"  # hash: digest of the secret -> Token
 TOKENS_RESTORED = PREFIX + "tokens-restored"  # string: when the backup was merged in
-WAITING = (
-    PREFIX + "waiting"
-)  # sorted set: workers with something in their inbox, by when a task was last sent
+WAITING = PREFIX + "waiting"  # sorted set: workers to be judged, by when a task was last sent
+URGENT = PREFIX + "urgent"  # set: those of them that have sent bad news, to be judged first
 HEARD = PREFIX + "heard"  # sorted set: agents, by when their picture was last complete
 SILENT = PREFIX + "silent"  # set: agents whose silence has been noticed
 CLASHES = PREFIX + "clashes"  # sorted set: workers, by when two agents last took turns

@@ -1,6 +1,7 @@
 """The fleet's ledger: which PCH bytes were seen with which inputs, and who has them now."""
 
 from collections.abc import Collection, Iterable, Mapping
+from typing import NamedTuple
 
 from pchwatch_hub.rules.sightings import Sighting, Standing, short
 from pchwatch_hub.store import keys
@@ -64,24 +65,37 @@ return {found, to_wake}
 _FORGET = Script(_EVICT_LUA + "evict(ARGV[1], redis.call('ZRANGE', SIGHTED .. ARGV[1], 0, -1))")
 
 
-def record(
-    redis: Redis, worker: str, pairs: Mapping[str, Standing], now: float, share: int, max_age: float
-) -> tuple[dict[str, dict[str, Sighting]], list[str]]:
-    """Enter the pairs, and nudge other holders whose verdict that may change. Idempotent.
+class Consulted(NamedTuple):
+    sightings: dict[str, dict[str, Sighting]]  # of the worker's PCHs: PCH -> inputs -> sighting
+    to_wake: list[str]  # other holders that need a task
 
-    Returns every sighting of those PCHs (PCH -> inputs -> sighting), and who needs a task.
-    """
-    flat = [part for pair, standing in pairs.items() for part in (pair, int(standing))]
-    nudge = f'{{"at":{now:.3f}}}'
-    found, to_wake = _RECORD(redis, worker, f"{now:.3f}", share, now - max_age, nudge, *flat)
-    sightings = {
-        pch.decode(): {
-            inputs.decode(): _sighting(entry)
-            for inputs, entry in zip(fields[::2], fields[1::2], strict=True)
-        }
-        for pch, fields in found
+
+def record(
+    redis: Redis,
+    seen: Mapping[str, Mapping[str, Standing]],
+    now: float,
+    share: int,
+    max_age: float,
+) -> dict[str, Consulted]:
+    """Enter each worker's pairs, and nudge other holders whose verdict may change. Idempotent."""
+    shared = (f"{now:.3f}", share, now - max_age, f'{{"at":{now:.3f}}}')
+    calls = [
+        (worker, *shared, *(part for pair, each in pairs.items() for part in (pair, int(each))))
+        for worker, pairs in seen.items()
+    ]
+    return {
+        worker: Consulted(
+            {
+                pch.decode(): {
+                    inputs.decode(): _sighting(entry)
+                    for inputs, entry in zip(fields[::2], fields[1::2], strict=True)
+                }
+                for pch, fields in found
+            },
+            names(to_wake),
+        )
+        for worker, (found, to_wake) in zip(seen, _RECORD.many(redis, calls), strict=True)
     }
-    return sightings, names(to_wake)
 
 
 def _sighting(entry: bytes) -> Sighting:

@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from pchwatch_hub.store import keys
 from pchwatch_hub.store.connection import Redis, StoreError
 
-CELERY_PREFIX = keys.CELERY
 _LOCK_SECONDS = 15
 
 

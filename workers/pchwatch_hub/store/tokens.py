@@ -7,7 +7,8 @@ so that no backup or setting can bring it back.
 import hashlib
 import secrets
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from pchwatch.protocol import codec
@@ -34,7 +35,15 @@ def digest(secret: str) -> str:
 
 
 def find(redis: Redis, secret_digest: str) -> Token | None:
-    stored = redis.hget(keys.TOKENS, secret_digest)
+    return _in_force(redis.hget(keys.TOKENS, secret_digest))
+
+
+def find_each(redis: Redis, secret_digests: Sequence[str]) -> list[Token | None]:
+    return list(map(_in_force, redis.hmget(keys.TOKENS, secret_digests)))
+
+
+@lru_cache(maxsize=20_000)
+def _in_force(stored: bytes | None) -> Token | None:
     token = codec.loads(Token, stored) if stored else None
     return token if token and token.revoked_at is None else None
 

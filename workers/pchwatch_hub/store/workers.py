@@ -1,6 +1,6 @@
 """The records of workers and incidents, and which agents have fallen silent."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 
 from pchwatch.protocol import codec
 from pchwatch_hub.rules.agents import CLASH_SECONDS
@@ -46,6 +46,8 @@ for _, worker in ipairs(due) do redis.call('ZADD', UPKEEP, ARGV[1] + 600, worker
 return due
 """)
 
+_decoded: dict[bytes, Summary] = {}
+
 
 def record(redis: Redis, worker: str) -> WorkerRecord | None:
     stored = redis.get(keys.WORKER + worker)
@@ -75,7 +77,13 @@ def has_room_for(redis: Redis, worker: str, limit: int) -> bool:
 
 
 def summaries(redis: Redis) -> list[Summary]:
-    return [codec.loads(Summary, each) for each in redis.hvals(keys.SUMMARIES)]
+    """Only those that have changed since the last call are decoded."""
+    global _decoded
+    known = _decoded
+    _decoded = found = {
+        text: known.get(text) or codec.loads(Summary, text) for text in redis.hvals(keys.SUMMARIES)
+    }
+    return list(found.values())
 
 
 def heard(redis: Redis) -> dict[str, float]:
@@ -87,11 +95,14 @@ def clashing(redis: Redis, now: float) -> set[str]:
     return set(names(redis.zrangebyscore(keys.CLASHES, now - CLASH_SECONDS, "+inf")))
 
 
-def save(transaction: Redis, known: WorkerRecord, summary: Summary, upkeep_at: float) -> None:
-    worker = known.state.worker
-    transaction.set(keys.WORKER + worker, codec.dumps(known))
-    transaction.hset(keys.SUMMARIES, worker, codec.dumps(summary))
-    transaction.zadd(keys.UPKEEP, {worker: upkeep_at})
+def save(transaction: Redis, judged: Sequence[tuple[WorkerRecord, Summary, float]]) -> None:
+    """Each with the time of its next upkeep."""
+    if judged:
+        records = {keys.WORKER + each.state.worker: codec.dumps(each) for each, _, _ in judged}
+        briefs = {each.state.worker: codec.dumps(each) for _, each, _ in judged}
+        transaction.mset(records)
+        transaction.hset(keys.SUMMARIES, mapping=briefs)
+        transaction.zadd(keys.UPKEEP, {each.state.worker: at for each, _, at in judged})
 
 
 def delete(transaction: Redis, worker: str) -> None:

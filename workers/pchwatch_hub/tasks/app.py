@@ -8,10 +8,10 @@ from celery import Celery
 from kombu.exceptions import KombuError
 
 from pchwatch_hub.rules.settings import HubSettings
-from pchwatch_hub.store import schedule
-from pchwatch_hub.store.connection import TIMEOUT_SECONDS, Connection, StoreError, redis_url
+from pchwatch_hub.store import inbox, schedule
+from pchwatch_hub.store.connection import Connection, StoreError, celery_broker
 from pchwatch_hub.tasks import buildbot, upkeep
-from pchwatch_hub.tasks.judging import judge_inbox
+from pchwatch_hub.tasks.judging import judge_inboxes
 
 log = logging.getLogger(__name__)
 
@@ -19,7 +19,7 @@ JUDGE = "pchwatch.judge"
 TIDY = "pchwatch.tidy"
 POLL_BUILDBOT = "pchwatch.poll_buildbot"
 
-_WORKERS_A_TASK = 25  # a Celery message costs more than judging a report does
+_WORKERS_A_TASK = 200  # a Celery message costs as much as judging ten reports does
 
 
 class Tasks:
@@ -31,15 +31,7 @@ class Tasks:
             del os.environ[name]
         self.app = Celery("pchwatch", set_as_current=False)
         self.app.conf.update(
-            broker_url=redis_url(settings),
-            broker_transport_options={
-                "global_keyprefix": schedule.CELERY_PREFIX,
-                "socket_timeout": TIMEOUT_SECONDS,
-                "socket_connect_timeout": TIMEOUT_SECONDS,
-                "socket_keepalive": True,
-                "priority_steps": [0],
-                "max_retries": 0,  # for a producer; the consumer retries for ever
-            },
+            **celery_broker(settings),
             broker_connection_retry_on_startup=True,
             broker_connection_max_retries=None,
             broker_channel_error_retry=True,
@@ -82,15 +74,11 @@ class Tasks:
             time.sleep(0.5)
 
     def _judge(self, *workers: str) -> None:
-        more = []
-        for worker in workers:
-            try:
-                more += judge_inbox(self._redis, self._settings, worker, time.time())
-            except StoreError:
-                raise
-            except Exception:  # its inbox stays, and shows as a backlog; the others go on
-                log.exception("cannot judge the reports of %r", worker)
-        self.judge_soon(more)
+        """Whichever task runs next takes the bad news, however many wait before its own."""
+        urgent = inbox.claim_urgent(self._redis, _WORKERS_A_TASK)
+        for some in (urgent, [each for each in dict.fromkeys(workers) if each not in urgent]):
+            if some:
+                self.judge_soon(judge_inboxes(self._redis, self._settings, some, time.time()))
 
     def _tidy(self, sent_at: float) -> None:
         self.judge_soon(upkeep.tidy(self._redis, self._settings, time.time(), sent_at))

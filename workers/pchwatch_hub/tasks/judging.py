@@ -1,6 +1,8 @@
-"""Judge one worker's inbox: update its record, its incidents and the fleet's ledger."""
+"""Judge workers' inboxes: update their records, their incidents and the fleet's ledger."""
 
+import logging
 import secrets
+from collections.abc import Sequence
 
 from pchwatch.model.state import INCIDENT_EXPIRY_SECONDS, WorkerState
 from pchwatch.model.verdict import is_too_weak
@@ -8,27 +10,52 @@ from pchwatch.protocol.views import Command
 from pchwatch.protocol.wire import CommandResult, Report
 from pchwatch_hub.rules import suspicion, worker_state
 from pchwatch_hub.rules.incidents import IncidentTracker
-from pchwatch_hub.rules.records import InboxItem, WorkerRecord
+from pchwatch_hub.rules.records import InboxItem, Summary, WorkerRecord
 from pchwatch_hub.rules.settings import HubSettings
-from pchwatch_hub.rules.sightings import Sighting, pair_of, short
+from pchwatch_hub.rules.sightings import Sighting, Standing, pair_of, short
 from pchwatch_hub.store import commands, ledger, workers
-from pchwatch_hub.store.connection import Connection
-from pchwatch_hub.store.judging import Waiting, consume_inbox
+from pchwatch_hub.store.connection import Connection, StoreError
+from pchwatch_hub.store.judging import Overtaken, Waiting, consume_inboxes
+
+log = logging.getLogger(__name__)
 
 _ASK_AGAIN_SECONDS = 3600.0
 _DISPUTE_SECONDS = 10.0  # until it is asked again whether the other agent is gone
 _MAX_DEEP_CHECKS = 50  # asked of one worker at a time
 
 
-def judge_inbox(redis: Connection, settings: HubSettings, worker: str, now: float) -> list[str]:
-    """Returns the workers that need judging next: this one, if it has more in its inbox."""
+def judge_inboxes(
+    redis: Connection, settings: HubSettings, names: Sequence[str], now: float
+) -> list[str]:
+    """Returns the workers that need judging next, such as these if they have more in their inbox.
 
-    def judge(transaction: Connection, waiting: Waiting) -> list[str]:
-        before = waiting.record or WorkerRecord(WorkerState(worker, ""))
-        judging = _Judging(redis, transaction, settings, before, waiting, now)
-        return judging.run(waiting.items)
+    They share each round trip to Redis. If that fails, each is judged alone.
+    """
 
-    return consume_inbox(redis, worker, now, judge)
+    def judge(transaction: Connection, inboxes: list[Waiting]) -> None:
+        judgings = {e.worker: _Judging(redis, transaction, settings, e, now) for e in inboxes}
+        seen = {name: pairs for name, each in judgings.items() if (pairs := each.take_in())}
+        retention = settings.retention_days * 86400
+        consulted = ledger.record(redis, seen, now, settings.sightings, retention)
+        to_wake.extend(name for each in consulted.values() for name in each.to_wake)
+        nothing = ledger.Consulted({}, [])
+        kept = [e.conclude(consulted.get(name, nothing).sightings) for name, e in judgings.items()]
+        workers.save(transaction, list(filter(None, kept)))
+
+    to_wake: list[str] = []
+    try:
+        more = consume_inboxes(redis, names, now, judge)
+    except StoreError:
+        raise
+    except Exception as error:
+        if len(names) > 1:
+            alone = [judge_inboxes(redis, settings, [each], now) for each in names]
+            return to_wake + [name for each in alone for name in each]
+        # The rival sees to the rest. After a failure the inbox stays, and shows as a backlog.
+        if not isinstance(error, Overtaken):
+            log.exception("cannot judge the reports of %r", names[0])
+        more = []
+    return to_wake + more
 
 
 class _Judging:
@@ -39,61 +66,76 @@ class _Judging:
         redis: Connection,
         transaction: Connection,
         settings: HubSettings,
-        before: WorkerRecord,
         waiting: Waiting,
         now: float,
     ) -> None:
         self._redis = redis
         self._transaction = transaction
-        self._settings = settings
-        self._record = before
-        self._worker = before.state.worker
+        self._worker, self._items = waiting.worker, waiting.items
+        self._before = self._record = waiting.record or WorkerRecord(WorkerState(self._worker, ""))
         self._heard_at = waiting.heard_at or 0.0
         self._agent_is_up = now - self._heard_at <= settings.silent_after
         self._now = now
+        self._pairs: dict[str, Standing] = {}
         self._doubts: set[str] = set()
         self._retention = settings.retention_days * 86400
         self._incidents = IncidentTracker(
             self._worker,
-            before.entries,
+            self._before.entries,
             load=lambda number: workers.incident(redis, number),
             next_id=lambda: workers.new_incident_id(redis),
             agents=waiting.agents,
         )
 
-    def run(self, items: list[InboxItem]) -> list[str]:
-        held_before = worker_state.holdings(self._record)
-        doubted_before = set(self._record.doubted)
+    def take_in(self) -> dict[str, Standing]:
+        """Returns what the fleet's ledger is to be told, and asked."""
+        items = self._items
         self._mark_still_stale()
         for item in items:
             self._record = worker_state.apply(self._record, item, self._agent_is_up)
         self._record = worker_state.without_old_snapshots(self._record, self._now)
-        sighted, to_wake = self._consult_ledger(items)
+        news = [e for item in items for _, e in worker_state.each_pch(worker_state.trees_in(item))]
+        held = [evidence for _, evidence in worker_state.each_pch(self._record.state.trees)]
+        if self._record.doubted:
+            self._doubts = set(self._record.doubted).intersection(map(pair_of, held))
+        if all(item.report for item in items):  # no nudge: only the news can change a verdict
+            hashes = {evidence.pch_hash for evidence in news}
+            held = [each for each in held if each.pch_hash in hashes and each not in news]
+        self._pairs = suspicion.standings([*news, *held])
+        return self._pairs
+
+    def conclude(
+        self, sightings: dict[str, dict[str, Sighting]]
+    ) -> tuple[WorkerRecord, Summary, float] | None:
+        """What is to be saved, with the time of its next upkeep. None: the worker is forgotten."""
+        items = self._items
+        doubted_now = suspicion.doubted(self._pairs, sightings)
+        self._doubts = (self._doubts - self._pairs.keys()) | doubted_now
+        self._record = self._record._replace(doubted=tuple(sorted(self._doubts)))
         for item in items:
             self._update_incidents(item)
-        self._close_cleared(doubted_before - self._doubts)
+        self._close_cleared(set(self._before.doubted) - self._doubts)
         self._follow_state(self._now if any(item.report for item in items) else self._heard_at)
         self._incidents.expire(self._now, self._retention)
 
         last_sign = max(self._record.updated_at, self._heard_at)
         abandoned = self._now - last_sign > self._retention and not self._incidents.open
+        kept, held = None, set()
         if abandoned or any(item.forget for item in items):
             self._incidents.drop(list(self._incidents.entries))
             workers.delete(self._transaction, self._worker)
             ledger.forget(self._transaction, self._worker)
-            held = set()
         else:
             self._ask_for_deep_checks()
             record = self._record._replace(entries=tuple(self._incidents.entries.values()))
             upkeep_at = self._now + (600 if record.entries or record.asked else 6 * 3600)
             upkeep_at = self._now + _DISPUTE_SECONDS if self._incidents.disputed else upkeep_at
-            summary = worker_state.summarise(record, self._now)
-            workers.save(self._transaction, record, summary, upkeep_at)
+            kept = record, worker_state.summarise(record, self._now), upkeep_at
             held = worker_state.holdings(record)
-        gained, lost = held - held_before - sighted, (held_before | sighted) - held
-        ledger.update_holdings(self._transaction, self._worker, gained, lost)
+        listed = worker_state.holdings(self._before) | sightings.keys()
+        ledger.update_holdings(self._transaction, self._worker, held - listed, listed - held)
         workers.save_incidents(self._transaction, self._incidents.changed, self._incidents.dropped)
-        return to_wake
+        return kept
 
     def _mark_still_stale(self) -> None:
         """An agent reports only changes, so each heartbeat has seen its stale PCHs again."""
@@ -124,27 +166,6 @@ class _Judging:
                 if self._incidents.is_forgotten(*place) if is_stale else place in disputed:
                     self._incidents.observe(tree, evidence, judgement, alive_at, agent)
         self._incidents.still_stale(stale, alive_at)
-
-    def _consult_ledger(self, items: list[InboxItem]) -> tuple[set[str], list[str]]:
-        """Returns the PCHs entered under this worker's name, and the holders to judge again."""
-        news = [e for item in items for _, e in worker_state.each_pch(worker_state.trees_in(item))]
-        held = [evidence for _, evidence in worker_state.each_pch(self._record.state.trees)]
-        doubts = set(self._record.doubted)
-        if doubts:
-            doubts &= set(map(pair_of, held))
-        if all(item.report for item in items):  # no nudge: only the news can change a verdict
-            hashes = {evidence.pch_hash for evidence in news}
-            held = [evidence for evidence in held if evidence.pch_hash in hashes]
-        sightings: dict[str, dict[str, Sighting]] = {}
-        to_wake: list[str] = []
-        if pairs := suspicion.standings([*news, *held]):
-            share = self._settings.sightings
-            sightings, to_wake = ledger.record(
-                self._redis, self._worker, pairs, self._now, share, self._retention
-            )
-        self._doubts = (doubts - pairs.keys()) | suspicion.doubted(pairs, sightings)
-        self._record = self._record._replace(doubted=tuple(sorted(self._doubts)))
-        return set(sightings), to_wake
 
     def _update_incidents(self, item: InboxItem) -> None:
         for tree, evidence in worker_state.each_artefact(worker_state.trees_in(item)):
@@ -199,7 +220,8 @@ class _Judging:
         proofs = {(each.tree, each.pch): each.proven_by for each in self._incidents.open}
         asked: dict[str, float] = {}
         for tree, evidence in worker_state.each_pch(self._record.state.trees):
-            if evidence.deep or tree.path in self._record.snapshots:
+            is_in_doubt = self._doubts or proofs or evidence.seen_with_other_inputs
+            if evidence.deep or not is_in_doubt or tree.path in self._record.snapshots:
                 continue
             judgement = suspicion.judge_in_fleet(evidence, self._doubts)
             proof = proofs.get((tree.path, evidence.path))
