@@ -1,10 +1,11 @@
-"""A whole fleet on loopback: Redis, the hub, a Celery worker, and three agents on real trees.
+"""A whole fleet on loopback: Redis, the hub, a Celery worker, and agents on real trees.
 
 Ctrl-C stops them all and removes their files.
 """
 
 import argparse
 import contextlib
+import json
 import os
 import shlex
 import shutil
@@ -15,67 +16,115 @@ import sys
 import tempfile
 import time
 import urllib.request
+from collections.abc import Callable
 from pathlib import Path
 
-from tests.support import lab
-from tests.support.processes import PCHWATCH, PCHWATCH_HUB, Process, free_port, wait_for
+from scripts.sample_tree import SampleTree
 
-# worker: (builder, owner, compiler, the state of its tree)
-WORKERS = {
-    "linux-1": ("clang-release", "toolchain-team", "clang++", lab.healthy),
-    "linux-2": ("clang-asserts", "codegen-team", "clang++", lab.revert),
-    "linux-3": ("gcc-release", "ports-team", "g++", lab.silent_gcc),
-}
-PROGRAMS = ("redis-server", "cmake", "ninja", "ccache", "clang++", "g++")
+PROGRAMS = ("redis-server", "ninja", "ccache", "g++")
 USUAL_PORT = 9418
+PCHWATCH, PCHWATCH_HUB = (Path(sys.executable).with_name(n) for n in ("pchwatch", "pchwatch-hub"))
+PATIENCE_SECONDS = 120
+SILENT_AFTER_SECONDS = 8
+# worker: its builder, its owner, and the state in which it is to be seen
+WORKERS = {
+    "linux-1": ("gcc-release", "toolchain-team", "stale"),
+    "linux-2": ("gcc-release", "codegen-team", "stale"),
+    "linux-3": ("gcc-ports", "ports-team", "stale"),
+    "linux-4": ("gcc-nightly", "toolchain-team", "ok"),
+    "linux-5": ("gcc-arm", "ports-team", "silent"),
+}
+STORY = """\
+  linux-1, linux-2  have the same stale PCH, from a store that they share
+  linux-3           has a wrong object, since a new header hides an old one
+  linux-4           loses hits to a flag that changes in each build
+  linux-5           has an agent that has gone silent"""
 
 
 class Fleet:
-    def __init__(self, directory: Path, stack: contextlib.ExitStack) -> None:
+    def __init__(self, directory: Path, stack: contextlib.ExitStack, port: int) -> None:
+        self.url = f"http://127.0.0.1:{port}"
         self._directory = directory
         self._stack = stack
-        self._processes: dict[str, Process] = {}
-
-    def start_hub(self, port: int) -> str:
-        redis_port, url = free_port(), f"http://127.0.0.1:{port}"
-        os.environ["PCHWATCH_REDIS"] = f"redis://127.0.0.1:{redis_port}/0"
-        self._start(
-            "redis",
-            *(
-                "redis-server",
-                "--bind",
-                "127.0.0.1",
-                "--port",
-                redis_port,
-                "--dir",
-                self._directory,
-            ),
-            *("--save", "", "--appendonly", "yes", "--appendfsync", "always"),
-        )
+        self._processes: dict[str, subprocess.Popen[bytes]] = {}
+        self._redis_port = free_port()
+        os.environ["PCHWATCH_REDIS"] = f"redis://127.0.0.1:{self._redis_port}/0"
+        os.environ["PCHWATCH_SILENT_AFTER"] = str(SILENT_AFTER_SECONDS)
+        redis = ("--bind", "127.0.0.1", "--port", self._redis_port, "--dir", directory)
+        self._start("redis", "redis-server", *redis, "--save", "", "--appendonly", "yes")
         self._start("api", PCHWATCH_HUB, "serve", "--listen", f"127.0.0.1:{port}")
-        wait_for(lambda: self.check() or get(f"{url}/readyz"), "the hub")
+        self.wait_for("the hub", lambda: self._get("/readyz", ""))
         self._start("celery", PCHWATCH_HUB, "worker")
-        return url
+        self.admin = token("demo", "admin")
 
-    def start_agent(self, worker: str, url: str) -> None:
-        builder, owner, compiler, scenario = WORKERS[worker]
-        tree = lab.Tree(self._directory / worker / builder, compiler)
-        scenario(tree)
+    def tree(self, worker: str, shares_a_store: bool = False) -> SampleTree:
+        store = f"redis://127.0.0.1:{self._redis_port}/1" if shares_a_store else ""
+        return SampleTree(self._directory / worker / WORKERS[worker][0], store)
+
+    def state_of(self, worker: str) -> tuple[object, ...]:
+        return "--state-dir", self._directory / worker / "state"
+
+    def start_agent(self, worker: str) -> None:
+        builder, owner, _ = WORKERS[worker]
         self._start(
             worker,
-            *(PCHWATCH, "watch", tree.out, "--hub", url, "--allow-remote-invalidate"),
-            *("--worker", worker, "--owner", owner, "--state-dir", tree.root.parent / "state"),
+            *(PCHWATCH, "watch", self._directory / worker / builder, "--rescan", 2),
+            *("--hub", self.url, "--worker", worker, "--owner", owner),
+            *("--allow-remote-invalidate", *self.state_of(worker)),
             PCHWATCH_TOKEN=token(worker, "agent"),
         )
 
+    def stop_agent(self, worker: str) -> None:
+        stop(self._processes.pop(worker))
+
+    def workers(self) -> dict[str, dict]:
+        found = json.loads(self._get("/api/v1/fleet", self.admin))["workers"]
+        return {each["worker"]: each for each in found}
+
+    def wait_for(self, what: str, condition: Callable[[], object]) -> None:
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        while time.monotonic() < deadline:
+            self.check()
+            with contextlib.suppress(OSError):
+                if condition():
+                    return
+            time.sleep(0.2)
+        sys.exit(f"fleet: gave up waiting for {what}")
+
     def check(self) -> None:
         for name, process in self._processes.items():
-            if process.popen.poll() is not None:
-                sys.exit(f"fleet: {name} has stopped:\n{process.output[-2000:]}")
+            if process.poll() is not None:
+                said = (self._directory / f"{name}.log").read_text(errors="replace")
+                sys.exit(f"fleet: {name} has stopped:\n{said[-2000:]}")
 
-    def _start(self, name: str, *command: object, **env: str) -> None:
-        self._processes[name] = Process(command, self._directory / f"{name}.log", env)
-        self._stack.callback(self._processes[name].stop)
+    def _get(self, path: str, secret: str) -> bytes:
+        request = urllib.request.Request(
+            self.url + path, None, {"Authorization": f"Bearer {secret}"}
+        )
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as response:
+            return response.read()
+
+    def _start(self, name: str, *command: object, **variables: str) -> None:
+        with (self._directory / f"{name}.log").open("wb") as log:
+            self._processes[name] = process = subprocess.Popen(
+                list(map(str, command)),
+                stdin=subprocess.DEVNULL,
+                stdout=log,
+                stderr=log,
+                env=os.environ | variables,
+                start_new_session=True,
+            )
+        self._stack.callback(stop, process)
+
+
+def stop(process: subprocess.Popen[bytes]) -> None:
+    if process.poll() is None:
+        process.terminate()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            process.wait(15)
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
 
 
 def token(name: str, role: str) -> str:
@@ -83,41 +132,61 @@ def token(name: str, role: str) -> str:
     return subprocess.check_output(command, text=True).strip()
 
 
-def get(url: str) -> bytes:
-    with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(url) as response:
-        return response.read()
-
-
-def usual_port() -> int:
+def free_port(wanted: int = 0) -> int:
     try:
-        socket.create_server(("127.0.0.1", USUAL_PORT)).close()
+        with socket.create_server(("127.0.0.1", wanted)) as probe:
+            return probe.getsockname()[1]
     except OSError:
+        if not wanted:
+            raise
         return free_port()
-    return USUAL_PORT
+
+
+def populate(fleet: Fleet) -> None:
+    fleet.tree("linux-5").clean_build()
+    fleet.start_agent("linux-5")
+    fleet.wait_for("a first report", lambda: "linux-5" in fleet.workers())
+    fleet.stop_agent("linux-5")
+
+    sharing = [fleet.tree(worker, shares_a_store=True) for worker in ("linux-1", "linux-2")]
+    sharing[0].clean_build()
+    for tree in sharing:
+        tree.set_limit("TOP")
+        tree.clean_build()
+
+    shadowed = fleet.tree("linux-3")
+    shadowed.clean_build()
+    shadowed.write("override/base.h", "constexpr int base = 2;\n")
+    shadowed.clean_build()
+
+    nightly = fleet.tree("linux-4")
+    for stamp in (1, 1, 1, 2, 3):
+        recorded = (PCHWATCH, "run", *fleet.state_of("linux-4"), "--")
+        nightly.clean_build(f"-DBUILD_NUMBER={stamp}", recorded)
+
+    for worker in list(WORKERS)[:-1]:
+        fleet.start_agent(worker)
+    wanted = {worker: state for worker, (_, _, state) in WORKERS.items()}
+    fleet.wait_for(
+        "the agents' reports",
+        lambda: {name: each["health"] for name, each in fleet.workers().items()} == wanted,
+    )
 
 
 def run(port: int) -> None:
     with contextlib.ExitStack() as stack:
         directory = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="pchwatch-fleet-")))
-        fleet = Fleet(directory, stack)
-        print("Starting the hub, and building three sample trees ...", flush=True)
-        url = fleet.start_hub(port)
-        for worker in WORKERS:
-            fleet.start_agent(worker, url)
-        admin = token("demo", "admin")
-
-        def has_all_reported() -> bool:
-            fleet.check()
-            return get(f"{url}/metrics").count(b'verdict="stale"') == len(WORKERS)
-
-        wait_for(has_all_reported, "the agents' reports")
-        pchwatch = shlex.quote(PCHWATCH)
+        print("Starting the hub, and building five sample trees ...", flush=True)
+        fleet = Fleet(directory, stack, port)
+        populate(fleet)
+        pchwatch, url = shlex.quote(str(PCHWATCH)), fleet.url
+        incident = fleet.workers()["linux-1"]["incidents"][0]["id"]
         print(
-            f"\nThe hub is at {url}/ (metrics at /metrics); the logs are in {directory}\n"
-            "Two workers have a poisoned cache. Sign in with this token, or in another shell:\n\n"
-            f"  export PCHWATCH_TOKEN={admin}\n"
+            f"\nThe hub is at {url}/ (metrics at /metrics), and the logs are in {directory}\n\n"
+            f"{STORY}\n\nSign in with this token, or try these in another shell:\n\n"
+            f"  export PCHWATCH_TOKEN={fleet.admin}\n"
             f"  {pchwatch} status --hub {url}\n"
-            f"  {pchwatch} invalidate --hub {url} --worker linux-2 --wait\n\n"
+            f"  {pchwatch} invalidate --hub {url} --incident {incident} --wait\n\n"
             "Ctrl-C stops everything.",
             flush=True,
         )
@@ -147,7 +216,7 @@ def main() -> None:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, interrupt)
     try:
-        run(port or usual_port())
+        run(port or free_port(USUAL_PORT))
     except KeyboardInterrupt:
         print("\nStopped.")
 

@@ -10,7 +10,7 @@ import yaml
 
 from pchwatch import __version__
 from pchwatch.cli import make_parser
-from pchwatch_hub.api import agents, app, pages, people
+from pchwatch_hub.api import app
 from tests.deploy.cluster import CHART, Cluster, Container
 from tests.support import lab
 from tests.support.processes import free_port, metric, pchwatch_json, wait_for
@@ -142,7 +142,7 @@ def test_every_selector_finds_one_component_and_its_port(cluster, everything):
 def test_the_ingress_routes_all_that_people_and_agents_need_but_not_metrics(everything):
     (ingress,) = everything(NETWORKING, "ingresses").values()
     paths = ingress["spec"]["rules"][0]["http"]["paths"]
-    served = {r.path for module in (agents, app, pages, people) for r in module.router.routes}
+    served = {r.path for router in app.ROUTERS for r in router.routes}
     routed = {
         route
         for route in served

@@ -1,5 +1,6 @@
 import pytest
 
+from tests.hub.browser import phone
 from tests.support.hub import Hub
 
 
@@ -33,3 +34,16 @@ def make_hub(tmp_path):
     yield make
     for each in made:
         each.stop()
+
+
+@pytest.fixture(scope="package")
+def chromium():
+    with phone() as browser:
+        yield browser
+
+
+@pytest.fixture
+def browser(chromium):
+    yield chromium
+    chromium.delete_all_cookies()
+    chromium.get("about:blank")  # a repair's page would go on reloading itself

@@ -15,6 +15,9 @@ from tests.support.processes import free_port
 CALLERS = "none unknown revoked agent other-agent viewer operator other-operator admin".split()  # noqa: SIM905
 OPEN = (200,) * 9
 READ = (401, 401, 401, 403, 403, 200, 200, 200, 200)
+OPERATE = (401, 401, 401, 403, 403, 403, 200, 403, 200)
+SUBMIT = (401, 401, 401, 403, 403, 403, 303, 403, 303)
+ADMIN = (401, 401, 401, 403, 403, 403, 403, 403, 200)
 OWN_AGENT = (401, 401, 401, 200, 403, 403, 403, 403, 200)
 ROUTES = {
     "GET /healthz": OPEN,
@@ -23,6 +26,14 @@ ROUTES = {
     "GET /openapi.json": (401, 401, 401, 200, 200, 200, 200, 200, 200),
     "GET /": READ,
     "GET /incidents/{incident}": READ,
+    "GET /incidents": READ,
+    "GET /workers/{worker}": READ,
+    "GET /repairs/{plan}": READ,
+    "GET /audit": ADMIN,
+    "POST /incidents/{incident}/repair": SUBMIT,
+    "POST /incidents/{incident}/acknowledge": SUBMIT,
+    "POST /workers/{worker}/repair": SUBMIT,
+    "GET /login": OPEN,
     "POST /login": (401, 401, 401, 403, 403, 303, 303, 303, 303),
     "POST /logout": (303,) * 9,
     "POST /api/v1/workers/{worker}/reports": OWN_AGENT,
@@ -31,8 +42,12 @@ ROUTES = {
     "GET /api/v1/fleet": READ,
     "GET /api/v1/incidents/{incident}": READ,
     "GET /api/v1/commands/{command}": READ,
-    "POST /api/v1/invalidations": (401, 401, 401, 403, 403, 403, 200, 403, 200),
-    "GET /api/v1/audit": (401, 401, 401, 403, 403, 403, 403, 403, 200),
+    "GET /api/v1/workers/{worker}": READ,
+    "GET /api/v1/incidents": READ,
+    "GET /api/v1/plans/{plan}": READ,
+    "POST /api/v1/incidents/{incident}/acknowledgement": OPERATE,
+    "POST /api/v1/invalidations": OPERATE,
+    "GET /api/v1/audit": ADMIN,
 }
 
 
@@ -53,7 +68,9 @@ def test_every_route_with_every_role(hub):
     tokens.revoke(hub.redis, "revoked")
     plan = hub.request("POST", "/api/v1/invalidations", hub.admin, Invalidation("w1")).json
     names = {"worker": "w1", "incident": hub.first_id, "command": plan["commands"][0]["id"]}
+    names["plan"] = plan["id"]
     bodies = {
+        "acknowledgement": b"{}",
         "reports": agent.batch(),
         "snapshots": wire.Snapshot(1, state(fresh(), tree="/other")),
         "orders": wire.Poll(1),
@@ -63,7 +80,7 @@ def test_every_route_with_every_role(hub):
     def status(route, token):
         method, path = route.split()
         body = bodies.get(path.rpartition("/")[2])
-        if path == "/login":
+        if route == "POST /login":
             token, body = None, f"token={token or ''}".encode()
         return hub.request(method, path.format(**names), token, body).status
 
@@ -99,7 +116,7 @@ def test_an_agent_cannot_speak_for_another_through_the_body(hub):
     assert hub.get(f"commands/{command}")["state"] == "queued"
 
 
-def test_a_cookie_opens_only_pages_and_ends_with_its_token(hub):
+def test_a_cookie_does_not_open_the_api_and_ends_with_its_token(hub):
     form = f"token={hub.token('boss', 'admin')}&next=//elsewhere.invalid/".encode()
     answer = hub.request("POST", "/login", body=form)
     assert answer.headers["Location"] == "/"

@@ -1,10 +1,13 @@
 """What `make fleet` runs."""
 
+import json
 import re
 import shlex
 import signal
+import subprocess
 import sys
 from pathlib import Path
+from urllib.request import Request, urlopen
 
 import psutil
 
@@ -22,9 +25,21 @@ def test_its_printed_commands_work_and_ctrl_c_leaves_nothing(spawn, tmp_path):
     wait_for(lambda: "Ctrl-C" in fleet.output or fleet.popen.poll(), "the fleet", timeout=300)
     env = {"PCHWATCH_TOKEN": re.search(r"PCHWATCH_TOKEN=(\S+)", fleet.output)[1]}
     status, invalidate = (shlex.split(s)[1:] for s in fleet.output.splitlines() if "--hub" in s)
-    wait_for(lambda: "2 stale, 1 ok" in pchwatch(*status, env=env).stdout, "two stale workers")
+    assert "5 workers: 3 stale, 1 silent, 1 ok" in pchwatch(*status, env=env).stdout
     assert pchwatch(*invalidate, env=env).returncode == 0
-    assert "1 stale, 2 ok" in pchwatch(*status, env=env).stdout
+    assert "5 workers: 1 stale, 1 silent, 3 ok" in pchwatch(*status, env=env).stdout
+
+    def worker(name):
+        headers = {"Authorization": f"Bearer {env['PCHWATCH_TOKEN']}"}
+        with urlopen(Request(f"{status[-1]}/api/v1/workers/{name}", headers=headers)) as answer:
+            return json.load(answer)
+
+    assert [each["incident"]["kind"] for each in worker("linux-3")["incidents"]] == ["object"]
+    nightly = wait_for(lambda: (found := worker("linux-4"))["diagnoses"] and found, "the doctor")
+    assert [each["hits"] for each in nightly["builds"]] == [4, 4, 6, 6, 0]
+    assert nightly["builds"][0]["causes"][0]["cause"] == "flags-changed"
+    assert "no-depend-mode" in [each["id"] for each in nightly["diagnoses"][0]["findings"]]
+    assert "BUILD_NUMBER" not in json.dumps(nightly), "a flag may hold a secret"
 
     started = psutil.Process(fleet.popen.pid).children(recursive=True)
     fleet.signal(signal.SIGINT)
@@ -32,3 +47,11 @@ def test_its_printed_commands_work_and_ctrl_c_leaves_nothing(spawn, tmp_path):
     assert len(started) >= 6
     assert [p for p in started if p.is_running() and p.status() != psutil.STATUS_ZOMBIE] == []
     assert list(scratch.iterdir()) == []
+
+
+def test_it_needs_nothing_of_the_tests():
+    asking = "import sys, scripts.fleet; sys.exit(any(n.startswith('tests') for n in sys.modules))"
+    assert (
+        subprocess.run([sys.executable, "-c", asking], cwd=Path(__file__).parents[2]).returncode
+        == 0
+    )

@@ -22,7 +22,7 @@ spec:
         # Not /metrics, which needs no token and names the owners. ingress-nginx refuses a dot in
         # an Exact or Prefix path.
         paths:
-          {{- range $path, $type := dict "/" "Exact" "/api" "Prefix" "/incidents" "Prefix" "/login" "Exact" "/logout" "Exact" "/openapi.json" "ImplementationSpecific" }}
+          {{- range $path, $type := dict "/" "Exact" "/api" "Prefix" "/incidents" "Prefix" "/workers" "Prefix" "/repairs" "Prefix" "/audit" "Exact" "/login" "Exact" "/logout" "Exact" "/openapi.json" "ImplementationSpecific" }}
           - path: {{ $path }}
             pathType: {{ $type }}
             backend:

@@ -75,7 +75,7 @@ class Audits:
                 waiting.append((due, 2, root, None, _SLICE_SECONDS))
         for due, _, root, asked, seconds in sorted(waiting, key=lambda each: (each[1], each[0])):
             if due <= now and (schedule := self._schedules[root]).not_before <= now:
-                if _is_busy(root) or (seconds and any(map(_is_busy, trees))):
+                if is_busy(root) or (seconds and any(map(is_busy, trees))):
                     schedule.not_before = now + _BUSY_RETRY_SECONDS
                     continue
                 self._start(root, trees[root], asked, seconds)
@@ -144,5 +144,5 @@ class Audits:
         self.finished.append(order)
 
 
-def _is_busy(root: str) -> bool:
+def is_busy(root: str) -> bool:
     return bool(rivals(root, BUILDING) or rivals(root, REPAIRING) or running_build(root))

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from pchwatch.agent.cache_health import CacheHealth, Polled
 from pchwatch.agent.jobs import JobRunner
+from pchwatch.agent.local_copies import LocalCopies
 from pchwatch.agent.trees import Trees
 from pchwatch.ledger.ledger import Ledger
 from pchwatch.model.limits import MAX_PAST_TREES
-from pchwatch.model.state import CacheStats
 from pchwatch.recording.followed import FollowedLogs
 from pchwatch.util.files import is_within_any
 
@@ -15,8 +15,11 @@ _IDLE_POLL_SECONDS = 300
 
 
 class CachePolls:
-    def __init__(self, runner: JobRunner, ledger: Ledger, logs: FollowedLogs) -> None:
-        self.stats: tuple[CacheStats, ...] = ()
+    def __init__(
+        self, runner: JobRunner, ledger: Ledger, logs: FollowedLogs, copies: LocalCopies
+    ) -> None:
+        self.stats = copies.caches
+        self._copies = copies
         self._runner = runner
         self._ledger = ledger
         self._logs = logs
@@ -40,5 +43,7 @@ class CachePolls:
 
     def _polled(self, polled: Polled | None) -> None:
         if polled:
-            self.stats = polled.stats
+            self._copies.learn(polled.stats)
+            asked = {each.name for each in polled.stats}
+            self.stats = polled.stats + tuple(e for e in self._copies.caches if e.name not in asked)
             self._logs.follow(polled.logs)

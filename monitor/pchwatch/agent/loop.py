@@ -13,13 +13,16 @@ from pchwatch.agent.audits import Audited, Audits
 from pchwatch.agent.budget import CpuBudget
 from pchwatch.agent.cache_polls import CachePolls
 from pchwatch.agent.deep_checks import DeepChecks
+from pchwatch.agent.diagnoses import Diagnoses
 from pchwatch.agent.events import Interests, Watcher, with_ancestors
 from pchwatch.agent.jobs import JobRunner
+from pchwatch.agent.local_copies import LocalCopies
 from pchwatch.agent.repairs import Order, Repairs
 from pchwatch.agent.surveys import Surveys
 from pchwatch.agent.trees import Trees
 from pchwatch.builds.worker import Identity
 from pchwatch.ledger.ledger import Ledger
+from pchwatch.model.details import Details, RecordedBuild
 from pchwatch.model.settings import AgentSettings
 from pchwatch.model.state import Incident, RepairResult, TreeState, WorkerState
 from pchwatch.model.verdict import judge
@@ -46,7 +49,9 @@ class Agent:
         self, directories: list[str], identity: Identity, ledger: Ledger, config: AgentSettings
     ) -> None:
         self.view = WorkerView(WorkerState(*identity), {}, (), None)
-        self.on_publish: Callable[[WorkerState, Sequence[Incident]], None] = lambda *_: None
+        self.on_publish: Callable[[WorkerState, Sequence[Incident], Details], None] = lambda *_: (
+            None
+        )
         self._identity = identity
         self._ledger = ledger
         self._config = config
@@ -67,7 +72,10 @@ class Agent:
             config.repair, self._compile_runner, ledger, self._trees.take_in_result
         )
         self._logs = FollowedLogs(ledger, self._trees.builder_of)
-        self._caches = CachePolls(cache_runner, ledger, self._logs)
+        self._copies = LocalCopies(config.state_dir)
+        self._caches = CachePolls(cache_runner, ledger, self._logs, self._copies)
+        self._diagnoses = Diagnoses(config.state_dir, audit_runner)
+        self._builds: tuple[RecordedBuild, ...] = ()
         self._rescan_at = 0.0
         self._lost_events = 0
         self._blind_spots: set[str] = set()
@@ -127,6 +135,9 @@ class Agent:
             self._inbox.put(lambda: self._repairs.orders.append(order))
         return True
 
+    def drop_copies(self, keys: Sequence[str]) -> list[RepairResult] | None:
+        return self._copies.drop(keys)
+
     def _wait(self, until: float) -> bool:
         with contextlib.suppress(queue.Empty):
             message = self._inbox.get(timeout=max(0, until - time.monotonic()))
@@ -174,6 +185,8 @@ class Agent:
         deadlines = [self._rescan_at, self._surveys.start_if_due(), self._start_compiling()]
         audited = self._trees.audited()
         deadlines.append(self._audits.start_next(audited, self._has_no_deep_check))
+        if self._config.hub:
+            deadlines.append(self._diagnoses.start_if_due(audited))
         self._caches.start_if_due(self._trees, tops, rescan, now)
         self._trees.record_again_if_lost()
         self._publish(tops, audited)
@@ -241,11 +254,17 @@ class Agent:
         self._failures = {tree.path: frozenset(_uncured_in(tree)) for tree in trees}
         self.view = WorkerView(state, verdicts, self._ledger.incidents(), time.time())
         watched = [i for i in self.view.incidents if is_within_any(i.pch, tops)]
-        self.on_publish(state, watched)
+        self.on_publish(state, watched, self._details())
         for finished in (self._repairs.finished, self._audits.finished):
             while finished:
                 order = finished.pop()
                 order.done(list(order.results.values()))
+
+    def _details(self) -> Details:
+        builds, last = self._ledger.lost_hits, self._builds[-1].id if self._builds else 0
+        if self._config.hub and builds.last_id() != last:
+            self._builds = builds.recent(self._trees.builder_of)
+        return Details(self._builds, tuple(self._diagnoses.latest.values()))
 
 
 def _uncured_in(tree: TreeState) -> list[str]:

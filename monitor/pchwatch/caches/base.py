@@ -39,6 +39,7 @@ class Overwritten(NamedTuple):
     is_the_builds: bool = False  # it is proven that the build reaches this cache by this key
     caveat: str | None = None  # what even a cure leaves undone
     keeps_it: bool = True  # it caches such a compile at all
+    shared_keys: tuple[str, ...] = ()  # under which a shared store now serves the new one
 
 
 class Wasted(NamedTuple):
@@ -109,6 +110,11 @@ class Cache:
     @classmethod
     def lookup_of(cls, call: Compile) -> Lookup:
         raise NotImplementedError
+
+    @classmethod
+    def drop_copies(cls, name: str, keys: Sequence[str]) -> bool:
+        """Remove these entries from the local cache of that name. False: it held none."""
+        return False
 
     def __init__(self, root: str, command: CompileCommand, program: str | None) -> None:
         self.root = root

@@ -48,6 +48,8 @@ if TYPE_CHECKING:
 _NEVER_CACHED = "unsupported_source_language"  # whatever the settings
 _KEYS_BY_FILE_NAME = (4, 10)  # under -gsplit-dwarf, where older ones take the whole path
 
+_KEY = re.compile(r"[0-9a-z]{32,64}")
+_STORE = re.compile(r"(?<!\S)([a-z+]+:(?://)?)(?:[^/\s|]*@)?([^\s|?]+)")
 _MODES: dict[Mode, str] = {"bypass": "disable", "read-only": "read_only", "overwrite": "recache"}
 _NOT_HELD = (
     "the cache reached from here did not hold that {}, so the build has another cache, locale "
@@ -138,6 +140,21 @@ class Ccache(Cache):
 
         return CcacheLookup(call)
 
+    @classmethod
+    def drop_copies(cls, name: str, keys: Sequence[str]) -> bool:
+        """A key's first characters are directories. In older versions a letter gives the type."""
+        paths = [
+            os.path.join(name, *key[:depth], key[depth:] + suffix)
+            for key in filter(_KEY.fullmatch, keys)
+            for depth in (2, 3, 4)
+            for suffix in ("", "M", "R")
+        ]
+        found = list(filter(os.path.isfile, paths))
+        for path in found:
+            with contextlib.suppress(FileNotFoundError):
+                os.unlink(path)
+        return bool(found)
+
     def statistics(self) -> CacheStats:
         try:
             directory, counted = self._asked.value("cache_dir"), self._asked.counters()
@@ -153,6 +170,7 @@ class Ccache(Cache):
             evictions=counted.get("cleanups_performed", 0),
             size_bytes=counted.get("cache_size_kibibyte", 0) * 1024,
             limit_bytes=ccache_settings.bytes_in(self._asked.value("max_size")) or None,
+            stores=_stores_in(self._asked.value("remote_storage")),
         )
 
     def variables(self, mode: Mode) -> Variables:
@@ -243,22 +261,25 @@ class Ccache(Cache):
         if not is_the_builds and (key or replay.may_be_from_cache or not self._is_named()):
             return Overwritten(_OTHER_KEY if key else _NOT_HELD.format(usage.noun))
         doubt, caveat = self._doubt_about(call, usage, replay), None
+        keys: tuple[str, ...] = ()
         if remote := value_in(settings, "remote_storage"):
             caveat = (
                 f"other workers may still hold a local copy of the old {usage.noun} from the "
-                "remote store, and each needs a repair of its own"
+                "remote store, until they are repaired too"
             )
             is_taken = self._remote_serves(replay, stored)
             if not is_taken and "read-only" not in remote:
                 # A manifest is not sent again if the local copy had the entry already.
                 again, _ = self._replay(replay, _storing(settings, usage) | {"remote_only": "true"})
                 is_taken = self._remote_serves(replay, again)
-            if not is_taken:
+            if is_taken:
+                keys = tuple(filter(None, (call.key, call.entry)))
+            else:
                 refusal = f"the remote store {remote} did not take the new {usage.noun}"
                 doubt = doubt or f"{refusal}; {_NOT_TAKEN}"
         elif usage.kind != "pch" and call.result == "miss":
             _drop_old_manifest(logged, call.key)
-        return Overwritten(doubt, is_the_builds, caveat, call.result != "uncacheable")
+        return Overwritten(doubt, is_the_builds, caveat, call.result != "uncacheable", keys)
 
     def _remote_serves(self, replay: Replay, wanted: str) -> bool:
         served, asked = self._replay(replay, {"read_only": "true", "remote_only": "true"})
@@ -344,6 +365,11 @@ def _drop_old_manifest(logged: bytes, key: str) -> None:
     if path := ccache_log.retrieved_from(logged, key):
         with contextlib.suppress(OSError):  # the repair goes on to see what the cache serves
             os.unlink(path)
+
+
+def _stores_in(setting: str) -> tuple[str, ...]:
+    """Each URL alone: its user, query and attributes differ from one machine to the next."""
+    return tuple(scheme + place.rstrip("/") for scheme, place in _STORE.findall(setting))
 
 
 def _settings_of(call: Compile | None) -> Settings:

@@ -30,25 +30,25 @@ def open_cache(
         return NoCache(root, command, None)
     if name not in CACHES:
         return UnknownCache(root, command, kinds())
-    return _load(name)(root, command, program)
+    return kind_of(name)(root, command, program)
 
 
 def kept_variables(names: Collection[str], only: str | None = None) -> list[str]:
     """Of these variables, those that are settings of a cache, or of the one that is named."""
     prefixes = {name: f"{name.upper()}_" for name in CACHES if only in (None, name)}
     present = (name for name in prefixes if any(each.startswith(prefixes[name]) for each in names))
-    return [each for name in present for each in _load(name).kept_variables(names)]
+    return [each for name in present for each in kind_of(name).kept_variables(names)]
 
 
 def kinds() -> "list[type[Cache]]":
-    return list(map(_load, CACHES))
+    return list(map(kind_of, CACHES))
 
 
 def lookup_of(call: "Compile") -> "Lookup":
-    return _load(call.cache).lookup_of(call)
+    return kind_of(call.cache).lookup_of(call)
 
 
 @cache
-def _load(name: str) -> "type[Cache]":
+def kind_of(name: str) -> "type[Cache]":
     kind: type[Cache] = import_module(f"{__package__}.{name}").CACHE
     return kind

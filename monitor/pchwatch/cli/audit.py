@@ -138,7 +138,7 @@ def _report(audits: Sequence[TreeAudit], problems: Sequence[tuple[str, str]]) ->
         "repairs": [
             {"path": path, "outcome": outcome, "message": message}
             for each in audits
-            for path, outcome, message in each.repairs.values()
+            for path, outcome, message, _ in each.repairs.values()
         ],
     }
 

@@ -1,15 +1,21 @@
 """pchwatch doctor"""
 
 import argparse
+import os
 import sys
 import textwrap
+import time
 from typing import Any
 
+from pchwatch.builds.worker import builder_of, identify
 from pchwatch.cli import settings
 from pchwatch.cli.verdicts import despite_ledger
 from pchwatch.doctor.survey import Survey, survey
 from pchwatch.ledger.statedir import existing_ledger
+from pchwatch.model.details import Details, diagnosis
 from pchwatch.model.findings import Finding
+from pchwatch.model.settings import AgentSettings
+from pchwatch.model.state import WorkerState
 from pchwatch.repair.settings import Fixed, fix_all, planned
 from pchwatch.util.console import print_json, progress, say
 from pchwatch.util.errors import FOUND, OK, UNCERTAIN, PchwatchError
@@ -25,13 +31,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--dry-run", action="store_true", help="with --fix, only show the changes")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
-    settings.add_flags(parser, "state_dir")
+    settings.add_flags(parser, "state_dir", "hub", "worker", "builder", "token_file", "ca_file")
 
 
 def run(args: argparse.Namespace) -> int:
     if args.dry_run and not args.fix:
         raise PchwatchError("--dry-run goes with --fix")
-    ledger = existing_ledger(settings.resolve(args).state_dir)
+    config = settings.resolve(args)
+    ledger = existing_ledger(config.state_dir)
     surveys: list[Survey] = []
 
     def examine() -> list[Finding]:
@@ -59,8 +66,18 @@ def run(args: argparse.Namespace) -> int:
         if args.fix:
             _show_fixes(fixes)
         _show_totals(args.dir, next(e for e in reversed(surveys) if e.findings == findings))
+    if args.hub:  # not from the settings, where it is meant for `run` and `watch`
+        _tell_hub(config, os.path.realpath(args.dir), findings)
     is_bad = exposed or any(each.outcome == "failed" for each in fixes)
     return despite_ledger(ledger, FOUND if is_bad else UNCERTAIN if exposed is None else OK)
+
+
+def _tell_hub(config: AgentSettings, root: str, findings: list[Finding]) -> None:
+    from pchwatch.hub_client.once import send_once
+
+    found = diagnosis(config.builder or builder_of(root), root, time.time(), findings)
+    state = WorkerState(*identify([root], config.worker, config.owner))
+    send_once(config, state, Details(diagnoses=(found,)))
 
 
 def _row(finding: Finding) -> dict[str, Any]:

@@ -12,11 +12,12 @@ from pchwatch.util.console import print_json, progress, say, warn
 from pchwatch.util.errors import FOUND, OK, UNCERTAIN, PchwatchError
 from pchwatch.util.text import plural
 
-_UNFINISHED = ("queued", "delivered")
+_STATUSES = {"proven": OK, "failed": FOUND, "unproven": UNCERTAIN, "unfinished": UNCERTAIN}
 _COLOURS = {
     **dict.fromkeys(("ok", "repaired"), "green"),
     **dict.fromkeys(("stale", "failed", "refused", "expired"), "red"),
     **dict.fromkeys(("silent", "behind", "suspect", "unknown", "unverified", "deferred"), "yellow"),
+    **dict.fromkeys(("cache-down", "low-hits", "later"), "yellow"),
 }
 
 
@@ -25,7 +26,7 @@ def add_invalidate_flags(parser: argparse.ArgumentParser) -> None:
         "--incident",
         type=int,
         metavar="ID",
-        help="with --hub: this incident's PCH, on every worker that has it",
+        help="with --hub: cure this incident on every worker that has its file or its store",
     )
 
 
@@ -38,17 +39,19 @@ def invalidate(args: argparse.Namespace, settings: AgentSettings) -> int:
     pchs = tuple(map(str, args.pch or ()))
     wanted = Invalidation(args.worker, args.builder, args.incident, pchs, args.all, args.dry_run)
     plan = client.call(f"{wire.API}/invalidations", Plan, codec.dumps(wanted))
+    for worker in plan.silent:
+        warn(f"the agent of {worker} is silent; its command waits for it until it expires")
     waiting = args.wait and not args.dry_run
     if waiting:
-        plan = plan._replace(commands=_wait(client, plan.commands, args.timeout))
+        plan = _wait(client, plan, args.timeout)
     if args.json:
         print_json(**codec.to_data(plan, every_field=True))
     else:
         for command in plan.commands:
             _print_command(command)
-        for worker, reason in plan.skipped:
-            _line("skipped", f"{worker}: {reason}")
-    statuses = {_exit_status(command) for command in plan.commands} if waiting else set()
+        for worker, reason, waits_for in plan.skipped:
+            _line("later" if waits_for else "skipped", f"{worker}: {reason}")
+    statuses = {_STATUSES[command.result] for command in plan.commands} if waiting else set()
     if plan.skipped:
         statuses.add(UNCERTAIN)
     return FOUND if FOUND in statuses else max(statuses, default=OK)
@@ -62,57 +65,62 @@ def status(args: argparse.Namespace, settings: AgentSettings) -> int:
     else:
         _print_fleet(fleet, client.url)
     healths = {worker.health for worker in fleet.workers}
+    if not fleet.is_judging:
+        warn(
+            "the hub has stopped judging reports, so this may be old: is its Celery worker running?"
+        )
     return FOUND if "stale" in healths else UNCERTAIN if healths - {"ok", "empty"} else OK
 
 
-def _wait(client: Client, commands: tuple[Command, ...], timeout: float) -> tuple[Command, ...]:
+def _wait(client: Client, plan: Plan, timeout: float) -> Plan:
     """Rides out a hub that restarts meanwhile: the commands are in Redis."""
     deadline = time.monotonic() + timeout
-    latest = {command.id: command for command in commands}
     pause, trouble = 0.1, None
-    while waiting := [each for each in latest.values() if each.state in _UNFINISHED]:
+    while not plan.is_settled:
+        waiting = {each.worker for each in plan.commands if not each.is_finished}
         if (left := deadline - time.monotonic()) <= 0:
             progress("")
             warn(
                 f"no result after {timeout:g} s; {trouble or 'the command stands until it expires'}"
             )
             break
-        progress(f"waiting for {', '.join(sorted({each.worker for each in waiting}))}")
+        progress(f"waiting for {', '.join(sorted(waiting)) or 'the hub'}")
         time.sleep(min(pause, left))
         pause = min(pause * 1.3, 2.0)
         try:
-            for command in waiting:
-                latest[command.id] = client.call(f"{wire.API}/commands/{command.id}", Command)
-            trouble = None
+            plan, trouble = _now(client, plan), None
         except HubError as error:
             if not error.may_pass:
                 raise
             trouble = str(error)
     progress("")
-    return tuple(latest.values())
+    return plan
 
 
-def _exit_status(command: Command) -> int:
-    outcomes = {each.outcome for each in command.repairs}
-    if command.state in _UNFINISHED:
-        return UNCERTAIN
-    if command.state != "done" or outcomes & {"failed", "deferred"}:
-        return FOUND
-    if outcomes - {"repaired"}:  # unverified, or one that only a newer agent knows
-        return UNCERTAIN
-    return FOUND if command.still_open else OK
+def _now(client: Client, plan: Plan) -> Plan:
+    """An older hub keeps no plans."""
+    if plan.id:
+        return client.call(f"{wire.API}/plans/{plan.id}", Plan)
+    commands = tuple(client.call(f"{wire.API}/commands/{e.id}", Command) for e in plan.commands)
+    return plan._replace(commands=commands, is_settled=all(e.is_finished for e in commands))
 
 
 def _print_command(command: Command) -> None:
     where = f"{command.worker}: {command.tree}"
     if command.state != "done":
-        what = ", ".join(command.pchs) or ("every PCH" if command.everything else "stale PCHs")
         note = "" if command.state == "planned" else f" (command {command.id})"
-        _line(command.state, f"{where}: {command.message or what}{note}")
+        said = (
+            ": ".join(filter(None, (command.tree, command.message)))
+            if command.message
+            else command.in_words()
+        )
+        _line(command.state, f"{command.worker}: {said}{note}")
         return
     for repair in command.repairs:
         _line(repair.outcome, f"{command.worker}: {repair.pch}: {repair.message}")
-    if not command.repairs:
+    if command.keys and not command.repairs:
+        _line("done", f"{command.worker}: it holds no local copy of the bad cache entry")
+    elif not command.repairs:
         _line("done", f"{where}: the agent found no PCH to repair")
     for incident in command.still_open:
         _line("stale", f"{where}: incident {incident} stays open until its cure is proven")
@@ -124,16 +132,18 @@ def _print_fleet(fleet: Fleet, url: str) -> None:
         if worker.last_report is not None:
             seen = f"reported {max(fleet.now - worker.last_report, 0):.0f} s ago"
         blind = f", {plural(worker.blind_spots, 'blind spot')}" if worker.blind_spots else ""
-        _line(worker.health, f"{worker.worker} ({worker.bot_owner or 'no owner'}), {seen}{blind}")
-        if worker.name_clash:
-            _line("", "  name clash: two agents report as this worker; give each its own name")
+        first, *others = worker.states or (worker.health,)
+        also = f", also {' and '.join(others)}" if others else ""
+        _line(first, f"{worker.worker} ({worker.bot_owner or 'no owner'}), {seen}{blind}{also}")
+        for trouble in worker.troubles():
+            _line("", f"  {trouble}")
         for builder in worker.builders:
             counts = ", ".join(f"{n} {name}" for name, n in builder.verdicts.items() if n)
             objects = f"; {builder.in_words()}" if builder.objects else ""
             _line("", f"  {builder.builder}: {counts or 'no PCH now'}{objects}")
         for each in worker.incidents:
             _line("", f"  {each.cause}, impact {each.impact}: {url}/incidents/{each.id}")
-    tally = Counter(worker.health for worker in fleet.workers)
+    tally = Counter(each for w in fleet.workers for each in w.states or (w.health,))
     counts = ", ".join(f"{count} {health}" for health, count in tally.items())
     say(f"{plural(len(fleet.workers), 'worker')}: {counts}" if tally else "no worker has reported")
 

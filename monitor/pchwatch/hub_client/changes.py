@@ -5,6 +5,7 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from pchwatch.model.details import Details, Diagnosis, RecordedBuild
 from pchwatch.model.evidence import Difference, Evidence
 from pchwatch.model.state import Incident, TreeState, WorkerState
 from pchwatch.model.verdict import judge
@@ -35,6 +36,8 @@ class Stream:
         self._vitals: WorkerState | None = None
         self._trees: dict[str, TreeState] = {}
         self._open: set[tuple[str, float]] = set()  # incidents, by PCH and start
+        self._builds: tuple[RecordedBuild, ...] = ()
+        self._diagnoses: tuple[Diagnosis, ...] = ()
 
     @property
     def position(self) -> tuple[str, int]:
@@ -83,6 +86,14 @@ class Stream:
             news[at : at + _INCIDENTS_AT_ONCE] for at in range(0, len(news), _INCIDENTS_AT_ONCE)
         )
         return [Packed(wire.encode(self._next()._replace(incidents=tuple(p))), True) for p in parts]
+
+    def details(self, now: Details) -> list[Packed]:
+        """The builds together, if any has changed, and each new diagnosis alone."""
+        parts = [Details(now.builds)] if now.builds and now.builds != self._builds else []
+        parts += [Details((), (each,)) for each in now.diagnoses if each not in self._diagnoses]
+        self._builds, self._diagnoses = now
+        reports = (self._next()._replace(details=fitted_details(each)) for each in parts)
+        return [Packed(wire.encode(each), False) for each in reports]
 
     def result(self, result: CommandResult) -> Packed:
         repairs = result.repairs
@@ -136,6 +147,16 @@ def _parts(
 
 def fitted(evidence: Evidence) -> Evidence:
     return abridged(evidence) if _size(evidence) > wire.MAX_EVIDENCE_BYTES else evidence
+
+
+def fitted_details(details: Details) -> Details:
+    """Text that is far from ASCII takes many times its length."""
+    while _size(details) > wire.MAX_DETAILS_BYTES:
+        details = Details(
+            details.builds[len(details.builds) // 2 + 1 :],
+            tuple(e._replace(findings=e.findings[:-1]) for e in details.diagnoses if e.findings),
+        )
+    return details
 
 
 def abridged(evidence: Evidence) -> Evidence:

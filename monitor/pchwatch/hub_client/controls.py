@@ -27,3 +27,6 @@ class Controls(Protocol):
         another thread, after the new state is published; an empty list means that nothing needed
         repair. Work that builds keep from running until `deadline` (time.monotonic) is `deferred`.
         """
+
+    def drop_copies(self, keys: Sequence[str]) -> list[RepairResult] | None:
+        """Remove these entries from each cache that has a shared store. None: there is none."""

@@ -2,8 +2,9 @@
 
 import threading
 
-from pchwatch.hub_client.changes import abridged, fitted
+from pchwatch.hub_client.changes import abridged, fitted, fitted_details
 from pchwatch.hub_client.client import Client
+from pchwatch.model.details import Details
 from pchwatch.model.settings import AgentSettings
 from pchwatch.model.state import WorkerState
 from pchwatch.protocol import wire
@@ -13,14 +14,14 @@ from pchwatch.util.errors import PchwatchError
 _SECONDS = 2.0
 
 
-def send_once(settings: AgentSettings, state: WorkerState) -> None:
+def send_once(settings: AgentSettings, state: WorkerState, details: Details | None = None) -> None:
     """Tell the hub of these trees, and leave the worker's others alone."""
     client = Client(settings)
     route = wire.worker_route(state.worker, "snapshots")
-    state = within_limits(state)
+    state, details = within_limits(state), details and fitted_details(details)
     for shorten in (fitted, abridged):
         trees = tuple(tree._replace(pchs=tuple(map(shorten, tree.pchs))) for tree in state.trees)
-        body = wire.encode(wire.Snapshot(wire.SCHEMA, state._replace(trees=trees)))
+        body = wire.encode(wire.Snapshot(wire.SCHEMA, state._replace(trees=trees), details))
         if len(body) <= wire.MAX_BODY_BYTES:
             break
     outcome: list[PchwatchError | None] = []

@@ -69,10 +69,16 @@ class OrderTaker:
                 done([])
             else:
                 refusal = "the agent does not watch that PCH"
-        elif order.kind != "invalidate":
+        elif order.kind not in ("invalidate", "drop-copies"):
             refusal = f"this agent is too old for a command of the kind {order.kind!r}"
         elif not self._allow_invalidate:
             refusal = "the agent was not started with --allow-remote-invalidate"
+        elif order.kind == "drop-copies":
+            log.info("the hub asks that the local copies of a bad cache entry be removed")
+            if (dropped := self._controls.drop_copies(order.keys)) is None:
+                refusal = "the agent knows of no cache with a shared store"
+            else:
+                done(dropped)
         else:
             log.info("the hub asks for a repair of %s", printable(order.tree))
             deadline = time.monotonic() + order.seconds_left

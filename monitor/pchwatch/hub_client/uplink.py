@@ -18,6 +18,7 @@ from pchwatch.hub_client.controls import Controls
 from pchwatch.hub_client.orders import OrderTaker
 from pchwatch.hub_client.retry import Backoff
 from pchwatch.hub_client.spool import Spool, Spooled
+from pchwatch.model.details import Details
 from pchwatch.model.settings import AgentSettings
 from pchwatch.model.state import Incident, WorkerState
 from pchwatch.protocol import codec, wire
@@ -40,6 +41,7 @@ class _Resync:
 class _State(NamedTuple):
     worker: WorkerState
     incidents: Sequence[Incident]
+    details: Details
 
 
 class Uplink:
@@ -81,10 +83,12 @@ class Uplink:
             self._threads[name] = threading.Thread(target=job, name=f"hub-{name}", daemon=True)
             self._threads[name].start()
 
-    def publish(self, state: WorkerState, incidents: Sequence[Incident] = ()) -> None:
+    def publish(
+        self, state: WorkerState, incidents: Sequence[Incident] = (), details: Details | None = None
+    ) -> None:
         """Take the agent's whole state. Returns at once."""
         self._published_at = time.monotonic()
-        self._news.put(_State(state, incidents))
+        self._news.put(_State(state, incidents, details or Details()))
 
     def stop(self) -> None:
         """Spool what is left, and give the hub a moment to take it."""
@@ -112,6 +116,7 @@ class Uplink:
                     self._worker = state.worker.worker
                     reports = self._stream.changes(state.worker)
                     reports += self._stream.incidents(state.incidents)
+                    reports += self._stream.details(state.details)
                 if reports:
                     self._spool.add(reports)
                     self._recorded = self._stream.position

@@ -3,7 +3,7 @@
 import json
 import os
 import time
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from sqlite3 import Connection
 from typing import NamedTuple
 
@@ -11,6 +11,7 @@ from pchwatch.caches.lookup import Counts
 from pchwatch.ledger.database import Database, Stored, despite_damage
 from pchwatch.ledger.history import count
 from pchwatch.ledger.values import restored
+from pchwatch.model.details import MAX_BUILDS, RecordedBuild, recorded_build
 from pchwatch.model.misses import Losses
 from pchwatch.model.record import Origin
 from pchwatch.model.state import CacheUse
@@ -67,6 +68,19 @@ class LostHits(Stored):
     @despite_damage
     def build(self, number: int) -> Build | None:
         return next(iter(self._builds("id = ?", number)), None)
+
+    @despite_damage
+    def last_id(self) -> int:
+        return int(self.database.rows("SELECT coalesce(max(id), 0) FROM losses")[0][0])
+
+    @despite_damage
+    def recent(self, builder_of: Callable[[str], str]) -> tuple[RecordedBuild, ...]:
+        """For the hub. A build of several trees goes by the builder of the first."""
+        builds = self._builds("id IN (SELECT id FROM losses ORDER BY id DESC LIMIT ?)", MAX_BUILDS)
+        return tuple(
+            recorded_build(each.id, each.started_at, builder_of(each.trees[0]), each.losses)
+            for each in builds
+        )
 
     @despite_damage
     def since(self, time_: float) -> list[Build]:

@@ -20,6 +20,7 @@ class RepairResult(NamedTuple):
     pch: str
     outcome: RepairOutcome
     message: str
+    shared_keys: tuple[str, ...] = ()  # of the entry that it replaced in a shared store
 
 
 class Incident(NamedTuple):
@@ -101,6 +102,7 @@ class CacheStats(NamedTuple):
     evictions: int | None = None
     size_bytes: int | None = None
     limit_bytes: int | None = None
+    stores: tuple[str, ...] = ()  # that it shares with other machines, without credentials
 
 
 class WorkerState(NamedTuple):

@@ -8,6 +8,10 @@ from pchwatch.util.text import plural
 
 # Worst first. behind: its reports wait to be judged. empty: nothing built is known.
 Health = Literal["stale", "silent", "behind", "suspect", "unknown", "ok", "empty"]
+# All that hold of a worker. Its health is the first, or `unknown` where that is no `Health`.
+State = Literal[
+    "stale", "silent", "behind", "suspect", "unknown", "cache-down", "low-hits", "ok", "empty"
+]
 CommandState = Literal["planned", "queued", "delivered", "done", "refused", "expired"]
 
 
@@ -21,9 +25,23 @@ class BuilderStatus(NamedTuple):
     wrong: int = 0
     use: CacheUse = CacheUse()
 
+    @property
+    def hit_rate(self) -> float | None:
+        """Of all its recorded builds."""
+        hits, misses = (self.use.compiles.get(name, 0) for name in ("hit", "miss"))
+        return hits / (hits + misses) if hits + misses > 0 else None
+
     def in_words(self) -> str:
         """Of its objects and modules."""
         return f"{plural(self.objects, 'object')}: {self.wrong} wrong, {self.unverified} unverified"
+
+
+class LowHits(NamedTuple):
+    """A cache, or a builder whose cache is not known, that has hardly hit of late."""
+
+    name: str
+    hits: int
+    calls: int
 
 
 class WorkerStatus(NamedTuple):
@@ -38,6 +56,21 @@ class WorkerStatus(NamedTuple):
     builders: tuple[BuilderStatus, ...]
     incidents: tuple[Incident, ...]
     name_clash: bool = False  # two agents report under this name
+    states: tuple[State, ...] = ()
+    caches_down: tuple[str, ...] = ()
+    low_hits: tuple[LowHits, ...] = ()
+
+    def troubles(self) -> list[str]:
+        """What its states and counts do not explain, in sentences."""
+        clash = "Name clash: two agents report as this worker. Give each its own name."
+        return [
+            *[clash] * self.name_clash,
+            *(f"The cache {name} does not answer." for name in self.caches_down),
+            *(
+                f"{e.name} has {plural(e.hits, 'hit')} in its last {e.calls:,} compiles."
+                for e in self.low_hits
+            ),
+        ]
 
 
 class Fleet(NamedTuple):
@@ -46,6 +79,9 @@ class Fleet(NamedTuple):
     now: float
     queue_depth: int
     workers: tuple[WorkerStatus, ...]
+    is_judging: bool = (
+        True  # False: no Celery worker has run for a while, so all of this may be old
+    )
 
 
 class Invalidation(NamedTuple):
@@ -77,13 +113,41 @@ class Command(NamedTuple):
     repairs: tuple[RepairResult, ...] = ()
     message: str | None = None
     still_open: tuple[int, ...] = ()  # of `incidents`, when the result came
+    plan: str = ""
+    keys: tuple[
+        str, ...
+    ] = ()  # with these, it removes local copies of cache entries, and has no tree
+
+    @property
+    def is_finished(self) -> bool:
+        return self.state not in ("planned", "queued", "delivered")
+
+    @property
+    def result(self) -> Literal["unfinished", "failed", "unproven", "proven"]:
+        outcomes = {each.outcome for each in self.repairs}
+        if not self.is_finished:
+            return "unfinished"
+        if self.state != "done" or outcomes & {"failed", "deferred"}:
+            return "failed"
+        # Unverified, or an outcome that only a newer agent knows.
+        if outcomes - {"repaired"} or (self.keys and self.still_open):
+            return "unproven"
+        return "failed" if self.still_open else "proven"
+
+    def in_words(self) -> str:
+        """What it asks for."""
+        if self.keys:
+            return "remove the local copy of the bad cache entry"
+        what = ", ".join(self.pchs) or ("every PCH" if self.everything else "stale PCHs")
+        return f"{self.tree}: {what}"
 
 
 class Skipped(NamedTuple):
-    """A worker that an invalidation concerns, but that gets no command."""
+    """A worker that an invalidation concerns, but that gets no command, or none yet."""
 
     worker: str
     reason: str
+    waits_for: Literal["build", "agent", "store"] | None = None  # then it gets its command
 
 
 class Plan(NamedTuple):
@@ -91,3 +155,9 @@ class Plan(NamedTuple):
 
     commands: tuple[Command, ...]
     skipped: tuple[Skipped, ...]
+    id: str = ""  # empty for a dry run
+    incident: int | None = None
+    requested_by: str = ""
+    created_at: float = 0.0
+    silent: tuple[str, ...] = ()  # workers with a command that their agent is not there to fetch
+    is_settled: bool = False  # nothing more will happen until a build runs or an agent returns

@@ -7,6 +7,7 @@ A restart begins a new stream, and so does a hub that says it has missed somethi
 from typing import NamedTuple
 from urllib.parse import quote
 
+from pchwatch.model.details import Details
 from pchwatch.model.evidence import DeepResult, Difference, Evidence
 from pchwatch.model.state import Incident, RepairResult, TreeState, WorkerState
 from pchwatch.protocol import codec
@@ -18,6 +19,7 @@ API = "/api/v1"
 MAX_BODY_BYTES = 1024 * 1024
 MAX_EVIDENCE_BYTES = 64 * 1024  # of one PCH, as JSON
 MAX_FAILURE_BYTES = 160 * 1024  # of all of a worker's wrong objects and modules
+MAX_DETAILS_BYTES = 256 * 1024  # of the builds and findings in one report
 MAX_REPORTS = 200  # in one batch
 MAX_TREES = 200  # of one worker, like the next two
 MAX_PCHS = 1000
@@ -63,6 +65,7 @@ class Report(NamedTuple):
     gone: tuple[Gone, ...] = ()
     results: tuple[CommandResult, ...] = ()
     incidents: tuple[Incident, ...] = ()  # of the agent's ledger, that its PCHs do not show
+    details: Details | None = None
 
 
 class Batch(NamedTuple):
@@ -91,17 +94,19 @@ class Snapshot(NamedTuple):
 
     schema: int
     state: WorkerState
+    details: Details | None = None
 
 
 class Order(NamedTuple):
     """A command as an agent gets it. It names only what that agent has reported."""
 
     id: str
-    kind: str  # invalidate or deep-check; an agent refuses a kind that it does not know
+    kind: str  # invalidate, drop-copies or deep-check; an agent refuses one that it does not know
     tree: str
     pchs: tuple[str, ...] = ()
     everything: bool = False
     seconds_left: float = 0.0  # not a time of day, since the agent's clock may be wrong
+    keys: tuple[str, ...] = ()  # of the cache entries whose local copies are to be dropped
 
 
 class Poll(NamedTuple):

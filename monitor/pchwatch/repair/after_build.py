@@ -10,6 +10,7 @@ from pchwatch.builds.worker import builder_of
 from pchwatch.caches import registry as caches
 from pchwatch.checks.observation import Observation
 from pchwatch.ledger.statedir import open_ledger
+from pchwatch.model.details import Details
 from pchwatch.model.misses import Losses
 from pchwatch.model.report import in_one_line, report_of
 from pchwatch.model.settings import AgentSettings
@@ -166,8 +167,10 @@ class AfterBuild:
             state = self._session.state_of(
                 observations, trees, self._config.worker, self._config.owner
             )
+            named = self._config.builder
+            builds = self._session.ledger.lost_hits.recent(lambda root: named or builder_of(root))
             try:
-                send_once(self._config, state)
+                send_once(self._config, state, Details(builds))
             except PchwatchError as error:
                 self._hub_failed = True
                 self._tell(f"not reported to the hub: {error}")

@@ -204,7 +204,9 @@ class TreeAudit:
         with contextlib.closing(in_parallel(work, announced(), jobs)) as results:
             for done in results:
                 for path in _subjects(done):
-                    self.repairs[path] = RepairResult(path, done.outcome, done.message)
+                    self.repairs[path] = RepairResult(
+                        path, done.outcome, done.message, done.shared_keys
+                    )
                 self.rebuild_with |= done.rebuild_with
                 if done.after:
                     self._note_installed(done.after)

@@ -40,6 +40,7 @@ class Recompiled(NamedTuple):
     after: Examined | None = None
     rebuild_with: Mapping[str, str] = {}  # without these, the cache serves the wrong one again
     proof: str = ""  # for the next repair. See `Replay.proof`
+    shared_keys: tuple[str, ...] = ()
 
 
 def repair(examined: Examined, supervisor: Supervisor, proof: str = "") -> Recompiled:
@@ -100,7 +101,8 @@ class _Replay:
         variables = given(self._cache.variables("overwrite")) if outcome == "failed" else {}
         is_stored = overwritten.is_the_builds and outcome != "failed"
         proof = self._last if is_stored else self.proof
-        return Recompiled(self._before, outcome, message, after, variables, proof)
+        keys = overwritten.shared_keys
+        return Recompiled(self._before, outcome, message, after, variables, proof, keys)
 
     def run(self, command: str) -> str:
         require_idle(self._root)

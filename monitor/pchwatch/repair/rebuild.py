@@ -251,7 +251,8 @@ class Rebuild:
             after = after.with_evidence(cache_doubt=message)
         is_stored = overwritten.is_the_builds and outcome != "failed"
         proof = (is_stored and after.evidence.pch_hash) or self.proof
-        return Repair(RepairResult(self._step.output, outcome, message), after, variables, proof)
+        result = RepairResult(self._step.output, outcome, message, overwritten.shared_keys)
+        return Repair(result, after, variables, proof)
 
     def _doubt_without_cache(self) -> str | None:
         origin = self._before.origin

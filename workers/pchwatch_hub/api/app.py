@@ -9,8 +9,9 @@ from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp
 
 from pchwatch import __version__
-from pchwatch_hub.api import agents, bodies, description, pages, people
+from pchwatch_hub.api import agents, bodies, description, people
 from pchwatch_hub.api.auth import READERS, authenticate
+from pchwatch_hub.api.console import actions, pages, responses, sessions
 from pchwatch_hub.api.context import Hub, hub_of
 from pchwatch_hub.rules.records import ROLES
 from pchwatch_hub.services import metrics
@@ -18,6 +19,7 @@ from pchwatch_hub.services.problems import Problem, ProblemBody
 from pchwatch_hub.store.connection import ping
 
 router = APIRouter(tags=["service"], default_response_class=PlainTextResponse)
+ROUTERS = (agents.router, router, people.router, pages.router, sessions.router, actions.router)
 
 
 @router.get("/healthz")
@@ -66,17 +68,18 @@ def make_app(hub: Hub) -> ASGIApp:
         exception_handlers={Problem: _refuse, HTTPException: _no_such_route},
     )
     app.state.hub = hub
-    for each in (agents.router, router, people.router, pages.router):
+    for each in ROUTERS:
         app.include_router(each)
     return agents.with_direct_routes(app)
 
 
 async def _refuse(request: Request, problem: Problem) -> Response:
-    if pages.serves(request):
-        return pages.refusal(request, problem, bodies.headers_for(problem))
-    return bodies.refusal(problem)
+    is_page = "pages" in getattr(request.scope.get("route"), "tags", ())
+    return responses.refusal(request, problem) if is_page else bodies.refusal(problem)
 
 
-async def _no_such_route(_: Request, error: HTTPException) -> Response:
+async def _no_such_route(request: Request, error: HTTPException) -> Response:
+    if responses.is_browser(request):
+        return responses.no_such_page(request, error.status_code)
     body = ProblemBody("no-route", f"{error.detail}: check the URL and the method")
     return bodies.answer(body, error.status_code, dict(error.headers or {}))

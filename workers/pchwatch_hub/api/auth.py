@@ -27,4 +27,5 @@ async def authenticate(request: Request, *roles: Role, cookie: bool = False) -> 
         token = await hub.call(tokens.find_by_session, session)
         if token is None:
             raise Problem("unauthenticated", "the session has ended")
+    request.state.user = token if token and token.role in READERS else None
     return access.with_role(token, secret, roles)

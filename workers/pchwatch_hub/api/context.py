@@ -1,5 +1,9 @@
 """What every route works with: the settings, Redis and the task queue."""
 
+import time
+from collections.abc import Callable
+from typing import TypeVar
+
 from fastapi import Request
 
 from pchwatch.protocol.metrics import Exposition
@@ -11,6 +15,8 @@ from pchwatch_hub.api.threads import RedisThreads
 from pchwatch_hub.rules.settings import HubSettings
 from pchwatch_hub.store.connection import connect
 from pchwatch_hub.tasks.app import Tasks
+
+T = TypeVar("T")
 
 
 class Hub:
@@ -26,6 +32,10 @@ class Hub:
         self.exposition = Exposition()
         self.gatherer = Gatherer(RedisThreads(self.redis, 1), settings, self.dispatcher)
         self.overload = Overload(RedisThreads(self.redis, 1), self.gatherer)
+
+    async def look(self, view: Callable[..., T], *arguments: object) -> T:
+        """For a view that says who is silent, and so takes that limit and the time."""
+        return await self.call(view, *arguments, self.settings.silent_after, time.time())
 
     def start(self) -> None:
         self.notifier.start()

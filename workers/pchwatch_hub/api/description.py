@@ -1,6 +1,6 @@
 """The OpenAPI description, from the same named tuples that the codec reads."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from types import NoneType
 from typing import Any, Literal, get_args, get_origin, get_type_hints
 
@@ -15,7 +15,9 @@ _OPEN = "A later release may add values. Never take one that you do not know for
 _components: dict[str, Any] = {}
 
 
-def described(gives: type, takes: type | None = None, names: str | None = None) -> dict[str, Any]:
+def described(
+    gives: type, takes: type | None = None, names: str | None = None, query: Sequence[str] = ()
+) -> dict[str, Any]:
     """The arguments that describe a JSON route, which needs a token.
 
     `names` is a path parameter that a busy route reads itself, sparing FastAPI's validation.
@@ -25,6 +27,8 @@ def described(gives: type, takes: type | None = None, names: str | None = None) 
         extra["parameters"] = [
             {"name": names, "in": "path", "required": True, "schema": _schema(str)}
         ]
+    if query:
+        extra["parameters"] = [{"name": n, "in": "query", "schema": _schema(str)} for n in query]
     if takes:
         extra["requestBody"] = {"required": True, **_content(takes)}
     failure = {"description": "Refused or unavailable", **_content(ProblemBody)}

@@ -15,7 +15,7 @@ from pchwatch_hub.store.connection import Connection
 log = logging.getLogger(__name__)
 
 _TICK_SECONDS = 0.15
-_LATE_SECONDS = 1.0
+_LATE_SECONDS = 1.5
 _UNJUDGED_SECONDS = 3.0
 _UNJUDGED_WORKERS = 200
 _CELERY_GONE_SECONDS = 30.0
@@ -49,7 +49,7 @@ class Overload:
         return Problem("overloaded", message, random.randint(*_RETRY_SECONDS))
 
     async def _follow_loop(self) -> None:
-        """One late timer is a pause. Only late ones, for a whole second, are too much work."""
+        """One late timer is a pause. Only late ones, for over a second, are too much work."""
         while True:
             due = time.monotonic() + _TICK_SECONDS
             await asyncio.sleep(_TICK_SECONDS)

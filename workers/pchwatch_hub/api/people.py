@@ -7,14 +7,17 @@ from fastapi import APIRouter, Request, Response
 
 from pchwatch.protocol import wire
 from pchwatch.protocol.views import Command, Fleet, Invalidation, Plan
-from pchwatch_hub.api import bodies
-from pchwatch_hub.api.auth import READERS, authenticate
+from pchwatch_hub.api import bodies, parameters
+from pchwatch_hub.api.auth import OPERATORS, READERS, authenticate
 from pchwatch_hub.api.context import hub_of
 from pchwatch_hub.api.description import described
-from pchwatch_hub.rules.records import AuditEntry
-from pchwatch_hub.services import fleet, invalidation, messages
-from pchwatch_hub.services.fleet import IncidentDetail
+from pchwatch_hub.rules.filters import Filter
+from pchwatch_hub.rules.records import Acknowledgement, AuditEntry
+from pchwatch_hub.services import fleet, incidents, invalidation, messages
+from pchwatch_hub.services import worker as one_worker
+from pchwatch_hub.services.incidents import Acknowledging, IncidentDetail, IncidentPage
 from pchwatch_hub.services.problems import Problem
+from pchwatch_hub.services.worker import WorkerDetail
 from pchwatch_hub.store import audit, commands
 
 router = APIRouter(prefix=wire.API, tags=["people"])
@@ -29,32 +32,60 @@ class AuditPage(NamedTuple):
     next: str | None
 
 
-# Parameters are plain text, so that no validation answers before authentication has.
-
-
 @router.get("/fleet", **described(Fleet))
 async def get_fleet(request: Request) -> Response:
     """Every worker, with its verdicts and open incidents."""
-    hub = hub_of(request)
     await authenticate(request, *READERS)
-    return bodies.answer(await hub.call(fleet.status, hub.settings.silent_after, time.time()))
+    return bodies.answer(await hub_of(request).look(fleet.status))
+
+
+@router.get("/workers/{worker}", **described(WorkerDetail))
+async def get_worker(request: Request, worker: str) -> Response:
+    """One worker: its artefacts, caches, recent builds, the doctor's findings, and incidents."""
+    await authenticate(request, *READERS)
+    return bodies.answer(await hub_of(request).look(one_worker.detail, worker))
+
+
+@router.get("/incidents", **described(IncidentPage, query=(*Filter._fields, "before")))
+async def get_incidents(request: Request) -> Response:
+    """Open and past incidents."""
+    await authenticate(request, *READERS)
+    wanted = parameters.filter_in(request), parameters.number_in(request, "before")
+    return bodies.answer(await hub_of(request).call(incidents.page, *wanted))
 
 
 @router.get("/incidents/{incident}", **described(IncidentDetail))
 async def get_incident(request: Request, incident: str) -> Response:
     """One incident, with its timeline and the other holders of its PCH."""
     await authenticate(request, *READERS)
-    return bodies.answer(await find_incident(request, incident))
+    number = parameters.incident_number(incident)
+    return bodies.answer(await hub_of(request).look(incidents.detail, number))
+
+
+@router.post("/incidents/{incident}/acknowledgement", **described(Acknowledgement, Acknowledging))
+async def post_acknowledgement(request: Request, incident: str) -> Response:
+    """Say that the incident has been seen. It stays open, and its alert goes on."""
+    token = await authenticate(request, *OPERATORS)
+    note = messages.decode(Acknowledging, await bodies.read(request), strict=True).note
+    about = (token, parameters.incident_number(incident), note, time.time())
+    return bodies.answer(await hub_of(request).call(incidents.acknowledge, *about))
 
 
 @router.post("/invalidations", **described(Plan, takes=Invalidation))
 async def post_invalidation(request: Request) -> Response:
     """Ask agents to repair. An operator reaches only the workers granted to its token."""
     hub = hub_of(request)
-    token = await authenticate(request, "operator", "admin")
+    token = await authenticate(request, *OPERATORS)
     wanted = messages.decode(Invalidation, await bodies.read(request), strict=True)
-    ttl = hub.settings.command_ttl
-    return bodies.answer(await hub.call(invalidation.invalidate, token, wanted, time.time(), ttl))
+    about = (token, wanted, hub.settings, time.time())
+    return bodies.answer(await hub.call(invalidation.invalidate, *about))
+
+
+@router.get("/plans/{plan}", **described(Plan))
+async def get_plan(request: Request, plan: str) -> Response:
+    """How far an invalidation has got, with the commands that have come of it since."""
+    await authenticate(request, *READERS)
+    return bodies.answer(await hub_of(request).look(invalidation.progress, plan))
 
 
 @router.get("/commands/{command}", **described(Command))
@@ -71,17 +102,6 @@ async def get_command(request: Request, command: str) -> Response:
 async def get_audit(request: Request, before: str | None = None) -> Response:
     """Who asked for what, and what came of it. For admins."""
     await authenticate(request, "admin")
-    if before is not None and (
-        not audit.POSITION.fullmatch(before) or int(before.split("-")[0]) < 1
-    ):
-        raise Problem("invalid", "before must be the `next` of an earlier answer")
+    before = parameters.audit_position(before)
     entries, position = await hub_of(request).call(audit.read, _AUDIT_PAGE, before)
     return bodies.answer(AuditPage(tuple(entries), position))
-
-
-async def find_incident(request: Request, text: str) -> IncidentDetail:
-    is_number = text.isascii() and text.isdecimal() and len(text) < 19
-    detail = await hub_of(request).call(fleet.incident_detail, int(text)) if is_number else None
-    if detail is None:
-        raise Problem("not-found", f"there is no incident {text[:40]}; it may have been forgotten")
-    return detail

@@ -55,6 +55,7 @@ def run(args: argparse.Namespace) -> int:
     # Or each scrape sets off collections that walk every module and every open long poll.
     gc.freeze()
     gc.set_threshold(50_000)
+    sys.setswitchinterval(0.0005)  # or each system call of the event loop waits 5 ms for a scrape
     if settings.processes == 1:
         _serve(settings, listener)
         return OK

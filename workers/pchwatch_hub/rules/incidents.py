@@ -110,10 +110,10 @@ class IncidentTracker:
                 text = f"Closed: build {build.number} of {build.builder} succeeded"
                 self._cured(incident, build.finished_at, text, "")
 
-    def note(self, incidents: Iterable[int], text: str, at: float) -> None:
+    def note(self, incidents: Iterable[int], text: str, at: float, plan: str = "") -> None:
         for number in incidents:
             if number in self.entries:
-                self._update(self.entries[number].incident, at, text)
+                self._update(self.entries[number].incident, at, text, plan)
 
     def expire(self, now: float, retention: float) -> None:
         still_open = sorted(self.open, key=lambda each: -self.entries[each.id].last_seen_at)
@@ -242,9 +242,9 @@ class IncidentTracker:
         entry = self.entries[number]
         self.entries[number] = entry._replace(last_seen_at=max(entry.last_seen_at, at))
 
-    def _update(self, incident: Incident, at: float, text: str | None) -> None:
+    def _update(self, incident: Incident, at: float, text: str | None, plan: str = "") -> None:
         details = self._details(incident.id)
-        timeline = (*details.timeline, Event(at, text)) if text else details.timeline
+        timeline = (*details.timeline, Event(at, text, plan)) if text else details.timeline
         if len(timeline) > _MAX_EVENTS:
             timeline = timeline[:1] + timeline[2:]
         self.changed[incident.id] = details._replace(incident=incident, timeline=timeline)

@@ -3,8 +3,10 @@
 from collections.abc import Mapping
 from typing import Literal, NamedTuple, get_args
 
+from pchwatch.model.details import Details
 from pchwatch.model.evidence import Evidence
 from pchwatch.model.state import Incident, WorkerState
+from pchwatch.protocol.views import LowHits
 from pchwatch.protocol.wire import Report
 
 Role = Literal["agent", "operator", "viewer", "admin"]
@@ -54,6 +56,39 @@ class Build(NamedTuple):
 class Note(NamedTuple):
     incidents: tuple[int, ...]
     text: str
+    plan: str = ""
+
+
+class Acknowledgement(NamedTuple):
+    """A person has seen an incident."""
+
+    by: str
+    at: float
+    note: str = ""
+
+
+class Attempt(NamedTuple):
+    on: str  # which file
+    command: str
+
+
+class Cure(NamedTuple):
+    """One worker's part in the cure of an incident. rules/cures.py says how it is carried out."""
+
+    plan: str
+    incident: int
+    requested_by: str
+    expires_at: float
+    ttl: float  # of each command
+    pch_hash: str | None = None
+    incidents: tuple[int, ...] = ()  # of this worker
+    keys: tuple[str, ...] = ()  # of the entry, once the shared store is cured
+    attempts: tuple[Attempt, ...] = ()
+
+
+class StoreCured(NamedTuple):
+    plan: str
+    keys: tuple[str, ...]
 
 
 class InboxItem(NamedTuple):
@@ -67,6 +102,9 @@ class InboxItem(NamedTuple):
     owner: str | None = None
     forget: bool = False
     agent: str = ""  # that sent the report
+    details: Details | None = None  # that came with the snapshot
+    cure: Cure | None = None
+    store_cured: StoreCured | None = None
 
 
 class Event(NamedTuple):
@@ -74,6 +112,7 @@ class Event(NamedTuple):
 
     at: float
     text: str
+    plan: str = ""  # the invalidation that it tells of
 
 
 class IncidentRecord(NamedTuple):
@@ -108,6 +147,8 @@ class WorkerRecord(NamedTuple):
     asked: Mapping[str, float] = {}  # pair -> when its deep check was asked for
     entries: tuple[IncidentSummary, ...] = ()
     agent: str = ""  # whose state this is
+    cures: tuple[Cure, ...] = ()
+    hit_marks: Mapping[str, tuple[int, ...]] = {}  # see rules/hit_rates.py
 
 
 class Summary(NamedTuple):
@@ -118,6 +159,7 @@ class Summary(NamedTuple):
     incidents: tuple[Incident, ...] = ()
     bad_pchs: Mapping[str, tuple[str, ...]] = {}  # builder -> hashes that it has proven bad
     accepts_invalidate: bool = False
+    low_hits: tuple[LowHits, ...] = ()
 
 
 class AuditEntry(NamedTuple):
@@ -129,3 +171,4 @@ class AuditEntry(NamedTuple):
     detail: str = ""
     worker: str | None = None
     command: str | None = None
+    plan: str | None = None

@@ -8,11 +8,13 @@ from pchwatch.model.limits import MAX_PAST_TREES
 from pchwatch.model.state import (
     INCIDENT_EXPIRY_SECONDS,
     RECURRENCE_WINDOW_SECONDS,
+    Incident,
     TreeState,
     WorkerState,
 )
 from pchwatch.protocol.limits import within_limits
 from pchwatch.protocol.wire import MAX_PCHS, MAX_TREES, Report
+from pchwatch_hub.rules import hit_rates
 from pchwatch_hub.rules.records import InboxItem, Summary, WorkerRecord
 from pchwatch_hub.rules.sightings import short
 from pchwatch_hub.rules.suspicion import judge_in_fleet
@@ -25,6 +27,11 @@ def each_pch(trees: Iterable[TreeState]) -> Iterator[tuple[TreeState, Evidence]]
 def each_artefact(trees: Iterable[TreeState]) -> Iterator[tuple[TreeState, Evidence]]:
     """Also the objects and modules that have, or have just had, an incident."""
     return ((tree, evidence) for tree in trees for evidence in tree.artefacts)
+
+
+def has_file(record: WorkerRecord, incident: Incident) -> bool:
+    trees = (tree for tree in record.state.trees if tree.path == incident.tree)
+    return any(evidence.path == incident.pch for _, evidence in each_artefact(trees))
 
 
 def trees_in(item: InboxItem) -> tuple[TreeState, ...]:
@@ -50,6 +57,7 @@ def apply(record: WorkerRecord, item: InboxItem, agent_is_up: bool) -> WorkerRec
         state=state,
         snapshots={path: at for path, at in record.snapshots.items() if path in paths},
         updated_at=max(record.updated_at, item.at),
+        hit_marks=hit_rates.moved(record.hit_marks, state),
     )
 
 
@@ -139,4 +147,5 @@ def summarise(record: WorkerRecord, now: float) -> Summary:
         for tree in record.state.trees
     )
     state = record.state._replace(trees=trees)
-    return Summary(state, verdicts, tuple(incidents), bad, record.accepts_invalidate)
+    low_hits = hit_rates.low(record.hit_marks, record.state)
+    return Summary(state, verdicts, tuple(incidents), bad, record.accepts_invalidate, low_hits)

@@ -127,7 +127,9 @@ class _Intake:
         worker, snapshot = arrival.worker, messages.snapshot_in(arrival.body)
         if inbox.is_full(self._redis, worker):
             raise _backlog()
-        item = InboxItem(time.time(), snapshot=snapshot.state, owner=token.owner)
+        item = InboxItem(
+            time.time(), snapshot=snapshot.state, owner=token.owner, details=snapshot.details
+        )
         if inbox.post(self._redis, worker, item):
             self.to_judge.append(worker)
         if is_urgent(arrival.body):

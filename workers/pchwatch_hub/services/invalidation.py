@@ -3,13 +3,33 @@
 import secrets
 from typing import NamedTuple
 
-from pchwatch.model.state import TreeState
+from pchwatch.model.state import INCIDENT_EXPIRY_SECONDS, Incident, TreeState
 from pchwatch.protocol.views import Command, Invalidation, Plan, Skipped
-from pchwatch_hub.rules.records import Token, WorkerRecord
-from pchwatch_hub.services import fleet
+from pchwatch_hub.rules import cures
+from pchwatch_hub.rules.records import (
+    Attempt,
+    AuditEntry,
+    Cure,
+    InboxItem,
+    Note,
+    Token,
+    WorkerRecord,
+)
+from pchwatch_hub.rules.settings import HubSettings
+from pchwatch_hub.rules.worker_state import each_artefact
+from pchwatch_hub.services import incidents
 from pchwatch_hub.services.problems import Problem
-from pchwatch_hub.store import commands, connection, workers
+from pchwatch_hub.services.spread import spread_of
+from pchwatch_hub.store import audit, commands, connection, inbox, plans, workers
 from pchwatch_hub.store.connection import Connection
+
+Places = set[tuple[str, str]]  # each a tree, and a file in it
+
+_WHY_LATER = {
+    "agent": "its agent is silent; it is cured when the agent is back",
+    "build": "the file is not in its tree now; it is cured at its next build",
+    "store": "it shares the store; its local copy is removed once the store is cured",
+}
 
 
 class _Target(NamedTuple):
@@ -18,32 +38,150 @@ class _Target(NamedTuple):
 
 
 def invalidate(
-    redis: Connection, token: Token, request: Invalidation, now: float, ttl: float
+    redis: Connection, token: Token, request: Invalidation, settings: HubSettings, now: float
 ) -> Plan:
     """All the commands are stored, or none. Workers that cannot take part are named."""
-    planned: list[Command] = []
+    planning = _Planning(redis, token, request, settings, now)
+    concerned, pch_hash = _concerned(redis, token, request)
     obstacles: dict[str, Problem] = {}
-    for worker, places in _concerned(redis, token, request).items():
+    for worker, places in concerned.items():
         try:
-            record = _commandable(redis, token, worker)
-            targets = _targets(record, request, places)
-            planned += _commands(redis, record, targets, token, request, now, ttl)
+            planning.add(_commandable(redis, token, worker), places, pch_hash)
         except Problem as problem:
             obstacles[worker] = problem
-    if not planned:
+    if len(obstacles) == len(concerned):
         raise next(iter(obstacles.values()))
-    if not request.dry_run:
-        planned = [command._replace(state="queued") for command in planned]
-        with connection.transaction(redis) as transaction:
-            for command in planned:
-                commands.create(transaction, command)
-    return Plan(tuple(planned), tuple(Skipped(w, str(why)) for w, why in obstacles.items()))
+    return planning.finish([Skipped(worker, str(why)) for worker, why in obstacles.items()])
+
+
+def progress(redis: Connection, plan_id: str, silent_after: float, now: float) -> Plan:
+    """The plan with all commands that have come of it, and the workers that still have none."""
+    if (plan := plans.get(redis, plan_id) if plan_id.isalnum() else None) is None:
+        raise Problem("not-found", f"there is no repair {plan_id[:40]!r}; it may be too old")
+    repaired = {each.worker for each in plan.commands if not each.keys}
+    commanded = {each.worker for each in plan.commands}
+    left = (
+        each
+        for each in plan.skipped
+        if each.worker not in (commanded if each.waits_for == "store" else repaired)
+    )
+    heard, waiting = workers.heard(redis), {e.worker for e in plan.commands if not e.is_finished}
+    silent = sorted(each for each in waiting if now - heard.get(each, now) > silent_after)
+    return plan._replace(skipped=tuple(left), silent=tuple(silent))
+
+
+class _Planning:
+    def __init__(
+        self,
+        redis: Connection,
+        token: Token,
+        request: Invalidation,
+        settings: HubSettings,
+        now: float,
+    ) -> None:
+        self._redis = redis
+        self._request = request
+        self._ttl = settings.command_ttl
+        self._now = now
+        since = now - settings.silent_after
+        self._silent = {worker for worker, at in workers.heard(redis).items() if at < since}
+        plan_id = "" if request.dry_run else secrets.token_hex(8)
+        self._plan = Plan((), (), plan_id, request.incident, token.name, now)
+        self._commands: list[Command] = []
+        self._later: list[Skipped] = []
+        self._cures: dict[str, Cure] = {}
+
+    def add(self, record: WorkerRecord, places: Places | None, pch_hash: str | None) -> None:
+        """`places` are those of an incident's file, which this worker need not have at present."""
+        worker, plan = record.state.worker, self._plan
+        if places is None or plan.incident is None:
+            self._commands += self._commands_for(record, _targets(record, self._request))
+            return
+        if places and {tree for tree, _ in places} <= record.snapshots.keys():
+            raise Problem("conflict", f"the agent of {worker!r} does not watch that tree")
+        watched = (tree for tree in record.state.trees if tree.path not in record.snapshots)
+        present = [(t, each) for t, each in each_artefact(watched) if (t.path, each.path) in places]
+        attempts = []
+        if present and worker not in self._silent:
+            planned = self._commands_for(record, [_Target(t, (e.path,)) for t, e in present])
+            names = (cures.name_of(each) for _, each in present)
+            attempts = [Attempt(name, each.id) for name, each in zip(names, planned, strict=True)]
+            self._commands += planned
+        elif not places:
+            self._later.append(Skipped(worker, _WHY_LATER["store"], "store"))
+        elif worker in self._silent:
+            self._later.append(Skipped(worker, _WHY_LATER["agent"], "agent"))
+        else:
+            self._later.append(Skipped(worker, _WHY_LATER["build"], "build"))
+        own = tuple(i.id for i in _open_incidents(record) if (i.tree, i.pch) in places)
+        times = (self._now + INCIDENT_EXPIRY_SECONDS, self._ttl)
+        cure = Cure(plan.id, plan.incident, plan.requested_by, *times, pch_hash, own)
+        self._cures[worker] = cure._replace(attempts=tuple(attempts))
+
+    def finish(self, skipped: list[Skipped]) -> Plan:
+        plan = self._plan._replace(
+            commands=tuple(self._commands),
+            skipped=(*self._later, *skipped),
+            silent=tuple(sorted(self._silent.intersection(e.worker for e in self._commands))),
+        )
+        if not self._request.dry_run:
+            with connection.transaction(self._redis) as transaction:
+                self._store(transaction, plan)
+        return plan
+
+    def _store(self, transaction: Connection, plan: Plan) -> None:
+        plans.create(transaction, plan, self._cures)
+        for command in plan.commands:
+            commands.create(transaction, command)
+        reasons = {each.worker: each.reason for each in self._later}
+        for worker, cure in self._cures.items():
+            note = None
+            if reason := reasons.get(worker):
+                by, detail = plan.requested_by, f"incident {plan.incident}: {reason}"
+                entry = AuditEntry(
+                    self._now, by, "invalidate-planned", detail, worker, plan=plan.id
+                )
+                audit.write(transaction, entry)
+                note = Note(cure.incidents, f"{by} asked for a repair, but {reason}", plan.id)
+            inbox.post_within(transaction, worker, InboxItem(self._now, note=note, cure=cure))
+
+    def _commands_for(self, record: WorkerRecord, targets: list[_Target]) -> list[Command]:
+        worker = record.state.worker
+        waiting = commands.count_unfinished(self._redis, worker)
+        if waiting + len(targets) > commands.MAX_UNFINISHED:
+            raise Problem("throttled", f"{waiting} commands wait for {worker!r} already", 60)
+        return [
+            Command(
+                secrets.token_hex(8),
+                "invalidate",
+                worker,
+                tree.builder,
+                tree.path,
+                requested_by=self._plan.requested_by,
+                created_at=self._now,
+                expires_at=self._now + self._ttl,
+                pchs=pchs,
+                everything=self._request.everything,
+                incidents=tuple(
+                    each.id
+                    for each in _open_incidents(record)
+                    if each.tree == tree.path and (not pchs or each.pch in pchs)
+                ),
+                state="planned" if self._request.dry_run else "queued",
+                plan=self._plan.id,
+            )
+            for tree, pchs in targets
+        ]
+
+
+def _open_incidents(record: WorkerRecord) -> list[Incident]:
+    return [entry.incident for entry in record.entries if entry.incident.closed_at is None]
 
 
 def _concerned(
     redis: Connection, token: Token, request: Invalidation
-) -> dict[str, set[tuple[str, str]] | None]:
-    """Worker -> the (tree, PCH) places of an incident, or None to go by the request."""
+) -> tuple[dict[str, Places | None], str | None]:
+    """By worker, an incident's places or None to go by the request; and the bad file's hash."""
     if request.pchs and request.everything:
         raise Problem("invalid", "name some PCHs or ask for all, not both")
     if request.incident is not None:
@@ -51,30 +189,29 @@ def _concerned(
             raise Problem("invalid", "an incident names its own workers and PCHs; give it alone")
         return _of_incident(redis, token, request.incident)
     if request.worker:
-        return {request.worker: None}
+        return {request.worker: None}, None
     if not request.builder:
         raise Problem("invalid", "name a worker, a builder or an incident")
     found = [s.state.worker for s in workers.summaries(redis) if request.builder in s.verdicts]
     if not found:
         raise Problem("not-found", f"no worker has reported a builder {request.builder!r}")
-    return dict.fromkeys(sorted(found, key=lambda worker: (not token.reaches(worker), worker)))
+    return dict.fromkeys(sorted(found, key=lambda name: (not token.reaches(name), name))), None
 
 
 def _of_incident(
     redis: Connection, token: Token, number: int
-) -> dict[str, set[tuple[str, str]] | None]:
-    recorded = workers.incident(redis, number)
-    if recorded is None:
-        raise Problem("not-found", f"there is no incident {number}")
-    holders = [each for each in fleet.other_holders(redis, recorded) if each.verdict != "fresh"]
-    places = [(each.worker, each.tree, each.pch) for each in holders]
+) -> tuple[dict[str, Places | None], str | None]:
+    recorded = incidents.find(redis, number)
+    spread = spread_of(redis, recorded)
+    places = [(e.worker, e.tree, e.pch) for e in spread.holders if e.verdict != "fresh"]
     if recorded.incident.tree and recorded.incident.closed_at is None:
         places.insert(0, (recorded.worker, recorded.incident.tree, recorded.incident.pch))
     if not places:
         _require_reach(token, recorded.worker)
         why = "is closed" if recorded.incident.closed_at else "is known only from a build log"
         raise Problem("conflict", f"incident {number} {why}, so there is no PCH to name")
-    return {worker: {(t, p) for w, t, p in places if w == worker} for worker, _, _ in places}
+    names = [*(worker for worker, _, _ in places), *(each.worker for each in spread.sharers)]
+    return {name: {(t, p) for w, t, p in places if w == name} for name in names}, spread.pch_hash
 
 
 def _require_reach(token: Token, worker: str) -> None:
@@ -92,9 +229,7 @@ def _commandable(redis: Connection, token: Token, worker: str) -> WorkerRecord:
     return record
 
 
-def _targets(
-    record: WorkerRecord, request: Invalidation, places: set[tuple[str, str]] | None
-) -> list[_Target]:
+def _targets(record: WorkerRecord, request: Invalidation) -> list[_Target]:
     worker = record.state.worker
     trees = [
         tree
@@ -104,53 +239,12 @@ def _targets(
     if not trees:
         of_builder = f" of a builder {request.builder!r}" if request.builder else ""
         raise Problem("not-found", f"the agent of {worker!r} watches no tree{of_builder}")
-    if places is None and not request.pchs:
+    if not request.pchs:
         return [_Target(tree, ()) for tree in trees]
-    if places is None:
-        places = {(t.path, e.path) for t in trees for e in t.artefacts if e.path in request.pchs}
-        if unknown := set(request.pchs) - {pch for _, pch in places}:
-            raise Problem("not-found", f"the agent of {worker!r} watches no PCH {min(unknown)!r}")
     targets = [
-        _Target(tree, tuple(sorted(pch for path, pch in places if path == tree.path)))
+        _Target(tree, tuple(sorted(e.path for e in tree.artefacts if e.path in request.pchs)))
         for tree in trees
     ]
-    if not any(target.pchs for target in targets):
-        raise Problem("conflict", f"the agent of {worker!r} no longer watches that tree")
+    if unknown := set(request.pchs).difference(*(each.pchs for each in targets)):
+        raise Problem("not-found", f"the agent of {worker!r} watches no PCH {min(unknown)!r}")
     return [target for target in targets if target.pchs]
-
-
-def _commands(
-    redis: Connection,
-    record: WorkerRecord,
-    targets: list[_Target],
-    token: Token,
-    request: Invalidation,
-    now: float,
-    ttl: float,
-) -> list[Command]:
-    worker = record.state.worker
-    waiting = commands.unfinished(redis, worker)
-    if len(waiting) + len(targets) > commands.MAX_UNFINISHED:
-        raise Problem("throttled", f"{len(waiting)} commands wait for {worker!r} already", 60)
-    still_open = [entry.incident for entry in record.entries if entry.incident.closed_at is None]
-    return [
-        Command(
-            secrets.token_hex(8),
-            "invalidate",
-            worker,
-            tree.builder,
-            tree.path,
-            requested_by=token.name,
-            created_at=now,
-            expires_at=now + ttl,
-            pchs=pchs,
-            everything=request.everything,
-            incidents=tuple(
-                each.id
-                for each in still_open
-                if each.tree == tree.path and (not pchs or each.pch in pchs)
-            ),
-            state="planned",
-        )
-        for tree, pchs in targets
-    ]

@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 from typing import Any, TypeVar, cast
 
+from pchwatch.model.details import Details
 from pchwatch.model.state import Incident, TreeState, WorkerState
 from pchwatch.protocol import codec, wire
 from pchwatch.protocol.wire import Batch, Snapshot
@@ -51,12 +52,14 @@ def batch_in(body: bytes) -> Batch:
             raise Problem("invalid", "vitals must hold no trees")
         _check_limits(report.vitals, report.trees, len(body))
         _check_incidents(report.incidents)
+        _check_details(report.details)
     return batch
 
 
 def snapshot_in(body: bytes) -> Snapshot:
     snapshot = decode(Snapshot, body)
     _check_limits(snapshot.state, snapshot.state.trees, len(body))
+    _check_details(snapshot.details)
     return snapshot
 
 
@@ -81,6 +84,11 @@ def _check_incidents(incidents: Sequence[Incident]) -> None:
         _at_most(len(each.builder), wire.MAX_LABEL, "characters in a name")
         if not (each.tree and _ID.fullmatch(each.cause) and _ID.fullmatch(each.impact)):
             raise Problem("invalid", "an incident needs a tree, and a word for cause and impact")
+
+
+def _check_details(details: Details | None) -> None:
+    if details:
+        _at_most(len(codec.dumps(details)), wire.MAX_DETAILS_BYTES, "bytes of builds and findings")
 
 
 def _at_most(count: int, limit: int, what: str) -> None:

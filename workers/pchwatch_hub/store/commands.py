@@ -10,8 +10,10 @@ from pchwatch_hub.rules.records import AuditEntry, InboxItem, Note
 from pchwatch_hub.store import audit, inbox, keys
 from pchwatch_hub.store.connection import Redis, names
 
+IN_PLAN = "command:"  # and an id: a field of the plan's hash
 MAX_UNFINISHED = 400  # for one worker
 _KEPT_SECONDS = 7 * 24 * 3600  # after its deadline; the audit log remembers longer
+_FIELDS = ("asked", "delivered", "ended")
 _QUIET_SECONDS = 5
 _GRACE_SECONDS = 3600  # for a repair that began just before its deadline
 
@@ -24,16 +26,26 @@ def create(transaction: Redis, command: Command) -> None:
     transaction.sadd(keys.UNFINISHED + command.worker, command.id)
     transaction.zadd(keys.DEADLINES, {f"{command.id} {command.worker}": command.expires_at})
     transaction.publish(keys.ORDERS_CHANNEL, command.worker)
+    if command.plan:
+        transaction.hset(keys.PLAN + command.plan, IN_PLAN + command.id, 1)
     if command.kind == "invalidate":
-        what = ", ".join(command.pchs) or ("every PCH" if command.everything else "stale PCHs")
-        _audit(transaction, command, command.created_at, "asked", f"{command.tree}: {what}")
-        _note(
-            transaction, command, command.created_at, f"{command.requested_by} asked for a repair"
-        )
+        _audit(transaction, command, command.created_at, "asked", command.in_words())
+        what = "the removal of the local copy" if command.keys else "a repair"
+        _note(transaction, command, command.created_at, f"{command.requested_by} asked for {what}")
 
 
 def get(redis: Redis, command_id: str) -> Command | None:
-    asked, delivered, ended = redis.hmget(keys.COMMAND + command_id, "asked", "delivered", "ended")
+    return _command(*redis.hmget(keys.COMMAND + command_id, *_FIELDS))
+
+
+def get_each(redis: Redis, ids: Sequence[str]) -> list[Command]:
+    with redis.pipeline(transaction=False) as reads:
+        for each in ids:
+            reads.hmget(keys.COMMAND + each, *_FIELDS)
+        return list(filter(None, (_command(*fields) for fields in reads.execute())))
+
+
+def _command(asked: bytes | None, delivered: bytes | None, ended: bytes | None) -> Command | None:
     if asked is None:
         return None
     command = codec.loads(Command, ended or asked)
@@ -81,7 +93,8 @@ def deliver(redis: Redis, worker: str, taken: Collection[str], now: float) -> Or
         if command.expires_at > now:
             redis.hsetnx(keys.COMMAND + command.id, "delivered", now)
             what = (command.tree, command.pchs, command.everything)
-            orders.append(Order(command.id, command.kind, *what, command.expires_at - now))
+            kind = "drop-copies" if command.keys else command.kind
+            orders.append(Order(command.id, kind, *what, command.expires_at - now, command.keys))
     return Orders(tuple(orders), tuple(ids))
 
 
@@ -99,7 +112,8 @@ def outcome(command: Command) -> str:
     counts = Counter(each.outcome for each in command.repairs)
     tally = ", ".join(f"{count} {name}" for name, count in counts.items())
     trouble = next((each.message for each in command.repairs if each.outcome != "repaired"), None)
-    return command.message or (f"{tally}: {trouble}" if trouble else tally) or "nothing to repair"
+    nothing = "it holds no local copy" if command.keys else "nothing to repair"
+    return command.message or (f"{tally}: {trouble}" if trouble else tally) or nothing
 
 
 def expire(redis: Redis, now: float) -> None:
@@ -132,12 +146,15 @@ def _unlist(transaction: Redis, command_id: str, worker: str) -> None:
 
 def _audit(transaction: Redis, command: Command, at: float, step: str, detail: str) -> None:
     action = f"invalidate-{step}"
-    entry = AuditEntry(at, command.requested_by, action, detail, command.worker, command.id)
+    where = (command.worker, command.id, command.plan or None)
+    entry = AuditEntry(at, command.requested_by, action, detail, *where)
     audit.write(transaction, entry)
 
 
 def _note(transaction: Redis, command: Command, at: float, text: str) -> None:
     if command.incidents:
         inbox.post_within(
-            transaction, command.worker, InboxItem(at, note=Note(command.incidents, text))
+            transaction,
+            command.worker,
+            InboxItem(at, note=Note(command.incidents, text, command.plan)),
         )

@@ -1,10 +1,11 @@
-"""The records of workers and incidents, and which agents have fallen silent."""
+"""The records of workers, and which agents have fallen silent."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 
+from pchwatch.model.details import Details
 from pchwatch.protocol import codec
 from pchwatch_hub.rules.agents import CLASH_SECONDS
-from pchwatch_hub.rules.records import AuditEntry, IncidentRecord, Summary, WorkerRecord
+from pchwatch_hub.rules.records import AuditEntry, Summary, WorkerRecord
 from pchwatch_hub.store import audit, inbox, keys
 from pchwatch_hub.store.connection import Redis, Script, names
 
@@ -30,16 +31,6 @@ end
 return {fallen, back}
 """)
 
-# At least the milliseconds since 2026 began, so that a Redis that has lost its data, or gone back
-# to a backup, gives no id twice.
-_NEW_INCIDENT_ID = Script("""
-local time = redis.call('TIME')
-local least = (time[1] - 1767225600) * 1000 + math.floor(time[2] / 1000)
-local id = math.max(least, tonumber(redis.call('GET', LAST_INCIDENT) or 0) + 1)
-redis.call('SET', LAST_INCIDENT, string.format('%.0f', id))
-return id
-""")
-
 _CLAIM_UPKEEP = Script("""
 local due = redis.call('ZRANGEBYSCORE', UPKEEP, '-inf', ARGV[1], 'LIMIT', 0, 100)
 for _, worker in ipairs(due) do redis.call('ZADD', UPKEEP, ARGV[1] + 600, worker) end
@@ -54,22 +45,12 @@ def record(redis: Redis, worker: str) -> WorkerRecord | None:
     return codec.loads(WorkerRecord, stored) if stored else None
 
 
-def incident(redis: Redis, incident: int) -> IncidentRecord | None:
-    stored = redis.get(f"{keys.INCIDENT}{incident}")
-    return codec.loads(IncidentRecord, stored) if stored else None
+def details(redis: Redis, worker: str) -> Details:
+    return codec.loads(Details, redis.get(keys.DETAILS + worker) or b"{}")
 
 
-def new_incident_id(redis: Redis) -> int:
-    return int(_NEW_INCIDENT_ID(redis))
-
-
-def save_incidents(
-    transaction: Redis, changed: Mapping[int, IncidentRecord], dropped: Iterable[int]
-) -> None:
-    for number, each in changed.items():
-        transaction.set(f"{keys.INCIDENT}{number}", codec.dumps(each))
-    for number in dropped:
-        transaction.delete(f"{keys.INCIDENT}{number}")
+def save_details(transaction: Redis, worker: str, known: Details) -> None:
+    transaction.set(keys.DETAILS + worker, codec.dumps(known))
 
 
 def has_room_for(redis: Redis, worker: str, limit: int) -> bool:
@@ -84,6 +65,16 @@ def summaries(redis: Redis) -> list[Summary]:
         text: known.get(text) or codec.loads(Summary, text) for text in redis.hvals(keys.SUMMARIES)
     }
     return list(found.values())
+
+
+def summary(redis: Redis, worker: str) -> Summary | None:
+    stored = redis.hget(keys.SUMMARIES, worker)
+    return codec.loads(Summary, stored) if stored else None
+
+
+def heard_at(redis: Redis, worker: str) -> float | None:
+    at: float | None = redis.zscore(keys.HEARD, worker)
+    return at
 
 
 def heard(redis: Redis) -> dict[str, float]:
@@ -108,7 +99,7 @@ def save(transaction: Redis, judged: Sequence[tuple[WorkerRecord, Summary, float
 def delete(transaction: Redis, worker: str) -> None:
     # Set first: deleting a key that is not there would not abort a rival transaction.
     transaction.set(keys.WORKER + worker, "")
-    transaction.delete(keys.WORKER + worker)
+    transaction.delete(keys.WORKER + worker, keys.DETAILS + worker)
     inbox.ask_for_whole_state(transaction, worker)
     transaction.hdel(keys.SUMMARIES, worker)
     transaction.zrem(keys.UPKEEP, worker)

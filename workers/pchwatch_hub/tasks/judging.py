@@ -1,27 +1,24 @@
 """Judge workers' inboxes: update their records, their incidents and the fleet's ledger."""
 
 import logging
-import secrets
 from collections.abc import Sequence
+from functools import reduce
 
 from pchwatch.model.state import INCIDENT_EXPIRY_SECONDS, WorkerState
-from pchwatch.model.verdict import is_too_weak
-from pchwatch.protocol.views import Command
-from pchwatch.protocol.wire import CommandResult, Report
-from pchwatch_hub.rules import suspicion, worker_state
+from pchwatch.protocol.wire import Report
+from pchwatch_hub.rules import details, suspicion, worker_state
 from pchwatch_hub.rules.incidents import IncidentTracker
 from pchwatch_hub.rules.records import InboxItem, Summary, WorkerRecord
 from pchwatch_hub.rules.settings import HubSettings
-from pchwatch_hub.rules.sightings import Sighting, Standing, pair_of, short
-from pchwatch_hub.store import commands, ledger, workers
+from pchwatch_hub.rules.sightings import Sighting, Standing, pair_of
+from pchwatch_hub.store import incidents, ledger, workers
 from pchwatch_hub.store.connection import Connection, StoreError
 from pchwatch_hub.store.judging import Overtaken, Waiting, consume_inboxes
+from pchwatch_hub.tasks.ordering import Ordering
 
 log = logging.getLogger(__name__)
 
-_ASK_AGAIN_SECONDS = 3600.0
 _DISPUTE_SECONDS = 10.0  # until it is asked again whether the other agent is gone
-_MAX_DEEP_CHECKS = 50  # asked of one worker at a time
 
 
 def judge_inboxes(
@@ -82,10 +79,11 @@ class _Judging:
         self._incidents = IncidentTracker(
             self._worker,
             self._before.entries,
-            load=lambda number: workers.incident(redis, number),
-            next_id=lambda: workers.new_incident_id(redis),
+            load=lambda number: incidents.get(redis, number),
+            next_id=lambda: incidents.new_id(redis),
             agents=waiting.agents,
         )
+        self._orders = Ordering(redis, transaction, self._worker, self._incidents, now)
 
     def take_in(self) -> dict[str, Standing]:
         """Returns what the fleet's ledger is to be told, and asked."""
@@ -126,15 +124,19 @@ class _Judging:
             workers.delete(self._transaction, self._worker)
             ledger.forget(self._transaction, self._worker)
         else:
-            self._ask_for_deep_checks()
-            record = self._record._replace(entries=tuple(self._incidents.entries.values()))
+            self._keep_details()
+            record = self._record._replace(
+                asked=self._orders.ask_for_deep_checks(self._record),
+                cures=self._orders.carry_out_cures(self._record, items, self._agent_is_up),
+                entries=tuple(self._incidents.entries.values()),
+            )
             upkeep_at = self._now + (600 if record.entries or record.asked else 6 * 3600)
             upkeep_at = self._now + _DISPUTE_SECONDS if self._incidents.disputed else upkeep_at
             kept = record, worker_state.summarise(record, self._now), upkeep_at
             held = worker_state.holdings(record)
         listed = worker_state.holdings(self._before) | sightings.keys()
         ledger.update_holdings(self._transaction, self._worker, held - listed, listed - held)
-        workers.save_incidents(self._transaction, self._incidents.changed, self._incidents.dropped)
+        incidents.save(self._transaction, self._incidents.changed, self._incidents.dropped)
         return kept
 
     def _mark_still_stale(self) -> None:
@@ -174,9 +176,9 @@ class _Judging:
         if item.report and item.report.incidents:
             self._adopt(item.report, item.at, item.agent)
         for result in item.report.results if item.report else ():
-            self._end_command(result, item.at)
+            self._orders.end(result, item.at)
         if item.note:
-            self._incidents.note(item.note.incidents, item.note.text, item.at)
+            self._incidents.note(item.note.incidents, item.note.text, item.at, item.note.plan)
         if item.build and item.build.failures:
             self._incidents.failed_build(item.build)
         elif item.build:
@@ -199,52 +201,8 @@ class _Judging:
             if judgement.verdict == "fresh" and pair_of(evidence) in pairs:
                 self._incidents.observe(tree, evidence, judgement, self._now, self._record.agent)
 
-    def _end_command(self, result: CommandResult, at: float) -> None:
-        command = commands.get(self._redis, result.command)
-        if command is None or command.worker != self._worker:
-            return
-        if command.state in ("done", "refused"):
-            return  # the agent was killed and restarted, and did it twice
-        command = command._replace(
-            state="refused" if result.refusal else "done",
-            repairs=result.repairs,
-            message=result.refusal,
-            still_open=tuple(i.id for i in self._incidents.open if i.id in command.incidents),
-        )
-        commands.end(self._transaction, command, at)
-        text = f"The repair that {command.requested_by} asked for: {commands.outcome(command)}"
-        self._incidents.note(command.incidents, text, at)
-
-    def _ask_for_deep_checks(self) -> None:
-        """For a suspect, and for a PCH whose sizes match where its incident took content."""
-        proofs = {(each.tree, each.pch): each.proven_by for each in self._incidents.open}
-        asked: dict[str, float] = {}
-        for tree, evidence in worker_state.each_pch(self._record.state.trees):
-            is_in_doubt = self._doubts or proofs or evidence.seen_with_other_inputs
-            if evidence.deep or not is_in_doubt or tree.path in self._record.snapshots:
-                continue
-            judgement = suspicion.judge_in_fleet(evidence, self._doubts)
-            proof = proofs.get((tree.path, evidence.path))
-            unproven = is_too_weak(proof, judgement)
-            if (judgement.verdict != "suspect" and not unproven) or len(asked) >= _MAX_DEEP_CHECKS:
-                continue
-            key = short(f"{evidence.path} {evidence.pch_hash} {evidence.inputs_hash}")
-            asked[key] = self._record.asked.get(key, 0.0)
-            if self._now - asked[key] > _ASK_AGAIN_SECONDS and self._has_room_for_commands():
-                asked[key] = self._now
-                command = Command(
-                    secrets.token_hex(8),
-                    "deep-check",
-                    self._worker,
-                    tree.builder,
-                    tree.path,
-                    requested_by="hub",
-                    created_at=self._now,
-                    expires_at=self._now + _ASK_AGAIN_SECONDS,
-                    pchs=(evidence.path,),
-                )
-                commands.create(self._transaction, command)
-        self._record = self._record._replace(asked=asked)
-
-    def _has_room_for_commands(self) -> bool:
-        return commands.count_unfinished(self._redis, self._worker) < commands.MAX_UNFINISHED // 2
+    def _keep_details(self) -> None:
+        sent = (item.report.details if item.report else item.details for item in self._items)
+        if news := list(filter(None, sent)):
+            kept = reduce(details.merged, news, workers.details(self._redis, self._worker))
+            workers.save_details(self._transaction, self._worker, kept)
