@@ -6,7 +6,7 @@ the scrape target away, so that hub replicas, or a hub and the agent itself, cou
 
 from typing import Literal, NamedTuple
 
-from dashboards.links import Links
+from pchwatch_hub.alerting.links import Links
 
 BUILDER = "worker, builder, bot_owner"
 CACHE = "worker, bot_owner, kind, cache"

@@ -10,8 +10,8 @@ from grafana_foundation_sdk.builders import dashboard, table
 from grafana_foundation_sdk.models import dashboard as models
 
 from dashboards.alerts import BUILDER, FROM_HUB
-from dashboards.links import Links
 from dashboards.panels import graph, label_variable, listing, number
+from pchwatch_hub.alerting.links import Links
 
 _WORKER_PAGE = (
     "/d/pchwatch-worker?var-worker=${__value.raw:percentencode}"
@@ -346,4 +346,11 @@ def _board(
         board.with_row(dashboard.Row(title).id(100 * row))
         for place, panel in enumerate(panels, 1):
             board.with_panel(panel.id(100 * row + place))
-    return board.build()
+    built = board.build()
+    # The SDK's defaults for these are not in Grafana's schema.
+    for each in built.templating.list_val or ():
+        each.auto = each.auto_count = each.auto_min = None
+    for each_panel in built.panels or ():
+        if isinstance(each_panel, models.Panel) and each_panel.type_val == "table":
+            each_panel.options.footer = None  # type: ignore[union-attr]
+    return built

@@ -1,4 +1,4 @@
-"""Write the Prometheus rules, the Grafana files, and the Helm chart's copies of them."""
+"""Write the Prometheus rules, the Grafana files, and the package's and the chart's copies."""
 
 import argparse
 import json
@@ -10,10 +10,11 @@ from grafana_foundation_sdk.cog.encoder import JSONEncoder
 
 from dashboards import boards, grafana_alerts
 from dashboards.alerts import GROUPS
-from dashboards.links import Links, base_url
+from pchwatch_hub.alerting import exported
+from pchwatch_hub.alerting.links import Links
+from pchwatch_hub.cli.links import add_link_flags, links_in
 
 ROOT = Path(__file__).resolve().parent.parent
-_HEADER = "# Written by `make dashboards` from the Python files in dashboards/. Do not edit.\n"
 _RULES = "prometheus/rules.yaml"
 _DASHBOARDS = "grafana/dashboards"
 _PROVIDER = {
@@ -38,10 +39,11 @@ def files(links: Links) -> dict[str, str]:
 
 
 def committed_files() -> dict[Path, str]:
-    """A chart can read only files inside itself, so it gets copies."""
+    """A chart and an installed package can read only files inside themselves."""
     found = {}
     for name, text in files(Links()).items():
         found[ROOT / "dashboards" / name] = text
+        found[exported.DIRECTORY / name] = text
         if name.startswith((_RULES, _DASHBOARDS)):
             found[ROOT / "helm/pchwatch/files" / Path(name).name] = text
     return found
@@ -79,20 +81,16 @@ def _json(value: Any) -> str:
 
 def _yaml(value: Any) -> str:
     plain = json.loads(json.dumps(value, cls=JSONEncoder))
-    return _HEADER + yaml.dump(plain, Dumper=_Dumper, sort_keys=False, width=1000)
+    return exported.HEADER + yaml.dump(plain, Dumper=_Dumper, sort_keys=False, width=1000)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m dashboards.generate", description=__doc__)
     parser.add_argument("--out", type=Path, metavar="DIR", help="write your own copy here")
-    parser.add_argument("--hub-url", type=base_url, metavar="URL", help="as people reach the hub")
-    parser.add_argument(
-        "--runbook-url", type=base_url, metavar="URL", help="where docs/runbooks.md is published"
-    )
+    add_link_flags(parser)
     args = parser.parse_args()
     if args.out:
-        links = Links(args.hub_url or Links().hub, args.runbook_url or Links().runbooks)
-        wanted = {args.out / name: text for name, text in files(links).items()}
+        wanted = {args.out / name: text for name, text in files(links_in(args)).items()}
     elif args.hub_url or args.runbook_url:
         parser.error("--hub-url and --runbook-url need --out")
     else:

@@ -9,7 +9,7 @@ from grafana_foundation_sdk.builders import alerting, expr, prometheus
 from grafana_foundation_sdk.models import alerting as models
 
 from dashboards.alerts import GROUPS, Alert
-from dashboards.links import Links
+from pchwatch_hub.alerting.links import Links
 
 # Grafana expands variables in this field of a provisioning file, but not in queries or annotations.
 _DATASOURCE = "${PCHWATCH_DATASOURCE_UID}"

@@ -61,6 +61,9 @@ def test_an_installed_copy_checks_watches_and_serves(make_tree, spawn, tmp_path,
     wait_for(lambda: metric(f"http://{address}/metrics", "pchwatch_pchs", verdict="stale"))
 
     run(*install, f"pchwatch[hub] @ {url}", cwd=tmp_path)
+    run(programs / "pchwatch-hub", "export", "grafana", cwd=tmp_path)
+    assert len(list((tmp_path / "grafana").rglob("*.*"))) == 4
+    assert "PchwatchStalePch" in run(programs / "pchwatch-hub", "export", "prometheus", cwd="/")
     port, address = free_port(), f"127.0.0.1:{free_port()}"
     spawn(tool("redis-server"), "--bind", "127.0.0.1", "--port", port, "--dir", tmp_path)
     redis = ["--redis", f"redis://127.0.0.1:{port}/0"]

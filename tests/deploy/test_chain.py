@@ -3,8 +3,6 @@
 import json
 import math
 import re
-import subprocess
-import sys
 import time
 from functools import partial
 from pathlib import Path
@@ -13,6 +11,7 @@ import pytest
 import yaml
 
 from tests.deploy.servers import Prometheus, start_alertmanager
+from tests.hub.browser import phone, sign_in, text_of
 from tests.support import lab
 from tests.support.processes import PCHWATCH, free_port, pchwatch, wait_for
 
@@ -104,8 +103,8 @@ def test_a_poisoned_cache_pages_its_owner_once_until_it_is_repaired(
 ):
     site = tmp_path / "site"
     links = ["--hub-url", hub.url, "--runbook-url", RUNBOOKS]
-    generate = [sys.executable, "-m", "dashboards.generate", "--out", site, *links]
-    subprocess.run(generate, cwd=ROOT, check=True, capture_output=True)
+    for program in ("prometheus", "grafana"):
+        assert hub.console("export", program, "--out", site, *links).returncode == 0
     tree, neighbour = make_tree(name="x86"), make_tree(name="arm")
     lab.healthy(tree)
     lab.healthy(neighbour)
@@ -132,8 +131,12 @@ def test_a_poisoned_cache_pages_its_owner_once_until_it_is_repaired(
     alert = first_page(inbox)
     assert alert["annotations"]["summary"] == "Stale precompiled header in x86 on bot-1"
     assert alert["annotations"]["runbook_url"] == f"{RUNBOOKS}#pchwatchstalepch"
-    incident_path = alert["annotations"]["incident_url"].removeprefix(hub.url)
-    assert str(tree.pch) in hub.request("GET", incident_path, hub.admin).body.decode()
+    with phone() as browser:
+        browser.get(alert["annotations"]["incident_url"])
+        sign_in(browser, hub.token("paged", "viewer"))
+        assert text_of(browser, "h1") == "A stale PCH on bot-1"
+        assert text_of(browser, "#state").split()[::4] == ["open", alert["labels"]["incident"]]
+        assert str(tree.pch) in text_of(browser, "main")
 
     try:
         wait_for(lambda: not empty_panels(prometheus, site), "every panel", 120)

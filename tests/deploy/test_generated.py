@@ -5,11 +5,15 @@ import re
 import subprocess
 import sys
 
+import jsonschema
 import pytest
 import yaml
 
 from dashboards.alerts import GROUPS
-from dashboards.generate import ROOT, committed_files
+from dashboards.generate import ROOT, committed_files, files
+from pchwatch_hub.alerting.links import Links
+from tests.support.processes import PCHWATCH_HUB
+from tests.support.tools import grafana_schema
 
 GRAFANA = ROOT / "dashboards/grafana"
 ALERTS = [alert for group in GROUPS for alert in group.alerts]
@@ -79,3 +83,45 @@ def test_a_link_that_would_be_read_as_a_template_is_refused(tmp_path):
     )
     assert done.returncode == 2 and "--hub-url" in done.stderr
     assert not (tmp_path / "out").exists()
+
+
+def export(*words, **options):
+    return subprocess.run(
+        [PCHWATCH_HUB, "export", *words], capture_output=True, text=True, **options
+    )
+
+
+def test_export_writes_what_the_generator_would_and_spares_other_files(tmp_path):
+    links = Links("https://[::1]:1/docs/runbooks.md", "https://wiki.example.org/a,b")
+    flags = ("--hub-url", links.hub, "--runbook-url", links.runbooks)
+    for program in ("prometheus", "grafana"):
+        assert export(program, "--out", tmp_path).returncode == 0
+        assert export(program, "--out", tmp_path, *flags).returncode == 0
+    written = {str(p.relative_to(tmp_path)): p.read_text() for p in tmp_path.rglob("*.*")}
+    assert written == files(links)
+    assert export("prometheus", *flags).stdout == written["prometheus/rules.yaml"]
+
+    (own := tmp_path / "grafana/provisioning/dashboards/pchwatch.yaml").write_text("mine")
+    done = export("grafana", cwd=tmp_path)
+    assert (done.returncode, own.read_text()) == (2, "mine") and "did not write it" in done.stderr
+    assert links.hub in (tmp_path / "grafana/dashboards/pchwatch-fleet.json").read_text()
+    blocked = export("prometheus", "--out", own)
+    assert blocked.returncode == 2 and blocked.stderr.count("\n") == 1
+    assert export("grafana", "--hub-url", "https://hub/{{ .x }}").returncode == 2
+
+
+def against_grafanas_schema(board):
+    """Every complaint, of the dashboard and of each panel's own options."""
+    validator = jsonschema.Draft7Validator(grafana_schema())
+    options = [{each["type"]: each["options"]} for each in board["panels"] if "options" in each]
+    errors = (e for kinds in ({"dashboard": board}, *options) for e in validator.iter_errors(kinds))
+    deepest = (jsonschema.exceptions.best_match([each]) for each in errors)
+    return [f"{each.json_path}: {each.message[:200]}" for each in deepest]
+
+
+@pytest.mark.parametrize("name", ["fleet", "worker"])
+def test_dashboards_fit_grafanas_published_schema(name):
+    text = (GRAFANA / f"dashboards/pchwatch-{name}.json").read_text()
+    assert against_grafanas_schema(json.loads(text)) == []
+    for right, wrong in (('"gridPos"', '"gridpos"'), ('"absolute"', '"abs"'), ('"list",', '"a",')):
+        assert against_grafanas_schema(json.loads(text.replace(right, wrong)))

@@ -61,5 +61,6 @@ def test_random_reports(hub, seed):
     incidents = [name.decode().rpartition(":")[2] for name in hub.redis.keys(keys.INCIDENT + "*")]
     assert incidents
     pages = [f"{prefix}/incidents/{number}" for number in incidents for prefix in ("", wire.API)]
-    for page in ("/", f"{wire.API}/fleet", *pages):
+    pages += [f"{prefix}/workers/{each.worker}" for each in agents for prefix in ("", wire.API)]
+    for page in ("/", "/incidents", f"{wire.API}/fleet", *pages):
         assert hub.request("GET", page, hub.admin).status == 200

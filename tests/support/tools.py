@@ -1,5 +1,6 @@
 """Find the real programs that tests run. scripts/install-tools installs them."""
 
+import json
 import os
 import shutil
 from pathlib import Path
@@ -30,8 +31,15 @@ def tool(name):
     """The program's path. Without it the test is skipped, or fails under CI=true."""
     found = shutil.which(CONDA_TOOLS / _CONDA[name] if name in _CONDA else name)
     found = found or shutil.which(name) or shutil.which(_OFF_PATH.get(name, name))
-    if found:
-        return str(found)
+    return str(found) if found else _missing(name)
+
+
+def grafana_schema():
+    path = CONDA_TOOLS / "grafana-schema/schema.json"
+    return json.loads(path.read_text()) if path.exists() else _missing("Grafana's schema")
+
+
+def _missing(name):
     reason = f"{name} is not installed; scripts/install-tools installs it"
     if os.environ.get("CI") == "true":
         pytest.fail(reason)

@@ -1,4 +1,4 @@
-# Written by `make dashboards` from the Python files in dashboards/. Do not edit.
+# Written by pchwatch. Do not edit: `pchwatch-hub export` replaces this file.
 groups:
 - name: pchwatch-pchs
   interval: 30s

@@ -10,8 +10,12 @@ _COMMANDS = {
     "token": "add, list, revoke and export tokens",
     "forget": "drop all that is known of a retired worker",
     "alertmanager": "generate Alertmanager routing from an owners file",
+    "export": "write the Prometheus rules or the Grafana files",
 }
-_EXTRA = set("celery fastapi jinja2 kombu markupsafe redis starlette uvicorn yaml".split())  # noqa: SIM905
+_EXTRA = {
+    *("celery", "fastapi", "httptools", "jinja2", "kombu"),
+    *("markupsafe", "redis", "starlette", "uvicorn", "yaml"),
+}
 _PROGRAM = Program("pchwatch-hub", __name__, _COMMANDS, "A fleet's pchwatch hub.")
 
 
