@@ -352,5 +352,5 @@ def _board(
         each.auto = each.auto_count = each.auto_min = None
     for each_panel in built.panels or ():
         if isinstance(each_panel, models.Panel) and each_panel.type_val == "table":
-            each_panel.options.footer = None  # type: ignore[union-attr]
+            each_panel.options.footer = None  # type: ignore[attr-defined]
     return built

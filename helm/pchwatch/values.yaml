@@ -40,7 +40,8 @@ worker:
     limits: {memory: 1Gi}
 
 redis:
-  # Such as rediss://redis.example.org:6379/0. Then the chart runs no Redis of its own.
+  # Such as rediss://redis.example.org:6379/0, or redis+sentinel://a:26379,b:26379/MASTER/0.
+  # Then the chart runs no Redis of its own.
   # The password, if there is one, is the key redis-password of existingSecret.
   externalUrl: ""
   image: redis:7.4-alpine

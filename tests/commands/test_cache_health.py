@@ -4,6 +4,7 @@ import subprocess
 
 import pytest
 
+from pchwatch.caches.ccache import Ccache, _stores_in
 from tests.support import lab
 from tests.support.processes import wait_for
 
@@ -51,3 +52,16 @@ def test_sccache_is_asked_only_while_its_server_runs(make_tree, watch, sccache, 
     agent.wait_for_metric("cache_up", 1, kind="ccache")
     assert agent.metric("cache_up", kind="sccache") is None
     assert not sccache.is_running
+
+
+def test_a_shared_store_is_named_without_what_is_secret_or_differs_between_machines():
+    setting = "redis://u:p%40@host:1/0|read-only https://h/c/?token=x|bearer-token=y file:/mnt/c"
+    assert _stores_in(setting) == ("redis://host:1/0", "https://h/c", "file:/mnt/c")
+    assert _stores_in("http://u:a@b@h/c header=Authorization=basic:x read-only") == ("http://h/c",)
+
+
+def test_a_key_from_the_hub_cannot_name_another_file(tmp_path):
+    (cache := tmp_path / "cache").mkdir()
+    (victim := tmp_path / ("x" * 38)).touch()
+    assert not Ccache.drop_copies(str(cache), [f"..../{victim.name}", f"..{victim}", ""])
+    assert victim.exists()

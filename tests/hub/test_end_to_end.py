@@ -146,3 +146,22 @@ def test_run_tells_the_hub_of_lost_hits_across_a_builders_trees(hub, tmp_path):
     seconds = hub.status_of("w1")["builders"][0]["use"]["seconds"]["path-changed"]
     assert seconds == report["causes"][0]["seconds"]
     assert hub.metric("pchwatch_miss_seconds_total", cause="path-changed") == seconds
+
+
+def test_without_an_agent_run_and_the_doctor_fill_the_workers_page(hub, tmp_path):
+    tree, link = Project(tmp_path), ("--hub", hub.url, "--worker", "w1", "--builder", "b")
+    tree.environment |= {"PCHWATCH_TOKEN": hub.token("w1", "agent"), "PCHWATCH_HUB": hub.url}
+    tree.build(*link)
+    tree.edit("include/common.h")
+    tree.build(*link)
+    tree.doctor("--worker", "w1")
+    hub.settle()
+    assert hub.get("workers/w1")["diagnoses"] == [], "only the flag sends them"
+    said = tree.doctor(*link)[1]
+    hub.settle()
+    found = hub.get("workers/w1")
+    (cause,), (diagnosis,) = found["builds"][0]["causes"], found["diagnoses"]
+    assert [each["misses"] for each in found["builds"]] == [ALL - 1, ALL]
+    assert (cause["cause"], cause["header"]) == ("header-changed", f"{tree.src}/include/common.h")
+    ids = [each["id"] for each in said["findings"] + said["notes"]]
+    assert [each["id"] for each in diagnosis["findings"]] == ids != []

@@ -180,3 +180,16 @@ def test_endless_headers_are_refused(hub):
         connection.sendall(b"GET /healthz HTTP/1.1\r\nX: " + b"x" * MAX_HEAD_BYTES)
         assert b"over the limit" in connection.recv(1000)
     assert hub.request("GET", "/healthz", headers={"X": "x" * 30_000}).status == 200
+
+
+def test_what_does_not_fit_into_one_task_is_left_whole_for_the_next(make_hub, monkeypatch):
+    hub, settings = make_hub().start(worker=False), hub_settings.resolve(argparse.Namespace())
+    for name in "abc":
+        agent = hub.agent(name)
+        agent.post(agent.batch(state(stale())))
+    monkeypatch.setattr("pchwatch_hub.store.judging._BYTES_AT_ONCE", 1)
+    waiting = list("abc")
+    for left in ("bc", "c", ""):
+        waiting = judge_inboxes(hub.redis, settings, waiting, time.time())
+        assert waiting == list(left)
+    assert [len(hub.incidents(name)) for name in "abc"] == [1, 1, 1]

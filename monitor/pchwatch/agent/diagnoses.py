@@ -18,7 +18,7 @@ from pchwatch.util.errors import CannotRun
 _AFTER_A_BUILD_SECONDS = 3600  # at the soonest, for one builder
 _WHEN_IDLE_SECONDS = 24 * 3600
 _BUSY_RETRY_SECONDS = 10
-_MAX_BUILDERS = 50
+_MAX_BUILDERS = 1000  # that are remembered
 
 log = logging.getLogger("pchwatch")
 
@@ -62,10 +62,12 @@ class Diagnoses:
             if not os.path.isdir(root):  # it has looked at a tree that was being deleted
                 self._looked.pop(tree.builder, None)
             elif done:
+                self.latest.pop(tree.builder, None)
                 self.latest[tree.builder] = done
 
         self._looked.pop(tree.builder, None)
         self._looked[tree.builder] = (time.monotonic(), tree.activity)
-        for builder in list(self.latest)[:-_MAX_BUILDERS]:
-            del self.latest[builder]
+        for builder in list(self._looked)[:-_MAX_BUILDERS]:
+            del self._looked[builder]
+            self.latest.pop(builder, None)
         self._runner.start(work, then)

@@ -22,7 +22,7 @@ from pchwatch.agent.surveys import Surveys
 from pchwatch.agent.trees import Trees
 from pchwatch.builds.worker import Identity
 from pchwatch.ledger.ledger import Ledger
-from pchwatch.model.details import Details, RecordedBuild
+from pchwatch.model.details import MAX_DIAGNOSES, Details, RecordedBuild
 from pchwatch.model.settings import AgentSettings
 from pchwatch.model.state import Incident, RepairResult, TreeState, WorkerState
 from pchwatch.model.verdict import judge
@@ -264,7 +264,7 @@ class Agent:
         builds, last = self._ledger.lost_hits, self._builds[-1].id if self._builds else 0
         if self._config.hub and builds.last_id() != last:
             self._builds = builds.recent(self._trees.builder_of)
-        return Details(self._builds, tuple(self._diagnoses.latest.values()))
+        return Details(self._builds, tuple(self._diagnoses.latest.values())[-MAX_DIAGNOSES:])
 
 
 def _uncured_in(tree: TreeState) -> list[str]:

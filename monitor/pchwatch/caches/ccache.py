@@ -49,7 +49,7 @@ _NEVER_CACHED = "unsupported_source_language"  # whatever the settings
 _KEYS_BY_FILE_NAME = (4, 10)  # under -gsplit-dwarf, where older ones take the whole path
 
 _KEY = re.compile(r"[0-9a-z]{32,64}")
-_STORE = re.compile(r"(?<!\S)([a-z+]+:(?://)?)(?:[^/\s|]*@)?([^\s|?]+)")
+_STORE = re.compile(r"(?<!\S)([a-z+]+://|file:)(?:[^/\s|]*@)?([^\s|?]+)")
 _MODES: dict[Mode, str] = {"bypass": "disable", "read-only": "read_only", "overwrite": "recache"}
 _NOT_HELD = (
     "the cache reached from here did not hold that {}, so the build has another cache, locale "

@@ -8,6 +8,7 @@ from pchwatch.model.misses import Losses
 from pchwatch.util.text import without_credentials
 
 MAX_BUILDS = 20  # that are sent at a time
+MAX_DIAGNOSES = 20  # of one worker
 _MAX_CAUSES = 5
 _MAX_FINDINGS = 20
 _MAX_TEXT = 1000

@@ -104,6 +104,11 @@ class CacheStats(NamedTuple):
     limit_bytes: int | None = None
     stores: tuple[str, ...] = ()  # that it shares with other machines, without credentials
 
+    @property
+    def is_only_remembered(self) -> bool:
+        """It is known for its stores, and has not been asked since the agent started."""
+        return self.up and self.hits is None and bool(self.stores)
+
 
 class WorkerState(NamedTuple):
     worker: str

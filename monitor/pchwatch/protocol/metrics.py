@@ -141,7 +141,7 @@ def _groups(view: WorkerView) -> Iterator[Group]:
     if view.last_report is not None:
         yield worker, _report_samples, (view.last_report,)
         yield worker, _agent_samples, (state._replace(trees=(), caches=()),)
-        for each in state.caches:
+        for each in (each for each in state.caches if not each.is_only_remembered):
             cache = ("kind", printable(each.kind)), ("cache", printable(each.name))
             yield (*worker, *cache), _cache_samples, (each,)
 

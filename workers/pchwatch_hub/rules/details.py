@@ -1,9 +1,8 @@
 """How the builds and findings that a worker sends join those that are kept. Pure."""
 
-from pchwatch.model.details import Details
+from pchwatch.model.details import MAX_DIAGNOSES, Details
 
 _MAX_BUILDS = 60
-_MAX_DIAGNOSES = 20
 
 
 def merged(kept: Details, news: Details) -> Details:
@@ -14,4 +13,4 @@ def merged(kept: Details, news: Details) -> Details:
     builds = sorted((*earlier, *news.builds), key=lambda each: each.at)
     by_time = sorted((*kept.diagnoses, *news.diagnoses), key=lambda each: each.at)
     diagnoses = sorted({each.builder: each for each in by_time}.values(), key=lambda e: e.at)
-    return Details(tuple(builds[-_MAX_BUILDS:]), tuple(diagnoses[-_MAX_DIAGNOSES:]))
+    return Details(tuple(builds[-_MAX_BUILDS:]), tuple(diagnoses[-MAX_DIAGNOSES:]))

@@ -107,7 +107,7 @@ for index = 2, #ARGV, 3 do
         redis.call('ZREM', WAITING, worker)
         redis.call('SREM', URGENT, worker)
     else
-        redis.call('HINCRBY', LINK .. worker, 'backlog', -size)
+        redis.call('HINCRBY', LINK .. worker, 'backlog', 0 - size)  -- Redis refuses -0
         redis.call('ZADD', WAITING, now, worker)
         table.insert(left, worker)
     end

@@ -15,13 +15,15 @@ from pchwatch_hub.store.connection import Connection, Redis, Script, names
 
 log = logging.getLogger(__name__)
 
-_ITEMS_AT_ONCE = 100
+_ITEMS_AT_ONCE = 100  # of one worker
+_BYTES_AT_ONCE = 16 << 20  # past which the other workers wait for another task
 
 _READ = Script("""
-local found = {}
-for index = 2, #ARGV do
+local found, room = {}, tonumber(ARGV[2])
+for index = 3, #ARGV do
     local worker = ARGV[index]
-    local items = redis.call('LRANGE', INBOX .. worker, 0, ARGV[1] - 1)
+    local items = room > 0 and redis.call('LRANGE', INBOX .. worker, 0, ARGV[1] - 1) or {}
+    for _, item in ipairs(items) do room = room - #item end
     table.insert(found, #items == 0 and {items} or {
         items,
         redis.call('GET', WORKER .. worker),
@@ -58,7 +60,8 @@ def consume_inboxes(
     """
     with redis.pipeline() as transaction:
         transaction.watch(*(keys.WORKER + worker for worker in workers))
-        read = dict(zip(workers, _READ(redis, _ITEMS_AT_ONCE, *workers), strict=True))
+        replies = _READ(redis, _ITEMS_AT_ONCE, _BYTES_AT_ONCE, *workers)
+        read = dict(zip(workers, replies, strict=True))
         transaction.multi()
         waiting = [_waiting(transaction, w, now, *found) for w, found in read.items() if found[0]]
         judge(transaction, waiting)

@@ -91,7 +91,8 @@ class Ordering:
     def _advanced(self, record: WorkerRecord, cure: Cure) -> Cure:
         """One command at a time, so that a repair never loses the copy that proves its cache."""
         bad = list(cures.bad_files(record, cure, self._incidents.open))
-        if not (bad or cure.keys) or len(cure.attempts) >= cures.MAX_ATTEMPTS:
+        may_drop = cure.keys and any(each.stores for each in record.state.caches)
+        if not (bad or may_drop) or len(cure.attempts) >= cures.MAX_ATTEMPTS:
             return cure
         earlier = [(each.on, c) for each in cure.attempts if (c := self._command(each.command))]
         if any(not command.is_finished for _, command in earlier):
@@ -105,7 +106,7 @@ class Ordering:
             command = self._new_command(tree.builder, tree.path, cure.requested_by, cure.ttl)
             incidents = tuple(i.id for i in self._incidents.open if (i.tree, i.pch) == place)
             command = command._replace(pchs=(evidence.path,), incidents=incidents)
-        elif cure.keys and not is_mended and cures.LOCAL_COPIES not in tried:
+        elif may_drop and not is_mended and cures.LOCAL_COPIES not in tried:
             on, command = cures.LOCAL_COPIES, self._new_command("", "", cure.requested_by, cure.ttl)
             command = command._replace(keys=cure.keys, incidents=cure.incidents)
         else:
