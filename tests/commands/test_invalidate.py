@@ -1,9 +1,11 @@
 import os
+import shutil
 import signal
 import subprocess
 
 import pytest
 
+from scripts.sample_tree import SampleTree
 from tests.support import lab
 from tests.support.checks import check, fingerprint
 from tests.support.gate import Gate, hold_build
@@ -239,3 +241,27 @@ def test_after_a_killed_repair_the_next_one_finds_the_old_pch_and_cures_it(gated
     assert invalidate(tree.out)[:2] == (0, "repaired")
     assert not leftovers(tree)
     assert tree.build() and tree.output() == "20"
+
+
+# Before each look at the store alone, another worker's repair puts its own PCH there.
+RIVAL = """\
+#!/bin/sh
+if [ "$CCACHE_REMOTE_ONLY" ] && [ "$CCACHE_READONLY" ]; then
+    env -u CCACHE_READONLY CCACHE_LOGFILE= CCACHE_RECACHE=1 CCACHE_DEPEND=1 {ccache} "$@"
+fi
+exec {ccache} "$@"
+"""
+
+
+def test_a_right_pch_that_another_worker_has_stored_meanwhile_is_a_cure_too(tmp_path):
+    """Two compiles never give the same .gch."""
+    (launcher := tmp_path / "ccache").write_text(RIVAL.format(ccache=tool("ccache")))
+    launcher.chmod(0o755)
+    tree = SampleTree(tmp_path / "tree", f"file:{tmp_path}/store", str(launcher))
+    tree.clean_build()
+    tree.set_limit("TOP")
+    assert tree.clean_build() == "10 1"
+    status, report = pchwatch_json("invalidate", tree.out)
+    assert (status, report["repairs"][0]["outcome"]) == (0, "repaired"), report
+    shutil.rmtree(tree.cache)
+    assert tree.clean_build() == "20 1"

@@ -162,6 +162,6 @@ def test_without_an_agent_run_and_the_doctor_fill_the_workers_page(hub, tmp_path
     found = hub.get("workers/w1")
     (cause,), (diagnosis,) = found["builds"][0]["causes"], found["diagnoses"]
     assert [each["misses"] for each in found["builds"]] == [ALL - 1, ALL]
-    assert (cause["cause"], cause["header"]) == ("header-changed", f"{tree.src}/include/common.h")
+    assert (cause["cause"], cause["header"]) == ("header-changed", "src/include/common.h")
     ids = [each["id"] for each in said["findings"] + said["notes"]]
     assert [each["id"] for each in diagnosis["findings"]] == ids != []

@@ -68,7 +68,8 @@ def test_three_workers_that_share_a_store_all_build_right_after_one_press(
     assert texts_of(browser, "#holders .title") == ["w2 on w2", "w3 on w3"]
     assert text_of(browser, "#repair button") == "Repair on 3 workers"
     press(browser, "#repair button")
-    wait_for(lambda: "every cure is proven" in browser.page_source, "the outcome")
+    wait_for(lambda: "has ended" in browser.page_source, "the outcome")
+    assert "every cure is proven" in text_of(browser, ".good")
     assert hub.metric("pchwatch_incidents_open") == 0
     assert [tree.build() for tree in farm.trees.values()] == farm.outputs() == ["20 1"] * 3
 

@@ -85,6 +85,9 @@ class Replay(Protocol):
     def keep(self, has_builds_key: bool = False) -> None:
         """Say that the last PCH was really compiled, and whether its key proves its command."""
 
+    def is_right(self) -> bool:
+        """Whether the last PCH is proven right, though this repair did not compile it."""
+
 
 class Cache:
     """One cache, as one compile command reaches it. The defaults promise nothing."""

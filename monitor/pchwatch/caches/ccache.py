@@ -282,8 +282,10 @@ class Ccache(Cache):
         return Overwritten(doubt, is_the_builds, caveat, call.result != "uncacheable", keys)
 
     def _remote_serves(self, replay: Replay, wanted: str) -> bool:
+        """Or another worker's, which has made the same repair at the same time."""
         served, asked = self._replay(replay, {"read_only": "true", "remote_only": "true"})
-        return served == wanted and asked is not None and asked.result == "hit"
+        is_hit = asked is not None and asked.result == "hit"
+        return is_hit and (served == wanted or replay.is_right())
 
     def _doubt_about(self, call: Compile, usage: Usage, replay: Replay) -> str | None:
         settings = _settings_of(call)

@@ -186,6 +186,12 @@ class Rebuild:
         self._require_old_options()
         self._good_hash = self._last_hash
 
+    def is_right(self) -> bool:
+        if self._last_hash == self._before.evidence.pch_hash:
+            return False
+        judgement = judge(self._judged_draft().evidence)
+        return (judgement.verdict, judgement.evidence) == ("fresh", "content")
+
     def _prove(self, doubt: str | None) -> tuple[RepairOutcome, str, Observation]:
         made = self._build_and_judge({})
         judgement = judge(made.evidence)
@@ -337,6 +343,9 @@ class Rebuild:
     def _build_and_judge(self, variables: Variables) -> Observation:
         self._run(self._draft.command.with_environment(variables))
         self._require_old_options()
+        return self._judged_draft()
+
+    def _judged_draft(self) -> Observation:
         command = self._command if self._command.compiler else None
         found = collect(self._draft.as_tree(self._tree, command), [self._draft.path], NoHistory())
         if not found:
