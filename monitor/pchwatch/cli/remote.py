@@ -122,7 +122,7 @@ def _print_command(command: Command) -> None:
         _line("done", f"{command.worker}: it holds no local copy of the bad cache entry")
     elif not command.repairs:
         _line("done", f"{where}: the agent found no PCH to repair")
-    for incident in command.still_open:
+    for incident in () if command.keys else command.still_open:
         _line("stale", f"{where}: incident {incident} stays open until its cure is proven")
 
 

@@ -12,7 +12,8 @@ MAX_DIAGNOSES = 20  # of one worker
 _MAX_CAUSES = 5
 _MAX_FINDINGS = 20
 _MAX_TEXT = 1000
-_NAMES_FLAGS = "lost-hits"  # and says no more than the builds do
+# The verdicts and the builds show these, and sooner. The last one also names flags.
+_SHOWN_ELSEWHERE = ("stale", "wrong", "flagged", "lost-hits")
 
 
 class LostHits(NamedTuple):
@@ -84,7 +85,7 @@ def diagnosis(builder: str, tree: str, at: float, findings: Iterable[Finding]) -
     advice = [
         Advice(e.id, e.severity, shown(e.message), shown(fix) if len(fix) <= _MAX_TEXT else None)
         for e in findings
-        if e.id != _NAMES_FLAGS
+        if e.id not in _SHOWN_ELSEWHERE
         for fix in [e.fix or ""]
     ]
     return Diagnosis(builder, tree, at, tuple(advice[:_MAX_FINDINGS]))

@@ -6,7 +6,7 @@ import threading
 import warnings
 
 from celery import signals
-from celery.exceptions import SecurityWarning
+from celery.exceptions import CPendingDeprecationWarning, SecurityWarning
 
 from pchwatch_hub.cli import settings as hub_settings
 from pchwatch_hub.cli.log import start_logging
@@ -32,6 +32,8 @@ def run(args: argparse.Namespace) -> int:
     tasks = Tasks(connect(settings), settings)
     # Celery's warning about root is for those who accept pickles.
     warnings.simplefilter("ignore", SecurityWarning)
+    # At each lost connection it would advise a setting that only late acknowledgement needs.
+    warnings.simplefilter("ignore", CPendingDeprecationWarning)
 
     def on_ready(**_: object) -> None:
         log.info("judging reports from Redis at %s%s", where(settings), polling)
