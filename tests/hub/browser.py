@@ -104,7 +104,9 @@ def assert_well_made(browser):
     run = browser.execute_script
     for width, scheme in ((1280, "light"), (320, "dark"), (WIDTH, "light")):
         look_like(browser, width, scheme)
+        assert run("return innerWidth") == width
         assert run("return document.documentElement.scrollWidth") <= width
+        assert run(f"return matchMedia('(prefers-color-scheme: {scheme})').matches")
         assert run(_FLAWS) == []
     assert len(texts_of(browser, "h1")) == 1
     assert run("return performance.getEntriesByType('resource').length") == 0
