@@ -5,7 +5,7 @@ export DIR
 
 .PHONY: run test test-long lint fleet bench model chaos fuzz dashboards
 
-# With DIR, watch that tree. Without, show a poisoned tree, its detection and its cure.
+# With DIR, watch that tree. Without, show the three questions on a sample tree.
 run: .venv/agent
 ifdef DIR
 	$(BIN)/pchwatch watch --metrics 127.0.0.1:9417 -- "$$DIR"

@@ -1,4 +1,4 @@
-"""`make run`: poison a small tree's cache, then show the fault, its detection and its cure."""
+"""`make run`: pchwatch's three questions, each asked of a small tree with a real compiler."""
 
 import os
 import shlex
@@ -9,10 +9,13 @@ import tempfile
 from pathlib import Path
 
 MAKEFILE = """\
+BUILD = 1
 CXX = {launcher}{compiler}
-app: main.cpp {pch}
+app: main.cpp {pch} about.o
 \t$(CXX) {use} -c main.cpp -o main.o
-\t{compiler} main.o -o app
+\t{compiler} main.o about.o -o app
+about.o: about.cpp
+\t$(CXX) -DBUILD_NUMBER=$(BUILD) -MD -c about.cpp -o about.o
 {pch}: pch.h Limits.inc
 \t$(CXX) {flags} -MD -MF pch.d -x c++-header -c pch.h -o $@
 Limits.inc: Limits.td
@@ -20,6 +23,12 @@ Limits.inc: Limits.td
 -include pch.d
 """
 SLOPPINESS = "pch_defines,time_macros,include_file_mtime,include_file_ctime"
+SAMPLE_LOG = """\
+FAILED: CMakeFiles/core.dir/a.cpp.o
+fatal error: file '/ci/gen/Ops.inc' has been modified since the precompiled header \
+'/ci/cmake_pch.hxx.pch' was built: size changed (was 900, now 912)
+1 error generated.
+"""
 
 
 class Demo:
@@ -45,12 +54,16 @@ class Demo:
         (self.tree / "Makefile").write_text(makefile)
         (self.tree / "pch.h").write_text('#include <cstdio>\n#include "Limits.inc"\n')
         (self.tree / "main.cpp").write_text('int main() { std::printf("%d", LIMIT); }\n')
+        (self.tree / "about.cpp").write_text("int build_number() { return BUILD_NUMBER; }\n")
 
-    def clean_build(self, limit: str) -> str:
+    def clean(self, limit: str) -> None:
         text = f"enum {{ LOW = 10, TOP = 20 }};\n#define LIMIT {limit}\n"
         (self.tree / "Limits.td").write_text(text)
-        for name in ("app", "main.o", "Limits.inc", "pch.d", self.pch.name):
+        for name in ("app", "main.o", "about.o", "Limits.inc", "pch.d", self.pch.name):
             (self.tree / name).unlink(missing_ok=True)
+
+    def clean_build(self, limit: str) -> str:
+        self.clean(limit)
         return self.build(f"Clean build with `#define LIMIT {limit}`")
 
     def build(self, title: str) -> str:
@@ -62,10 +75,12 @@ class Demo:
     def pchwatch(self, *args: str) -> int:
         print(f"\n$ pchwatch {shlex.join(args)}", flush=True)
         command = [sys.executable, "-m", "pchwatch", *args]
-        return subprocess.run(command, cwd=self.tree, env=self.environment).returncode
+        options = {"cwd": self.tree, "env": self.environment, "stderr": subprocess.STDOUT}
+        return subprocess.run(command, **options).returncode
 
 
-def show(demo: Demo, has_ccache: bool) -> bool:
+def show_wrong_cache(demo: Demo, has_ccache: bool) -> bool:
+    print("== 1. Is my cache wrong?\n")
     print(
         "LOW is 10 and TOP is 20. A generated header picks one, and a PCH includes that header.\n"
     )
@@ -90,6 +105,26 @@ def show(demo: Demo, has_ccache: bool) -> bool:
     return found and results == ["20", "10", "20"] and demo.pchwatch("check", "--deep", ".") == 0
 
 
+def show_lost_hits(demo: Demo, has_ccache: bool) -> bool:
+    print("\n== 2. Why is it slow?\n")
+    if not has_ccache:
+        print("This part needs ccache.")
+        return True
+    print("Two more clean builds, each with its own number, run under `pchwatch run`.")
+    for number in (1, 2):
+        demo.clean("TOP")
+        if demo.pchwatch("run", "--", "make", "-s", f"BUILD={number}"):
+            return False
+    return demo.pchwatch("misses") == 0
+
+
+def show_blame(demo: Demo) -> bool:
+    print("\n== 3. Whose fault was this red build?\n")
+    (demo.tree / "build.log").write_text(SAMPLE_LOG)
+    print(f"build.log is a sample of what clang prints on a build farm:\n\n{SAMPLE_LOG}", end="")
+    return demo.pchwatch("triage", "build.log") == 1
+
+
 def main() -> int:
     compiler = next(filter(None, map(shutil.which, ("g++", "clang++", "c++"))), None)
     if compiler is None or shutil.which("make") is None:
@@ -97,10 +132,12 @@ def main() -> int:
         return 2
     ccache = shutil.which("ccache")
     with tempfile.TemporaryDirectory(prefix="pchwatch-demo-") as directory:
-        if not show(Demo(Path(directory), compiler, ccache), ccache is not None):
+        demo, has_ccache = Demo(Path(directory), compiler, ccache), ccache is not None
+        is_cured = show_wrong_cache(demo, has_ccache)
+        if not (is_cured and show_lost_hits(demo, has_ccache) and show_blame(demo)):
             print("The demonstration did not go as it should.", file=sys.stderr)
             return 1
-    print("\nCured. To watch a tree of your own: make run DIR=path/to/build")
+    print("\nTo ask all this of your own build, put `pchwatch run --` in front of it.")
     return 0
 
 

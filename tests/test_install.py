@@ -23,7 +23,8 @@ def test_the_demonstration_works_with_whatever_is_at_hand(tmp_path, programs):
     command = [sys.executable, ROOT / "scripts/demo.py"]
     done = subprocess.run(command, env={"PATH": str(tmp_path)}, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert "stale " in done.stdout and "Cured." in done.stdout
+    assert "stale " in done.stdout and "the worker's fault" in done.stdout
+    assert ("flags-changed" in done.stdout) == ("ccache" in programs)
     assert ("cache now serves" in done.stdout) == ("ccache" in programs)
 
 

@@ -164,6 +164,7 @@ def test_a_token_is_printed_alone_stored_hashed_listed_and_revoked(hub):
         ("token revoke nobody", "no token named"),
         ("token list --redis http://user:hunter2@127.0.0.1", "must be redis://"),
         ("token list --redis redis://:hunter2@127.0.0.1:{port}", "cannot use Redis at 127.0.0.1"),
+        ("token list --redis redis://127.0.0.1:{port}?password=hunter2", "cannot use Redis at"),
         ("serve --listen 127.0.0.1:{port}", "cannot listen"),
         ("serve --tls-cert /dev/null", "PEM certificate"),
         ("worker --buildbot-url ftp://127.0.0.1", "--buildbot-url"),

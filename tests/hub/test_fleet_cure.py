@@ -194,3 +194,14 @@ def test_a_command_for_a_silent_worker_says_so(hub):
     hub.redis.zadd(keys.HEARD, {"w1": time.time() - 3600})
     assert "the agent of w1 is silent" in remote(hub, "invalidate", "--worker", "w1").stderr
     assert "also silent" in remote(hub, "status").stdout
+
+
+def test_a_worker_that_is_forgotten_meanwhile_keeps_nobody_waiting(hub):
+    agent = hub.agent("w1", accepts_invalidate=True)
+    agent.report(state(stale(), caches=SHARING))
+    hub.agent("peer", accepts_invalidate=True).report(state(fresh(), caches=SHARING))
+    plan = ask(hub, incident=hub.first_id).json
+    hub.console("forget", "peer")
+    hub.settle()
+    agent.report(repaired(agent.orders()[0]))
+    assert hub.get(f"plans/{plan['id']}")["is_settled"] and hub.status_of("peer") is None

@@ -20,6 +20,8 @@ _CONDA = {
     "ninja-1.13": "ninja/bin/ninja",
     "cmake-4": "cmake/bin/cmake",
     "g++-16": "gcc16/bin/g++",
+    "actionlint": "actionlint/bin/actionlint",
+    "shellcheck": "actionlint/bin/shellcheck",
     "helm": "kube/bin/helm",
     "kube-apiserver": "kube/bin/kube-apiserver",
     "etcd": "kube/bin/etcd",

@@ -6,6 +6,7 @@ import os
 import sys
 from collections.abc import Collection, Mapping, Sequence
 from importlib import import_module
+from typing import NamedTuple
 
 from pchwatch import __version__
 from pchwatch.util.console import open_closed_streams
@@ -16,40 +17,61 @@ from pchwatch.util.text import printable
 vars(argparse)["_"] = lambda message: message
 
 
+class Subcommand(NamedTuple):
+    summary: str
+    examples: Sequence[str] = ()  # each the words that follow the subcommand's name
+
+
 class Program:
     def __init__(
         self,
         name: str,
         package: str,
-        summaries: Mapping[str, str],
+        groups: Mapping[str, Mapping[str, Subcommand]],
         description: str,
-        epilog: str | None = None,
+        epilog: str = "",
     ) -> None:
         self._name = name
         self._package = package
-        self._summaries = summaries
+        self._groups = groups
+        self._commands = {name: each for group in groups.values() for name, each in group.items()}
         self._description = description
         self._epilog = epilog
 
     def make_parser(self, load: Collection[str] | None = None) -> argparse.ArgumentParser:
         """Only the subcommands in `load` are imported, which keeps `check` quick to start."""
-        loaded = [name for name in self._summaries if load is None or name in load]
-        parser = argparse.ArgumentParser(
-            self._name, None, self._description, self._epilog, formatter_class=_formatter
-        )
+        loaded = [name for name in self._commands if load is None or name in load]
+        parser = argparse.ArgumentParser(self._name, formatter_class=_formatter)
+        vars(parser)["format_help"] = self._help
         parser.add_argument("--version", action="version", version=f"{self._name} {__version__}")
         commands = parser.add_subparsers(dest="subcommand", metavar="COMMAND", required=True)
-        # With none to load, all are listed, for the help text or the error.
-        for name in loaded or self._summaries:
-            summary = self._summaries[name]
+        # With none to load, all are listed, for the error.
+        for name in loaded or self._commands:
+            summary, examples = self._commands[name]
+            lines = "".join(f"\n  {self._name} {name} {each}".rstrip() for each in examples)
             command = commands.add_parser(
-                name, help=summary, description=summary, formatter_class=_formatter
+                name,
+                help=summary,
+                description=f"{summary[0].upper()}{summary[1:]}.",
+                epilog=lines and f"examples:{lines}",
+                formatter_class=_formatter,
             )
             if loaded:
                 module = import_module(f"{self._package}.{name}")
                 module.configure(command)
                 command.set_defaults(handler=module.run)
         return parser
+
+    def _help(self) -> str:
+        """Argparse cannot put subcommands under headings."""
+        width = max(map(len, self._commands))
+        parts = [f"usage: {self._name} [-h] [--version] COMMAND ...", self._description]
+        for heading, group in self._groups.items():
+            rows = (f"\n    {name:{width}}  {each.summary}" for name, each in group.items())
+            parts.append(heading + "".join(rows))
+        parts.append("options:\n  -h, --help    show this help\n  --version     show the version")
+        parts += [self._epilog, f"`{self._name} COMMAND --help` gives its flags, and examples."]
+        return "\n\n".join(filter(None, parts)) + "\n"
 
     def main(self, argv: Sequence[str] | None = None) -> int:
         open_closed_streams()
@@ -78,4 +100,4 @@ class Program:
 def _formatter(prog: str) -> argparse.HelpFormatter:
     """Left to find the width itself, argparse imports shutil and three compression libraries."""
     columns = os.get_terminal_size(1).columns if os.isatty(1) else 0
-    return argparse.HelpFormatter(prog, width=(columns or 80) - 2)
+    return argparse.RawDescriptionHelpFormatter(prog, width=(columns or 80) - 2)

@@ -2,21 +2,40 @@
 
 from collections.abc import Sequence
 
-from pchwatch.util.subcommands import Program
+from pchwatch.util.subcommands import Program, Subcommand
 
 _COMMANDS = {
-    "serve": "serve the API, the pages and /metrics",
-    "worker": "run the Celery worker that judges reports",
-    "token": "add, list, revoke and export tokens",
-    "forget": "drop all that is known of a retired worker",
-    "alertmanager": "generate Alertmanager routing from an owners file",
-    "export": "write the Prometheus rules or the Grafana files",
+    "Run the hub, which takes both of these and a Redis:": {
+        "serve": Subcommand(
+            "serve the API, the console and /metrics", ("--listen 0.0.0.0:9418 --processes 2",)
+        ),
+        "worker": Subcommand(
+            "run the Celery worker that judges reports", ("", "--buildbot-url URL")
+        ),
+    },
+    "Look after it:": {
+        "token": Subcommand(
+            "add, list, revoke and export tokens",
+            ("add linux-1 --role agent", "add team-a --role operator --worker linux-1"),
+        ),
+        "forget": Subcommand("drop all that is known of a retired worker", ("linux-9",)),
+    },
+    "Set up alerts:": {
+        "export": Subcommand(
+            "write the Prometheus rules or the Grafana files",
+            ("prometheus --hub-url https://pchwatch.example.org", "grafana --out site"),
+        ),
+        "alertmanager": Subcommand(
+            "write Alertmanager's routing from a file of owners",
+            ("owners.yaml -o alertmanager.yml",),
+        ),
+    },
 }
 _EXTRA = {
     *("celery", "fastapi", "httptools", "jinja2", "kombu"),
     *("markupsafe", "redis", "starlette", "uvicorn", "yaml"),
 }
-_PROGRAM = Program("pchwatch-hub", __name__, _COMMANDS, "A fleet's pchwatch hub.")
+_PROGRAM = Program("pchwatch-hub", __name__, _COMMANDS, "Collect what a fleet's agents report.")
 
 
 def main(argv: Sequence[str] | None = None) -> int:

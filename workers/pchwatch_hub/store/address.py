@@ -1,5 +1,6 @@
 """Where Redis is, from the settings: one server, or the Sentinels that know its master."""
 
+import re
 from typing import NamedTuple
 from urllib.parse import SplitResult, quote, unquote, urlsplit
 
@@ -45,7 +46,8 @@ def address_in(settings: HubSettings) -> Address:
 
 
 def where(settings: HubSettings) -> str:
-    return str(settings.redis).partition("://")[2].partition("/")[0].rpartition("@")[2]
+    """Its hosts alone. The URL parser would refuse a list of IPv6 addresses."""
+    return re.split("[/?#]", str(settings.redis).partition("://")[2])[0].rpartition("@")[2]
 
 
 def _split(text: str) -> tuple[SplitResult, tuple[tuple[str, int], ...], str]:

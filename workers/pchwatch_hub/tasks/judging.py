@@ -11,7 +11,7 @@ from pchwatch_hub.rules.incidents import IncidentTracker
 from pchwatch_hub.rules.records import InboxItem, Summary, WorkerRecord
 from pchwatch_hub.rules.settings import HubSettings
 from pchwatch_hub.rules.sightings import Sighting, Standing, pair_of
-from pchwatch_hub.store import incidents, ledger, workers
+from pchwatch_hub.store import incidents, ledger, plans, workers
 from pchwatch_hub.store.connection import Connection, StoreError
 from pchwatch_hub.store.judging import Overtaken, Waiting, consume_inboxes
 from pchwatch_hub.tasks.ordering import Ordering
@@ -111,7 +111,7 @@ class _Judging:
         self._doubts = (self._doubts - self._pairs.keys()) | doubted_now
         self._record = self._record._replace(doubted=tuple(sorted(self._doubts)))
         for item in items:
-            self._update_incidents(item)
+            self._act_on(item)
         self._close_cleared(set(self._before.doubted) - self._doubts)
         self._follow_state(self._now if any(item.report for item in items) else self._heard_at)
         self._incidents.expire(self._now, self._retention)
@@ -169,7 +169,7 @@ class _Judging:
                     self._incidents.observe(tree, evidence, judgement, alive_at, agent)
         self._incidents.still_stale(stale, alive_at)
 
-    def _update_incidents(self, item: InboxItem) -> None:
+    def _act_on(self, item: InboxItem) -> None:
         for tree, evidence in worker_state.each_artefact(worker_state.trees_in(item)):
             judgement = suspicion.judge_in_fleet(evidence, self._doubts)
             self._incidents.observe(tree, evidence, judgement, item.at, item.agent)
@@ -177,6 +177,8 @@ class _Judging:
             self._adopt(item.report, item.at, item.agent)
         for result in item.report.results if item.report else ():
             self._orders.end(result, item.at)
+        if item.store_cured:  # even a worker that is forgotten must not keep the plan waiting
+            plans.note_told(self._transaction, item.store_cured.plan, self._worker)
         if item.note:
             self._incidents.note(item.note.incidents, item.note.text, item.at, item.note.plan)
         if item.build and item.build.failures:

@@ -81,8 +81,6 @@ class Ordering:
     def carry_out_cures(
         self, record: WorkerRecord, items: Sequence[InboxItem], agent_is_up: bool
     ) -> tuple[Cure, ...]:
-        for news in filter(None, (item.store_cured for item in items)):
-            plans.note_told(self._transaction, news.plan, self._worker)
         standing = cures.standing(record, items, self._now)
         if not (agent_is_up and record.accepts_invalidate):
             return tuple(standing)

@@ -1,0 +1,61 @@
+name: pchwatch run
+description: >-
+  Runs a build under pchwatch, which heals what the compiler cache got wrong, and says in the job's
+  summary why the cache missed.
+
+inputs:
+  run:
+    description: The build's commands, for bash. They may run twice, so leave out what publishes.
+    required: true
+  working-directory:
+    description: Where they run.
+    default: .
+  strict:
+    description: With `true`, the step also fails if pchwatch cannot tell whether the build is right.
+    default: "false"
+  deep:
+    description: With `true`, each PCH whose content is unverified is compiled again and compared.
+    default: "false"
+  audit:
+    description: Seconds to spend on proving objects that came from the cache, or `all`.
+    default: "0"
+  python:
+    description: A Python of version 3.11 or newer, for pchwatch alone.
+    default: python3
+
+runs:
+  using: composite
+  steps:
+    - name: Install pchwatch
+      shell: bash
+      env:
+        INPUT_PYTHON: ${{ inputs.python }}
+      run: |
+        home=$RUNNER_TEMP/pchwatch
+        if [[ ! -x $home/bin/pchwatch ]]; then
+          "$INPUT_PYTHON" -m venv "$home"
+          "$home/bin/pip" install --quiet --disable-pip-version-check \
+            --constraint "$GITHUB_ACTION_PATH/constraints.txt" "$GITHUB_ACTION_PATH"
+        fi
+        # Only the one command goes on PATH, so that the build keeps its own Python.
+        mkdir -p "$home/path"
+        ln -sf "$home/bin/pchwatch" "$home/path/"
+        echo "$home/path" >>"$GITHUB_PATH"
+    - name: Build
+      shell: bash
+      working-directory: ${{ inputs.working-directory }}
+      env:
+        INPUT_RUN: ${{ inputs.run }}
+        INPUT_STRICT: ${{ inputs.strict }}
+        INPUT_DEEP: ${{ inputs.deep }}
+        INPUT_AUDIT: ${{ inputs.audit }}
+      run: |
+        flags=("--audit=$INPUT_AUDIT" "--summary=$GITHUB_STEP_SUMMARY")
+        for pair in "strict=$INPUT_STRICT" "deep=$INPUT_DEEP"; do
+          case ${pair#*=} in
+            true) flags+=("--${pair%%=*}") ;;
+            false) ;;
+            *) echo "pchwatch: the input ${pair%%=*} must be true or false" >&2 && exit 2 ;;
+          esac
+        done
+        exec pchwatch run "${flags[@]}" -- bash --noprofile --norc -eo pipefail -c "$INPUT_RUN"
