@@ -53,7 +53,7 @@ def test_a_tree_that_comes_later_goes_stale_and_is_cured(make_tree, watch, gener
 
 @pytest.mark.parametrize(
     ("cxx", "generator"),
-    [("clang++-14", "Unix Makefiles"), ("clang++-19", "Ninja"), ("clang++-22", "Ninja")],
+    [("clang++-14", "Unix Makefiles"), long("clang++-19", "Ninja"), ("clang++-22", "Ninja")],
 )
 def test_a_silent_fault_is_proven_whether_or_not_the_builds_were_seen(
     make_tree, watch, tmp_path, cxx, generator

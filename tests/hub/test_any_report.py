@@ -10,6 +10,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from pchwatch.protocol import codec, wire
 from pchwatch_hub.store import keys
+from tests.support.tools import long
 
 AWKWARD = {
     str: ["", "a", "/a", "/a/b", "\udcff", "\ud800\0\n", '"\\', "é" * 300],
@@ -37,7 +38,7 @@ def anything(kind, rng):
     return kind(**{name: anything(hint, rng) for name, hint in chosen})
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", [0, long(1), long(2)])
 def test_random_reports(hub, seed):
     rng = random.Random(seed)
     agents = [hub.agent(name) for name in ("w1", "w2", "w3")]

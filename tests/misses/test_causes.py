@@ -21,8 +21,15 @@ def reinstall(tree, mtime):
     tree.cxx = script
 
 
-@pytest.mark.parametrize("ccache", ["ccache", "ccache-4.14"])
-@pytest.mark.parametrize("generator", ["Ninja", "Unix Makefiles"])
+@pytest.mark.parametrize(
+    ("ccache", "generator"),
+    [
+        ("ccache", "Ninja"),
+        long("ccache", "Unix Makefiles"),
+        long("ccache-4.14", "Ninja"),
+        ("ccache-4.14", "Unix Makefiles"),
+    ],
+)
 def test_one_event_after_another(project, ccache, generator):
     tree = project(ccache, generator)
     reinstall(tree, 1_600_000_000)
