@@ -157,9 +157,11 @@ def test_the_incident_lists_who_shares_the_store_and_only_the_willing_lose_their
     hub.settle()
     assert agents["peer"].orders() == []  # it would only fetch the bad entry again
 
-    agents["w1"].report(state(fresh(deep=SAME), caches=SHARING), repaired(agents["w1"].orders()[0]))
+    agents["w1"].report(
+        state(fresh(deep=SAME), caches=SHARING), repaired(agents["w1"].orders()[0], KEYS * 100)
+    )
     (order,) = agents["peer"].orders()
-    assert (order["kind"], order["keys"]) == ("drop-copies", list(KEYS))
+    assert (order["kind"], order["keys"]) == ("drop-copies", list(KEYS * 4))  # it is bounded
     assert [agents[name].orders() for name in ("w1", "locked", "apart")] == [[]] * 3
     assert not hub.get(f"plans/{plan['id']}")["is_settled"]
     agents["peer"].report(CommandResult(order["id"]))

@@ -19,7 +19,7 @@ JUDGE = "pchwatch.judge"
 TIDY = "pchwatch.tidy"
 POLL_BUILDBOT = "pchwatch.poll_buildbot"
 
-_WORKERS_A_TASK = 200  # a Celery message costs as much as judging ten reports does
+_WORKERS_A_TASK = 200  # a Celery message costs more than judging a report does
 
 
 class Tasks:

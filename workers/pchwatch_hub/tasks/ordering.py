@@ -15,6 +15,9 @@ from pchwatch_hub.store.connection import Connection
 
 _ASK_AGAIN_SECONDS = 3600.0
 _MAX_DEEP_CHECKS = 50  # asked of one worker at a time
+# Of what one agent says, and every other worker of the plan is then sent.
+_MAX_KEYS = 8
+_MAX_KEY_LENGTH = 128
 
 
 class Ordering:
@@ -54,7 +57,9 @@ class Ordering:
             key for each in result.repairs if each.outcome != "failed" for key in each.shared_keys
         ]
         if keys and command.plan:
-            news = StoreCured(command.plan, tuple(keys))
+            news = StoreCured(
+                command.plan, tuple(key[:_MAX_KEY_LENGTH] for key in keys[:_MAX_KEYS])
+            )
             plans.announce(self._redis, self._transaction, news, self._worker, self._now)
 
     def ask_for_deep_checks(self, record: WorkerRecord) -> dict[str, float]:
