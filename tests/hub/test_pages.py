@@ -5,7 +5,7 @@ import time
 
 from selenium.webdriver import ActionChains, Keys
 
-from pchwatch.model.details import Advice, Details, Diagnosis, LostHits, RecordedBuild
+from pchwatch.model.details import Advice, Details, Diagnosis, Loss, RecordedBuild
 from pchwatch.model.evidence import Difference
 from pchwatch.model.state import CacheStats, CacheUse, TreeState
 from pchwatch.protocol import wire
@@ -161,7 +161,7 @@ def test_a_workers_page(hub, browser):
     cache = CacheStats("ccache", "/c", True, 75, 25, size_bytes=10**9, stores=("redis://store",))
     agent.report(state(stale(path="/old.pch")), state(fresh(path="/old.pch")))
     agent.report(state(stale(), fresh(path="/other.pch"), caches=(cache,)))
-    lost = LostHits("header-changed", 30, 80.0, True, "/b/version.h")
+    lost = Loss("header-changed", 30, 80.0, True, "/b/version.h")
     builds = (
         RecordedBuild(1, now - 9, "b", 40),
         RecordedBuild(2, now, "b", 10, 30, 0, 80, (lost,)),

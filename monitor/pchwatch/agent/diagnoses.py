@@ -1,7 +1,6 @@
 """When the agent runs the doctor, whose findings the hub shows."""
 
 import json
-import logging
 import math
 import os
 import sys
@@ -19,8 +18,6 @@ _AFTER_A_BUILD_SECONDS = 3600  # at the soonest, for one builder
 _WHEN_IDLE_SECONDS = 24 * 3600
 _BUSY_RETRY_SECONDS = 10
 _MAX_BUILDERS = 1000  # that are remembered
-
-log = logging.getLogger("pchwatch")
 
 
 class Diagnoses:
@@ -49,7 +46,15 @@ class Diagnoses:
             command = [sys.executable, "-P", "-m", "pchwatch", "doctor", "--json"]
             command += ["--state-dir", self._state_dir, "--", root]
             try:
-                done = run_for_tree(None, command, "/", {}, self._runner.check_for_stop, True, True)
+                done = run_for_tree(
+                    None,
+                    command,
+                    "/",
+                    {},
+                    self._runner.check_for_stop,
+                    background=True,
+                    is_long=True,
+                )
                 if not done.stdout:
                     raise CannotRun(done.complaint)
                 said = json.loads(done.stdout)

@@ -31,6 +31,8 @@ from pchwatch.recording.followed import FollowedLogs
 from pchwatch.system.scratch import remove_abandoned
 from pchwatch.util.files import is_within_any
 
+_Listener = Callable[[WorkerState, Sequence[Incident], Details], None]
+
 _DEBOUNCE_SECONDS = 0.02
 _RUNNERS = (
     "a deep check or repair",
@@ -49,9 +51,7 @@ class Agent:
         self, directories: list[str], identity: Identity, ledger: Ledger, config: AgentSettings
     ) -> None:
         self.view = WorkerView(WorkerState(*identity), {}, (), None)
-        self.on_publish: Callable[[WorkerState, Sequence[Incident], Details], None] = lambda *_: (
-            None
-        )
+        self.on_publish: _Listener = lambda *_: None
         self._identity = identity
         self._ledger = ledger
         self._config = config

@@ -16,7 +16,7 @@ _MAX_TEXT = 1000
 _SHOWN_ELSEWHERE = ("stale", "wrong", "flagged", "lost-hits")
 
 
-class LostHits(NamedTuple):
+class Loss(NamedTuple):
     """Compiles with one root cause. No flag or setting is named, since one may hold a secret."""
 
     cause: str
@@ -36,7 +36,7 @@ class RecordedBuild(NamedTuple):
     misses: int = 0
     uncacheable: int = 0
     seconds_lost: float = 0.0
-    causes: tuple[LostHits, ...] = ()  # the costliest few
+    causes: tuple[Loss, ...] = ()  # the costliest few
 
     @property
     def hit_rate(self) -> float | None:
@@ -70,7 +70,7 @@ class Details(NamedTuple):
 
 def recorded_build(number: int, at: float, builder: str, losses: Losses) -> RecordedBuild:
     causes = tuple(
-        LostHits(e.id, e.count, e.seconds, e.avoidable, e.header and e.header[-_MAX_TEXT:])
+        Loss(e.id, e.count, e.seconds, e.avoidable, e.header and e.header[-_MAX_TEXT:])
         for e in losses.causes[:_MAX_CAUSES]
     )
     seconds = round(sum(each.seconds for each in losses.causes), 3)

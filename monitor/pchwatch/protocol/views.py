@@ -39,6 +39,7 @@ class BuilderStatus(NamedTuple):
 class LowHits(NamedTuple):
     """A cache, or a builder whose cache is not known, that has hardly hit of late."""
 
+    kind: Literal["cache", "builder"]
     name: str
     hits: int
     calls: int
@@ -67,7 +68,8 @@ class WorkerStatus(NamedTuple):
             *[clash] * self.name_clash,
             *(f"The cache {name} does not answer." for name in self.caches_down),
             *(
-                f"{e.name} has {plural(e.hits, 'hit')} in its last {e.calls:,} compiles."
+                f"The {e.kind} {e.name} has {plural(e.hits, 'hit')} "
+                f"in its last {e.calls:,} compiles."
                 for e in self.low_hits
             ),
         ]
@@ -79,9 +81,7 @@ class Fleet(NamedTuple):
     now: float
     queue_depth: int
     workers: tuple[WorkerStatus, ...]
-    is_judging: bool = (
-        True  # False: no Celery worker has run for a while, so all of this may be old
-    )
+    is_judging: bool = True  # False: no Celery worker has run of late, so all this may be old
 
 
 class Invalidation(NamedTuple):
@@ -114,9 +114,7 @@ class Command(NamedTuple):
     message: str | None = None
     still_open: tuple[int, ...] = ()  # of `incidents`, when the result came
     plan: str = ""
-    keys: tuple[
-        str, ...
-    ] = ()  # with these, it removes local copies of cache entries, and has no tree
+    keys: tuple[str, ...] = ()  # of cache entries whose local copies it removes; it has no tree
 
     @property
     def is_finished(self) -> bool:

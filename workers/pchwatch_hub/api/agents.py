@@ -50,7 +50,7 @@ async def poll_orders(request: Request) -> Response:
         return commands.deliver(redis, arrival.worker, set(poll.taken), time.time())
 
     with hub.notifier.listen(arrival.worker) as woken:
-        if isinstance(answer := await hub.gatherer.submit(arrival, False), Problem):
+        if isinstance(answer := await hub.gatherer.submit(arrival), Problem):
             return bodies.refusal(answer)
         poll, found = cast(Polled, answer)
         # A wake-up need not mean a command: every poll gets one when this replica subscribes.
@@ -94,17 +94,17 @@ async def _submit(request: Request, kind: Kind) -> Response:
     except Problem as problem:
         await hub.call(intake.count_refusals, [problem])
         raise
-    is_urgent = intake.is_urgent(arrival.body)
+    arrival = arrival._replace(is_urgent=intake.is_urgent(arrival.body))
     # `run` has no spool from which to send a snapshot again.
-    refusal = kind == "reports" and not is_urgent and hub.overload.refusal()
-    answer = refusal or await hub.gatherer.submit(arrival, is_urgent)
+    refusal = kind == "reports" and not arrival.is_urgent and hub.overload.refusal()
+    answer = refusal or await hub.gatherer.submit(arrival)
     return bodies.refusal(answer) if isinstance(answer, Problem) else bodies.answer(answer)
 
 
 async def _read(request: Request, kind: Kind) -> Arrival:
     """A small body is read before the token is checked, which then happens for many at once."""
     hub, length = hub_of(request), request.headers.get("Content-Length")
-    arrival = Arrival(kind, request.path_params["worker"], secret_in(request), b"")
+    arrival = Arrival(kind, request.path_params["worker"], secret_in(request))
     if length is None or int(length) > _SMALL_BYTES:
         await hub.call(_authorise, hub.settings, arrival)
     return arrival._replace(body=await bodies.read(request))

@@ -38,9 +38,9 @@ class Gatherer:
     def start(self) -> None:
         self._task = asyncio.create_task(self._run())
 
-    def submit(self, arrival: Arrival, is_urgent: bool) -> "asyncio.Future[Answer]":
+    def submit(self, arrival: Arrival) -> "asyncio.Future[Answer]":
         queued = _Queued(arrival, time.monotonic(), asyncio.get_running_loop().create_future())
-        (self._urgent if is_urgent else self._routine).append(queued)
+        (self._urgent if arrival.is_urgent else self._routine).append(queued)
         self._has_work.set()
         return queued.answer
 

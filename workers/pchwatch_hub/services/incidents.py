@@ -1,6 +1,5 @@
 """Incidents as people see them: one in full, the list of all, and their acknowledgement."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 from pchwatch.model.evidence import Difference
@@ -121,7 +120,7 @@ def page(redis: Connection, wanted: Filter, before: int | None) -> IncidentPage:
             ListedIncident(e.worker, owners.get(e.worker, ""), e.incident, e.expired)
             for e in records
         )
-        found += filter(_matcher(wanted), rows)
+        found += (each for each in rows if _admits(wanted, each))
         if len(found) > _PAGE:
             found, before = found[:_PAGE], found[_PAGE - 1].incident.id
             break
@@ -130,12 +129,9 @@ def page(redis: Connection, wanted: Filter, before: int | None) -> IncidentPage:
     return IncidentPage(with_acknowledgements(redis, found), before)
 
 
-def _matcher(wanted: Filter) -> Callable[[ListedIncident], bool]:
-    def matches(row: ListedIncident) -> bool:
-        texts = (row.incident.pch, row.incident.cause, str(row.incident.id))
-        return wanted.admits(row.worker, row.bot_owner, [row.incident.builder], [row.state], texts)
-
-    return matches
+def _admits(wanted: Filter, row: ListedIncident) -> bool:
+    texts = (row.incident.pch, row.incident.cause, str(row.incident.id))
+    return wanted.admits(row.worker, row.bot_owner, [row.incident.builder], [row.state], texts)
 
 
 def with_acknowledgements(

@@ -31,7 +31,8 @@ class Arrival(NamedTuple):
     kind: Kind
     worker: str
     secret: str | None
-    body: bytes
+    body: bytes = b""
+    is_urgent: bool = False
 
 
 class Polled(NamedTuple):
@@ -104,10 +105,10 @@ class _Intake:
     def store_batches(self, admitted: dict[int, Token]) -> None:
         deliveries = {}
         for number, token in admitted.items():
-            _, worker, _, body = self._arrivals[number]
+            _, worker, _, body, urgent = self._arrivals[number]
             try:
                 batch = messages.batch_in(body)
-                deliveries[number] = inbox.Delivery(worker, batch, token.owner, is_urgent(body))
+                deliveries[number] = inbox.Delivery(worker, batch, token.owner, urgent)
             except Problem as problem:
                 self.answers[number] = problem
         acceptances = inbox.accept(self._redis, list(deliveries.values()), time.time())
@@ -132,7 +133,7 @@ class _Intake:
         )
         if inbox.post(self._redis, worker, item):
             self.to_judge.append(worker)
-        if is_urgent(arrival.body):
+        if arrival.is_urgent:
             inbox.mark_urgent(self._redis, worker)
         inbox.count(self._redis, "accepted")
         return Receipt(1)

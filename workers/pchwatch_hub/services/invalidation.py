@@ -210,8 +210,10 @@ def _of_incident(
         _require_reach(token, recorded.worker)
         why = "is closed" if recorded.incident.closed_at else "is known only from a build log"
         raise Problem("conflict", f"incident {number} {why}, so there is no PCH to name")
-    names = [*(worker for worker, _, _ in places), *(each.worker for each in spread.sharers)]
-    return {name: {(t, p) for w, t, p in places if w == name} for name in names}, spread.pch_hash
+    by_worker: dict[str, Places] = {}
+    for worker, tree, path in places:
+        by_worker.setdefault(worker, set()).add((tree, path))
+    return {**by_worker, **{each.worker: set() for each in spread.sharers}}, spread.pch_hash
 
 
 def _require_reach(token: Token, worker: str) -> None:

@@ -52,11 +52,6 @@ def _command(asked: bytes | None, delivered: bytes | None, ended: bytes | None) 
     return command._replace(state="delivered") if delivered and not ended else command
 
 
-def unfinished(redis: Redis, worker: str) -> list[Command]:
-    found = (get(redis, each) for each in names(redis.smembers(keys.UNFINISHED + worker)))
-    return sorted(filter(None, found), key=lambda command: command.created_at)
-
-
 def have_unfinished(redis: Redis, workers: Sequence[str]) -> list[bool]:
     with redis.pipeline(transaction=False) as reads:
         for worker in workers:
@@ -87,7 +82,7 @@ def announcements(redis: Redis) -> Iterator[str | None]:
 
 def deliver(redis: Redis, worker: str, taken: Collection[str], now: float) -> Orders:
     ids = names(redis.smembers(keys.UNFINISHED + worker))
-    found = filter(None, (get(redis, each) for each in ids if each not in taken))
+    found = get_each(redis, [each for each in ids if each not in taken])
     orders = []
     for command in sorted(found, key=lambda each: each.created_at):
         if command.expires_at > now:
@@ -126,7 +121,7 @@ def _expire_one(redis: Redis, command_id: str, worker: str, now: float) -> None:
     def attempt(transaction: Redis) -> None:
         command = get(transaction, command_id)
         transaction.multi()
-        if command is None or command.state not in ("queued", "delivered"):
+        if command is None or command.is_finished:
             _unlist(transaction, command_id, worker)
         elif command.state == "delivered" and now < command.expires_at + _GRACE_SECONDS:
             member = f"{command_id} {worker}"
