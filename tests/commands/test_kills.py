@@ -8,7 +8,7 @@ import subprocess
 
 import pytest
 
-from tests.support import lab
+from tests.support import lab, objects
 from tests.support.agent import status
 from tests.support.checks import check
 from tests.support.gate import Gate
@@ -192,3 +192,20 @@ def test_sigterm_during_runs_repair_ends_it_as_sigterm(make_tree, spawn, tmp_pat
     step.popen.terminate()
     assert step.popen.wait(60) == -signal.SIGTERM
     assert (check(tree.out)["verdict"], leftovers(tree)) == ("stale", [])
+
+
+def test_an_agent_that_is_stopped_during_an_audit_leaves_no_scratch_directory(
+    make_tree, spawn, tmp_path
+):
+    (scratch := tmp_path / "scratch").mkdir()
+    gate, tree = Gate(tmp_path / "gate"), make_tree("g++")
+    (compiler := tmp_path / "g++").write_text(f'#!/bin/sh\nexec {gate.script} {tree.cxx} "$@"\n')
+    compiler.chmod(0o755)
+    tree.cxx = str(compiler)
+    objects.healthy(tree)
+    gate.set("hang")
+    agent = spawn(PCHWATCH, "watch", tree.out, env={"TMPDIR": str(scratch)})
+    gate.wait_for_caller()
+    assert list(scratch.iterdir())
+    agent.popen.terminate()
+    assert (agent.popen.wait(60), list(scratch.iterdir())) == (0, [])

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import IO, Any, NamedTuple
 
 from pchwatch.system.environment import HELPER_VARIABLE, given_environment
+from pchwatch.system.scratch import remove_left_by
 from pchwatch.system.users import may_run_for, user_name
 from pchwatch.util.errors import CannotRun, describe
 
@@ -161,3 +162,4 @@ def _end(child: "subprocess.Popen[bytes]") -> None:
                     process.send_signal(signal.SIGKILL)
                     found = True
     child.wait()
+    remove_left_by(child.pid)

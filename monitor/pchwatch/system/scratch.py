@@ -21,7 +21,8 @@ _SECONDS_TO_CLAIM = 10
 def scratch_directory(root: str | None = None) -> Iterator[str]:
     """The owner of the tree at `root` can write to it too."""
     with contextlib.ExitStack() as stack:
-        made = tempfile.TemporaryDirectory(prefix=_prefix(), ignore_cleanup_errors=True)
+        prefix = f"{_prefix()}{os.getpid()}-"
+        made = tempfile.TemporaryDirectory(prefix=prefix, ignore_cleanup_errors=True)
         directory = stack.enter_context(made)
         stack.enter_context(claim(directory, USING))
         os.close(os.open(f"{directory}/{_CLAIMED}", os.O_CREAT, 0o600))
@@ -34,13 +35,25 @@ def scratch_directory(root: str | None = None) -> Iterator[str]:
 
 def remove_abandoned() -> None:
     """Those of this user's processes that were killed."""
+    for entry in _own_directories(_prefix()):
+        with contextlib.suppress(OSError):
+            if _is_abandoned(entry):
+                shutil.rmtree(entry.path)
+
+
+def remove_left_by(pid: int) -> None:
+    """Those of a process that we have just killed. Its compilers end with it."""
+    for entry in _own_directories(f"{_prefix()}{pid}-"):
+        if not holders(entry.path, USING):  # the id may be in use in another namespace
+            shutil.rmtree(entry.path, ignore_errors=True)
+
+
+def _own_directories(prefix: str) -> Iterator[os.DirEntry[str]]:
     with contextlib.suppress(OSError), os.scandir(tempfile.gettempdir()) as listing:
-        prefix = _prefix()
-        for entry in listing:
-            if entry.name.startswith(prefix):
-                with contextlib.suppress(OSError):
-                    if _is_abandoned(entry.path, entry.stat(follow_symlinks=False)):
-                        shutil.rmtree(entry.path)
+        for entry in (each for each in listing if each.name.startswith(prefix)):
+            with contextlib.suppress(OSError):
+                if entry.stat(follow_symlinks=False).st_uid == os.geteuid():
+                    yield entry
 
 
 def _prefix() -> str:
@@ -48,10 +61,11 @@ def _prefix() -> str:
     return f"pchwatch-scratch-{zlib.crc32(os.fsencode(host_name())):08x}-"
 
 
-def _is_abandoned(directory: str, status: os.stat_result) -> bool:
+def _is_abandoned(entry: os.DirEntry[str]) -> bool:
+    directory, status = entry.path, entry.stat(follow_symlinks=False)
     was_claimed = os.path.exists(f"{directory}/{_CLAIMED}")
     is_new = not was_claimed and time.time() - status.st_mtime < _SECONDS_TO_CLAIM
-    if status.st_uid != os.geteuid() or is_new or holders(directory, USING):
+    if is_new or holders(directory, USING):
         return False
     pids = filter(re.compile(r"\d+").fullmatch, os.listdir("/proc"))
     return not any(_uses(f"/proc/{pid}", directory) for pid in pids)
