@@ -5,14 +5,17 @@ import socket
 import sqlite3
 import subprocess
 from pathlib import Path
+from urllib.parse import urlsplit
+from urllib.request import urlopen
 
+import psutil
 import pytest
 
 from tests.support import lab
 from tests.support.agent import status
 from tests.support.gate import Gate, hold_build
 from tests.support.plain import MakeTree
-from tests.support.processes import PCHWATCH, pchwatch, wait_for
+from tests.support.processes import PCHWATCH, metric, pchwatch, wait_for
 from tests.support.tools import long, tool
 
 A, LONGER, TOP = lab.header(), lab.header(table=12345), lab.header(limit="TOP")
@@ -275,6 +278,29 @@ def test_a_buildbot_worker_is_known_by_its_files_which_are_never_run(make_tree, 
         assert agent.metric("pchs", worker="acme-1", builder=builder, bot_owner=owner) == 1
     assert not (tmp_path / "ran").exists()
     assert "hunter2" not in agent.process.output
+
+
+def test_a_lone_agent_is_scraped_whatever_other_clients_do(watch, tmp_path):
+    agent = watch(tmp_path)
+    address = ("127.0.0.1", urlsplit(agent.url).port)
+    with socket.create_connection(address), socket.create_connection(address) as other:
+        other.sendall(b"POST /metrics HTTP/1.1\r\nHost: a\r\n\r\n")
+        assert other.recv(100).startswith(b"HTTP/1.0 405 ")
+        with urlopen(agent.url) as answer:  # while the first client stays silent
+            text = answer.read()
+    done = subprocess.run([tool("promtool"), "check", "metrics"], input=text, capture_output=True)
+    assert (done.returncode, done.stdout, done.stderr) == (0, b"", b"")
+    process = psutil.Process(agent.process.popen.pid)
+    expected = {
+        "virtual_memory_bytes": pytest.approx(process.memory_info().vms, rel=0.5),
+        "resident_memory_bytes": pytest.approx(process.memory_info().rss, rel=0.5),
+        "start_time_seconds": pytest.approx(process.create_time(), abs=60),
+        "cpu_seconds_total": pytest.approx(sum(process.cpu_times()[:2]), abs=0.5),
+        "open_fds": pytest.approx(process.num_fds(), abs=5),
+        "max_fds": process.rlimit(psutil.RLIMIT_NOFILE)[0],
+    }
+    assert {name: metric(agent.url, f"process_{name}") for name in expected} == expected
+    assert "Traceback" not in agent.process.output
 
 
 def test_bad_set_ups_get_one_line_and_status_2(watch, tmp_path):

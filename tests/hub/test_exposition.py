@@ -1,14 +1,12 @@
 """The hub writes the text format itself; the library and promtool hold it to account."""
 
 import subprocess
-from functools import partial
-from types import SimpleNamespace
 
-from prometheus_client import generate_latest
 from prometheus_client.parser import text_string_to_metric_families
 
 from pchwatch.model.state import CacheStats, CacheUse, Incident, TreeState, WorkerState
-from pchwatch.protocol.metrics import Exposition, WorkerView, families
+from pchwatch.protocol.metrics import Exposition, WorkerView
+from pchwatch.util.text import printable
 from tests.hub.samples import stale, state
 from tests.support.tools import tool
 
@@ -16,7 +14,7 @@ ODD = 'a"b\\c\nd\udcff{é},\\'
 CACHES = (CacheStats(ODD, ODD, hits=2**40, misses=0), CacheStats("sccache", "s", up=False))
 
 
-def test_the_text_says_what_the_library_would():
+def test_the_library_reads_back_what_was_written():
     use = CacheUse(ODD, {"hit": 3, "miss": 1}, {"evicted": 1}, {"evicted": 0.25})
     trees = (
         TreeState("/1", ODD, (), {"failed": 2}, 3, use=use),
@@ -31,10 +29,22 @@ def test_the_text_says_what_the_library_would():
     later = [WorkerView(busy._replace(lost_events=9, trees=trees[1:]), {}, [], 1.8e9)]
     exposition = Exposition()
     for shown in (views, later, views):  # it keeps lines from one scrape to the next
-        expected = generate_latest(SimpleNamespace(collect=partial(families, shown))).decode()
-        parsed = list(text_string_to_metric_families(exposition.text(shown)))
-        assert parsed == list(text_string_to_metric_families(expected))
+        assert exposition.text(shown) == Exposition().text(shown)
+    parsed = list(text_string_to_metric_families(exposition.text(views)))
     assert all(family.samples for family in parsed[:18])
+    samples = [each for family in parsed for each in family.samples]
+
+    def value(name, **labels):
+        labels |= {"worker": printable(ODD), "bot_owner": printable(ODD)}
+        (found,) = (e for e in samples if (e.name, e.labels) == (f"pchwatch_{name}", labels))
+        return found.value
+
+    odd = printable(ODD)
+    assert value("repairs_total", builder=odd, outcome="failed") == 3
+    assert value("miss_seconds_total", builder=odd, cause="evicted") == 0.25
+    assert value("cache_hits_total", kind=odd, cache=odd) == 2**40
+    assert value("deep_check_cpu_seconds_total") == 1e-7
+    assert (value("detection_seconds_count"), value("detection_seconds_sum")) == (5, 0.5)
 
 
 def test_promtool_accepts_a_scrape(hub):

@@ -8,7 +8,7 @@ with the number of distinct headers and directories, and hardly with the number 
 """
 
 import os
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from functools import cache
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -77,6 +77,8 @@ class Search:
         self._own: set[str] = set()
         self._of_system: set[str] = set()
         self._system_names: dict[str, list[str]] = {}  # by directory
+        self._system_paths: dict[str, set[str]] = {}  # by their last part
+        self._last_parts: dict[str, str] = {}
         self._rivals: dict[tuple[str, str], frozenset[str]] = {}
 
     def path_of(
@@ -110,7 +112,8 @@ class Search:
         self._learn(askers)
         computing = sorted(self._computing & askers)
         computed = self._as_named_in(read, places) if computing else set()
-        beyond = {} if path.is_whole else self._by_last_part(read & self._of_system)
+        unplaced: Set[str] = set() if path.is_whole else read & self._of_system
+        beyond = set(map(self._last_parts.__getitem__, unplaced))
         directories = set(map(self._directories.__getitem__, askers))
         names = self._contested(directories, places, beyond)
         asking = [*self._asking_for(names, askers, directories)]
@@ -122,8 +125,9 @@ class Search:
         contests = []
         for asker, include in sorted(asking, key=lambda each: (each[1], each[0])):
             found = [*self._finds(asker, include, path)]
-            last = beyond.get(_last_part(include.name), ()) if found else ()
-            found += [self.real(each) for each in last if each.endswith(f"/{include.name}")]
+            if found and _last_part(include.name) in beyond:
+                namesakes = unplaced & self._system_paths[_last_part(include.name)]
+                found += [self.real(e) for e in sorted(namesakes) if e.endswith(f"/{include.name}")]
             winner, *losers = dict.fromkeys([*filter(os.path.isfile, found)] or [""])
             losers = [each for each in losers if not (each in wrapped and is_system(winner))]
             if losers or (winner and include.is_probe):
@@ -148,9 +152,7 @@ class Search:
             return os.path.realpath(path)
         return f"{self.real(directory).rstrip('/')}/{name}"
 
-    def _contested(
-        self, directories: set[str], places: Places, beyond: Mapping[str, Sequence[str]]
-    ) -> set[str]:
+    def _contested(self, directories: set[str], places: Places, beyond: Set[str]) -> set[str]:
         offered: set[str] = set()
         contested: set[str] = set()
         for names in map(self._offered_in, places):
@@ -252,6 +254,8 @@ class Search:
             directory, _, name = path.rpartition("/")
             if directory in self._system_names or is_system(path):
                 self._system_names.setdefault(directory, []).append(name)
+                self._system_paths.setdefault(name, set()).add(path)
+                self._last_parts[path] = name
                 self._of_system.add(path)
             else:
                 self._own.add(path)
@@ -262,12 +266,6 @@ class Search:
             for directory, names in self._system_names.items()
         )
         return read if has_rival else read & self._own
-
-    def _by_last_part(self, paths: Collection[str]) -> dict[str, list[str]]:
-        found: dict[str, list[str]] = {}
-        for path in sorted(paths):
-            found.setdefault(_last_part(path), []).append(path)
-        return found
 
     def _rivals_in(self, top: str, directory: str) -> frozenset[str]:
         """The names of the files that `top` offers in place of those of a system directory."""

@@ -2,6 +2,7 @@
 
 import argparse
 import contextlib
+import gc
 import math
 import os
 from collections.abc import Callable
@@ -76,6 +77,7 @@ def run(args: argparse.Namespace) -> int:
         runs.conclude(status, summary)
     except ToldToEnd as told:
         status = -told.number
+    gc.freeze()  # spares the collection at exit
     return exit_like(status)
 
 

@@ -5,8 +5,6 @@ from functools import lru_cache
 from itertools import chain
 from typing import Any, NamedTuple
 
-from prometheus_client.core import Metric
-
 from pchwatch.model.command import KINDS
 from pchwatch.model.evidence import DEEP_OUTCOMES
 from pchwatch.model.misses import CAUSES, RESULTS
@@ -22,6 +20,7 @@ from pchwatch.model.state import (
 from pchwatch.model.verdict import IMPACTS, VERDICTS
 from pchwatch.util.text import printable
 
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 # name after "pchwatch_": (type, help)
 _FAMILIES = {
     "pchs": ("gauge", "Precompiled headers by verdict."),
@@ -75,19 +74,12 @@ class WorkerView(NamedTuple):
     last_report: float | None  # None: the worker runs no agent
 
 
-def families(views: Iterable[WorkerView]) -> Iterable[Metric]:
-    metrics = {
-        name: Metric(f"pchwatch_{name}", text, kind) for name, (kind, text) in _FAMILIES.items()
-    }
-    for shared, samples_of, source in chain.from_iterable(map(_groups, views)):
-        for name, own, value in samples_of(*source):
-            family = metrics[_FAMILY_OF_PART.get(name, name)]
-            family.add_sample(_SAMPLE_NAMES[name], dict(shared + own), value)
-    return metrics.values()
+def heading(name: str, kind: str, meaning: str) -> str:
+    return f"# HELP {name} {meaning}\n# TYPE {name} {kind}\n"
 
 
 class Exposition:
-    """`families` in Prometheus's text format, many times faster than the library writes it.
+    """Prometheus's text format, many times faster than its client library writes it.
 
     The library escapes every label of every sample, which takes a large fleet's scrape over 1 s.
     This also keeps the lines of each group until what they were made from has changed.
@@ -97,10 +89,7 @@ class Exposition:
         self._written: dict[object, tuple[tuple[Any, ...], dict[str, str]]] = {}
 
     def text(self, views: Iterable[WorkerView]) -> str:
-        lines = {
-            name: [f"# HELP {_SAMPLE_NAMES[name]} {text}\n# TYPE {_SAMPLE_NAMES[name]} {kind}\n"]
-            for name, (kind, text) in _FAMILIES.items()
-        }
+        lines = {name: [heading(_SAMPLE_NAMES[name], *about)] for name, about in _FAMILIES.items()}
         before, self._written = self._written, {}
         for shared, samples_of, source in chain.from_iterable(map(_groups, views)):
             known = before.get(key := (shared, samples_of))

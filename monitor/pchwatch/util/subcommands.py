@@ -16,6 +16,8 @@ from pchwatch.util.text import printable
 # Python ships no translation of argparse's messages, and looking for one imports `locale`.
 vars(argparse)["_"] = lambda message: message
 
+_OBJECTS_PER_COLLECTION = 20_000  # with the default of 700, collecting takes a tenth of the time
+
 
 class Subcommand(NamedTuple):
     summary: str
@@ -79,6 +81,7 @@ class Program:
         gc.disable()  # importing makes many objects and no garbage
         args = self.make_parser(load=words[:1]).parse_args(words)
         gc.freeze()
+        gc.set_threshold(_OBJECTS_PER_COLLECTION)
         gc.enable()
         try:
             status: int = args.handler(args)

@@ -9,6 +9,7 @@ from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp
 
 from pchwatch import __version__
+from pchwatch.protocol.metrics import CONTENT_TYPE
 from pchwatch_hub.api import agents, bodies, description, people
 from pchwatch_hub.api.auth import READERS, authenticate
 from pchwatch_hub.api.console import actions, pages, responses, sessions
@@ -42,7 +43,7 @@ async def get_metrics(request: Request) -> Response:
     if hub.settings.metrics_auth:
         await authenticate(request, *READERS)
     text = await hub.call_for_scrape(metrics.scrape, hub.exposition)
-    return Response(text, media_type="text/plain; version=0.0.4; charset=utf-8")
+    return Response(text, media_type=CONTENT_TYPE)
 
 
 @router.get("/openapi.json", response_class=JSONResponse)
