@@ -2,9 +2,10 @@
 
 import math
 import os
+import sys
 import time
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from functools import lru_cache
 
 from pchwatch.agent.events import with_ancestors
@@ -97,6 +98,7 @@ class WatchedTree:
         self._outdated.clear()
         self._records |= {pch: self._record_stamps(pch) for pch in due}
         fresh = collect(self.tree, due, ledger) if self.tree and due else []
+        fresh = _sharing_memory(fresh, self.observations.values())
         for pch in (*gone, *due):
             self.observations.pop(pch, None)
         self.observations |= {each.step.output: each for each in fresh}
@@ -170,6 +172,18 @@ class WatchedTree:
             weight[os.path.dirname(path)] += 1000 if self.tree.is_generated(path) else 1
         chosen = dict(weight.most_common(MAX_INPUT_DIRECTORIES))
         self.inputs = frozenset(path for path in inputs if os.path.dirname(path) in chosen)
+
+
+def _sharing_memory(new: list[Observation], known: Iterable[Observation]) -> list[Observation]:
+    """A tree's PCHs have most inputs in common, but each look makes its own copies of them."""
+    stamps = {stamp: stamp for each in known if new for stamp in each.stamps.values()}
+    return [
+        each._replace(
+            stamps={sys.intern(p): stamps.setdefault(s, s) for p, s in each.stamps.items()},
+            tracked=each.tracked and list(map(sys.intern, each.tracked)),
+        )
+        for each in new
+    ]
 
 
 class _Now(dict[str, Stamp | None]):

@@ -1,6 +1,7 @@
 """Find the build trees under a directory, or the tree that a PCH belongs to."""
 
 import os
+from collections import deque
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -43,8 +44,9 @@ def survey(top: str) -> Survey:
     if enclosing:
         found.locations.append(enclosing)
     strays: list[str] = []
-    queue = [(top, enclosing is not None)]
-    for directory, inside in queue:
+    queue = deque([(top, enclosing is not None)])
+    while queue:
+        directory, inside = queue.popleft()
         try:
             # Two links mean no subdirectory, and a nested tree has one. That spares most listings.
             if inside and os.lstat(directory).st_nlink == 2:
@@ -59,10 +61,12 @@ def survey(top: str) -> Survey:
         if not MARKER_NAMES.isdisjoint(names) and (kind := _generated_kind(directory)):
             found.locations.append(Location(directory, kind))
             inside = True
+        # Depth first within a tree, so that its thousands of directories are never held at once.
+        enqueue = queue.appendleft if inside else queue.append
         for entry in entries:
             if entry.is_dir(follow_symlinks=False):
                 if entry.name not in _SKIPPED and not entry.name.startswith(traces.DRAFTS_PREFIX):
-                    queue.append((entry.path, inside))
+                    enqueue((entry.path, inside))
             elif not inside and (entry.name.endswith(PCH_SUFFIXES) or directory.endswith(".gch")):
                 strays.append(entry.path)
             elif not inside and entry.name.endswith(traces.ASIDE_SUFFIX):

@@ -9,7 +9,6 @@ with the number of distinct headers and directories, and hardly with the number 
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence, Set
-from functools import cache
 from typing import TYPE_CHECKING, NamedTuple
 
 from pchwatch.checks.observation import is_system
@@ -54,12 +53,24 @@ class Contest(NamedTuple):
         return Candidate(self.winner, hidden, self.asker) if hidden or self.is_probe else None
 
 
+class _RealPaths(dict[str, str]):
+    """As os.path.realpath, but each directory is looked at once."""
+
+    def __missing__(self, path: str) -> str:
+        directory, _, name = path.rpartition("/")
+        if not directory or name in _DOTS or os.path.islink(path):
+            self[path] = os.path.realpath(path)
+        else:
+            self[path] = f"{self[directory].rstrip('/')}/{name}"
+        return self[path]
+
+
 class Search:
     """Lives for one pass, so that compiles that share headers and directories share the work."""
 
     def __init__(self, files: Snapshot) -> None:
         self.searched: dict[str, Stamp | None] = {}
-        self.real: Callable[[str], str] = cache(self._resolved)
+        self.real: Callable[[str], str] = _RealPaths().__getitem__
         self._files = files
         self._listings: dict[str, frozenset[str]] = {}
         self._named: dict[str, list[Include]] = {}  # by asker
@@ -144,13 +155,6 @@ class Search:
             reached |= new
             queue += new
         return reached
-
-    def _resolved(self, path: str) -> str:
-        """As os.path.realpath, but each directory is looked at once."""
-        directory, _, name = path.rpartition("/")
-        if not directory or name in ("", ".", "..") or os.path.islink(path):
-            return os.path.realpath(path)
-        return f"{self.real(directory).rstrip('/')}/{name}"
 
     def _contested(self, directories: set[str], places: Places, beyond: Set[str]) -> set[str]:
         offered: set[str] = set()

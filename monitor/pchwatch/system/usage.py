@@ -1,11 +1,16 @@
 """What this process takes of the machine."""
 
+import contextlib
+import ctypes
+import gc
 import os
 import resource
 import time
 from typing import NamedTuple
 
 from pchwatch.util.files import read_bytes
+
+_M_MMAP_THRESHOLD, _M_ARENA_MAX = -3, -8  # from glibc's malloc.h
 
 
 class Usage(NamedTuple):
@@ -25,3 +30,12 @@ def usage() -> Usage:
         len(os.listdir("/proc/self/fd")),
         resource.getrlimit(resource.RLIMIT_NOFILE)[0],
     )
+
+
+def keep_memory_small() -> None:
+    """For a process that mostly waits. Its threads share one heap, and big buffers are returned."""
+    gc.set_threshold(700)
+    with contextlib.suppress(AttributeError):  # another C library
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_ARENA_MAX, 1)
+        mallopt(_M_MMAP_THRESHOLD, 1 << 16)

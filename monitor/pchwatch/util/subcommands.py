@@ -16,7 +16,7 @@ from pchwatch.util.text import printable
 # Python ships no translation of argparse's messages, and looking for one imports `locale`.
 vars(argparse)["_"] = lambda message: message
 
-_OBJECTS_PER_COLLECTION = 20_000  # with the default of 700, collecting takes a tenth of the time
+_OBJECTS_PER_COLLECTION = 20_000  # commands make many small objects, and hardly any cycles
 
 
 class Subcommand(NamedTuple):
