@@ -333,6 +333,37 @@ def test_a_pch_is_followed_back_to_its_header(project, ccache, cxx):
     assert only(report, "pch-changed", ALL, False)["header"] == "src/include/common.h"
 
 
+@EACH_CCACHE
+@pytest.mark.parametrize("depend_mode", ["false", long("true")])
+def test_a_clang_pch_that_the_cache_passes_over_is_not_evicted(project, ccache, depend_mode):
+    tree = project(ccache, cxx="clang++-19", **{**PCH_SETTINGS, "depend_mode": depend_mode})
+    using, header = "target_precompile_headers(app PRIVATE include/common.h)\n", "include/common.h"
+    tree.more(using)
+    tree.build()
+    os.utime(tree.src / header, (1_600_000_000, 1_600_000_000))  # as a fresh checkout does
+    report = tree.build()
+    assert counts(report) == [("header-changed", 1, True), ("pch-changed", ALL, True)]
+    for cause in report["causes"]:
+        assert " a new mtime" in cause["detail"] and "-fno-pch-timestamp" in cause["fix"]
+
+    tree.more(f'{using}target_compile_options(app PRIVATE "SHELL:-Xclang -fno-pch-timestamp")')
+    tree.build()
+    os.utime(tree.src / header, (1_700_000_000, 1_700_000_000))
+    assert tree.build()["hits"] == ALL + 1
+
+    tree.write(header, (tree.src / header).read_text() + "#define UNUSED 1\n")
+    assert counts(tree.build()) == [("header-changed", 1, False), ("pch-changed", ALL, False)]
+    tree.ask("--evict-older-than", "0s")
+    only(tree.build(), "evicted", ALL + 1, True)
+
+
+def test_a_clang_pch_without_direct_mode_is_not_evicted(project):
+    tree = project(cxx="clang++-19", sloppiness=PCH_SETTINGS["sloppiness"], direct_mode="false")
+    tree.more("target_precompile_headers(app PRIVATE include/common.h)")
+    tree.build()
+    assert "only in direct mode" in only(tree.build(), "unexplained", 1, False)["detail"]
+
+
 def test_a_module_is_followed_back_to_its_header(project):
     tree = project("ccache-4.14", cxx="clang++-19")
     tree.cmake = tool("cmake-4")

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from pchwatch.caches import ccache_settings
 from pchwatch.caches.ccache_settings import PCH_SLOPPINESS, SCRIPT_CHECK
@@ -80,7 +80,7 @@ class CcacheLookup:
         event = events[-1] if events else "compile_failed" if call.result == "failed" else ""
         if event in _NO_COMPILES:
             return Reason("uncacheable", _NO_COMPILES[event], subject=_NO_COMPILES[event])
-        said = next((each for each in call.notes if not each.startswith("Found ")), "")
+        said = self._note("Compiler option ", "You have to specify ", "Unsupported ")
         if option := re.match(r"Compiler option (.*) is unsupported$", said):
             fix = printable(f"# take {option[1]} out of the compile flags")
             return Reason("uncacheable", f"ccache does not support {option[1]}", True, fix, said)
@@ -99,9 +99,25 @@ class CcacheLookup:
                 return Reason("remote-error", f"the remote store {store} {did}", True, fix, store)
         return None
 
+    @property
+    def has_asked_by_result_key(self) -> bool:
+        return "preprocessed_cache_miss" in self._call.events and not self._note("Not considering")
+
+    def passed_over(self, name_of: Callable[[str], str]) -> Reason | None:
+        newer = re.fullmatch(r".*? includes (.*), which has a new mtime", self._note("Precompiled"))
+        if newer and self._note("Did not find result key"):
+            name = name_of(os.path.normpath(os.path.join(self._call.cwd, newer[1])))
+            detail = f"{name} has the same content and a new mtime, which clang records in a PCH"
+            fix = "# compile with -Xclang -fno-pch-timestamp; `pchwatch doctor` gives the lines"
+            return Reason("header-changed", detail, True, fix, "mtime")
+        if self._value("direct_mode") == "false" or self._note("Disabling direct"):
+            detail = "ccache serves this result only in direct mode, which was off for this compile"
+            return Reason("unexplained", detail, subject=detail)
+        return None
+
     def time_macro(self) -> tuple[str, str] | None:
-        found = (re.match(r"Found (__\w+__) in (.*)", each) for each in self._call.notes)
-        return next(((each[1], each[2]) for each in found if each), None)
+        found = re.match(r"Found (__\w+__) in (.*)", self._note("Found "))
+        return (found[1], found[2]) if found else None
 
     def keyed(self, variables: Mapping[str, str] | None) -> dict[str, str]:
         names = (*_KEYED_VARIABLES, *(() if "locale" in self._value("sloppiness") else _LOCALE))
@@ -164,6 +180,9 @@ class CcacheLookup:
             "# the recorded builds fit, so find what else empties or fills the cache: a job that "
             "clears it, a CI cache that is not restored, or other builds"
         )
+
+    def _note(self, *starts: str) -> str:
+        return next((each for each in self._call.notes if each.startswith(starts)), "")
 
     def _lacks_pch_sloppiness(self) -> bool:
         return any(each not in self._value("sloppiness") for each in PCH_SLOPPINESS)

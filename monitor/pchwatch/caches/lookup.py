@@ -1,6 +1,6 @@
 """What a cache answers about one logged compile, so that a lost hit can be explained."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from pchwatch.model.misses import Reason
@@ -47,6 +47,13 @@ class Lookup(Protocol):
         """Why it did not look the compile up at all."""
 
     def remote_failure(self) -> Reason | None: ...
+
+    @property
+    def has_asked_by_result_key(self) -> bool:
+        """Whether this miss proves that it no longer holds the result."""
+
+    def passed_over(self, name_of: Callable[[str], str]) -> Reason | None:
+        """Why it would not serve a result for the same contents, even if it held one."""
 
     def time_macro(self) -> tuple[str, str] | None:
         """One that it has found, and the file that holds it."""

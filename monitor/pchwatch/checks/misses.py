@@ -94,11 +94,17 @@ class Explanation:
             detail += ", and it is read-only" * (not lookup.is_kept)
             return lookup.remote_failure() or Reason("first-seen", detail)
         old, new = found.old.entry, given.entry
-        if new.result_key and old.result_key == new.result_key:
-            if failure := lookup.remote_failure():
-                return failure
-            if old.cache == new.cache:
-                return self._evicted(lookup)
+        if not new.result_key or old.result_key != new.result_key:
+            return self._change(found) or found.unexplained()
+        # The result's key does not cover a clang PCH's macros or its inputs' mtimes.
+        if not lookup.has_asked_by_result_key and (
+            other := self._change(found) or lookup.passed_over(found.name)
+        ):
+            return other
+        if failure := lookup.remote_failure():
+            return failure
+        if old.cache == new.cache:
+            return self._evicted(lookup)
         return self._change(found) or found.unexplained()
 
     def _change(self, found: Differences) -> Reason | None:

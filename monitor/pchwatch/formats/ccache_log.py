@@ -29,10 +29,14 @@ _WANTED = re.compile(
     rb"|Configuration file: |System configuration file: |Stored |Succeeded getting cached "
     rb"|Added result key to manifest |Did not add result key to manifest |Retrieved "
     rb"|Dependency file: |Detected use of precompiled header: |Found __|Compiler option "
-    rb"|You have to specify |Unsupported )([^\n]*)"
+    rb"|You have to specify |Unsupported |Precompiled header includes |Not considering cached "
+    rb"|Did not find result key |Disabling direct )([^\n]*)"
 )
-_NOTED = (b"Found __", b"Compiler option ", b"You have to specify ", b"Unsupported ")
-_MAX_NOTES = 4
+_NOTED = (
+    *(b"Found __", b"Compiler option ", b"You have to specify ", b"Unsupported "),
+    *(b"Precompiled header includes ", b"Not considering cached ", b"Did not find result key "),
+    b"Disabling direct ",
+)
 _LOCAL = b" local storage ("
 _SETTING = re.compile(r"^\((.*?)\) (\w+) = ?(.*)$", re.M)
 _QUOTED_WORD = re.compile(r'"((?:[^"\\]|\\.)*)"|((?:[^ \\]|\\.)+)', re.S)
@@ -53,7 +57,7 @@ class Call:
         self.facts: dict[bytes, bytes] = {}
         self.setting_lines: list[bytes] = []
         self.results: list[bytes] = []
-        self.notes: list[bytes] = []
+        self.notes: dict[bytes, bytes] = {}  # the first of each kind
         self.files: dict[bytes, bytes] = {}  # of the local store, by key
         self.first = self.last = at
 
@@ -127,7 +131,7 @@ class Reader:
                     call.results.append(value)
                     call.last, running[pid] = at, running.pop(pid)  # to the end of the order
                 elif name in _NOTED:
-                    call.notes += [name + value] * (len(call.notes) < _MAX_NOTES)
+                    call.notes.setdefault(name, name + value)
                 else:
                     call.facts[name], call.last = value, at
                     if name in (b"Stored ", b"Retrieved ") and _LOCAL in value:
@@ -203,7 +207,7 @@ def compile_of(call: Call) -> Compile:
         {**variables, "PWD": call.fact("Apparent working directory") or cwd},
         call.fact("Dependency file"),
         call.fact("Detected use of precompiled header"),
-        list(map(os.fsdecode, call.notes)),
+        list(map(os.fsdecode, call.notes.values())),
         [os.fsdecode(call.files[each]) for each in map(os.fsencode, keys) if each in call.files],
     )
 

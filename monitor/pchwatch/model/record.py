@@ -38,7 +38,7 @@ class Compile(NamedTuple):
     variables: Mapping[str, str]  # that give a compile the same settings and directory
     depfile: str = ""
     pch: str = ""  # that the cache saw it use
-    notes: Sequence[str] = ()  # the cache's remarks on time macros, and on what it cannot cache
+    notes: Sequence[str] = ()  # the cache's remarks on why it did not serve or keep a result
     files: Sequence[str] = ()  # in the local store, for `key` and `entry`
 
 
