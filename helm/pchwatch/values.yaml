@@ -11,7 +11,7 @@ existingSecret: ""
 
 # Where alerts and dashboards link to.
 links:
-  hub: ""  # as people reach the hub; by default, the Ingress
+  hub: ""  # the hub's address, as people open it; by default, the Ingress
   runbooks: ""  # where docs/runbooks.md is published
 
 # For the API, the Celery workers and Redis.

@@ -119,7 +119,7 @@ def test_another_cache_mends_the_tree_and_says_no_more(cache_in_environment, tmp
     tree = cache_in_environment
     status, outcome, message = invalidate(tree.out, env={"CCACHE_DIR": str(tmp_path / "other")})
     assert (status, outcome) == (3, "unverified")
-    assert message.startswith("tree mended, cache unverified")
+    assert message.startswith("the tree is repaired, but the cache is unverified")
     assert tree.build()
     assert not tree.commit(A), "the build's cache really is still poisoned"
 

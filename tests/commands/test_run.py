@@ -33,7 +33,7 @@ def test_a_poisoned_build_ends_green_with_the_right_program(make_tree, generator
     assert (done.returncode, runs, tree.output()) == (0, 1, right)
     assert done.stderr == (
         f"pchwatch: examined 1 PCH in {tree.out}: 1 fresh; recorded 2 compiles (2 hits); "
-        "screened 1 object: 0 verified, 1 unverified\n"
+        "screened 1 object: 0 verified, 1 unverified (--audit verifies more)\n"
         "pchwatch: cache: 2 hits, 0 misses\n"
     )
 

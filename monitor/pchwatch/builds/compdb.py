@@ -62,4 +62,4 @@ def entries(data: bytes) -> Iterator[tuple[str, str]]:
             words = each["arguments"] if "arguments" in each else shlex.split(each["command"])
             yield os.fspath(each["directory"]), shlex.join(words)
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
-        raise FormatError(f"{_NAME} is no list of compile commands: {error!r}") from None
+        raise FormatError(f"{_NAME} is not a list of compile commands: {error!r}") from None

@@ -96,9 +96,7 @@ class _Log:
         if self._too_old:
             return too_old_message(self._too_old)
         return (
-            "ccache's log is in words that are not known"
-            if self._bytes and not self._calls
-            else None
+            "this ccache's log has an unknown format" if self._bytes and not self._calls else None
         )
 
     def _compiles(self, calls: Iterator[ccache_log.Call]) -> Iterator[Compile]:

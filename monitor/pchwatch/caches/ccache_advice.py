@@ -169,9 +169,9 @@ class Advice:
                 "error",
                 f"ccache caches the PCH without depend mode{f' ({obstacle})' if obstacle else ''}. "
                 "Two versions of a header that differ only in macros, comments or inactive code "
-                f"then share one entry, and one is served for the other. {_NOT_CLEANED}: the last "
-                "line does that for the present headers, and `ccache -C` for all, at the cost of a "
-                "cold build.",
+                f"then share one entry, and one is served for the other. {_NOT_CLEANED}. The "
+                "`invalidate` line below cleans it for the present headers. `ccache -C` cleans all "
+                "of it, at the cost of a cold build.",
                 "\n".join([*listing, *changes, cure]),
             )
         elif listing:

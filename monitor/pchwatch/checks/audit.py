@@ -301,7 +301,7 @@ class Audit:
             self.resting_on_faults.update(screened.artefacts)
             return None
         base = self._unverified_base(screened)
-        return base and f"it rests on {base}, which is not verified"
+        return base and f"it was compiled with {base}, which is not verified"
 
     def _final(self, examined: "Examined") -> "Examined":
         from pchwatch.builds.activity import running_build

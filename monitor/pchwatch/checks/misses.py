@@ -90,7 +90,7 @@ class Explanation:
             return Reason("unexplained", "the cache's log does not name its source and output")
         if (found := self._differences.get(at)) is None:
             name = short_name(given.entry.source, given.entry)
-            detail = f"no recorded build has given the cache {name}"
+            detail = f"no recorded build has compiled {name} with this cache"
             detail += ", and it is read-only" * (not lookup.is_kept)
             return lookup.remote_failure() or Reason("first-seen", detail)
         old, new = found.old.entry, given.entry

@@ -40,12 +40,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("dir", metavar="DIR", help="a build tree, or a directory of them")
     choose = parser.add_mutually_exclusive_group().add_argument
-    choose(
-        "--all", action="store_true", help="compile everything again, and trust no earlier proof"
-    )
-    choose("--budget", metavar="SECONDS", help="also prove what has gone longest unproven")
-    choose("--only", action="append", metavar="PATH", help="prove this file alone (repeatable)")
-    add("--repair", action="store_true", help="cure the cache and the tree of what is wrong")
+    choose("--all", action="store_true", help="compile every object again and compare it")
+    choose("--budget", metavar="SECONDS", help="also verify the least recently verified objects")
+    choose("--only", action="append", metavar="PATH", help="verify only this file (repeatable)")
+    add("--repair", action="store_true", help="replace what is wrong, in the cache too")
     add("--wait", action="store_true", help="with --repair, wait for a running build")
     add("--timeout", type=float, default=3600.0, metavar="SECONDS", help="the longest --wait")
     add("-j", "--jobs", metavar="N", help="compiles at a time (default: one for each core)")
@@ -76,10 +74,12 @@ def run(args: argparse.Namespace) -> int:
     finally:
         progress("")
     if strangers := set(scope.only).difference(*(each.artefacts for each in audits)):
-        raise PchwatchError(f"{min(strangers)} is no object, module or PCH that {args.dir} builds")
+        raise PchwatchError(
+            f"{min(strangers)} is not an object, module or PCH that {args.dir} builds"
+        )
     if not problems and not any(each.artefacts for each in audits):
         problems = [
-            (os.path.realpath(args.dir), f"nothing that is built here is known; {RECORD_IT}")
+            (os.path.realpath(args.dir), f"pchwatch cannot tell what is built here; {RECORD_IT}")
         ]
     if trouble := session.ledger.database.trouble:
         warn(trouble)
@@ -180,4 +180,4 @@ def _show(report: Row, audits: Sequence[TreeAudit], args: argparse.Namespace) ->
     if any(each["outcome"] in ("repaired", "unverified") for each in report["repairs"]):
         variables = {k: v for each in audits for k, v in each.rebuild_with.items()}
         given = "".join(f" with {name}={value}" for name, value in variables.items())
-        say(f"Build again{given}, so that all that depends on the repaired files is made anew.")
+        say(f"Build again{given}, so that everything that uses the repaired files is rebuilt.")

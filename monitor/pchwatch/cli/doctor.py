@@ -13,7 +13,7 @@ from pchwatch.cli.verdicts import despite_ledger
 from pchwatch.doctor.survey import Survey, survey
 from pchwatch.ledger.statedir import existing_ledger
 from pchwatch.model.details import Details, diagnosis
-from pchwatch.model.findings import Finding
+from pchwatch.model.findings import MAX_NAMED, Finding
 from pchwatch.model.settings import AgentSettings
 from pchwatch.model.state import WorkerState
 from pchwatch.repair.settings import Fixed, fix_all, planned
@@ -27,7 +27,7 @@ _COLOURS = {"error": "red", "note": "blue", "fixed": "green", "failed": "red"}
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("dir", metavar="DIR", help="a build tree, or a directory of them")
     parser.add_argument(
-        "--fix", action="store_true", help="apply the fixes that lie in ccache's own settings file"
+        "--fix", action="store_true", help="apply the fixes that only change ccache's settings"
     )
     parser.add_argument("--dry-run", action="store_true", help="with --fix, only show the changes")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
@@ -94,7 +94,7 @@ def _row_of_a_fix(fixed: Fixed) -> dict[str, Any]:
 
 def _show_fixes(fixes: list[Fixed]) -> None:
     if not fixes:
-        say("No fix lies in ccache's own settings file.")
+        say("There is nothing to change in ccache's settings file.")
     for fixed in fixes:
         say(
             f" {fixed.id}{': ' * bool(fixed.message)}{fixed.message}",
@@ -108,8 +108,8 @@ def _show_fixes(fixes: list[Fixed]) -> None:
 
 def _show_totals(directory: str, found: Survey) -> None:
     if holes := {each.id for each in found.of_objects if each.severity != "unknown"} - {"flagged"}:
-        ways = plural(len(holes), "way")
-        say(f"{directory} can get wrong objects in {ways} ({plural(found.objects, 'object')}).")
+        objects, names = plural(found.objects, "object"), ", ".join(sorted(holes))
+        say(f"{directory} has {objects}. These findings say how one can be wrong: {names}.")
     exposed = _is_exposed(found.of_pchs)
     if exposed is False and not found.pchs:
         say(f"{directory} is not exposed to stale PCHs: it builds no precompiled headers.")
@@ -126,7 +126,8 @@ def _is_exposed(findings: list[Finding]) -> bool | None:
 def _show(finding: Finding) -> None:
     say(f" {finding.id}", finding.severity, _COLOURS.get(finding.severity, "yellow"))
     if finding.pchs:
-        more = f" and {len(finding.pchs) - 1} more" if len(finding.pchs) > 1 else ""
+        count = len(finding.pchs) - 1
+        more = f" and {'at least ' * (count + 1 == MAX_NAMED)}{count} more" * bool(count)
         say(f"  {finding.pchs[0]}{more}")
     for line in textwrap.wrap(finding.message, 96, break_long_words=False, break_on_hyphens=False):
         say(f"  {line}")

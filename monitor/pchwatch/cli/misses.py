@@ -27,10 +27,10 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("dir", nargs="?", metavar="DIR", help="only builds in this directory, which may be gone")
     choose = parser.add_mutually_exclusive_group().add_argument
-    choose("--build", metavar="ID", help="this build, and not the last")
+    choose("--build", metavar="ID", help="show this build instead of the last one")
     choose("--week", action="store_true", help="what cost most in the last seven days")
     choose("--list", action="store_true", help="the builds that are kept, with their ids")
-    add("--against", metavar="ID", help="compare with this build, and not with the cache's last")
+    add("--against", metavar="ID", help="compare with this build instead of the previous one")
     add("--json", action="store_true", help="print one JSON object")
     settings.add_flags(parser, "state_dir")
 

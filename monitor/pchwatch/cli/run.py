@@ -35,9 +35,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="DIR",
         help="also examine the trees in this directory (repeatable)",
     )
-    add("--strict", action="store_true", help="exit with 3 on `suspect`, `unknown` or no tree")
+    add("--strict", action="store_true", help="exit with 3 if pchwatch cannot tell")
     add("--deep", action="store_true", help="deep-check every PCH whose content is unverified")
-    add("--audit", metavar="SECONDS|all", help="also prove unflagged objects, for this long")
+    add("--audit", metavar="SECONDS|all", help="spend this long on verifying cache hits")
     add("--summary", metavar="FILE", help="append a report in Markdown to this file")
     add("--no-repair", action="store_true", help="fail on what is wrong instead of repairing it")
     add(

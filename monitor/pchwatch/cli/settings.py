@@ -11,12 +11,12 @@ _STATE_DIR = xdg_directory("XDG_STATE_HOME", "~/.local/state")
 
 AGENT_SETTINGS = (
     Setting("dirs", paths, (), "DIRS", "what `watch` watches when it is given no DIR"),
-    Setting("state_dir", path, _STATE_DIR, "DIR", "holds the ledger"),
+    Setting("state_dir", path, _STATE_DIR, "DIR", "where pchwatch keeps its records"),
     Setting("metrics", address, None, "HOST:PORT", "serve Prometheus metrics here"),
     Setting(
         "worker", str, None, "NAME", "this machine's name (default: Buildbot's, or the host's)"
     ),
-    Setting("owner", str, None, "NAME", "whom to page (default: Buildbot's info/admin)"),
+    Setting("owner", str, None, "NAME", "whom to alert (default: Buildbot's info/admin)"),
     Setting("builder", str, None, "NAME", "the builder's name (default: from each tree's path)"),
     Setting("repair", boolean, False, None, "repair what is wrong between builds"),
     Setting(
@@ -24,15 +24,15 @@ AGENT_SETTINGS = (
         number(0, 100),
         10.0,
         "PERCENT",
-        "of a core for deep checks and audits; 0 is off",
+        "share of a core for verifying; 0 is off",
     ),
-    Setting("rescan", number(0.1, 3600), 30.0, "SECONDS", "look again, even without file events"),
-    Setting("retention_days", number(1, 3650), 30.0, "DAYS", "how long the ledger remembers"),
+    Setting("rescan", number(0.1, 3600), 30.0, "SECONDS", "time between full checks of each tree"),
+    Setting("retention_days", number(1, 3650), 30.0, "DAYS", "how long history is kept"),
     Setting("hub", str, None, "URL", "the fleet's hub"),
-    Setting("token_file", path, None, "FILE", "holds the hub token, unless PCHWATCH_TOKEN does"),
+    Setting("token_file", path, None, "FILE", "a file with the hub token; or set PCHWATCH_TOKEN"),
     Setting("ca_file", path, None, "FILE", "certificates to trust for the hub"),
     Setting("allow_remote_invalidate", boolean, False, None, "let the hub ask for repairs"),
-    Setting("spool_megabytes", number(0.01, 10_000), 50.0, "MB", "bound on unsent reports"),
+    Setting("spool_megabytes", number(0.01, 10_000), 50.0, "MB", "disk space for unsent reports"),
 )
 
 

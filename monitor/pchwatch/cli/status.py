@@ -36,7 +36,8 @@ def run(args: argparse.Namespace) -> int:
         if config.hub:
             return remote.status(args, config)
         raise PchwatchError(
-            f"no ledger in {config.state_dir}: run `pchwatch watch` first, or give its --state-dir"
+            f"no ledger in {config.state_dir}: use `pchwatch run` or `pchwatch watch` first, "
+            "or give --state-dir"
         )
     running = agent_is_running(config.state_dir)
     reports = []

@@ -107,7 +107,7 @@ def elsewhere(command: CompileCommand, directory: str) -> tuple[list[str], Redir
         for path in outputs(command).values()
     }
     if not made:
-        raise CannotRun("its command is no compile of an object or a module")
+        raise CannotRun("its command does not compile an object or a module")
     arguments, module = module_flags.elsewhere(command, directory)
     listed = ["-MMD" if listing(command) == "user" else "-MD", "-MF", f"{directory}/{DEPFILE}"]
     kept = without_outputs(contained(arguments))

@@ -99,7 +99,7 @@ def moved(
 def elsewhere(command: CompileCommand, directory: str) -> tuple[list[str], Redirected]:
     made = outputs(command)
     if made.keys() != {"object"}:
-        raise CannotRun("its command is no compile of an object alone")
+        raise CannotRun("its command does not compile just one object")
     path = f"{directory}/{os.path.basename(made['object'])}"
     used = [f"/Fp{each}" for each in _values(command.flat_arguments, "Fp")[-1:]]
     flags = ["-MMD" if listing(command) == "user" else "-MD", f"-MF{directory}/{DEPFILE}"]

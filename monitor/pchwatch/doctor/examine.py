@@ -54,7 +54,7 @@ def _advice(
     errors = (e.id for e in compiler.advice(command, True, generator) if e.severity == "error")
     opened = None if cache.holds_pchs() else next(errors, None)
     for each in cache.advice(observation.usage(lambda: recorded_users(origin) or users), generator):
-        yield each.held_back(opened and f"caching this PCH as it is would bring about {opened}")
+        yield each.held_back(opened and f"caching this PCH as it is would cause {opened}")
     yield from compiler.advice(command, cache.holds_pchs(), generator)
     if unseen := _unseen(command, tools, origin):
         yield Finding("not-examined", "unknown", f"Cannot tell: {unseen}.", f"# {RECORD_IT}")

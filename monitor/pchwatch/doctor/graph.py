@@ -91,5 +91,6 @@ def _macro_in_use(observation: Observation, changed: frozenset[tuple[str, ...]])
     test = re.compile(rb"^[ \t]*#[ \t]*(?:el)?if\w*\b.*?\b(" + macro + rb")\b", re.M)
     for path in observation.inputs:
         if not is_system(path) and (found := test.search(read_bytes(path))):
-            return f"{canonical(path)} tests {os.fsdecode(found[1])}, and the PCH has settled that"
+            name = os.fsdecode(found[1])
+            return f"{canonical(path)} tests {name}, but the PCH has already decided that test"
     return None

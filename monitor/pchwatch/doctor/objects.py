@@ -12,21 +12,22 @@ from pchwatch.checks.observation import is_system
 from pchwatch.checks.screen import Screened
 from pchwatch.formats import includes
 from pchwatch.ledger.ledger import Ledger
-from pchwatch.model.findings import Finding
+from pchwatch.model.findings import MAX_NAMED, Finding
 from pchwatch.model.report import in_one_line, report_of
 from pchwatch.model.verdict import judge
 from pchwatch.util.errors import PchwatchError, describe
 from pchwatch.util.files import read_if_present
 
 _RUN = "# put `pchwatch run --` in front of the build, which finds and heals this"
-_MAX_NAMED = 20
+_KEEP_RUN = "# keep `pchwatch run --` in front of the build: it finds and heals this"
 # Every cache that is fast has the first, and `run` makes up for it. So that is only a note.
 _HOLES: dict[Hole, tuple[str, Literal["error", "warning", "note"], str]] = {
     "new-header": (
         "new-headers-unseen",
         "note",
-        "{cache} knows which headers a compile read, but not where it looked in vain. When a new "
-        "header hides an old one, or answers a __has_include, it serves the old object.",
+        "{cache} knows which headers a compile read, but not which ones it tried and did not find. "
+        "When a new header hides an old one, or satisfies a __has_include, it serves the old "
+        "object.",
     ),
     "script-compiler": (
         "script-compiler",
@@ -77,11 +78,11 @@ def examine(tree: Tree, ledger: Ledger) -> tuple[list[Finding], int]:
             try:
                 if (fix := closing(key, hole, files)) is None:
                     continue
-                finding = _finding(hole, found, fix)
+                finding = _finding(hole, found, fix, _KEEP_RUN if audit.steps else _RUN)
             except PchwatchError as error:
                 finding = Finding("not-examined", "unknown", f"Cannot tell: {describe(error)}.")
             paths.setdefault(finding, []).append(each.unit.output)
-    findings = [each._replace(pchs=tuple(named[:_MAX_NAMED])) for each, named in paths.items()]
+    findings = [each._replace(pchs=tuple(named[:MAX_NAMED])) for each, named in paths.items()]
     return [*findings, *_present_state(audit, ledger)], len(audit.artefacts)
 
 
@@ -104,11 +105,11 @@ def _holes_near(screened: Screened) -> Iterator[tuple[Hole, tuple[str, ...]]]:
     yield from (each for each in present if each[1])
 
 
-def _finding(hole: Hole, found: Cache, fix: str) -> Finding:
+def _finding(hole: Hole, found: Cache, fix: str, run: str) -> Finding:
     name, severity, message = _HOLES[hole]
     if found.name == "unknown":  # there may be no cache at all
-        return Finding(name, "note", message.format(cache="a cache behind the launcher"), _RUN)
-    lines = [_RUN, fix] if hole == "new-header" or not fix else [fix]
+        return Finding(name, "note", message.format(cache="a cache behind the launcher"), run)
+    lines = [run, fix] if hole == "new-header" or not fix else [fix]
     text, fix = message.format(cache=found.name), "\n".join(filter(None, lines))
     return Finding(name, severity, text, fix, (), found.changes_in(fix))
 
@@ -121,9 +122,9 @@ def _present_state(audit: Audit, ledger: Ledger) -> Iterator[Finding]:
         message = f"Wrong now: {in_one_line(report_of(wrong[0]))}."
         fix = shlex.join(["pchwatch", "audit", root, "--repair"])
         yield Finding(
-            "wrong", "error", message, fix, tuple(each.path for each in wrong[:_MAX_NAMED])
+            "wrong", "error", message, fix, tuple(each.path for each in wrong[:MAX_NAMED])
         )
     elif flagged := [output for output, each in audit.screened.items() if each.is_flagged]:
-        message = "The screen has found a sign that this may be wrong now. A compile can tell."
+        message = "There is a sign that this file is wrong now. An audit compiles it again to tell."
         fix = shlex.join(["pchwatch", "audit", root])
-        yield Finding("flagged", "note", message, fix, tuple(flagged[:_MAX_NAMED]))
+        yield Finding("flagged", "note", message, fix, tuple(flagged[:MAX_NAMED]))

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Literal, NamedTuple, Protocol
 
+MAX_NAMED = 20  # objects in one finding
+
 
 class Change(NamedTuple):
     """A new value for a setting in a cache's own file."""

@@ -47,11 +47,11 @@ _WRONG_BECAUSE: dict[str, tuple[Cause, str]] = {
     "checkout": ("other-checkout", "it was compiled from the files of another checkout"),
     "shadowed": ("shadowed-header", "a new header hides one that it was compiled with"),
     "new": ("new-header", "a header that its compile did not find now exists"),
-    "untracked": ("untracked-input", "it rests on a file that the cache or the build overlooks"),
-    "missing": ("untracked-input", "the cache overlooks that a header which it found is gone"),
+    "untracked": ("untracked-input", "it depends on a file that the cache or the build overlooks"),
+    "missing": ("untracked-input", "it was compiled with a header that has since been removed"),
     "module": ("stale-module", "it was compiled against another version of a module"),
     "mtime": ("mtime", "an input changed without becoming newer than it"),
-    "compiler": ("toolchain-change", "its compiler, or what lies behind that, has changed"),
+    "compiler": ("toolchain-change", "its compiler, or a file that the compiler uses, has changed"),
 }
 _UNEXPLAINED: tuple[Cause, str] = ("unexplained", "a fresh compile gives other code or data")
 _FRESH_BECAUSE: dict[Strength, str] = {

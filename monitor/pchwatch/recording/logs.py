@@ -48,7 +48,7 @@ class FollowedLog:
         try:
             if not os.path.isfile(self.path) or others_can_write(self.path):
                 self.trouble = (
-                    f"{self.path} is no file that only its owner can write, so it is not read"
+                    f"{self.path} is not read: it must be a file that only its owner can write"
                 )
                 return False
             with open_without_waiting(self.path) as file:

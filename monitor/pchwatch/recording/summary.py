@@ -25,7 +25,7 @@ def summary(
 ) -> str:
     where = built.roots[0] if len(built.roots) == 1 else plural(len(built.roots), "tree")
     if not built.roots:
-        parts = ["examined nothing: found no tree that this step built (--tree names one)"]
+        parts = ["examined nothing: found no tree that this step built (name it with --tree)"]
     elif not observations:
         parts = [f"examined {where}: it has no PCH"]
     else:
@@ -40,6 +40,7 @@ def summary(
         wrong = screened.total - screened.verified - screened.unverified
         counts = f"{wrong} wrong, " * bool(wrong)
         counts += f"{screened.verified} verified, {screened.unverified} unverified"
+        counts += " (--audit verifies more)" * bool(screened.unverified)
         parts.append(f"screened {plural(screened.total, 'object')}: {counts}")
     used = {each.evidence.cache for each in observations}
     parts += [

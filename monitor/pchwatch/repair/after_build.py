@@ -83,7 +83,7 @@ class AfterBuild:
         for audit in audits:
             self._objects.tell_findings(audit)
         for root in missed if passed else ():
-            self._tell(f"the step did not build {root} again, as when it has used up its input")
+            self._tell(f"the repeated command did not build {root} again; it may only work once")
         is_wrong, settled = bool(missed), []
         for tree, pchs in built.selection.trees:
             seen = [each for each in observations if each.tree is tree]

@@ -143,7 +143,7 @@ class _Replay:
             why = f"the cache still serves the wrong {self._kind}, so the next clean build gets it"
             return "failed", f"tree mended, but {why}" + (f": {doubt}" if doubt else "")
         if doubt:
-            return "unverified", f"tree mended, cache unverified: {doubt}"
+            return "unverified", f"the tree is repaired, but the cache is unverified: {doubt}"
         if tools.cache is None:
             return "repaired", "compiled again; its command uses no cache"
         if not overwritten.keeps_it:

@@ -35,7 +35,7 @@ from pchwatch.util.errors import RECORD_IT, CannotRun, FormatError, PchwatchErro
 from pchwatch.util.files import Snapshot, hash_file, stamp_or_none, unchanged
 from pchwatch.util.text import without_credentials
 
-_UNVERIFIED = "tree mended, cache unverified"
+_UNVERIFIED = "the tree is repaired, but the cache is unverified"
 _NOT_FROM_A_CACHE = ("mtime", "missing-dependency", "toolchain-change", "moved-tree")
 _CHANGES_THE_OPTIONS = ("toolchain-change", "moved-tree")
 
@@ -88,7 +88,7 @@ def _result_of(error: Exception, pch: str) -> RepairResult:
     if isinstance(error, TreeBusy):
         return RepairResult(pch, "deferred", f"gave way: {error}")
     if not os.path.isdir(os.path.dirname(pch)):
-        return RepairResult(pch, "deferred", "gave way: the tree was deleted")
+        return RepairResult(pch, "deferred", "stopped: the tree was deleted")
     return RepairResult(pch, "failed", without_credentials(describe(error)))
 
 

@@ -58,7 +58,7 @@ def _fix(
         after = examine()
         errors = [{e.id for e in each if e.severity == "error"} for each in (before, after)]
         if new := errors[1] - errors[0]:
-            raise PchwatchError(f"it would have brought about {min(new)}")
+            raise PchwatchError(f"it would have caused {min(new)}")
         if _name(plan) in map(_name, planned(after)):
             raise PchwatchError("the finding stayed, as when another settings file wins")
     except (PchwatchError, OSError) as error:

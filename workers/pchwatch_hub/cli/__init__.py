@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pchwatch.util.subcommands import Program, Subcommand
 
 _COMMANDS = {
-    "Run the hub, which takes both of these and a Redis:": {
+    "Run the hub, which needs both of these and a Redis server:": {
         "serve": Subcommand(
             "serve the API, the console and /metrics", ("--listen 0.0.0.0:9418 --processes 2",)
         ),

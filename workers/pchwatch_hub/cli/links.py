@@ -7,7 +7,9 @@ from pchwatch_hub.alerting.links import Links
 
 
 def add_link_flags(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--hub-url", type=_base_url, metavar="URL", help="as people reach the hub")
+    parser.add_argument(
+        "--hub-url", type=_base_url, metavar="URL", help="the hub's address, as people open it"
+    )
     parser.add_argument(
         "--runbook-url", type=_base_url, metavar="URL", help="where docs/runbooks.md is published"
     )

@@ -30,16 +30,24 @@ HUB_SETTINGS = (
     Setting("tls_key", path, None, "FILE", "its private key, unless the same file holds it"),
     Setting("metrics_auth", boolean, False, None, "ask for a viewer's token at /metrics too"),
     Setting("admin_token", str, None, None, "a first admin token"),
-    Setting("admin_token_file", path, None, "FILE", "holds a first admin token"),
+    Setting("admin_token_file", path, None, "FILE", "a file with the first admin token"),
     Setting("tokens_file", path, None, "FILE", "token hashes, restored if Redis loses them"),
     Setting("report_rate", count(1, 10**6), 120, "N", "requests a minute that a token may post"),
     Setting("command_ttl", number(1, 7 * 86400), 4 * 3600, "SECONDS", "until a command expires"),
-    Setting("silent_after", number(1, 86400), 300, "SECONDS", "until a quiet agent is silent"),
+    Setting(
+        "silent_after",
+        number(1, 86400),
+        300,
+        "SECONDS",
+        "time without a report before an agent is `silent`",
+    ),
     Setting("concurrency", count(1, 64), 2, "N", "processes that run tasks"),
     Setting("retention_days", number(1, 3650), 30, "DAYS", "how long history is kept"),
     Setting("sightings", count(1, 10**6), 500, "N", "PCH sightings to remember for each worker"),
     Setting("buildbot_url", str, None, "URL", "a Buildbot master to poll for failed builds"),
-    Setting("buildbot_interval", number(1, 86400), 60, "SECONDS", "between polls of the master"),
+    Setting(
+        "buildbot_interval", number(1, 86400), 60, "SECONDS", "time between polls of the master"
+    ),
     Setting("buildbot_rate", number(0.1, 1000), 2, "N", "requests a second to the master"),
 )
 

@@ -34,7 +34,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add.add_argument("--owner", metavar="NAME", help="an agent's owner, whatever it reports")
     listing = actions.add_parser("list", help="show the tokens in force, without their secrets")
     listing.add_argument("--json", action="store_true", help="print one JSON object")
-    revoke = actions.add_parser("revoke", help="end a token at once")
+    revoke = actions.add_parser("revoke", help="revoke a token at once")
     revoke.add_argument("name", metavar="NAME")
     export = actions.add_parser("export", help="print the tokens' hashes, for --tokens-file")
     for each, action in ((add, _add), (listing, _list), (revoke, _revoke), (export, _export)):
