@@ -177,6 +177,17 @@ def test_the_fix_for_a_reinstalled_compiler(project, ccache, is_script):
     only(tree.build(), "compiler-changed", ALL, False)
 
 
+def test_a_target_that_is_renamed_with_its_flags(project):
+    tree = project()
+    tree.build()
+    tree.edit("main.cpp")
+    renamed = (tree.src / "CMakeLists.txt").read_text().replace("(app ", "(app2 ")
+    tree.write("CMakeLists.txt", f"{renamed}target_compile_options(app2 PRIVATE -O1)\n")
+    report = tree.build()
+    assert counts(report) == [("first-seen", PARTS, False), ("source-changed", 1, False)]
+    assert any("for this target" in each["detail"] for each in report["causes"])
+
+
 def test_another_compiler_is_the_cause_of_its_other_headers_too(project):
     tree = project()
     tree.write("main.cpp", "#include <stddef.h>\nint main() {}\n")

@@ -90,7 +90,7 @@ def test_what_lies_outside_the_settings_file_is_only_printed(project):
     before = settings_of(tree)
     said = pchwatch("doctor", tree.root, "--fix", env=tree.environment).stdout
     assert "replace CCACHE_MAXSIZE=1k with" in said and "base_dir=" in said
-    assert "No fix lies" in said and settings_of(tree) == before
+    assert "nothing to change" in said and settings_of(tree) == before
 
 
 def test_a_setting_that_cannot_be_written_is_no_fix(project):

@@ -31,7 +31,9 @@ def _best(new: Entry, namesakes: Iterable[Entry], witnessed: set[Move]) -> Entry
         if new.result_key and old.result_key == new.result_key:
             return True
         if old.source == new.source:
-            return _is_same_output(old, new) or old.flags_hash == new.flags_hash
+            hashes = {old.source_hash, new.source_hash} - {UNKNOWN_HASH}
+            is_edited = len(hashes) == 2  # which explains a miss even if its target was renamed
+            return is_edited or _is_same_output(old, new) or old.flags_hash == new.flags_hash
         return move_of(old.source, new.source) in witnessed and _is_same_output(old, new)
 
     def likeness(old: Entry) -> tuple[bool, ...]:
@@ -43,6 +45,7 @@ def _best(new: Entry, namesakes: Iterable[Entry], witnessed: set[Move]) -> Entry
             old.source == new.source,
             old.flags_hash == new.flags_hash,
             old.output == new.output,
+            _is_same_output(old, new),
         )
 
     return max(filter(is_its_own, namesakes), key=likeness, default=None)

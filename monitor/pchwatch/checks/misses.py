@@ -89,8 +89,10 @@ class Explanation:
         if given is None:
             return Reason("unexplained", "the cache's log does not name its source and output")
         if (found := self._differences.get(at)) is None:
-            name = short_name(given.entry.source, given.entry)
-            detail = f"no recorded build has compiled {name} with this cache"
+            name, known = short_name(given.entry.source, given.entry), self._past.namesakes
+            is_known = any(each.source == given.entry.source for each in known(given.entry))
+            how = "for this target" if is_known else "with this cache"
+            detail = f"no recorded build has compiled {name} {how}"
             detail += ", and it is read-only" * (not lookup.is_kept)
             return lookup.remote_failure() or Reason("first-seen", detail)
         old, new = found.old.entry, given.entry

@@ -65,7 +65,8 @@ def run(args: argparse.Namespace) -> int:
             _show(finding)
         if args.fix:
             _show_fixes(fixes)
-        _show_totals(args.dir, next(e for e in reversed(surveys) if e.findings == findings))
+        last = next(each for each in reversed(surveys) if each.findings == findings)
+        _show_totals(os.path.abspath(args.dir), last)
     if args.hub:  # not from the settings, where it is meant for `run` and `watch`
         _tell_hub(config, os.path.realpath(args.dir), findings)
     is_bad = exposed or any(each.outcome == "failed" for each in fixes)

@@ -14,7 +14,7 @@ _HEADLINES: dict[Fault | None, str] = {
     "the change may be at fault too.",
     "change": "Possibly the change's fault: a source does not fit the PCH that it uses.",
     "unclear": "A PCH failed, but the log does not show whose fault that is.",
-    None: "No PCH failure in this log.",
+    None: "No PCH failure in this log, so nothing in it points to the cache.",
 }
 
 
