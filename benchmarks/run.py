@@ -73,7 +73,7 @@ def main():
     ninja = ["ninja", "-C", eleven_pchs().out]
     ours, bare = median_seconds([[PCHWATCH, "run", "--state-dir", state, "--", *ninja]], [ninja])
     report(
-        "added to a no-op build of 11 PCHs", ours - bare, 0.2, " s", f"ninja alone: {bare:.3f} s"
+        "added to a no-op build of 11 PCHs", ours - bare, 0.1, " s", f"ninja alone: {bare:.3f} s"
     )
     bare, added, cpu, memory = cost_of(COMPILES, new_directory("empty"), 5, forgets=True)
     detail = f"{added:.2f} s to {bare:.2f} s; own CPU time {cpu:.2f} s; {memory:.0f} MB"

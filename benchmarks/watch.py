@@ -1,6 +1,7 @@
 """`watch` through a clean build's file events beside watchman, when idle, and its latency."""
 
 import contextlib
+import functools
 import itertools
 import shutil
 import statistics
@@ -11,6 +12,7 @@ from pathlib import Path
 
 from benchmarks.common import eleven_pchs, new_directory, poisoned, report
 from tests.support.agent import Watch
+from tests.support.hub import Hub
 from tests.support.processes import Process, wait_for
 
 DIRECTORIES, WRITES, READS = 5_000, 15_000, 100_000
@@ -96,7 +98,7 @@ def through_a_build():
         report(
             "  peak memory",
             peak_megabytes(agent.process),
-            80,
+            30,
             " MB",
             f"watchman: {peak_megabytes(watchman):.0f} MB",
         )
@@ -122,6 +124,19 @@ def deep_check_cost():
         agent.wait_for_metric("deep_checks_total", 1, outcome="same")
         cost = agent.metric("deep_check_cpu_seconds_total")
         print(f"a deep check of one healthy PCH: {cost:.1f} CPU-s")
+
+
+def memory_with_everything_on(what, *flags):
+    """Through the same build, and until every PCH has had its deep check."""
+    tree = eleven_pchs()
+    with spawner() as (spawn, state):
+        flags = ("--state-dir", state, "--repair", "--deep-budget", 100, *flags)
+        agent = Watch(spawn, tree.root / "build", *flags)
+        clean_build(tree)
+        checked = functools.partial(agent.metric, "deep_checks_total", outcome="same")
+        wait_for(lambda: (checked() or 0) >= 11, "the deep checks", timeout=600)
+        report(f"peak memory with {what}", peak_megabytes(agent.process), 30, " MB")
+    assert tree.configure().build()
 
 
 @contextlib.contextmanager
@@ -170,5 +185,12 @@ def latency():
 
 def main():
     through_a_build()
+    memory_with_everything_on("repairs, deep checks and audits")
+    with Hub(new_directory("hub")) as hub:
+        token = hub.directory / "token"
+        token.write_text(hub.start().token("bench", "agent"))
+        token.chmod(0o600)
+        flags = ("--hub", hub.url, "--worker", "bench", "--token-file", token)
+        memory_with_everything_on("a hub as well", *flags)
     deep_check_cost()
     latency()
