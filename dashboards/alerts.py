@@ -221,8 +221,8 @@ _MONITOR_ALERTS = (
 (group by (job) (last_over_time({HUB}[1d])) or group by (job) (up{{job="pchwatch-hub"}}))
 unless on (job) {HUB} == 1""",
         "The pchwatch hub is down",
-        "No replica in job {{ $labels.job }} can be scraped, or Redis is away. "
-        "New stale precompiled headers page nobody.",
+        "No replica in job {{ $labels.job }} can be scraped, or Redis is down. "
+        "New incidents raise no alert.",
     ),
     Alert(
         "PchwatchQueueStuck",
@@ -233,7 +233,7 @@ unless on (job) {HUB} == 1""",
 or
 {_held(f"min by (job) ({_QUEUE_THAT_NEVER_SHRANK} {FROM_HUB})")} > 0""",
         "The pchwatch hub has stopped judging reports",
-        "No Celery worker is making progress. New stale precompiled headers page nobody.",
+        "No Celery worker is making progress. New incidents raise no alert.",
     ),
     Alert(
         "PchwatchBuildbotPollFailing",

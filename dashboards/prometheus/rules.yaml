@@ -167,7 +167,7 @@ groups:
       severity: critical
     annotations:
       summary: The pchwatch hub is down
-      description: No replica in job {{ $labels.job }} can be scraped, or Redis is away. New stale precompiled headers page nobody.
+      description: No replica in job {{ $labels.job }} can be scraped, or Redis is down. New incidents raise no alert.
       runbook_url: docs/runbooks.md#pchwatchhubdown
   - alert: PchwatchQueueStuck
     expr: |-
@@ -180,7 +180,7 @@ groups:
       severity: critical
     annotations:
       summary: The pchwatch hub has stopped judging reports
-      description: No Celery worker is making progress. New stale precompiled headers page nobody.
+      description: No Celery worker is making progress. New incidents raise no alert.
       runbook_url: docs/runbooks.md#pchwatchqueuestuck
   - alert: PchwatchBuildbotPollFailing
     expr: last_over_time((time() - max by (job) (pchwatch_hub_buildbot_last_poll_timestamp_seconds))[15m:30s]) > 1800

@@ -91,7 +91,7 @@ def _owners(root: yaml.Node | None) -> Owners:
         raise _Refusal("default", "is required: it gets every alert that no owner does")
     default = _contacts(top["default"], "default")
     if not default.takes_warnings:
-        raise _Refusal("default", "needs email, slack or webhook, since warnings never page")
+        raise _Refusal("default", "needs email, slack or webhook, since PagerDuty gets no warnings")
     owners = {
         name: _contacts(node, f"owners.{name}")
         for name, node in _mapping(top.get("owners"), "owners").items()

@@ -388,7 +388,7 @@ groups:
     title: PchwatchHubDown
     annotations:
       summary: The pchwatch hub is down
-      description: No replica in job {{ $labels.job }} can be scraped, or Redis is away. New stale precompiled headers page nobody.
+      description: No replica in job {{ $labels.job }} can be scraped, or Redis is down. New incidents raise no alert.
       runbook_url: docs/runbooks.md#pchwatchhubdown
     labels:
       service: pchwatch
@@ -421,7 +421,7 @@ groups:
     title: PchwatchQueueStuck
     annotations:
       summary: The pchwatch hub has stopped judging reports
-      description: No Celery worker is making progress. New stale precompiled headers page nobody.
+      description: No Celery worker is making progress. New incidents raise no alert.
       runbook_url: docs/runbooks.md#pchwatchqueuestuck
     labels:
       service: pchwatch
