@@ -45,7 +45,7 @@ class Overload:
         if now >= self._log_at:
             self._log_at = now + _LOG_SECONDS
             log.warning("overloaded: routine reports are told to come back later")
-        message = "the hub is overloaded and takes only bad news; send this again later"
+        message = "the hub is overloaded and takes only urgent reports; send this again later"
         return Problem("overloaded", message, random.randint(*_RETRY_SECONDS))
 
     async def _follow_loop(self) -> None:
