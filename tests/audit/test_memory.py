@@ -155,7 +155,7 @@ def test_nothing_known_is_no_all_clear(tmp_path):
         (["--budget", "soon"], "--budget must be a number"),
         (["--budget", "nan"], "--budget must be a number"),
         (["-j", "0"], "--jobs must be a number"),
-        (["--only", "obj/none.o"], "obj/none.o is no object"),
+        (["--only", "obj/none.o"], "obj/none.o is not an object"),
         (["--all", "--budget", "1"], "not allowed with"),
     ],
 )

@@ -130,7 +130,7 @@ def test_a_read_only_cache_is_not_reported_cured(make_tree):
     (tree.root / "ccache/ccache.conf").write_text("read_only = true\n")
     status, outcome, message = invalidate(tree.out)
     assert (status, outcome) == (1, "failed")
-    assert message.startswith("tree mended, but") and "read-only" in message
+    assert message.startswith("the tree is repaired, but") and "read-only" in message
     assert tree.build()
     assert not tree.commit(A)
 

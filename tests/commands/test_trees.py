@@ -138,7 +138,7 @@ def test_a_moved_tree(tmp_path, monkeypatch):
     assert gcc.build() and check(gcc.out)["verdict"] == "fresh"
     assert not clang.build()
     assert outcome(check(clang.out)) == ("stale", "moved-tree", "breaks")
-    assert "tree mended" in pchwatch("invalidate", clang.out).stdout
+    assert "the tree is repaired" in pchwatch("invalidate", clang.out).stdout
     assert clang.build() and clang.output() == "10"
 
 

@@ -81,7 +81,7 @@ def test_the_writes_of_two_processes_may_meet_at_any_byte(tmp_path, ccache):
 def test_a_log_in_other_words_is_said_to_be_unreadable():
     log = Ccache.open_log()
     assert [*log.feed(b"12:00 ccache started\n"), *log.flush()] == []
-    assert "not known" in log.trouble()
+    assert "unknown format" in log.trouble()
 
 
 def test_a_call_that_logs_no_end_is_over_once_many_others_are(tmp_path):
