@@ -141,7 +141,7 @@ class _Replay:
             self.run(self._command.with_environment(past_it))
             self._compiled = ""
             why = f"the cache still serves the wrong {self._kind}, so the next clean build gets it"
-            return "failed", f"tree mended, but {why}" + (f": {doubt}" if doubt else "")
+            return "failed", f"the tree is repaired, but {why}" + (f": {doubt}" if doubt else "")
         if doubt:
             return "unverified", f"the tree is repaired, but the cache is unverified: {doubt}"
         if tools.cache is None:

@@ -202,7 +202,7 @@ class Rebuild:
             why += f": {doubt}" if doubt else ""
             if (verdict := judge(made.evidence).verdict) == "stale":
                 raise _Failed(why)
-            return "failed", f"tree mended, but {why}" if verdict == "fresh" else why, made
+            return "failed", f"the tree is repaired, but {why}" if verdict == "fresh" else why, made
         if judgement.verdict == "stale":
             raise _Failed(f"the rebuilt PCH is stale too: {judgement.reason}")
         if judgement.verdict != "fresh" or judgement.evidence != "content":
