@@ -224,7 +224,7 @@ def test_a_build_that_starts_during_a_repair_wins(gated, spawn):
     assert "another repair is running" in invalidate(tree.out)[2]
     build = hold_build(spawn, tree.out)
     assert repair.popen.wait(60) == 1
-    assert "gave way" in repair.output
+    assert "stopped: " in repair.output and f"is running in {tree.out}" in repair.output
     assert build.popen.poll() is None and not gate.is_alive(compiler)
     assert is_as_before()
 

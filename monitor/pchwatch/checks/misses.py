@@ -89,25 +89,22 @@ class Explanation:
         if given is None:
             return Reason("unexplained", "the cache's log does not name its source and output")
         if (found := self._differences.get(at)) is None:
-            name, known = short_name(given.entry.source, given.entry), self._past.namesakes
-            is_known = any(each.source == given.entry.source for each in known(given.entry))
-            how = "for this target" if is_known else "with this cache"
-            detail = f"no recorded build has compiled {name} {how}"
-            detail += ", and it is read-only" * (not lookup.is_kept)
-            return lookup.remote_failure() or Reason("first-seen", detail)
-        old, new = found.old.entry, given.entry
+            return lookup.remote_failure() or self._first_seen(given.entry, lookup)
+        old, new, change = found.old.entry, given.entry, self._change(found)
         if not new.result_key or old.result_key != new.result_key:
-            return self._change(found) or found.unexplained()
+            return change or found.unexplained()
         # The result's key does not cover a clang PCH's macros or its inputs' mtimes.
-        if not lookup.has_asked_by_result_key and (
-            other := self._change(found) or lookup.passed_over(found.name)
-        ):
-            return other
+        if not lookup.has_asked_by_result_key and (why := change or lookup.passed_over(found.name)):
+            return why
         if failure := lookup.remote_failure():
             return failure
-        if old.cache == new.cache:
-            return self._evicted(lookup)
-        return self._change(found) or found.unexplained()
+        return self._evicted(lookup) if old.cache == new.cache else change or found.unexplained()
+
+    def _first_seen(self, entry: Entry, lookup: Lookup) -> Reason:
+        is_known = any(each.source == entry.source for each in self._past.namesakes(entry))
+        how = "for this target" if is_known else "with this cache"
+        detail = f"no recorded build has compiled {short_name(entry.source, entry)} {how}"
+        return Reason("first-seen", detail + ", and it is read-only" * (not lookup.is_kept))
 
     def _change(self, found: Differences) -> Reason | None:
         """The surest first. A new compiler also changes headers, and a PCH's headers its users'."""

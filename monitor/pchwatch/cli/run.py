@@ -160,7 +160,7 @@ class _Runs:
             from pchwatch.recording.step import RecordedStep
             from pchwatch.recording.trees import named_by
 
-            with contextlib.suppress(PchwatchError):  # a repair that takes too long gives way
+            with contextlib.suppress(PchwatchError):  # a repair that takes too long is stopped
                 self._turn.to_build(named_by(self._command, self._args.tree))
             expected = self._after_build.healing.to_build_again if self._after_build else ()
             step = RecordedStep(self._command, self._environment, self._may_log, expected)

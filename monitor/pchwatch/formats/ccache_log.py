@@ -22,20 +22,18 @@ Settings = Mapping[str, tuple[str, str]]  # name -> origin, value
 
 _STAMP = rb"\[\d{4}-\d\d-\d\dT\d\d:\d\d:\d\d\.\d{6} +\d{1,10} *\] "
 _LINE_START = re.compile(rb"(?=" + _STAMP + rb")")
+_NOTED = (
+    *(b"Found __", b"Compiler option ", b"You have to specify ", b"Unsupported "),
+    *(b"Precompiled header includes ", b"Not considering cached ", b"Did not find result key "),
+    b"Disabling direct ",
+)
 _WANTED = re.compile(
     rb"\n\[([^ \n]{26}) +(\d{1,10}) *\] (?!Config: \(default\) (?!cache_dir))"
     rb"(Config: |Result: |=== CCACHE |Command line: |Working directory: |Source file: "
     rb"|Object file: |Manifest key: |Result key: |Apparent working directory: "
     rb"|Configuration file: |System configuration file: |Stored |Succeeded getting cached "
     rb"|Added result key to manifest |Did not add result key to manifest |Retrieved "
-    rb"|Dependency file: |Detected use of precompiled header: |Found __|Compiler option "
-    rb"|You have to specify |Unsupported |Precompiled header includes |Not considering cached "
-    rb"|Did not find result key |Disabling direct )([^\n]*)"
-)
-_NOTED = (
-    *(b"Found __", b"Compiler option ", b"You have to specify ", b"Unsupported "),
-    *(b"Precompiled header includes ", b"Not considering cached ", b"Did not find result key "),
-    b"Disabling direct ",
+    rb"|Dependency file: |Detected use of precompiled header: |%s)([^\n]*)" % b"|".join(_NOTED)
 )
 _LOCAL = b" local storage ("
 _SETTING = re.compile(r"^\((.*?)\) (\w+) = ?(.*)$", re.M)

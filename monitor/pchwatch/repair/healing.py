@@ -78,7 +78,7 @@ class Healing:
                     if self._needs_repair(step, each) or each.step.output in unfinished:
                         seen[index] = self._repair(step, each, each.step.output in tainted)
                         unfinished.discard(each.step.output)
-            except _GaveWay:
+            except _Deferred:
                 continue
             except (PchwatchError, OSError) as error:
                 self._tell(f"cannot repair {tree.root}: {describe(error)}")
@@ -136,7 +136,7 @@ class Healing:
         self._tell(f"{done.result.outcome} {pch}: {done.result.message}")
         if done.result.outcome == "deferred":
             self._turn.spend(1)
-            raise _GaveWay
+            raise _Deferred
         self.variables.update(done.rebuild_with)
         # A twin's PCH has had no deep check, and may hide a fault of its own.
         if done.after and observation.evidence.is_twin:
@@ -170,7 +170,7 @@ class Healing:
                     self._session.ledger.carry_over(pch, [built], stamp_or_none(pch))
 
 
-class _GaveWay(Exception):
+class _Deferred(Exception):
     pass
 
 

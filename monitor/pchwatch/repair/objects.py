@@ -50,7 +50,7 @@ def repair(examined: Examined, supervisor: Supervisor, proof: str = "") -> Recom
         with scratch_directory(root) as scratch:
             return _Replay(examined, scratch, supervisor, proof).carry_out()
     except TreeBusy as error:
-        return Recompiled(examined, "deferred", f"gave way: {error}")
+        return Recompiled(examined, "deferred", f"stopped: {error}")
     except (PchwatchError, OSError) as error:
         return Recompiled(examined, "failed", without_credentials(describe(error)))
 

@@ -86,7 +86,7 @@ def repair(
 
 def _result_of(error: Exception, pch: str) -> RepairResult:
     if isinstance(error, TreeBusy):
-        return RepairResult(pch, "deferred", f"gave way: {error}")
+        return RepairResult(pch, "deferred", f"stopped: {error}")
     if not os.path.isdir(os.path.dirname(pch)):
         return RepairResult(pch, "deferred", "stopped: the tree was deleted")
     return RepairResult(pch, "failed", without_credentials(describe(error)))
