@@ -34,6 +34,12 @@ def take(*arguments, take=intake.take, held=pathlib.Path(os.environ["HELD"])):
 intake.take = take
 """
 
+GATHER_FOR_AN_HOUR = """
+from pchwatch_hub.api import dispatcher, gatherer
+
+gatherer._GATHER_SECONDS = dispatcher._ROUTINE_PAUSE_SECONDS = 3600
+"""
+
 
 def is_running(process):
     return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
@@ -153,11 +159,33 @@ def test_requests_that_are_served_together_each_get_their_own_answer(hub):
     hub.processes["api"].signal(signal.SIGSTOP)
     with ThreadPoolExecutor(30) as pool:
         answers = pool.map(ask, range(30))
-        ours = psutil.Process().net_connections
-        wait_for(lambda: sum(each.raddr[1:] == (hub.port,) for each in ours()) == 30)
-        hub.processes["api"].signal(signal.SIGCONT)
+        resume_when_connected(hub, 30)
         expected = [((200, n + 1), (403, None), (400, None))[n % 3] for n in range(30)]
         assert list(answers) == expected
+
+
+def resume_when_connected(hub, count):
+    ours = psutil.Process().net_connections
+    wait_for(lambda: sum(each.raddr[1:] == (hub.port,) for each in ours()) == count)
+    hub.processes["api"].signal(signal.SIGCONT)
+
+
+def test_bad_news_does_not_wait_while_routine_reports_gather(make_hub, tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(GATHER_FOR_AN_HOUR)
+    hub = make_hub()
+    hub.env |= {"PYTHONPATH": str(tmp_path)}
+    hub.start(worker=False)
+    sick, *calm = (hub.agent(f"w{n}") for n in range(11))
+    hub.processes["api"].signal(signal.SIGSTOP)
+    with ThreadPoolExecutor(10) as pool:
+        routine = [pool.submit(each.post, each.batch(state(fresh()))) for each in calm]
+        resume_when_connected(hub, 10)
+        tasks = wait_for(lambda: hub.redis.llen(keys.CELERY + "tasks"), "the first task")
+        assert sick.post(sick.batch(state(stale()))).status == 200
+        wait_for(lambda: hub.redis.llen(keys.CELERY + "tasks") > tasks, "its task")
+        while not all(each.done() for each in routine):  # one that came late is still gathering
+            sick.post(sick.batch(state(stale())))
+        assert {each.result().status for each in routine} == {200}
 
 
 def test_a_scrape_and_a_page_do_not_wait_for_reports_that_are_stuck(make_hub, tmp_path):

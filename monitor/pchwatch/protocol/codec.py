@@ -119,14 +119,13 @@ def _reader(kind: Any, bounded: bool) -> Reader:
         return _union(options, NoneType in arguments)
     if get_origin(kind) is Literal:
         wanted = f"one of {', '.join(arguments)}, or a newer word of at most {_MAX_WORD} characters"
-        return _scalar(lambda data: type(data) is str and 0 < len(data) <= _MAX_WORD, wanted)
+        return _text(1, _MAX_WORD, wanted)
     if get_origin(kind) is tuple:
         return _sequence(_reader(arguments[0], bounded), bounded)
     if get_origin(kind) is Mapping:
         return _mapping(_reader(arguments[1], bounded), bounded)
     if kind is str and bounded:
-        wanted = f"text of at most {MAX_TEXT} characters"
-        return _scalar(lambda data: type(data) is str and len(data) <= MAX_TEXT, wanted)
+        return _text(0, MAX_TEXT, f"text of at most {MAX_TEXT} characters")
     if kind is str:
         return _scalar(lambda data: type(data) is str, "text")
     if kind is bool:
@@ -141,6 +140,15 @@ def _reader(kind: Any, bounded: bool) -> Reader:
 def _scalar(fits: Callable[[Any], bool], wanted: str) -> Reader:
     def read(data: Any) -> Any:
         if fits(data):
+            return data
+        raise _Mismatch(wanted)
+
+    return read
+
+
+def _text(shortest: int, longest: int, wanted: str) -> Reader:
+    def read(data: Any) -> Any:
+        if type(data) is str and shortest <= len(data) <= longest:
             return data
         raise _Mismatch(wanted)
 
@@ -213,9 +221,15 @@ def _types_without_limits(kind: Any, bounded: bool) -> set[type]:
     return {each for each in options if each in (bool, NoneType) or (each is str and not bounded)}
 
 
+def _if_given(kind: Any) -> Any:
+    """X for `X | None`, whose null needs no reader."""
+    options = [each for each in get_args(kind) if each is not NoneType] if is_union(kind) else ()
+    return options[0] if len(options) == 1 else kind
+
+
 def _record(kind: Any, bounded: bool) -> Reader:
     fields = {
-        name: (place, _types_without_limits(hint, bounded), _reader(hint, bounded))
+        name: (place, _types_without_limits(hint, bounded), _reader(_if_given(hint), bounded))
         for place, (name, hint) in enumerate(get_type_hints(kind).items())
     }
     required = fields.keys() - kind._field_defaults.keys()

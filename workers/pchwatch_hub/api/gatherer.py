@@ -1,6 +1,7 @@
 """Serve together the agents' requests that have come meanwhile. Bad news goes first."""
 
 import asyncio
+import contextlib
 import logging
 import time
 from collections import deque
@@ -17,6 +18,7 @@ from pchwatch_hub.services.problems import Problem
 log = logging.getLogger(__name__)
 
 _AT_ONCE = 200
+_GATHER_SECONDS = 0.25
 
 
 class _Queued(NamedTuple):
@@ -33,6 +35,7 @@ class Gatherer:
         self._urgent: deque[_Queued] = deque()
         self._routine: deque[_Queued] = deque()
         self._has_work = asyncio.Event()
+        self._cannot_wait = asyncio.Event()
         self._serving_since: float | None = None
 
     def start(self) -> None:
@@ -42,6 +45,8 @@ class Gatherer:
         queued = _Queued(arrival, time.monotonic(), asyncio.get_running_loop().create_future())
         (self._urgent if arrival.is_urgent else self._routine).append(queued)
         self._has_work.set()
+        if arrival.is_urgent or len(self._routine) >= _AT_ONCE:
+            self._cannot_wait.set()
         return queued.answer
 
     @property
@@ -59,6 +64,9 @@ class Gatherer:
                 if not queued.answer.done():
                     queued.answer.set_result(answer)
             self._serving_since = None
+            if len(group) > 1:  # a lone caller is not kept waiting for others
+                with contextlib.suppress(TimeoutError):
+                    await asyncio.wait_for(self._cannot_wait.wait(), _GATHER_SECONDS)
 
     def _next_group(self) -> list[_Queued]:
         group: list[_Queued] = []
@@ -68,6 +76,9 @@ class Gatherer:
             size += max(len(group[-1].arrival.body), MAX_BODY_BYTES // _AT_ONCE)
         if not (self._urgent or self._routine):
             self._has_work.clear()
+            self._cannot_wait.clear()
+        else:
+            self._cannot_wait.set()
         return group
 
     async def _answers(self, group: list[_Queued]) -> list[Answer]:
@@ -81,5 +92,5 @@ class Gatherer:
                 return [(await self._answers([each]))[0] for each in group]
             log.exception("cannot serve a request of %r", arrivals[0].worker)
             return [Problem("unavailable", "the hub has failed on this request; see its log", 30)]
-        self._tasks.judge_soon(to_judge)
+        self._tasks.judge_soon(to_judge, any(each.is_urgent for each in arrivals))
         return answers
