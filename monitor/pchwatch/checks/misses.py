@@ -90,15 +90,19 @@ class Explanation:
             return Reason("unexplained", "the cache's log does not name its source and output")
         if (found := self._differences.get(at)) is None:
             return lookup.remote_failure() or self._first_seen(given.entry, lookup)
-        old, new, change = found.old.entry, given.entry, self._change(found)
+        old, new = found.old.entry, given.entry
         if not new.result_key or old.result_key != new.result_key:
-            return change or found.unexplained()
+            return self._change(found) or found.unexplained()
         # The result's key does not cover a clang PCH's macros or its inputs' mtimes.
-        if not lookup.has_asked_by_result_key and (why := change or lookup.passed_over(found.name)):
-            return why
+        if not lookup.has_asked_by_result_key and (
+            other := self._change(found) or lookup.passed_over(found.name)
+        ):
+            return other
         if failure := lookup.remote_failure():
             return failure
-        return self._evicted(lookup) if old.cache == new.cache else change or found.unexplained()
+        if old.cache == new.cache:
+            return self._evicted(lookup)
+        return self._change(found) or found.unexplained()
 
     def _first_seen(self, entry: Entry, lookup: Lookup) -> Reason:
         is_known = any(each.source == entry.source for each in self._past.namesakes(entry))

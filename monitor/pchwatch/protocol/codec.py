@@ -221,15 +221,9 @@ def _types_without_limits(kind: Any, bounded: bool) -> set[type]:
     return {each for each in options if each in (bool, NoneType) or (each is str and not bounded)}
 
 
-def _if_given(kind: Any) -> Any:
-    """X for `X | None`, whose null needs no reader."""
-    options = [each for each in get_args(kind) if each is not NoneType] if is_union(kind) else ()
-    return options[0] if len(options) == 1 else kind
-
-
 def _record(kind: Any, bounded: bool) -> Reader:
     fields = {
-        name: (place, _types_without_limits(hint, bounded), _reader(_if_given(hint), bounded))
+        name: (place, _types_without_limits(hint, bounded), _reader(hint, bounded))
         for place, (name, hint) in enumerate(get_type_hints(kind).items())
     }
     required = fields.keys() - kind._field_defaults.keys()
