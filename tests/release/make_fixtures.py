@@ -6,6 +6,7 @@ BIN is the `bin` directory of a virtual environment that holds that commit with 
 """
 
 import json
+import os
 import shutil
 import sys
 from pathlib import Path
@@ -17,9 +18,14 @@ WORKSPACE = Path("/tmp/pchwatch-release")
 
 
 def main(commit, programs):
-    target = Path(__file__).with_name(commit)
+    programs = Path(programs).absolute()
+    target = Path(__file__).resolve().with_name(commit)
     if target.exists() or WORKSPACE.exists():
         sys.exit(f"{target if target.exists() else WORKSPACE} exists already")
+    # The build record keeps these, and a fixture must hold nothing of the machine that made it.
+    os.environ.update(PATH="/usr/bin:/bin", HOME=str(WORKSPACE))
+    WORKSPACE.mkdir()
+    os.chdir(WORKSPACE)
     try:
         with Installation(programs, WORKSPACE) as installation:
             public, stored, shown = exercise(installation)

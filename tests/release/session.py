@@ -22,6 +22,13 @@ from tests.support.processes import Process, free_port, wait_for
 ADMIN = "an-example-admin-token"
 PCH_H = 'extern "C" int printf(const char *, ...);\n#define GET_ENUM\n#include "Calls.inc"\n'
 MAIN = 'int main() { printf("%d", LIMIT + OFFSET); }\n'
+SECRET = "made_up_secret"  # in a flag, a macro and a store's attribute of the recorded builds
+MISSES = (
+    ("misses", "--list"),
+    ("misses", "--build", "2"),
+    ("misses", "--build", "3"),
+    ("misses", "--build", "3", "--against", "1"),
+)
 
 
 class Installation:
@@ -118,6 +125,34 @@ def poisoned_tree(root, cxx):
     return tree
 
 
+def recorded_builds(installation, root):
+    """Builds under `run` that lose hits, and leave a stale PCH and a wrong object."""
+    tree = lab.Tree(root, "clang++")
+    tree.settings = (f"CCACHE_REMOTE_STORAGE=file:{root}/store|credentials={SECRET}-0",)
+    tree.create()
+    tree.write("pch.h", PCH_H + '#include "word.h"\n')
+    tree.write("main.cpp", MAIN)
+    tree.write("other.cpp", "#include <n.h>\nint n = N;\n")
+    (tree.src / "stock").mkdir()
+    tree.write("stock/n.h", "#define N 1\n")
+    with (tree.src / "CMakeLists.txt").open("a") as project:
+        project.write("add_library(other other.cpp)\ninclude_directories(. stock)\n")
+
+    def build(token, number, word):
+        tree.write("word.h", f"#define WORD {SECRET}_{word}\n")
+        tree.options = (f"-DCMAKE_CXX_FLAGS=-DAPI_TOKEN={SECRET}-{token} -DBUILD_NUMBER={number}",)
+        step = ("ninja", "-C", tree.configure().out)
+        installation.run("pchwatch", "run", "--deep", "--no-repair", "--", *step)
+
+    build(1, 1, "a")
+    build(2, 1, "a")
+    build(2, 2, "a")
+    build(2, 2, "b")
+    tree.write("n.h", "#define N 2\n")
+    build(2, 2, "a")
+    return tree
+
+
 def flags(installation):
     """Every flag of every command, from --help."""
     found = {}
@@ -138,6 +173,11 @@ def key_paths(value, path=""):
         inner = (key_paths(each, f"{path}.{key}") for key, each in value.items())
         return {f"{path}.{key}" for key in value}.union(*inner)
     return set()
+
+
+def keys_of(output):
+    """Of one object, or of several answers of one route."""
+    return set().union(*map(key_paths, output if isinstance(output, list) else [output]))
 
 
 def samples(text):
@@ -195,6 +235,13 @@ def exercise(installation):
         "invalidate": installation.json("invalidate", "--dry-run", clang.out),
         "triage": installation.json("triage", installation.directory / "build.log"),
     }
+    recorded = recorded_builds(installation, installation.directory / "recorded")
+    printed |= {
+        "audit DIR": installation.json("audit", recorded.out),
+        "doctor --fix": installation.json("doctor", "--fix", "--dry-run", recorded.out),
+        "misses --week": installation.json("misses", "--week"),
+    }
+    misses = {" ".join(words): installation.json(*words) for words in MISSES}
     installation.start_redis()
     installation.start_api()
     worker = installation.start_worker()
@@ -213,10 +260,19 @@ def exercise(installation):
     listing = installation.run("pchwatch-hub", "token", "list", "--json")
     printed["token list"] = json.loads(listing.stdout)
     agent.stop()
+    as_w2 = (*remote, "--worker", "w2")
+    step = ("ninja", "-C", recorded.out)
+    installation.run("pchwatch", "run", "--no-repair", *as_w2, "--", *step, PCHWATCH_TOKEN=ADMIN)
+    installation.run("pchwatch", "doctor", recorded.out, *as_w2, PCHWATCH_TOKEN=ADMIN)
+    wait_for(lambda: installation.get("workers/w2")["diagnoses"], "the doctor's findings")
+    note = b'{"note": "looking into it"}'
+    installation.fetch(f"/api/v1/{installation.incident_routes()[-1]}/acknowledgement", note)
+    wait_for(lambda: installation.get("fleet")["queue_depth"] == 0, "the reports to be judged")
     worker.stop()
 
     command = printed["invalidate --hub"]["commands"][0]["id"]
-    routes = ("fleet", *installation.incident_routes(), f"commands/{command}", "audit")
+    routes = ("fleet", "incidents", *installation.incident_routes(), "workers/w2", "audit")
+    routes += (f"commands/{command}", f"plans/{printed['invalidate --hub']['id']}")
     answers = {route: installation.get(route) for route in routes}
     hub_metrics = installation.fetch("/metrics")
     stored = {"redis": dump_redis(installation.redis)}
@@ -230,12 +286,21 @@ def exercise(installation):
     spool = sorted((installation.state / "spool/v1").iterdir())
     stored["spool"] = {path.name: path.read_text() for path in spool}
 
-    outputs = printed | {route.partition("/")[0]: answer for route, answer in answers.items()}
+    printed["audit --repair"] = installation.json("audit", "--repair", recorded.out)
+
+    outputs = printed | misses | {"incident list": answers["incidents"]}
+    for route in sorted(answers.keys() - {"incidents"}):
+        outputs.setdefault(route.partition("/")[0], []).append(answers[route])
     public = {
         "flags": flags(installation),
-        "json": {name: sorted(key_paths(output)) for name, output in outputs.items()},
+        "json": {name: sorted(keys_of(output)) for name, output in outputs.items()},
         "metrics": {"agent": series(agent_metrics), "hub": series(hub_metrics)},
         "openapi": json.loads(installation.fetch("/openapi.json")),
     }
-    shown = {"status": printed["status"], "answers": answers, "metrics": hub_metrics}
+    shown = {
+        "status": printed["status"],
+        "misses": misses,
+        "answers": answers,
+        "metrics": hub_metrics,
+    }
     return public, stored, shown

@@ -5,10 +5,14 @@ import json
 import shutil
 import sqlite3
 import sys
+import tomllib
+from argparse import Namespace
 from pathlib import Path
 
 import pytest
 
+from pchwatch.cli import settings as agent_settings
+from pchwatch_hub.cli import settings as hub_settings
 from tests.release.session import Installation, exercise, samples
 from tests.support.processes import wait_for
 from tests.support.tools import tool
@@ -16,7 +20,8 @@ from tests.support.tools import tool
 PROGRAMS = Path(sys.executable).parent
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/public.json"))
 # These depend on when they are read.
-TIMELY = {"now", "health"}
+TIMELY = {"now", "health", "states", "is_silent"}
+ADDRESSES = {"listen", "metrics"}
 
 
 @pytest.fixture(params=RELEASES, ids=lambda path: path.name)
@@ -74,21 +79,35 @@ def test_its_ledger_opens_whole_and_stays_whole_when_written(installation, relea
 
     def rows():
         with contextlib.closing(sqlite3.connect(path)) as ledger:
-            tables = ("files", "pairs", "pchs", "incidents", "history")
-            return {name: ledger.execute(f"SELECT * FROM {name}").fetchall() for name in tables}
+            tables = ledger.execute("SELECT name FROM sqlite_master WHERE type = 'table'")
+            names = [name for (name,) in tables]
+            return {name: ledger.execute(f"SELECT * FROM {name}").fetchall() for name in names}
 
     with contextlib.closing(sqlite3.connect(path)) as ledger:
         ledger.executescript((release / "ledger.sql").read_text())
     before, shown = rows(), read(release, "shown")["status"]
-    assert all(before.values())
-    shown["pchs"] = []  # their files are not here
+    assert all(before[name] for name in ("files", "pairs", "pchs", "incidents", "history"))
+    shown |= {key: [] for key in shown.keys() & {"pchs", "wrong", "audits"}}  # of absent files
     assert lost(shown, installation.json("status", "--history", 1000)) == []
 
     (tmp_path / "empty").mkdir()
     assert installation.run("pchwatch", "invalidate", tmp_path / "empty").returncode == 0
     assert lost(shown, installation.json("status", "--history", 1000)) == []
-    for name, after in rows().items():
-        assert [row[: len(before[name][0])] for row in after] == before[name]
+    after = rows()
+    for name, old in before.items():
+        assert [new[: len(row)] for row, new in zip(old, after[name], strict=True)] == old
+    for words, printed in read(release, "shown").get("misses", {}).items():
+        assert lost(printed, installation.json(*words.split())) == []
+
+
+def test_its_settings_keep_their_values(monkeypatch):
+    monkeypatch.delenv("PCHWATCH_STATE_DIR")
+    for path in (each / "config.toml" for each in RELEASES[1:]):
+        stored = tomllib.loads(path.read_text())
+        for module, keys in ((hub_settings, stored.pop("server")), (agent_settings, stored)):
+            found = module.resolve(Namespace(config=str(path)))._asdict()
+            found |= {key: "{}:{}".format(*found[key]) for key in found.keys() & ADDRESSES}
+            assert {key: found[key] for key in keys} == keys
 
 
 def test_its_redis_data_gives_the_same_answers_and_metrics(installation, release):
@@ -109,10 +128,13 @@ def test_its_spool_is_delivered_and_its_reports_are_judged(installation, release
     installation.start_worker()
     token = installation.run("pchwatch-hub", "token", "add", "w1", "--role", "agent").stdout.strip()
     agent = installation.start_agent(tmp_path / "no-trees", token)
-    (expected,) = read(release, "shown")["status"]["incidents"]
-    (route,) = wait_for(installation.incident_routes, "the incident")
-    incident = installation.get(route)["incident"]
+    expected = read(release, "shown")["status"]["incidents"][-1]
     keys = ("builder", "tree", "pch", "cause", "impact", "proven_by")
-    assert [incident[key] for key in keys] == [expected[key] for key in keys]
+
+    def is_delivered():
+        found = [installation.get(route)["incident"] for route in installation.incident_routes()]
+        return not lost([{key: expected[key] for key in keys}], found)
+
+    wait_for(is_delivered, "the incident")
     wait_for(lambda: not list((installation.state / "spool/v1").iterdir()), "an empty spool")
     assert "dropped" not in agent.output and "skipping" not in agent.output
