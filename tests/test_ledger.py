@@ -9,6 +9,7 @@ from pchwatch.checks.observation import Observation
 from pchwatch.ledger import database
 from pchwatch.ledger import ledger as ledger_module
 from pchwatch.ledger.ledger import Ledger
+from pchwatch.ledger.statedir import open_ledger
 from pchwatch.model.evidence import Difference, Evidence
 from pchwatch.model.verdict import judge
 
@@ -97,3 +98,21 @@ def test_a_version_1_ledger_opens_whole(tmp_path, monkeypatch, writable, later_v
     assert mismatch.recorded == "#define LIMIT TOP"
     assert writable or path.read_bytes() == stored
     ledger.database.close()
+
+
+@pytest.mark.parametrize("before", ["absent", "ours", "shared with other files", "open to all"])
+def test_the_state_directory_is_private_unless_others_use_it_too(tmp_path, before):
+    state = tmp_path / "state"
+    if before in ("ours", "shared with other files"):
+        open_ledger(str(state)).database.close()
+        (state / "ledger.sqlite3").chmod(0o644)
+        state.chmod(0o755)
+    if before == "shared with other files":
+        (state / "notes").touch()
+    if before == "open to all":
+        state.mkdir()
+        state.chmod(0o1777)
+    open_ledger(str(state), writable=before != "ours").database.close()
+    modes = [each.stat().st_mode & 0o7777 for each in (state, state / "ledger.sqlite3")]
+    kept = {"shared with other files": 0o755, "open to all": 0o1777}
+    assert modes == [kept.get(before, 0o700), 0o600]

@@ -8,6 +8,9 @@ imagePullSecrets: []
 # A Secret of yours with the keys admin-token and redis-password. Without it the chart makes one,
 # and keeps it across upgrades. Set it if the chart is rendered with `helm template` or by Argo CD.
 existingSecret: ""
+# A key of that Secret with a token for /metrics, which the ServiceMonitor then sends. Without it,
+# serviceMonitor opens /metrics to the cluster. The chart's own Secret has one as metrics-token.
+metricsTokenKey: ""
 
 # Where alerts and dashboards link to.
 links:

@@ -316,7 +316,7 @@ def test_bad_set_ups_get_one_line_and_status_2(watch, tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         port = taken.getsockname()[1]
         assert "already in use" in refusal("watch", tmp_path, "--metrics", f"127.0.0.1:{port}")
-    assert "cannot serve metrics" in refusal("watch", tmp_path, "--metrics", "é..b:1")
+    assert "must have a host name" in refusal("watch", tmp_path, "--metrics", "é..b:1")
     agent = watch(tmp_path)
     assert "another agent" in refusal("watch", tmp_path)
     assert status()["agent_running"]

@@ -1,5 +1,7 @@
 """The chart, installed into a real kube-apiserver. No pod runs there; Container runs them here."""
 
+import contextlib
+import http.client
 import json
 import re
 import subprocess
@@ -186,6 +188,7 @@ def test_any_release_name_installs(cluster, release):
         ({"redis": {"externalUrl": "redis://:password@redis:6379"}}, "redis/externalUrl"),
         ({"redis": {"persistence": {"size": 2}}}, "persistence/size"),
         ({"serviceMonitor": {"interval": "10m"}}, "serviceMonitor/interval"),
+        ({**EVERYTHING, "service": {"type": "NodePort"}}, "metricsTokenKey"),
         ({"agent": {"enabled": True}}, "agent.dirs"),
         ({"agent": {"dirs": ["builds"]}}, "agent/dirs"),
         ({"agent": {"enabled": True, "dirs": ["/srv"]}}, "agent.toolchainDirs"),
@@ -259,6 +262,42 @@ def test_an_external_redis_needs_no_password(cluster, spawn, tmp_path):
     wait_for(lambda: api.passes("readinessProbe"), "the API")
     with urllib.request.urlopen(f"http://127.0.0.1:{port}/metrics") as response:
         assert b"pchwatch_hub_redis_up 1" in response.read()
+
+
+@pytest.mark.parametrize(
+    ("values", "is_open"),
+    [
+        ({}, False),
+        ({"existingSecret": "own", "metricsTokenKey": "scrape"}, False),
+        ({"existingSecret": "own"}, True),
+    ],
+)
+def test_the_service_monitor_can_scrape_from_another_pod(cluster, spawn, tmp_path, values, is_open):
+    redis_port, port, namespace = free_port(), free_port(), f"scraped-{len(values)}"
+    values = values | {
+        "api": {"listenHost": "127.0.0.1", "port": port},
+        "redis": {"externalUrl": f"redis://127.0.0.1:{redis_port}/0"},
+        "serviceMonitor": {"enabled": True},
+    }
+    install(cluster, namespace, values)
+    own = {"metadata": {"name": "own"}, "stringData": {"admin-token": "a" * 20, "scrape": "b" * 20}}
+    cluster.create(f"/api/v1/namespaces/{namespace}/secrets", own)
+    spawn(tool("redis-server"), "--bind", "127.0.0.1", "--port", redis_port, "--dir", tmp_path)
+    api = Container(cluster, namespace, "api", tmp_path)
+    spawn(*api.command, env=api.env)
+    wait_for(lambda: api.passes("readinessProbe"), "the API")
+
+    def status(**headers):
+        with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port)) as connection:
+            connection.request("GET", "/metrics", headers={"Host": "192.0.2.7", **headers})
+            return connection.getresponse().status
+
+    (monitor,) = cluster.list(namespace, OPERATOR, "servicemonitors").values()
+    assert status() == (200 if is_open else 401)
+    if not is_open:
+        named = monitor["spec"]["endpoints"][0]["authorization"]["credentials"]
+        token = cluster.secrets(namespace)[named["name"]][named["key"]]
+        assert status(Authorization=f"Bearer {token}") == 200
 
 
 def test_the_manuals_examples_are_accepted(cluster):

@@ -2,11 +2,14 @@
 
 import json
 import secrets
+import socket
 
 import pytest
+from fastapi import Request
 
 from pchwatch.protocol import wire
 from pchwatch.protocol.views import Invalidation
+from pchwatch_hub.api import auth
 from pchwatch_hub.store import tokens
 from tests.hub.samples import fresh, stale, state
 from tests.support.hub import self_signed
@@ -204,6 +207,37 @@ def test_secrets_as_a_chart_passes_them(make_hub, tmp_path):
     hub.env["PCHWATCH_ADMIN_TOKEN"] = second
     hub.start_api("rotated", port=free_port())
     assert [hub.request("GET", "/metrics", each).status for each in (first, second)] == [401, 200]
+
+
+def test_metrics_need_a_token_from_all_but_a_direct_client_on_loopback(make_hub):
+    secret = secrets.token_hex(16)
+    hub = make_hub(metrics_token=secret).start(worker=False)
+    viewer = hub.console("token", "add", "v", "--role", "viewer").stdout.strip()
+    for host in ("127.0.0.1:1", "localhost", "[::1]:1", socket.gethostname()):
+        assert hub.request("GET", "/metrics", headers={"Host": host}).status == 200
+    proxied = {"X-Forwarded-For": "192.0.2.7", "X-Forwarded-Proto": "https", "Via": "1.1 proxy"}
+    proxied |= {"Forwarded": "for=192.0.2.7", "X-Real-IP": "192.0.2.7", "Host": "hub.example.org"}
+    for header in proxied.items():
+        tokens = (None, "unknown", secret, viewer)
+        found = [hub.request("GET", "/metrics", e, headers=dict([header])).status for e in tokens]
+        assert found == [401, 401, 200, 200], header
+    assert hub.request("GET", "/api/v1/fleet", secret).status == 401
+    hub.env["PCHWATCH_METRICS_AUTH"] = "false"
+    hub.start_api("open", port=(port := free_port()))
+    assert hub.request("GET", "/metrics", headers=proxied, port=port).status == 200
+
+
+@pytest.mark.parametrize(("peer", "is_local"), [("127.0.0.1", True), ("192.0.2.7", False)])
+def test_a_client_elsewhere_is_not_local_whatever_host_it_asks_for(peer, is_local):
+    scope = {"type": "http", "path": "/", "headers": [(b"host", b"localhost")], "client": (peer, 1)}
+    assert auth._is_local(Request(scope)) == is_local
+
+
+@pytest.mark.parametrize("host", ["\u00e9..b", "a..b", "a" * 70, "\udcff", "::g"])
+def test_a_malformed_host_to_listen_on_is_one_line(hub, host):
+    done = hub.console("serve", "--listen", f"{host}:1")
+    assert (done.returncode, done.stderr.count("\n")) == (2, 1), done.stderr
+    assert "listen" in done.stderr
 
 
 def test_the_tokens_file_brings_back_tokens_but_not_revoked_ones(make_hub, tmp_path):

@@ -97,3 +97,8 @@ securityContext:
   capabilities:
     drop: [ALL]
 {{- end }}
+
+{{/* The Secret's key with the token that opens /metrics. Empty: it is not known to have one. */}}
+{{- define "pchwatch.metricsKey" -}}
+{{- .Values.existingSecret | empty | ternary "metrics-token" (.Values.metricsTokenKey | default "") -}}
+{{- end }}

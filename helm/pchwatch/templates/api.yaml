@@ -29,6 +29,19 @@ spec:
                 secretKeyRef:
                   name: {{ include "pchwatch.secret" . | quote }}
                   key: admin-token
+            {{- if include "pchwatch.metricsKey" . }}
+            - name: PCHWATCH_METRICS_TOKEN
+              valueFrom:
+                secretKeyRef:
+                  name: {{ include "pchwatch.secret" . | quote }}
+                  key: {{ include "pchwatch.metricsKey" . | quote }}
+            {{- else if .Values.serviceMonitor.enabled }}
+            {{- if ne .Values.service.type "ClusterIP" }}
+            {{- fail "metricsTokenKey is required with existingSecret and serviceMonitor, unless service.type is ClusterIP" }}
+            {{- end }}
+            - name: PCHWATCH_METRICS_AUTH
+              value: "false"
+            {{- end }}
             {{- with .Values.extraEnv }}
             {{- toYaml . | nindent 12 }}
             {{- end }}

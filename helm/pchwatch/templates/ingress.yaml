@@ -19,8 +19,7 @@ spec:
   rules:
     - host: {{ required "ingress.host is required when ingress.enabled is true" .Values.ingress.host | quote }}
       http:
-        # Not /metrics, which needs no token and names the owners. ingress-nginx refuses a dot in
-        # an Exact or Prefix path.
+        # Not /metrics, which names the owners. ingress-nginx refuses a dot in an Exact or Prefix path.
         paths:
           {{- range $path, $type := dict "/" "Exact" "/api" "Prefix" "/incidents" "Prefix" "/workers" "Prefix" "/repairs" "Prefix" "/audit" "Exact" "/login" "Exact" "/logout" "Exact" "/openapi.json" "ImplementationSpecific" }}
           - path: {{ $path }}

@@ -17,6 +17,12 @@ spec:
     - port: http
       path: /metrics
       interval: {{ $.Values.serviceMonitor.interval }}
+      {{- if and (eq $component "api") (include "pchwatch.metricsKey" $) }}
+      authorization:
+        credentials:
+          name: {{ include "pchwatch.secret" $ | quote }}
+          key: {{ include "pchwatch.metricsKey" $ | quote }}
+      {{- end }}
       relabelings:
         - {action: replace, targetLabel: job, replacement: {{ quote $job }}}
 {{- end }}

@@ -7,6 +7,7 @@ metadata:
   labels: {{- include "pchwatch.labels" (list . "api") | nindent 4 }}
 data:
   admin-token: {{ get $before "admin-token" | default (randAlphaNum 43 | b64enc) | quote }}
+  metrics-token: {{ get $before "metrics-token" | default (randAlphaNum 43 | b64enc) | quote }}
   {{- if not .Values.redis.externalUrl }}
   redis-password: {{ get $before "redis-password" | default (randAlphaNum 43 | b64enc) | quote }}
   {{- end }}

@@ -24,8 +24,7 @@ class _Server(socketserver.ThreadingTCPServer):
     allow_reuse_address = daemon_threads = True
 
     def __init__(self, host: str, port: int, view: Callable[[], WorkerView]) -> None:
-        name = host.encode() if host.isascii() else host  # text would load the IDNA tables
-        found = socket.getaddrinfo(name, port, type=socket.SOCK_STREAM, flags=socket.AI_PASSIVE)
+        found = socket.getaddrinfo(host, port, type=socket.SOCK_STREAM, flags=socket.AI_PASSIVE)
         self.address_family = found[0][0]
         self.view = view
         super().__init__((str(found[0][4][0]), port), _Scrape)
@@ -76,7 +75,7 @@ def serve(address: tuple[str, int], view: Callable[[], WorkerView]) -> str:
     shown = f"[{host}]" if ":" in host else host
     try:
         server = _Server(host, port, view)
-    except (OSError, UnicodeError) as error:
+    except OSError as error:
         raise PchwatchError(f"cannot serve metrics on {shown}:{port}: {describe(error)}") from None
     threading.Thread(target=server.serve_forever, daemon=True).start()
     return f"http://{shown}:{server.server_address[1]}/metrics"

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from pchwatch.system.users import is_open_to_all, make_private
 from pchwatch.util.errors import PchwatchError
 
 if TYPE_CHECKING:
@@ -12,6 +13,7 @@ if TYPE_CHECKING:
 
 _LEDGER = "ledger.sqlite3"
 _AGENT_LOCK = "agent.lock"
+_OURS = (_LEDGER, _AGENT_LOCK, "spool", "shared-caches.json")  # what each name there starts with
 
 
 def existing_ledger(state_dir: str, needs_file: bool = False) -> "Ledger | None":
@@ -23,6 +25,8 @@ def existing_ledger(state_dir: str, needs_file: bool = False) -> "Ledger | None"
 def open_ledger(state_dir: str, writable: bool = True, needs_file: bool = False) -> "Ledger":
     from pchwatch.ledger.ledger import Ledger
 
+    with contextlib.suppress(OSError):  # the ledger says what is wrong with the place
+        _keep_private(state_dir, [_LEDGER] if writable else [])
     return Ledger(f"{state_dir}/{_LEDGER}", writable, needs_file)
 
 
@@ -30,8 +34,8 @@ def open_ledger(state_dir: str, writable: bool = True, needs_file: bool = False)
 def claimed_by_agent(state_dir: str) -> Iterator[None]:
     from pchwatch.system.locks import locked
 
-    os.makedirs(state_dir, exist_ok=True)
-    with open(f"{state_dir}/{_AGENT_LOCK}", "a"), locked(f"{state_dir}/{_AGENT_LOCK}") as held:
+    _keep_private(state_dir, [_AGENT_LOCK])
+    with locked(f"{state_dir}/{_AGENT_LOCK}") as held:
         if not held:
             raise PchwatchError(
                 f"another agent is using {state_dir}; give each its own --state-dir"
@@ -43,3 +47,16 @@ def agent_is_running(state_dir: str) -> bool:
     from pchwatch.system.locks import is_locked
 
     return is_locked(f"{state_dir}/{_AGENT_LOCK}")
+
+
+def _keep_private(state_dir: str, to_create: list[str]) -> None:
+    """A directory that also holds other things, such as /tmp, keeps its mode. Our files do not."""
+    os.makedirs(state_dir, 0o700, exist_ok=True)
+    names = set(os.listdir(state_dir)) - {"lost+found"}
+    ours = {name for name in names if name.startswith(_OURS)}
+    for name in ours:
+        make_private(f"{state_dir}/{name}")
+    if ours == names and not is_open_to_all(state_dir):
+        make_private(state_dir)
+    for name in set(to_create) - names:
+        os.close(os.open(f"{state_dir}/{name}", os.O_CREAT | os.O_WRONLY, 0o600))

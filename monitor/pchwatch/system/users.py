@@ -1,5 +1,6 @@
 """Who we are, and whose a directory is."""
 
+import contextlib
 import os
 import pwd
 
@@ -31,6 +32,13 @@ def is_open_to_all(directory: str) -> bool:
         return os.stat(directory).st_mode & _STICKY_AND_OPEN == _STICKY_AND_OPEN
     except OSError:
         return False
+
+
+def make_private(path: str) -> None:
+    """Take away all that others may do with it, as far as we are allowed to."""
+    with contextlib.suppress(OSError):
+        if (mode := os.stat(path).st_mode) & 0o077:
+            os.chmod(path, mode & ~0o077)
 
 
 def host_name() -> str:

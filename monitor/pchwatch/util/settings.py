@@ -52,6 +52,12 @@ def address(text: str) -> tuple[str, int]:
     host, _, port = text.rpartition(":")
     if not port.isdecimal() or int(port) > 65535:
         raise ValueError("must be HOST:PORT")
+    try:
+        encoded = host.encode("idna")
+    except UnicodeError:
+        encoded = b"\0"
+    if b"\0" in encoded:
+        raise ValueError("must have a host name or an IP address before the port")
     return host.strip("[]") or "127.0.0.1", int(port)
 
 

@@ -11,7 +11,7 @@ from starlette.types import ASGIApp
 from pchwatch import __version__
 from pchwatch.protocol.metrics import CONTENT_TYPE
 from pchwatch_hub.api import agents, bodies, description, people
-from pchwatch_hub.api.auth import READERS, authenticate
+from pchwatch_hub.api.auth import admit_scrape, authenticate
 from pchwatch_hub.api.console import actions, pages, responses, sessions
 from pchwatch_hub.api.context import Hub, hub_of
 from pchwatch_hub.rules.records import ROLES
@@ -40,8 +40,7 @@ async def get_readiness(request: Request) -> Response:
 async def get_metrics(request: Request) -> Response:
     """Prometheus metrics, read from Redis now. 503 without Redis."""
     hub = hub_of(request)
-    if hub.settings.metrics_auth:
-        await authenticate(request, *READERS)
+    await admit_scrape(request)
     text = await hub.call_for_scrape(metrics.scrape, hub.exposition)
     return Response(text, media_type=CONTENT_TYPE)
 

@@ -24,7 +24,7 @@ from pchwatch_hub.store.connection import Connection, StoreError, close, connect
 log = logging.getLogger(__name__)
 
 _DEFAULT_ADDRESS = ("127.0.0.1", 9418)
-_MIN_ADMIN_TOKEN = 20
+_MIN_TOKEN = 20
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -37,7 +37,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     settings = hub_settings.resolve(args)
-    settings = settings._replace(admin_token=_admin_token(settings))
+    metrics_token = _checked(settings.metrics_token, "the metrics token")
+    settings = settings._replace(admin_token=_admin_token(settings), metrics_token=metrics_token)
     _check_tls(settings)
     backup = tokens.read_backup(settings.tokens_file) if settings.tokens_file else None
     start_logging()
@@ -75,9 +76,15 @@ def _admin_token(settings: HubSettings) -> str | None:
     secret: str | None = settings.admin_token and settings.admin_token.strip()
     if not secret and settings.admin_token_file:
         secret = read_secret(settings.admin_token_file)
-    if secret and (not is_token(secret) or len(secret) < _MIN_ADMIN_TOKEN):
-        rule = f"one word of at least {_MIN_ADMIN_TOKEN} random ASCII characters"
-        raise PchwatchError(f"the first admin token must be {rule}")
+    return _checked(secret, "the first admin token")
+
+
+def _checked(secret: str | None, name: str) -> str | None:
+    secret = secret and secret.strip()
+    if secret and (not is_token(secret) or len(secret) < _MIN_TOKEN):
+        raise PchwatchError(
+            f"{name} must be one word of at least {_MIN_TOKEN} random ASCII characters"
+        )
     return secret
 
 

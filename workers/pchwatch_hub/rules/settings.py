@@ -13,7 +13,8 @@ class HubSettings(NamedTuple):
     processes: int
     tls_cert: str | None
     tls_key: str | None
-    metrics_auth: bool
+    metrics_auth: bool | None  # None: of all but a direct client on loopback
+    metrics_token: str | None
     admin_token: str | None
     admin_token_file: str | None
     tokens_file: str | None
