@@ -54,7 +54,7 @@ class CacheHealth:
         logs = {
             path: kind
             for root, command, tools in self._sources.values()
-            if os.path.isdir(root) and (kind := type(tools.open_cache(root, command))).log_variable
+            if os.path.isdir(root) and (kind := type(tools.open_cache(root, command))).has_log
             if (path := kind.configured_log(command.cwd, command.variables, root))
         }
         return Polled(stats, logs)

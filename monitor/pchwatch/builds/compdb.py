@@ -10,7 +10,7 @@ from pchwatch.builds.recorded import makes
 from pchwatch.builds.shell import parse
 from pchwatch.model.command import CompileCommand
 from pchwatch.model.record import Origin
-from pchwatch.util.errors import FormatError
+from pchwatch.util.errors import FormatError, describe
 from pchwatch.util.files import read_if_present
 from pchwatch.util.text import decode_saved
 
@@ -62,4 +62,4 @@ def entries(data: bytes) -> Iterator[tuple[str, str]]:
             words = each["arguments"] if "arguments" in each else shlex.split(each["command"])
             yield os.fspath(each["directory"]), shlex.join(words)
     except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
-        raise FormatError(f"{_NAME} is not a list of compile commands: {error!r}") from None
+        raise FormatError(f"{_NAME} is not a list of compile commands: {describe(error)}") from None

@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Sequence
 
 from pchwatch.util.files import read_if_present
+from pchwatch.util.masking import masked_text
 from pchwatch.util.text import printable
 
 PROGRAMS = frozenset({"cmake", "meson"})
@@ -35,8 +36,13 @@ class Generator:
 class CMake(Generator):
     def adding_flags(self, flags: Sequence[str]) -> str:
         name = "CMAKE_C_FLAGS" if self._is_c else "CMAKE_CXX_FLAGS"
-        value = " ".join(filter(None, [cmake_setting(self._root, name), *flags]))
-        return shlex.join(["cmake", f"-D{name}={value}", self._root])
+        present = cmake_setting(self._root, name) or ""
+        if masked_text(present) == present:
+            value = " ".join(filter(None, [present, *flags]))
+            return shlex.join(["cmake", f"-D{name}={value}", self._root])
+        # The line reads the present flags itself, since one may be secret.
+        reading = shlex.join(["sed", "-n", f"s/^{name}:[A-Z]*=//p", f"{self._root}/CMakeCache.txt"])
+        return f'cmake -D{name}="$({reading}) {" ".join(flags)}" {shlex.quote(self._root)}'
 
     def adding_edges(self, target: str, names: str) -> str | None:
         if not (owner := re.search(r"CMakeFiles/([^/]+)\.dir/", printable(target))):
@@ -60,8 +66,10 @@ class Meson(Generator):
         stored = read_if_present(f"{self._root}/meson-info/intro-buildoptions.json") or b"[]"
         name = "c_args" if self._is_c else "cpp_args"
         values = {each["name"]: each["value"] for each in json.loads(stored)}
-        option = f"-D{name}={shlex.join([*values.get(name, ()), *flags])}"
-        return shlex.join(["meson", "configure", self._root, option])
+        value = shlex.join([*values.get(name, ()), *flags])
+        if masked_text(value) != value:
+            return f"# with `meson configure`, add to the option {name}: {' '.join(flags)}"
+        return shlex.join(["meson", "configure", self._root, f"-D{name}={value}"])
 
     def adding_edges(self, target: str, names: str) -> str:
         return f"# in meson.build, add the custom_target that makes {names} to the target's sources"

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 
 from pchwatch.builds import toolchain, traces
 from pchwatch.builds.base import OBJECT_SUFFIXES, Step, Tree
+from pchwatch.builds.credentials import unmasked
 from pchwatch.builds.loose import LooseFiles
 from pchwatch.builds.registry import GENERATED_MARKERS
 from pchwatch.builds.shell import parse
@@ -14,7 +15,7 @@ from pchwatch.compilers import registry as compilers
 from pchwatch.model.command import CompileCommand, Variables
 from pchwatch.model.record import COMPILE_VARIABLES, Compile, Origin
 from pchwatch.util.files import canonical, stamp_or_none
-from pchwatch.util.text import REDACTED, without_credentials
+from pchwatch.util.masking import MASK, without_credentials
 
 
 class RecordedTree(LooseFiles):
@@ -52,10 +53,7 @@ def inherited_from(origin: Origin | None) -> Variables | None:
         kept = {name: value for name, value in kept.items() if name not in own}
         kept |= {name: value for name, value in call.variables.items() if name != "PWD"}
     variables: dict[str, str | None] = {**dict.fromkeys(absent), **kept}
-    for name in (name for name, value in kept.items() if REDACTED in value):
-        ours = os.environ.get(name, "")
-        variables[name] = ours if without_credentials(ours) == kept[name] else None
-    return variables
+    return variables | {name: unmasked(name, kept[name]) for name in kept if MASK in kept[name]}
 
 
 def recorded_users(origin: Origin | None) -> list[CompileCommand]:
@@ -120,7 +118,7 @@ def as_recorded(call: Compile, planned: CompileCommand | None) -> CompileCommand
             words, is_exact = known, True
     if not is_exact:
         words = _rejoined(call, words)
-    if any(REDACTED in word for word in words):
+    if any(MASK in word for word in words):
         return None
     given = planned.environment if planned else {}
     if planned and toolchain.identify(planned).wrappers:  # they may have changed these

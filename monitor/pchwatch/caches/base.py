@@ -7,6 +7,7 @@ from typing import Literal, NamedTuple, Protocol
 from pchwatch.caches.lookup import Counts, Lookup
 from pchwatch.model.command import CompileCommand, Kind, Listing, Variables
 from pchwatch.model.findings import Change, Finding, Project
+from pchwatch.model.misses import Reason
 from pchwatch.model.record import Compile
 from pchwatch.model.state import CacheStats
 from pchwatch.util.errors import PchwatchError
@@ -94,7 +95,9 @@ class Cache:
 
     name: str
     may_start_server = False
-    log_variable: str | None = None  # names the file in which it logs each compile
+    has_log = False  # of its compiles
+    log_variables: Collection[str] = ()  # that say where it logs
+    call_log_suffix = ""  # of the file in which it logs one call
 
     @classmethod
     def kept_variables(cls, names: Collection[str]) -> Collection[str]:
@@ -108,6 +111,16 @@ class Cache:
 
     @classmethod
     def open_log(cls) -> Log:
+        raise NotImplementedError
+
+    @classmethod
+    def logging_to(cls, directory: str) -> Mapping[str, str]:
+        """Variables that have each call write a log there, and never fail for want of one."""
+        raise NotImplementedError
+
+    @classmethod
+    def call_in(cls, log: bytes) -> Compile | None:
+        """Of one call's log. None if it is not whole. Raises FormatError if it is of no use."""
         raise NotImplementedError
 
     @classmethod
@@ -128,7 +141,18 @@ class Cache:
         return None
 
     def counts(self) -> Counts | None:
-        """Only of a cache that keeps no log. None if they cannot be read."""
+        """None if they cannot be read."""
+        return None
+
+    def call_logs(self) -> str | None:
+        """Where its settings have each call write a log already. Empty: beside the output.
+
+        Raises PchwatchError if it is not to be asked for such logs.
+        """
+        return None
+
+    def silent_refusal(self) -> Reason | None:
+        """Why it looks no compile up, and so logs none."""
         return None
 
     def variables(self, mode: Mode) -> Variables:
@@ -240,7 +264,7 @@ class UnknownCache(Cache):
         """A cache that logs shows whether it is there. The others are overwritten on the chance."""
         for each in self._candidates:
             with contextlib.suppress(NotThere):
-                if each.log_variable:
+                if each.has_log:
                     return each.overwrite(replay, usage)
         replay.run(self.command.with_environment(self.variables("overwrite")))
         return Overwritten(f"{self._launcher()} may hide a cache, which cannot be asked")

@@ -3,11 +3,11 @@
 import contextlib
 import os
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from pchwatch.caches import ccache_settings
+from pchwatch.caches import ccache_logs, ccache_settings
 from pchwatch.caches.base import (
     Cache,
     Hole,
@@ -22,25 +22,26 @@ from pchwatch.caches.base import (
 from pchwatch.caches.ccache_asked import (
     ASK_SECONDS,
     HITS,
-    OLDEST,
     Asked,
     is_blind_to,
-    too_old_message,
     value_in,
     why_no_depend_mode,
 )
+from pchwatch.caches.ccache_logs import SharedLog
 from pchwatch.caches.ccache_settings import PCH_SLOPPINESS
-from pchwatch.caches.lookup import Lookup
+from pchwatch.caches.lookup import Counts, Lookup
 from pchwatch.formats import ccache_log
 from pchwatch.formats.ccache_log import Settings
 from pchwatch.formats.ccache_variables import VARIABLES, variables_for
 from pchwatch.model.command import Variables
 from pchwatch.model.findings import Change, Finding, Project
+from pchwatch.model.misses import Reason
 from pchwatch.model.record import Compile
 from pchwatch.model.state import CacheStats
 from pchwatch.system.process import run_for_tree, time_limit
 from pchwatch.util.errors import RECORD_IT, PchwatchError
 from pchwatch.util.files import read_if_present
+from pchwatch.util.masking import store_names
 
 if TYPE_CHECKING:
     from pchwatch.caches.ccache_advice import Advice
@@ -49,7 +50,6 @@ _NEVER_CACHED = "unsupported_source_language"  # whatever the settings
 _KEYS_BY_FILE_NAME = (4, 10)  # under -gsplit-dwarf, where older ones take the whole path
 
 _KEY = re.compile(r"[0-9a-z]{32,64}")
-_STORE = re.compile(r"(?<!\S)([a-z+]+://|file:)(?:[^/\s|]*@)?([^\s|?]+)")
 _MODES: dict[Mode, str] = {"bypass": "disable", "read-only": "read_only", "overwrite": "recache"}
 _NOT_HELD = (
     "the cache reached from here did not hold that {}, so the build has another cache, locale "
@@ -79,40 +79,11 @@ _UNCACHEABLE = re.compile(
 )
 
 
-class _Log:
-    def __init__(self) -> None:
-        self._reader = ccache_log.Reader()
-        self._too_old = ""
-        self._bytes = self._calls = 0
-
-    def feed(self, data: bytes) -> Iterator[Compile]:
-        self._bytes += len(data)
-        return self._compiles(self._reader.feed(data))
-
-    def flush(self) -> Iterator[Compile]:
-        return self._compiles(self._reader.flush())
-
-    def trouble(self) -> str | None:
-        if self._too_old:
-            return too_old_message(self._too_old)
-        return (
-            "this ccache's log has an unknown format" if self._bytes and not self._calls else None
-        )
-
-    def _compiles(self, calls: Iterator[ccache_log.Call]) -> Iterator[Compile]:
-        for call in calls:
-            self._calls += 1
-            if ccache_log.version_of(call.version) < OLDEST:
-                self._too_old = call.version
-            elif (call.fact("Command line") and call.fact("Working directory")) or (
-                b"disabled" in call.results  # 4.7 then logs neither
-            ):
-                yield ccache_log.compile_of(call)
-
-
 class Ccache(Cache):
     name = "ccache"
-    log_variable = "CCACHE_LOGFILE"
+    has_log = True
+    log_variables = ccache_logs.VARIABLES
+    call_log_suffix = ".ccache-log"
 
     @classmethod
     def kept_variables(cls, names: Collection[str]) -> Collection[str]:
@@ -129,8 +100,16 @@ class Ccache(Cache):
         return "" if path in ("", "syslog") else os.path.join(directory, path)
 
     @classmethod
-    def open_log(cls) -> _Log:
-        return _Log()
+    def open_log(cls) -> SharedLog:
+        return SharedLog()
+
+    @classmethod
+    def logging_to(cls, directory: str) -> Mapping[str, str]:
+        return ccache_logs.logging_to(directory)
+
+    @classmethod
+    def call_in(cls, log: bytes) -> Compile | None:
+        return ccache_logs.call_in(log)
 
     @classmethod
     def lookup_of(cls, call: Compile) -> Lookup:
@@ -168,8 +147,26 @@ class Ccache(Cache):
             evictions=counted.get("cleanups_performed", 0),
             size_bytes=counted.get("cache_size_kibibyte", 0) * 1024,
             limit_bytes=ccache_settings.bytes_in(self._asked.value("max_size")) or None,
-            stores=_stores_in(self._asked.value("remote_storage")),
+            stores=store_names(self._asked.value("remote_storage")),
         )
+
+    def counts(self) -> Counts | None:
+        try:
+            directory, counted = self._asked.value("cache_dir"), self._asked.counters()
+        except (PchwatchError, OSError):
+            return None
+        hits = sum(counted.get(name, 0) for name in HITS)
+        return Counts(directory, hits, counted.get("cache_miss", 0))
+
+    def call_logs(self) -> str | None:
+        return ccache_logs.directory_of(self._asked)
+
+    def silent_refusal(self) -> Reason | None:
+        if not self._asked.is_on("disable"):
+            return None
+        from pchwatch.caches.ccache_lookup import switched_off
+
+        return switched_off("disable", self._advice.setting("disable", "false"))
 
     def variables(self, mode: Mode) -> Variables:
         unseen = {"CCACHE_NOSTATS": "1", "CCACHE_LOGFILE": "", "CCACHE_STATSLOG": ""}
@@ -273,7 +270,8 @@ class Ccache(Cache):
             if is_taken:
                 keys = tuple(filter(None, (call.key, call.entry)))
             else:
-                refusal = f"the remote store {remote} did not take the new {usage.noun}"
+                names = " ".join(store_names(remote))
+                refusal = f"the remote store {names} did not take the new {usage.noun}"
                 doubt = doubt or f"{refusal}; {_NOT_TAKEN}"
         elif usage.kind != "pch" and call.result == "miss":
             _drop_old_manifest(logged, call.key)
@@ -288,7 +286,10 @@ class Ccache(Cache):
     def _doubt_about(self, call: Compile, usage: Usage, replay: Replay) -> str | None:
         settings = _settings_of(call)
         if usage.recorded and "remote_storage" in usage.recorded.settings.keys() - settings.keys():
-            return "the build's remote store needs credentials; set CCACHE_REMOTE_STORAGE here too"
+            return (
+                "the build's remote store needs credentials or attributes, which are not kept; "
+                "set CCACHE_REMOTE_STORAGE here too"
+            )
         if (
             usage.recorded
             and usage.recorded.result == call.result == "uncacheable"
@@ -352,9 +353,8 @@ CACHE = Ccache
 
 
 def _call_in(logged: bytes) -> Compile | None:
-    log = _Log()
-    calls = (each for each in (*log.feed(logged), *log.flush()) if each.cwd)
-    return max(calls, key=lambda call: bool(call.key), default=None)
+    log = SharedLog()
+    return max((*log.feed(logged), *log.flush()), key=lambda call: bool(call.key), default=None)
 
 
 def _drop_old_manifest(logged: bytes, key: str) -> None:
@@ -365,11 +365,6 @@ def _drop_old_manifest(logged: bytes, key: str) -> None:
     if path := ccache_log.retrieved_from(logged, key):
         with contextlib.suppress(OSError):  # the repair goes on to see what the cache serves
             os.unlink(path)
-
-
-def _stores_in(setting: str) -> tuple[str, ...]:
-    """Each URL alone: its user, query and attributes differ from one machine to the next."""
-    return tuple(scheme + place.rstrip("/") for scheme, place in _STORE.findall(setting))
 
 
 def _settings_of(call: Compile | None) -> Settings:

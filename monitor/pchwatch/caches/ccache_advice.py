@@ -58,7 +58,7 @@ class Advice:
         if self._asked.is_on("disable"):
             return None
         if hole == "new-header":
-            without = self._setting("direct_mode", "false")
+            without = self.setting("direct_mode", "false")
             slower = "# or, at the cost of slower hits and of the depend mode that a PCH needs:"
             return (
                 f"{slower}\n# {without.removeprefix('# ')}"
@@ -77,11 +77,11 @@ class Advice:
             return None if is_seen or hashed else wish
         lines = []
         if lacking := [each for each in files if each not in map(os.path.realpath, hashed)]:
-            lines.append(self._setting("extra_files_to_hash", os.pathsep.join(hashed + lacking)))
+            lines.append(self.setting("extra_files_to_hash", os.pathsep.join(hashed + lacking)))
         if hole == "embed":
             return f"{upgrade}, or:\n{lines[0]}" if lines else None
         if "%compiler%" not in self._asked.value("compiler_check"):
-            lines.append(self._setting("compiler_check", SCRIPT_CHECK))
+            lines.append(self.setting("compiler_check", SCRIPT_CHECK))
         return "\n".join(lines) or None
 
     def on_hits(self, wasted: Wasted) -> Iterator[Finding]:
@@ -91,7 +91,7 @@ class Advice:
                 "ccache knows the compiler by its mtime. The same compiler has been installed "
                 "again this week, and every compile then missed."
             )
-            fix = self._setting("compiler_check", check)
+            fix = self.setting("compiler_check", check)
             yield Finding("compiler-by-mtime", "warning", message, fix, (), self.changes_in(fix))
         limit = ccache_settings.bytes_in(self._asked.value("max_size"))
         if CacheSize("", wasted.used_bytes, limit, wasted.evicted).is_large_enough is False:
@@ -99,7 +99,7 @@ class Advice:
                 f"This week's builds use {in_bytes(wasted.used_bytes)} of a cache that may hold "
                 f"{in_bytes(limit)}. It has dropped {plural(wasted.evicted, 'wanted result')}."
             )
-            fix = self._setting("max_size", size := ccache_settings.size_for(wasted.used_bytes))
+            fix = self.setting("max_size", size := ccache_settings.size_for(wasted.used_bytes))
             found = Finding("cache-too-small", "warning", message, fix, (), self.changes_in(fix))
             yield found.held_back(self._why_no_room(ccache_settings.bytes_in(size) - limit))
 
@@ -133,9 +133,7 @@ class Advice:
         wanted = ["depend_mode", "run_second_cpp"]
         if not self._asked.is_on("depend_mode"):  # without direct mode, depend mode would never hit
             wanted.append("direct_mode")
-        changes = [
-            self._setting(key, "true") for key in wanted if self._asked.value(key) == "false"
-        ]
+        changes = [self.setting(key, "true") for key in wanted if self._asked.value(key) == "false"]
         if usage.listing == "none":
             changes.append(project.adding_flags(usage.flags_to_list_inputs))
         elif usage.listing == "user":
@@ -145,7 +143,7 @@ class Advice:
         cure = shlex.join(["pchwatch", "invalidate", self._asked.root, "--all"])
         sloppiness = self._asked.sloppiness()
         if lacking := [each for each in PCH_SLOPPINESS if each not in sloppiness]:
-            allowing = self._setting("sloppiness", ",".join(sloppiness + lacking))
+            allowing = self.setting("sloppiness", ",".join(sloppiness + lacking))
             yield Finding(
                 "pch-not-cached",
                 "warning",
@@ -218,7 +216,8 @@ class Advice:
             return None  # no build has had the chance yet
         return "here depend mode is on, but no compile is counted that ran in it"
 
-    def _setting(self, key: str, value: str) -> str:
+    def setting(self, key: str, value: str) -> str:
+        """The line of a fix that changes it."""
         command, program = self._asked.command, self._asked.program or "ccache"
         where = (self._asked.settings, command.variables, command.cwd, program, command.environment)
         line = ccache_settings.line_for(key, value, *where)

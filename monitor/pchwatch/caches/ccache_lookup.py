@@ -9,7 +9,8 @@ from pchwatch.caches.ccache_settings import PCH_SLOPPINESS, SCRIPT_CHECK
 from pchwatch.model.misses import Reason
 from pchwatch.model.record import Compile
 from pchwatch.system.process import run_for_tree, time_limit
-from pchwatch.util.files import is_within
+from pchwatch.util.files import is_within, is_within_any
+from pchwatch.util.masking import masked_text, store_names
 from pchwatch.util.text import printable
 
 _DEFAULTS = {"compiler_check": "mtime", "hash_dir": "true", "max_size": "5G"}
@@ -34,7 +35,13 @@ _NO_COMPILES = {
     "unsupported_code_directive": "the source has the assembler read a file",
 }
 _NO_REFUSALS = r"(?:local|remote)_storage_.*|(?:direct|preprocessed)_cache_.*|cache_miss"
+_SWITCHED_OFF = {"disable": "does nothing", "recache": "looks nothing up"}
 _ASK_SECONDS = 10
+
+
+def switched_off(key: str, fix: str) -> Reason:
+    detail = f"ccache {_SWITCHED_OFF[key]} while its setting {key} is on"
+    return Reason("uncacheable", detail, True, fix, key)
 
 
 class CcacheLookup:
@@ -70,17 +77,16 @@ class CcacheLookup:
         call = self._call
         if call.result == "hit":
             return None
-        for key, means in (("disable", "does nothing"), ("recache", "looks nothing up")):
+        for key in _SWITCHED_OFF:
             if self._value(key) == "true":
-                detail = f"ccache {means} while its setting {key} is on"
-                return Reason("uncacheable", detail, True, self._setting(key, "false"), key)
+                return switched_off(key, self._setting(key, "false"))
         if call.result == "miss":
             return None
         events = [each for each in call.events if not re.fullmatch(_NO_REFUSALS, each)]
         event = events[-1] if events else "compile_failed" if call.result == "failed" else ""
         if event in _NO_COMPILES:
             return Reason("uncacheable", _NO_COMPILES[event], subject=_NO_COMPILES[event])
-        said = self._note("Compiler option ", "You have to specify ", "Unsupported ")
+        said = masked_text(self._note("Compiler option ", "You have to specify ", "Unsupported "))
         if option := re.match(r"Compiler option (.*) is unsupported$", said):
             fix = printable(f"# take {option[1]} out of the compile flags")
             return Reason("uncacheable", f"ccache does not support {option[1]}", True, fix, said)
@@ -94,7 +100,7 @@ class CcacheLookup:
     def remote_failure(self) -> Reason | None:
         for event, did in (("error", "failed"), ("timeout", "did not answer in time")):
             if f"remote_storage_{event}" in self._call.events:
-                store = self._value("remote_storage")
+                store = " ".join(store_names(self._value("remote_storage")))
                 fix = printable(f"# make {store} reachable from this machine, and quick to answer")
                 return Reason("remote-error", f"the remote store {store} {did}", True, fix, store)
         return None
@@ -138,8 +144,8 @@ class CcacheLookup:
     def rewrites(self, path: str, flag: str = "") -> bool:
         if re.match(r"-f(?:debug|file|macro)-prefix-map=", flag):
             return True
-        base = self._value("base_dir")
-        return bool(base) and is_within(path, base) and not flag.startswith(("-D", "/D"))
+        bases = filter(None, self._value("base_dir").split(os.pathsep))  # a list from 4.12
+        return is_within_any(path, bases) and not flag.startswith(("-D", "/D"))
 
     def keys_by_directory(self, flags: Sequence[str]) -> bool:
         has_debug = any(re.match(r"-g(?!0$|no-|cc)|[-/]Z7", each) for each in flags)
@@ -169,7 +175,7 @@ class CcacheLookup:
     def fix_for_a_setting(self, name: str, old: str) -> str | None:
         if name not in ("namespace", "cache_dir", *_LOCALE, *_KEYED_VARIABLES):
             return None
-        return printable(f"# give {name} one value in every build; it was {old or 'not set'}")
+        return printable(f"# give {name} one value in every build; it was {old}")
 
     def fix_for_size(self, used_bytes: int) -> str:
         if self._value("max_files") not in ("", "0"):

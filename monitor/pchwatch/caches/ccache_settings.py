@@ -9,6 +9,7 @@ from collections.abc import Collection
 from pchwatch.formats.ccache_log import Settings
 from pchwatch.formats.ccache_variables import variables_for
 from pchwatch.model.command import Variables
+from pchwatch.util.masking import masked_value
 from pchwatch.util.text import printable
 
 PCH_SLOPPINESS = ("pch_defines", "time_macros")
@@ -46,12 +47,13 @@ def line_for(
     """The line that changes a setting, at the place that wins."""
     origin, old = settings.get(key, ("default", ""))
     if origin == "command line":
+        old = masked_value(key, old)
         return printable(f"# in the compile command, replace {key}={old} with {key}={value}")
     if origin == "environment":
         new = next(f"{name}={text}" for name, text in variables_for(key, value).items() if text)
         name = next(iter(variables_for(key, old)))
         place = "compile command" if name in in_command else "build's environment"
-        present = {**os.environ, **variables}.get(name) or old
+        present = masked_value(name, {**os.environ, **variables}.get(name) or old)
         return printable(f"# in the {place}, replace {name}={present} with {new}")
     places = places_of(settings, key, variables, cwd)
     prefix = "".join(f"{name}={shlex.quote(where)} " for name, where in places.items())

@@ -14,6 +14,7 @@ from pchwatch.model.state import CacheStats
 from pchwatch.system.endpoints import is_listening
 from pchwatch.system.process import run_for_tree, time_limit
 from pchwatch.util.errors import PchwatchError
+from pchwatch.util.masking import masked_text
 
 _ASK_SECONDS = 10
 _STOP_SECONDS = 30
@@ -67,7 +68,7 @@ class Sccache(Cache):
             stats = self._stats()["stats"]
             spent = stats["compiler_write_duration"]
             refusals = {
-                **{str(why): int(count) for why, count in stats["not_cached"].items()},
+                **{masked_text(why): int(count) for why, count in stats["not_cached"].items()},
                 **{words: _count(stats[name]) for name, words in _REFUSALS.items()},
             }
             return Counts(

@@ -12,6 +12,7 @@ from pchwatch.checks.earlier import Moves
 from pchwatch.checks.observation import is_system
 from pchwatch.formats import stamps
 from pchwatch.model.misses import UNKNOWN_HASH, Entry, Given, Reason
+from pchwatch.util.masking import MASK, masked_flag, masked_value
 from pchwatch.util.text import printable
 
 _SHOWN = 3  # flags or stamps in one detail
@@ -93,8 +94,10 @@ class Differences:
         for name in new if self._has_other_key else ["cache_dir"]:
             before = old.get(name, new[name])
             if before != new[name] and (name == "cache_dir" or self._moved[before] != new[name]):
-                detail = f"{name} is {new[name] or 'not set'}, and was {before or 'not set'}"
-                fix = self._lookup.fix_for_a_setting(name, before)
+                was, now = (masked_value(name, each) or "not set" for each in (before, new[name]))
+                detail = f"{name} is {now}, and was {was}"
+                detail = f"{name} changed" if was == now else detail
+                fix = self._lookup.fix_for_a_setting(name, was)
                 yield Reason("settings-changed", detail, bool(fix), fix, name)
 
     def of_the_flags(self) -> Iterator[Reason]:
@@ -106,14 +109,16 @@ class Differences:
             return
         gone, come = list(Counter(old) - Counter(new)), list(Counter(new) - Counter(old))
         if not gone and not come:
-            was, now = next(pair for pair in zip(old, new, strict=True) if pair[0] != pair[1])
+            swapped = next(pair for pair in zip(old, new, strict=True) if pair[0] != pair[1])
+            was, now = map(masked_flag, swapped)
             yield Reason("flags-changed", f"{now} stands where {was} was", True, _ORDER, "order")
             return
         before = {_name_of(each): each for each in gone}
         pairs = [(before.pop(_name_of(each), None), each) for each in come]
         dropped = [each for each in gone if each not in dict(pairs)]
-        words = [_flag_change(*pair) for pair in pairs] + [f"{each} is gone" for each in dropped]
-        names = " ".join(dict.fromkeys(map(_name_of, come + dropped)))
+        words = [_flag_change(*pair) for pair in pairs]
+        words += [f"{masked_flag(each)} is gone" for each in dropped]
+        names = " ".join(dict.fromkeys(_name_of(masked_flag(each)) for each in come + dropped))
         is_stamp = not dropped and all(was and _is_stamp(was, now) for was, now in pairs)
         fix = printable(f"# move {names} {_MOVE_IT}") if is_stamp else None
         yield Reason("flags-changed", _some_of(words), is_stamp, fix, names)
@@ -133,7 +138,7 @@ class Differences:
         places = [old.entry.source, new.entry.source, old.entry.cwd, new.entry.cwd]
         lines = [lookup.fix_for_a_move(os.path.commonpath(places), new.flags, has_pchs)]
         if stubborn := [each for each in unrewritten if each.startswith(("-D", "/D"))]:
-            detail += f", and {stubborn[0]} holds that path"
+            detail += f", and {masked_flag(stubborn[0])} holds that path"
             lines.append(printable(f"# and move {_name_of(stubborn[0])} {_MOVE_IT}"))
         yield Reason("path-changed", detail, True, "\n".join(lines), after)
 
@@ -189,7 +194,7 @@ class Differences:
         if old[0] != new[0]:
             return None
         pairs = zip(old[1:], new[1:], strict=False)
-        return _some_of([f"{now} was {was}" for was, now in pairs if was != now]) or None
+        return _some_of([_stamp_change(was, now) for was, now in pairs if was != now]) or None
 
 
 def short_name(path: str, entry: Entry) -> str:
@@ -213,7 +218,19 @@ def _name_of(flag: str) -> str:
 
 
 def _flag_change(was: str | None, now: str) -> str:
-    return f"{now} is new" if was is None else f"{now} was {was.partition('=')[2] or was}"
+    now = masked_flag(now)
+    if was is None:
+        return f"{now} is new"
+    was = masked_flag(was)
+    if was == now:
+        return f"{_name_of(now)} changed"
+    return f"{now} was {was.partition('=')[2] or was}"
+
+
+def _stamp_change(was: str, now: str) -> str:
+    """Their names were weighed when they were recorded, but for those of a ledger of version 4."""
+    shown = [masked_value("revision", each) for each in (now, was)]
+    return "its value is not shown" if MASK in shown else " was ".join(shown)
 
 
 def _is_stamp(was: str, now: str) -> bool:

@@ -153,18 +153,13 @@ def counted(cache: str, before: Counts | None, after: Counts) -> Losses:
         return Losses(
             notes=[f"{cache}'s totals before this build are not known, so nor are its hits"]
         )
-    if after.hits < before.hits or after.misses < before.misses:
-        before = Counts(after.name)  # its server has started again
-    misses, errors = after.misses - before.misses, max(0, after.errors - before.errors)
+    _, hits, misses, seconds, errors, refusals = after.since(before)
     detail = f"{cache} keeps no log of its compiles, so it cannot say which missed, or why"
     detail += f"; it counted {plural(errors, 'error')} of its store" * bool(errors)
-    seconds = round(max(0, after.miss_seconds - before.miss_seconds), 3)
     causes = [Cause("unexplained", misses, seconds, False, detail, None)] * bool(misses)
-    refusals = Counter(after.refusals) - Counter(before.refusals)
     causes += [
         Cause("uncacheable", count, 0, False, f"{cache} did not cache it, and said: {why}", None)
         for why, count in refusals.items()
     ]
     note = f"{cache}'s counts are its whole server's, and it does not time what it cannot cache"
-    hits = after.hits - before.hits
-    return Losses(hits, misses, refusals.total(), costliest_first(causes), None, [note])
+    return Losses(hits, misses, sum(refusals.values()), costliest_first(causes), None, [note])

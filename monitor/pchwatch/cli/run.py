@@ -74,7 +74,7 @@ def run(args: argparse.Namespace) -> int:
         with Turn(args.timeout, _telling_once()) as turn:
             runs = _Runs(args, config, command, environment, turn)
             status = runs.until_right()
-        runs.conclude(status, summary)
+        status = runs.conclude(status, summary)
     except ToldToEnd as told:
         status = -told.number
     gc.freeze()  # spares the collection at exit
@@ -99,7 +99,6 @@ class _Runs:
         self._turn = turn
         self._after_build: AfterBuild | None = None
         self._said: list[str] = []
-        self._may_log = True
         self._was_shared = self._has_run_alone = False
 
     def until_right(self) -> int:
@@ -110,7 +109,15 @@ class _Runs:
                     return status
             rewind_input()
 
-    def conclude(self, status: int, summary: str | None) -> None:
+    def conclude(self, status: int, summary: str | None) -> int:
+        try:
+            self._report(status, summary)
+        except Exception as error:
+            warn(f"the step was not summed up: {describe(error)}")
+            return self._unchecked(status)
+        return status
+
+    def _report(self, status: int, summary: str | None) -> None:
         parts = self._after_build.losses if self._after_build else []
         if not parts and not summary:
             return
@@ -152,7 +159,7 @@ class _Runs:
         try:
             return self._decide(step, status) if step else self._unchecked(status)
         except Exception as error:  # no fault of ours may fail a good build
-            self._tell(f"the build's PCHs were not checked: {describe(error)}")
+            self._tell(f"the build's files were not checked: {describe(error)}")
             return self._unchecked(status)
 
     def _prepared(self, stack: contextlib.ExitStack) -> "RecordedStep | None":
@@ -163,7 +170,7 @@ class _Runs:
             with contextlib.suppress(PchwatchError):  # a repair that takes too long is stopped
                 self._turn.to_build(named_by(self._command, self._args.tree))
             expected = self._after_build.healing.to_build_again if self._after_build else ()
-            step = RecordedStep(self._command, self._environment, self._may_log, expected)
+            step = RecordedStep(self._command, self._environment, expected)
             stack.callback(step.close)
             step.prepare()
             return step
@@ -177,10 +184,6 @@ class _Runs:
         assert self._config
         args = self._args
         step.finish()
-        if status and step.lost_its_log:
-            self._tell("the step deleted the log that its compiles needed; running it without one")
-            self._may_log = False
-            return None
         was_shared = self._was_shared or self._turn.is_shared()
         self._after_build = self._after_build or AfterBuild(
             self._config,

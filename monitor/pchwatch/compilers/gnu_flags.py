@@ -8,6 +8,7 @@ from pchwatch.compilers.syntax import DEPFILE, Redirected
 from pchwatch.model.command import CompileCommand, Kind, Listing, Modules, Option
 from pchwatch.util.errors import CannotRun
 from pchwatch.util.files import canonical
+from pchwatch.util.masking import masked_flag
 
 _TAKES_A_VALUE = frozenset(
     """
@@ -196,7 +197,9 @@ def contained(arguments: Sequence[str]) -> Sequence[str]:
     """Raises CannotRun unless all that the compile writes can be moved."""
     for flag in map(flag_of, options(arguments)):
         if re.fullmatch(_UNCONTAINED, flag):
-            raise CannotRun(f"with {flag}, the compile may write files that cannot be redirected")
+            raise CannotRun(
+                f"with {masked_flag(flag)}, the compile may write files that cannot be redirected"
+            )
     return arguments
 
 

@@ -94,7 +94,7 @@ def _mapped(command: CompileCommand) -> dict[str, str]:
     """Each module that GCC can find, by name."""
     if mapper := _mapper(command):
         if (data := read_if_present(os.path.join(command.cwd, mapper))) is None:
-            raise CannotRun(f"its module mapper, {mapper}, is no file")
+            raise CannotRun("its module mapper is no file")
         return {name: _absolute(command, path) for name, path in module_map.parse(data).items()}
     top = os.path.join(command.cwd, _GCC_REPOSITORY)
     names = sorted(os.listdir(top)) if os.path.isdir(top) else []

@@ -11,6 +11,7 @@ from pchwatch.model.command import CompileCommand, Variables
 from pchwatch.model.evidence import Difference
 from pchwatch.system.process import Finished, Supervisor, run_for_tree
 from pchwatch.util.files import read_bytes
+from pchwatch.util.masking import masked_definition, masked_message
 
 # 26 hours apart, so that __DATE__, __TIME__ and __TIMESTAMP__ all differ between two compiles.
 TIME_ZONES = ("WEST+12", "EAST-14")
@@ -102,7 +103,7 @@ class Sandbox:
         if not done.status or self.run(own).status:
             return None
         why = re.search(r"(?:error: |\.gch: )(.*)", done.stderr)
-        return why[1] if why else done.complaint
+        return masked_message(why[1]) if why else done.complaint
 
     def make_directory(self, name: str) -> str:
         """One that the tree's owner can write to, as to the scratch directory itself."""
@@ -140,7 +141,9 @@ class Sandbox:
                 homes.setdefault(wanted[name], []).append(path)
 
         def shown(name: str, macros: Mapping[str, str]) -> str | None:
-            return f"#define {name}{macros[name]}"[:_MAX_SHOWN] if name in macros else None
+            if name not in macros:
+                return None
+            return masked_definition(f"#define {name}{macros[name]}")[:_MAX_SHOWN]
 
         return tuple(
             Difference(home, "macro", shown(name, recorded), shown(name, actual))

@@ -11,6 +11,7 @@ from pchwatch.doctor.subject import Subject
 from pchwatch.model.command import CompileCommand
 from pchwatch.model.findings import Finding
 from pchwatch.util.files import canonical, read_bytes
+from pchwatch.util.masking import masked_flag
 from pchwatch.util.text import printable
 
 _MAX_PROBES = 50
@@ -65,7 +66,7 @@ def _flag_mismatches(subject: Subject, observation: Observation, graph: Graph) -
         yield Finding("flags-not-all-tried", "warning", message)
     for changed, consumer in list(differing.items())[:_MAX_PROBES]:
         if harm := _refusal(subject, consumer) or _macro_in_use(observation, changed):
-            flags = printable(" ".join(sorted(" ".join(each) for each in changed)))
+            flags = printable(" ".join(sorted({masked_flag(" ".join(e)) for e in changed})))
             made = syntax.outputs(consumer).get("object")
             name = printable(os.path.relpath(made, subject.tree.root)) if made else "a source"
             yield Finding(

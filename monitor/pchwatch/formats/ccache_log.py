@@ -1,11 +1,12 @@
-"""The log that ccache writes to its `log_file`. Its wording is no API: see docs/formats.md.
+"""The log that ccache writes of its calls. Its wording is no API: see docs/formats.md.
 
     [2026-01-31T12:00:00.123456 4711 ] === CCACHE 4.7.5 STARTED ==========
     [2026-01-31T12:00:00.123470 4711 ] Config: (environment) depend_mode = true
     [2026-01-31T12:00:00.123500 4711 ] Command line: ccache g++ -c a.cpp
 
-Every process of a parallel build appends to the one file, so their lines are told apart by the
-process id. A process writes through a buffer of 4 kB, so another's lines can land inside its own.
+In debug mode each call writes a log of its own. Otherwise every process of a parallel build appends
+to the one file, and their lines are told apart by the process id, which PID namespaces can repeat.
+A process writes through a buffer of 4 kB, so another's lines can land inside its own.
 """
 
 import os
@@ -16,7 +17,7 @@ from functools import lru_cache
 
 from pchwatch.formats.ccache_variables import variables_for
 from pchwatch.model.record import Compile, Result
-from pchwatch.util.text import without_credentials
+from pchwatch.util.masking import masked_stores, without_credentials
 
 Settings = Mapping[str, tuple[str, str]]  # name -> origin, value
 
@@ -33,13 +34,16 @@ _WANTED = re.compile(
     rb"|Object file: |Manifest key: |Result key: |Apparent working directory: "
     rb"|Configuration file: |System configuration file: |Stored |Succeeded getting cached "
     rb"|Added result key to manifest |Did not add result key to manifest |Retrieved "
+    rb"|Running real compiler|Failed; falling back|Compiler gave exit status "
     rb"|Dependency file: |Detected use of precompiled header: |%s)([^\n]*)" % b"|".join(_NOTED)
 )
 _LOCAL = b" local storage ("
 _SETTING = re.compile(r"^\((.*?)\) (\w+) = ?(.*)$", re.M)
 _QUOTED_WORD = re.compile(r'"((?:[^"\\]|\\.)*)"|((?:[^ \\]|\\.)+)', re.S)
 _ESCAPE = re.compile(r"\\(.)", re.S)
-_FIRST_TO_QUOTE = (4, 9)
+_FIRST_TO_QUOTE, _FIRST_TO_ESCAPE = (4, 8), (4, 9)
+_ENDINGS = (b"Succeeded getting cached ", b"Failed; falling back", b"Compiler gave exit status ")
+_OF_THE_LOG = ("log_file", "debug", "debug_dir", "debug_level")  # no replay is to get these
 _MAX_LINE_BYTES = 8 << 20
 _MAX_TORN = 256
 _MAX_RUNNING = 2000  # a call that was killed never ends
@@ -58,6 +62,7 @@ class Call:
         self.notes: dict[bytes, bytes] = {}  # the first of each kind
         self.files: dict[bytes, bytes] = {}  # of the local store, by key
         self.first = self.last = at
+        self.is_mixed = False  # some of its lines may be those of another call with its id
 
     def fact(self, name: str) -> str:
         found = self.facts.get(f"{name}: ".encode())
@@ -78,6 +83,12 @@ class Call:
     def stored_something(self) -> bool:
         return b"Stored " in self.facts
 
+    @property
+    def has_outcome(self) -> bool:
+        """False of a log that is cut short. With `stats = false` there may be no results."""
+        has_ended = bool(self.results) or any(each in self.facts for each in _ENDINGS)
+        return has_ended or (b"Running real compiler" in self.facts and self.stored_something)
+
     def times(self) -> tuple[float, float]:
         """When it began, by the local clock, and how long it took."""
         try:
@@ -94,6 +105,8 @@ class Call:
             return line.split(" "), False
         if "\\" not in line and '"' not in line:
             return line.split(" "), True
+        if version_of(self.version) < _FIRST_TO_ESCAPE:
+            return _barely_quoted_words(line)
         words = _QUOTED_WORD.findall(line)
         return [_ESCAPE.sub(r"\1", quoted or bare) for quoted, bare in words], True
 
@@ -105,6 +118,7 @@ class Reader:
         self._rest = b""
         self._torn: list[bytes] = []
         self._running: dict[bytes, Call] = {}
+        self._overlapped: set[bytes] = set()  # the ids that two calls have had at once
 
     def feed(self, data: bytes) -> Iterator[Call]:
         """The calls that have ended. The last few may come only from `flush`."""
@@ -118,10 +132,15 @@ class Reader:
         running = self._running
         for at, pid, name, value in _WANTED.findall(text):
             if name == b"=== CCACHE ":
+                is_start = b" STARTED" in value
                 if ended := running.pop(pid, None):
+                    if is_start and not ended.results:
+                        self._overlapped.add(pid)
+                    ended.is_mixed |= pid in self._overlapped
                     yield ended
-                if b" STARTED" in value:
+                if is_start:
                     running[pid] = Call(os.fsdecode(value.partition(b" ")[0]), at)
+                    running[pid].is_mixed = pid in self._overlapped
             elif call := running.get(pid):
                 if name == b"Config: ":
                     call.setting_lines.append(value)
@@ -131,6 +150,7 @@ class Reader:
                 elif name in _NOTED:
                     call.notes.setdefault(name, name + value)
                 else:
+                    call.is_mixed |= bool(call.results)  # a call logs its results last
                     call.facts[name], call.last = value, at
                     if name in (b"Stored ", b"Retrieved ") and _LOCAL in value:
                         call.files[value.partition(b" ")[0]] = value.partition(_LOCAL)[2][:-1]
@@ -145,6 +165,9 @@ class Reader:
         for pid in [pid for pid, call in self._running.items() if call.results]:
             yield self._running.pop(pid)
 
+    def unfinished(self) -> list[Call]:
+        return list(self._running.values())
+
     def _mended(self, text: bytes) -> bytes:
         lines: list[bytes] = []
         for line in text.split(b"\n")[1:]:
@@ -158,6 +181,13 @@ class Reader:
             self._torn = [*self._torn, *starts[:-1]][-_MAX_TORN:]
             lines += starts[-1:]
         return b"\n" + b"\n".join(lines)
+
+
+def sole_call(log: bytes) -> Call | None:
+    """Of a log that one call has written. None unless it is whole."""
+    reader = Reader()
+    calls = [*reader.feed(log), *reader.unfinished()]
+    return calls[0] if len(calls) == 1 and calls[0].has_outcome and log.endswith(b"\n") else None
 
 
 def settings_in(text: str) -> dict[str, tuple[str, str]]:
@@ -181,7 +211,7 @@ def version_of(text: str) -> tuple[int, ...]:
 def compile_of(call: Call) -> Compile:
     """With no credential left in it."""
     words, is_exact = call.words()
-    if "://" in call.fact("Command line"):
+    if re.search("://|_storage=", call.fact("Command line")):
         words = list(map(without_credentials, words))
     settings, variables = _logged_settings(b"\n".join(call.setting_lines))
     if not call.fact("System configuration file"):  # which is how CCACHE_CONFIGPATH shows
@@ -213,9 +243,9 @@ def compile_of(call: Call) -> Compile:
 @lru_cache(maxsize=64)  # the compiles of a build share a few
 def _logged_settings(lines: bytes) -> tuple[Settings, Mapping[str, str]]:
     settings = {
-        key: (origin, without_credentials(value))
+        key: (origin, masked_stores(value) if key == "remote_storage" else value)
         for key, (origin, value) in settings_in(os.fsdecode(lines)).items()
-        if key != "log_file"
+        if key not in _OF_THE_LOG
     }
     origin, size = settings.get("max_size", ("", ""))
     if re.fullmatch(r"[1-9]\d{0,6}", size):  # bytes to 4.7 as it writes, and gigabytes as it reads
@@ -238,3 +268,27 @@ def _result_of(call: Call, events: Collection[str]) -> Result:
     return (
         "failed" if "compile_failed" in events or "preprocessor_error" in events else "uncacheable"
     )
+
+
+def _barely_quoted_words(line: str) -> tuple[list[str], bool]:
+    """4.8 puts a word with a space in quotes, and escapes nothing.
+
+    A quote before a space may then end the word or be part of it. It is taken for the end where
+    the quotes inside pair up, and only a line with no such choice is exact.
+    """
+    words: list[str] = []
+    is_exact, pieces = True, iter(line.split(" "))
+    for word in pieces:
+        if word == '""':
+            word = ""
+        elif word.startswith('"') and not (word.endswith('"') and word.count('"') % 2 == 0):
+            for piece in pieces:
+                word += f" {piece}"
+                if word.endswith('"') and word.count('"') % 2 == 0:
+                    word = word[1:-1]
+                    break
+                is_exact = is_exact and not word.endswith('"')
+            else:
+                return line.split(" "), False
+        words.append(word)
+    return words, is_exact

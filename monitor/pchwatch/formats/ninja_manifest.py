@@ -8,6 +8,7 @@ from itertools import chain, count
 from typing import BinaryIO, NamedTuple
 
 from pchwatch.util.errors import FormatError
+from pchwatch.util.masking import masked_text
 from pchwatch.util.text import has_flag
 
 MAX_VALUE_CHARACTERS = 16 << 20
@@ -201,10 +202,14 @@ def _bindings_of(rule: bytes) -> dict[str, str]:
     return dict(_split(rule)[1])
 
 
+def _shown(line: str) -> str:
+    return repr(masked_text(line[:1000])[:60])
+
+
 def _binding(line: str) -> tuple[str, str]:
     key, equals, value = line.partition("=")
     if not equals:
-        raise FormatError(f"not a ninja statement: {line[:60]!r}")
+        raise FormatError(f"not a ninja statement: {_shown(line)}")
     return key.strip(), value.lstrip(" ")
 
 
@@ -222,7 +227,7 @@ def _edge(statement: bytes, outer: Scope) -> Edge:
         elif "\0" not in (path := _expand(token, scope.variable)):
             groups.setdefault(group, []).append(os.path.normpath(path))
     if "out" not in groups or "in" not in groups:
-        raise FormatError(f"a build statement lacks an output or a rule: {line[:60]!r}")
+        raise FormatError(f"a build statement lacks an output or a rule: {_shown(line)}")
     rule, *inputs = groups["in"]
     implicit, order_only = groups.get("in|", []), groups.get("in||", [])
     return Edge(groups["out"], groups.get("out|", []), rule, inputs, implicit, order_only, scope)

@@ -3,6 +3,9 @@
 import os
 import re
 
+from pchwatch.util.harmless import fingerprint, is_harmless
+from pchwatch.util.masking import MASK
+
 _NAMES_A_STAMP = (
     rb"(?i)(?:stamp|revision|commit|seed|git_?(?:sha|hash|rev|desc|ver)|_sha1?\b"
     rb"|(?:build|built|compile|configure|job|run)_?(?:id|n[ou]|date|time|host|user|tag|by|at|on))"
@@ -18,11 +21,15 @@ _WHOLE_REVISION = r"([0-9a-f]{12})[0-9a-f]{20,}"
 
 
 def split(text: bytes) -> tuple[bytes, list[str]]:
-    """The text without its stamps, and those. A long hash is cut, since it may be a secret."""
+    """The text without its stamps, and those. Of one that may be secret, only a digest."""
     stamps: list[str] = []
 
     def take(found: re.Match[bytes]) -> bytes:
-        stamps.append(re.sub(_WHOLE_REVISION, r"\1", os.fsdecode(found[0]).strip('"')))
+        name, value = os.fsdecode(found.string[: found.start()]), os.fsdecode(found[0]).strip('"')
+        is_shown = is_harmless(name, value)
+        stamps.append(
+            re.sub(_WHOLE_REVISION, r"\1", value) if is_shown else MASK + fingerprint(value)
+        )
         return b"\0"
 
     lines = [

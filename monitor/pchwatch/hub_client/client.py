@@ -12,6 +12,7 @@ from pchwatch import __version__
 from pchwatch.model.settings import AgentSettings
 from pchwatch.protocol import codec
 from pchwatch.util.errors import FormatError, PchwatchError, describe
+from pchwatch.util.masking import without_credentials
 from pchwatch.util.secrets import is_token, read_secret
 
 T = TypeVar("T")
@@ -56,7 +57,8 @@ def _base_url(text: str | None) -> str:
     if "@" in url:
         raise PchwatchError("--hub: must not hold a user or password; the token authenticates")
     if not usable or not is_token(url) or "?" in url or "#" in url:
-        raise PchwatchError(f"--hub: must be a URL like https://HOST:PORT, not {text!r}")
+        shown = without_credentials(text or "")
+        raise PchwatchError(f"--hub: must be a URL like https://HOST:PORT, not {shown!r}")
     return url
 
 

@@ -6,6 +6,7 @@ import sqlite3
 from collections.abc import Callable
 from typing import Any, Concatenate, ParamSpec, TypeVar
 
+from pchwatch.ledger.upgrade import masked_column
 from pchwatch.util.errors import PchwatchError, describe
 from pchwatch.util.files import Stamp, stamp_or_none
 
@@ -94,6 +95,16 @@ MIGRATIONS = (
         tree BLOB PRIMARY KEY, builder BLOB NOT NULL, caches TEXT NOT NULL, seen_at REAL NOT NULL
     );
     CREATE TABLE cache_counts (name BLOB PRIMARY KEY, counts TEXT NOT NULL, seen_at REAL NOT NULL);
+    """,
+    """
+    CREATE TABLE withheld (fingerprint TEXT PRIMARY KEY, seen_at REAL NOT NULL) WITHOUT ROWID;
+    UPDATE pairs SET deep = masked(deep);
+    UPDATE pchs SET report = masked(report);
+    UPDATE failures SET evidence = masked(evidence);
+    UPDATE history SET detail = masked(detail);
+    UPDATE doubts SET why = masked(why);
+    UPDATE losses SET build = masked(build);
+    UPDATE entries SET why = masked(why) WHERE why NOT NULL;
     """,
 )
 
@@ -283,6 +294,7 @@ def _version(connection: sqlite3.Connection, path: str | None) -> int:
 
 
 def _migrate(connection: sqlite3.Connection, path: str | None) -> None:
+    connection.create_function("masked", 1, masked_column)
     for script in MIGRATIONS[_version(connection, path) :]:
         for statement in script.split(";"):
             connection.execute(statement)

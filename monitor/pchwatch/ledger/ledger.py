@@ -28,6 +28,7 @@ from pchwatch.model.state import (
     TreeState,
 )
 from pchwatch.model.verdict import is_too_weak, judge
+from pchwatch.util import harmless
 from pchwatch.util.files import Stamp, hash_file
 
 MAX_ROWS = {
@@ -47,11 +48,12 @@ MAX_ROWS = {
     "losses": 5_000,
     "cache_users": 2_000,
     "cache_counts": 100,
+    "withheld": 10_000,
 }
 _AGES = {
     **dict.fromkeys(("files", "pairs", "pchs", "counters", "origins", "doubts"), "seen_at"),
     **dict.fromkeys(("steps", "proofs", "failures", "audits"), "seen_at"),
-    **dict.fromkeys(("entries", "cache_users", "cache_counts"), "seen_at"),
+    **dict.fromkeys(("entries", "cache_users", "cache_counts", "withheld"), "seen_at"),
     "losses": "started_at",
     "history": "at",
     "incidents": "closed_at",
@@ -80,6 +82,21 @@ class Ledger(Stored):
         self.lost_hits = LostHits(self.database)
         self._known: dict[str, tuple[Stamp, str]] = {}
         self._unsaved: dict[str, tuple[str, str]] = {}
+        self._recall_withheld()
+
+    @despite_damage
+    def withhold(self, fingerprints: Collection[str]) -> None:
+        """Later commands lack the step's variables, and must not show what its secret ones held."""
+        rows = [(each, time.time()) for each in fingerprints]
+        if rows:
+            sql = "INSERT OR REPLACE INTO withheld VALUES (?, ?)"
+            self.database.change(lambda db: db.executemany(sql, rows))
+
+    @despite_damage
+    def _recall_withheld(self) -> None:
+        harmless.remember(
+            each for (each,) in self.database.rows("SELECT fingerprint FROM withheld")
+        )
 
     @despite_damage
     def hash_of(self, path: str, stamp: Stamp) -> str:
@@ -113,6 +130,7 @@ class Ledger(Stored):
     @despite_damage
     def recall(self, observation: Observation) -> Observation:
         """Add what is known of these PCH bytes from earlier observations."""
+        self._recall_withheld()  # a deep check may follow, and an agent outlives many steps
         doubt, pch = self.doubt_about(observation), observation.step.output
         why = (doubt and doubt.why) or traces.doubt_about(pch, observation.stamps.get(pch))
         observation = observation.with_evidence(cache_doubt=why)

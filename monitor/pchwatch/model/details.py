@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 from pchwatch.model.findings import Finding
 from pchwatch.model.misses import Losses
-from pchwatch.util.text import without_credentials
 
 MAX_BUILDS = 20  # that are sent at a time
 MAX_DIAGNOSES = 20  # of one worker
@@ -78,12 +77,9 @@ def recorded_build(number: int, at: float, builder: str, losses: Losses) -> Reco
 
 
 def diagnosis(builder: str, tree: str, at: float, findings: Iterable[Finding]) -> Diagnosis:
-    def shown(text: str) -> str:
-        return without_credentials(text)[:_MAX_TEXT]
-
     # A command that was cut short could do harm, so a long fix is left to the doctor itself.
     advice = [
-        Advice(e.id, e.severity, shown(e.message), shown(fix) if len(fix) <= _MAX_TEXT else None)
+        Advice(e.id, e.severity, e.message[:_MAX_TEXT], fix if len(fix) <= _MAX_TEXT else None)
         for e in findings
         if e.id not in _SHOWN_ELSEWHERE
         for fix in [e.fix or ""]

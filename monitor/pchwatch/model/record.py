@@ -25,7 +25,7 @@ class Compile(NamedTuple):
     version: str
     started_at: float  # by a clock in the build's own time zone
     seconds: float
-    cwd: str  # empty if a cache that was disabled has logged only that
+    cwd: str
     words: Sequence[str]  # from the cache's own name on
     is_exact: bool  # if not, a word that held a space has been split
     source: str

@@ -67,6 +67,8 @@ def mismatch_in_words(mismatch: dict[str, Any]) -> str:
         return f"{name}: was changed later"
     if mismatch["field"] == "hash":
         return f"{name}: its content differs"
+    if mismatch["field"] == "macro" and mismatch["recorded"] == mismatch["actual"]:  # both masked
+        return f"{name}: macro `{mismatch['actual']}` changed"
     recorded, actual = (
         "undefined" if value is None else f"`{value}`" if isinstance(value, str) else value
         for value in (mismatch["recorded"], mismatch["actual"])

@@ -29,7 +29,7 @@ class FollowedLogs:
 
     def follow_configured(self) -> None:
         """The logs that apply where no command says otherwise."""
-        kinds = (kind for kind in caches.kinds() if kind.log_variable)
+        kinds = (kind for kind in caches.kinds() if kind.has_log)
         self.follow({path: kind for kind in kinds if (path := kind.configured_log("/", {}))})
 
     def follow(self, logs: Mapping[str, type[Cache]]) -> None:

@@ -2,11 +2,12 @@
 
 import os
 import re
-import sys
-from collections.abc import Generator, Iterator, Mapping, Sequence
-from functools import cache
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cache, partial
 from typing import NamedTuple
 
+from pchwatch.builds import credentials
 from pchwatch.builds.discover import root_around
 from pchwatch.builds.recorded import output_of, pch_made_by
 from pchwatch.caches import registry as caches
@@ -14,10 +15,9 @@ from pchwatch.caches.base import Cache
 from pchwatch.ledger.builds import Compiles
 from pchwatch.model.record import COMPILE_VARIABLES, Compile, Origin
 from pchwatch.system.endpoints import open_without_waiting
-from pchwatch.system.users import others_can_write, speaks_for
+from pchwatch.system.users import others_can_write, owns_both, speaks_for_all
 from pchwatch.util.errors import describe
 from pchwatch.util.files import is_within, stamp_or_none
-from pchwatch.util.text import without_credentials
 
 _CHUNK = 1 << 18
 _MAX_USER_COMMANDS = 8
@@ -35,42 +35,35 @@ class FollowedLog:
 
     def read(self) -> Iterator[Compile]:
         """What was added since the last call. A log that was replaced or cut is read again."""
-        if (yield from self.read_some(sys.maxsize)):
-            yield from filter(self._is_trusted, self._reader.flush())
-            self.trouble = self._reader.trouble()
-
-    def read_some(self, size: int) -> Generator[Compile, None, bool]:
-        """The calls known to have ended in about that many more bytes. False: it is unreadable."""
         if (found := stamp_or_none(self.path)) is None:
-            return False
+            return
         if found.identity != self._identity or found.size < self.offset:
             self._identity, self.offset = found.identity, 0
+        is_trusted = partial(may_be_replayed, self.path)
         try:
             if not os.path.isfile(self.path) or others_can_write(self.path):
                 self.trouble = (
                     f"{self.path} is not read: it must be a file that only its owner can write"
                 )
-                return False
+                return
             with open_without_waiting(self.path) as file:
                 file.seek(self.offset)
-                end = min(found.size, self.offset + size)
-                while self.offset < end and (data := file.read(_CHUNK)):
+                while self.offset < found.size and (data := file.read(_CHUNK)):
                     self.offset += len(data)
-                    yield from filter(self._is_trusted, self._reader.feed(data))
+                    yield from filter(is_trusted, self._reader.feed(data))
         except OSError as error:
             self.trouble = f"cannot read {describe(error)}"
-            return False
+            return
+        yield from filter(is_trusted, self._reader.flush())
+        self.trouble = self._reader.trouble()
+
+
+def may_be_replayed(log: str, call: Compile) -> bool:
+    """A recorded command may be run again, with the rights of its tree's owner."""
+    if speaks_for_all(log):
         return True
-
-    def rewind(self) -> None:
-        self.offset, self._reader = 0, self.kind.open_log()
-
-    def _is_trusted(self, call: Compile) -> bool:
-        """A recorded command may be run again, with the rights of its tree's owner."""
-        if not call.cwd:
-            return True  # it has no command either
-        made = pch_made_by(call) or os.path.join(call.cwd, output_of(call) or "")
-        return all(speaks_for(self.path, each) for each in (call.cwd, os.path.dirname(made)))
+    made = pch_made_by(call) or os.path.join(call.cwd, output_of(call) or "")
+    return all(owns_both(log, each) for each in (call.cwd, os.path.dirname(made)))
 
 
 class LoggedObject(NamedTuple):
@@ -89,16 +82,21 @@ class Tally:
         self.compiles = Compiles()
         self.pchs: dict[str, Compile] = {}
         self.directories: set[str] = set()
-        self.examples: dict[object, Compile] = {}  # one for each cache that was used
+        self.results_by_cache: Counter[tuple[str, str, str]] = Counter()  # name, directory, result
+        self.has_used_a_pch = False
+        self._earlier_pchs: list[Compile] = []  # that a later compile has replaced
         self._objects: list[LoggedObject] = []
 
     def add(self, call: Compile) -> None:
         self.compiles.add(call)
         self.directories.add(call.cwd)
-        self.examples.setdefault((call.cache, *call.settings.get("cache_dir", ())), call)
+        directory = call.settings.get("cache_dir", ("", ""))[1]
+        self.results_by_cache[call.cache, directory, call.result] += 1
+        self.has_used_a_pch = self.has_used_a_pch or bool(call.pch)
         if call.result == "failed":
             return
         if pch := pch_made_by(call):
+            self._earlier_pchs += [self.pchs[pch]] if pch in self.pchs else []
             self.pchs[pch] = call
         elif output := output_of(call):
             place = (call.cwd, os.path.join(call.cwd, output))
@@ -109,12 +107,26 @@ class Tally:
 
     def objects_by_tree(self) -> dict[str, dict[str, LoggedObject]]:
         """By canonical path. Outside every known tree, a compile's directory stands for one."""
-        root_of, real = cache(lambda cwd: root_around(cwd) or cwd), cache(os.path.realpath)
+        root_of = cache(lambda cwd: root_around(cwd) or cwd)
         found: dict[str, dict[str, LoggedObject]] = {}
+        for path, each in self._with_canonical_paths():
+            found.setdefault(root_of(each.cwd), {})[path] = each
+        return found
+
+    def results(self) -> dict[str, list[str]]:
+        """Of the compiles of each output, PCHs too, in their order. By canonical path."""
+        found: dict[str, list[str]] = {}
+        for call in (*self._earlier_pchs, *self.pchs.values()):
+            found.setdefault(pch_made_by(call) or "", []).append(call.result)
+        for path, each in self._with_canonical_paths():
+            found.setdefault(path, []).append(each.result)
+        return found
+
+    def _with_canonical_paths(self) -> Iterator[tuple[str, LoggedObject]]:
+        real = cache(os.path.realpath)
         for each in self._objects:
             directory, name = os.path.split(each.path)
-            found.setdefault(root_of(each.cwd), {})[os.path.join(real(directory), name)] = each
-        return found
+            yield os.path.join(real(directory), name), each
 
     def objects_in(self, root: str) -> list[str]:
         return [each.path for each in self._objects if is_within(each.cwd, root)]
@@ -136,10 +148,12 @@ class Tally:
 
 def kept_of(environment: Mapping[str, str]) -> dict[str, str]:
     """The variables that go on record. A cache's log is not among its settings for a replay."""
-    logs = {kind.log_variable for kind in caches.kinds()}
+    logs = {name for kind in caches.kinds() for name in kind.log_variables}
     names = {*COMPILE_VARIABLES, *caches.kept_variables(environment)} - logs
     return {
-        name: without_credentials(value) for name, value in environment.items() if name in names
+        name: credentials.masked(name, value)
+        for name, value in environment.items()
+        if name in names
     }
 
 

@@ -5,33 +5,38 @@ import os
 import shutil
 import time
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from typing import NamedTuple
 
 from pchwatch.builds import registry as build_systems
 from pchwatch.builds.activity import directories_of, directory_of
 from pchwatch.builds.discover import markers_of, root_around, survey
-from pchwatch.builds.recorded import inherited_from, objects_since
+from pchwatch.builds.recorded import objects_since
 from pchwatch.builds.shell import parse
 from pchwatch.builds.traces import mark_of
 from pchwatch.caches import registry as caches
 from pchwatch.caches.base import Cache
 from pchwatch.caches.lookup import Counts
 from pchwatch.model.record import COMPILE_VARIABLES, Compile, Made, Origin
-from pchwatch.recording.logs import FollowedLog, Tally, assignments_in, kept_of
+from pchwatch.recording.call_logs import CallLogs
+from pchwatch.recording.logs import Tally, assignments_in, kept_of
 from pchwatch.system import descendants
-from pchwatch.system.endpoints import new_drop_file
-from pchwatch.system.limits import largest_file
 from pchwatch.system.opened import noting_opens
-from pchwatch.system.scratch import remove_abandoned, scratch_directory
-from pchwatch.util.errors import PchwatchError, describe
-from pchwatch.util.files import is_within, is_within_any, stamp_or_none
-from pchwatch.util.text import without_credentials
+from pchwatch.system.scratch import remove_abandoned
+from pchwatch.util import harmless
+from pchwatch.util.files import is_within, stamp_or_none
+from pchwatch.util.masking import without_credentials
 
-# A cache that cannot write its log fails the compile. 50,000 compiles log about 400 MB.
-_ROOM_FOR_A_LOG = 1 << 30
 _FIRST_PAUSE, _LAST_PAUSE = 0.002, 0.1
 _SHARE_OF_A_CORE = 0.02  # for looking at the step's processes
-_LOG_BYTES_PER_LOOK = 1 << 20  # a signal waits while they are read
 _CLOCK_TICK_NS = 20_000_000  # a file's times may lag the clock by this much
+
+
+class Counted(NamedTuple):
+    """The totals of a cache that the step's variables name, which other builds may use too."""
+
+    cache: Cache
+    before: Counts
+    after: Counts | None = None
 
 
 class RecordedStep:
@@ -41,27 +46,25 @@ class RecordedStep:
         self,
         command: Sequence[str],
         environment: Mapping[str, str],
-        may_log: bool,
         expected: Collection[str] = (),
     ) -> None:
         """`expected` are trees in which it should be at work."""
         self.environment = dict(environment)  # what the step is to get
         self.tally = Tally()
-        self.troubles: list[str] = []
+        self.troubles: list[str] = []  # why some of its compiles may not be on record
         self.roots: set[str] = set()  # of the trees in which it was seen at work
         self.named = directories_of(command)
         self.started_ns = time.time_ns() - _CLOCK_TICK_NS
         self.ended_ns = 0
-        self.lost_its_log = False
-        self.counted: list[tuple[Cache, Counts]] = []  # caches that keep no log, before it ran
-        self._command = command
+        self.caches: dict[str, Cache] = {}  # by name, as the step's variables set each up
+        self.caches_seen: set[str] = set()  # among its processes, of which many are too brief
+        self.counted: list[Counted] = []
+        self.withheld: set[str] = set()  # see `harmless.note_variables`
+        self.command = command
         self._given = environment
-        self._may_log = may_log
         self._expected = expected
-        self._logs: list[FollowedLog] = []
-        self._own_logs: list[FollowedLog] = []
-        self._unplaced: list[Compile] = []  # logged without their directory
-        self._is_tally_whole = True
+        self._logs: list[CallLogs] = []
+        self._fault: Exception | None = None  # of our own, while the step ran
         self._tools: dict[str, descendants.Descendant] = {}  # the last one seen in each directory
         self._markers: dict[str, str] = {}
         self._opened: set[str] = set()
@@ -72,13 +75,14 @@ class RecordedStep:
     def prepare(self) -> None:
         remove_abandoned()
         for kind in caches.kinds():
-            try:
-                if kind.log_variable:
-                    self._follow_log(kind, kind.log_variable)
-                elif program := shutil.which(kind.name):
-                    self._count(kind, program)
-            except (OSError, PchwatchError) as error:
-                self.troubles.append(f"no log of {kind.name}'s: {describe(error)}")
+            command, program = parse(f"{kind.name} cc", os.getcwd()), shutil.which(kind.name)
+            assert command
+            self.caches[kind.name] = cache = kind(command.cwd, command, program)
+            if counts := program and cache.counts():
+                self.counted.append(Counted(cache, counts))
+            if kind.has_log:
+                self._logs.append(CallLogs(cache, self.started_ns, self._cleanup))
+                self.environment |= self._logs[-1].variables
         # A build that has nothing to do is over too soon to be seen, but it opens its manifest.
         markers = build_systems.GENERATED_MARKERS
         unsure = [
@@ -95,48 +99,42 @@ class RecordedStep:
 
     def observe(self, pid: int) -> float:
         """Look at the step's processes. Returns the seconds until the next look."""
-        began = time.thread_time()
-        for tool in descendants.named(pid, build_systems.PROGRAMS):
-            self._tools[directory_of(tool.cwd, tool.arguments)] = tool
-        self._pause = min(self._pause * 1.05, _LAST_PAUSE)
-        pause = max(self._pause, (time.thread_time() - began) / _SHARE_OF_A_CORE - _LAST_PAUSE)
-        if self._pause == _LAST_PAUSE:  # what is read now need not delay the step's end
-            self._is_tally_whole = False
-            for log in self._own_logs:
-                self._take(log.read_some(_LOG_BYTES_PER_LOOK))
-            self._is_tally_whole = True
-        return pause
+        try:
+            return self._look(pid)
+        except Exception as error:
+            self._fault = error
+            self._cleanup.close()  # or logs would pile up that nobody reads
+            raise
 
     def finish(self) -> None:
         """Read what the step left. Only then do the other attributes tell all."""
+        if self._fault:
+            raise self._fault
         self.ended_ns = time.time_ns()
         self._watching.close()
+        self.counted = [each._replace(after=each.cache.counts()) for each in self.counted]
         self.roots = {self._markers[path] for path in self._opened}
         self.roots.update(filter(None, map(root_around, [*self.named, *self._tools])))
-        own_places = [*self.roots, *self.named] or [os.getcwd()]
-        self.lost_its_log = not all(os.path.exists(log.path) for log in self._own_logs)
-        if self.lost_its_log or not self._is_tally_whole:  # a part would pass for the whole
-            self._forget_what_was_read()
-        for log in self._logs:
-            is_ours = log in self._own_logs
-            # A log of the user's also holds what other builds did meanwhile.
-            self._take(
-                call for call in log.read() if is_ours or is_within_any(call.cwd, own_places)
-            )
-            self.troubles += filter(None, [log.trouble])
-        for call in self._unplaced:  # they can only be counted
-            self.tally.compiles.add(call._replace(cwd=min(own_places)))
-        self.troubles += ["the step deleted the log of its compiles"] * self.lost_its_log
+        for logs in self._logs:
+            self._take(logs.read_rest([*self.roots, *self.named] or [os.getcwd()]))
+            self.troubles += logs.troubles
         self.roots.update(filter(None, map(root_around, self.tally.directories)))
-        for log in self._own_logs:
-            self._hand_over(log)
+        for words in (self.command, *(each.arguments for each in self._tools.values())):
+            given = dict(each.split("=", 1) for each in assignments_in(words))
+            self.withheld |= harmless.note_variables(given)
+        for variables in (self._given, *(each.environment for each in self._tools.values())):
+            self.withheld |= harmless.note_variables(variables)
+
+    @property
+    def tool_directories(self) -> Collection[str]:
+        return self._tools.keys()
 
     def origin_in(self, directory: str, call: Compile | None = None) -> Origin:
         """That of a PCH that this step made there, or would have, with all of make's variables."""
         around = [each for each in self._tools if is_within(directory, each)]
         if not around:
             is_tool = directory in self.named
-            arguments = assignments_in(self._command[1:]) if is_tool else []
+            arguments = assignments_in(self.command[1:]) if is_tool else []
             return Origin("", kept_of(self._given), call, None, arguments)
         tool = self._tools[max(around, key=len)]
         # A make that another has started gets its variables through MAKEFLAGS.
@@ -187,53 +185,23 @@ class RecordedStep:
         words = (w for w in origin.tool_arguments if w.partition("=")[0] in COMPILE_VARIABLES)
         return origin._replace(tool_arguments=list(map(without_credentials, words)))
 
+    def _look(self, pid: int) -> float:
+        began = time.thread_time()
+        for process in descendants.named(pid, {*build_systems.PROGRAMS, *caches.CACHES}):
+            if process.name in caches.CACHES:
+                self.caches_seen.add(process.name)
+            else:
+                self._tools[directory_of(process.cwd, process.arguments)] = process
+            for logs in self._logs:
+                logs.note_process(process)
+        self._pause = min(self._pause * 1.05, _LAST_PAUSE)
+        pause = max(self._pause, (time.thread_time() - began) / _SHARE_OF_A_CORE - _LAST_PAUSE)
+        for logs in self._logs:
+            logs.keep_room()
+            if self._pause == _LAST_PAUSE:  # what is read now need not delay the step's end
+                self._take(logs.read_some())
+        return pause
+
     def _take(self, calls: Iterable[Compile]) -> None:
         for call in calls:
-            if call.cwd:
-                self.tally.add(call)
-            else:
-                self._unplaced.append(call)
-
-    def _forget_what_was_read(self) -> None:
-        started_at, self.tally, self._unplaced = self.tally.compiles.started_at, Tally(), []
-        self.tally.compiles.started_at = started_at
-        for log in self._own_logs:
-            log.rewind()
-
-    def _count(self, kind: type[Cache], program: str) -> None:
-        """The build may use the server that this environment names."""
-        command = parse(f"{kind.name} cc", os.getcwd())
-        if command and (counts := (found := kind(command.cwd, command, program)).counts()):
-            self.counted.append((found, counts))
-
-    def _follow_log(self, kind: type[Cache], variable: str) -> None:
-        if (theirs := self._given.get(variable)) == "":
-            return  # the user wants no log
-        if theirs := theirs or kind.configured_log(os.getcwd(), {}):
-            self._logs.append(FollowedLog(kind, os.path.abspath(theirs)))
-        elif self._may_log:
-            directory = self._cleanup.enter_context(scratch_directory())
-            if min(shutil.disk_usage(directory).free, largest_file()) < _ROOM_FOR_A_LOG:
-                self.troubles.append(
-                    f"{os.path.dirname(directory)} has no room for a log of {kind.name}'s"
-                )
-                return
-            self.environment[variable] = new_drop_file(directory)
-            self._own_logs.append(FollowedLog(kind, self.environment[variable]))
-            self._logs.append(self._own_logs[-1])
-
-    def _hand_over(self, log: FollowedLog) -> None:
-        """A cache that only the build names may have a log of the user's, which ours displaced."""
-        wanted = set()
-        for call in self.tally.examples.values():
-            if call.cache == log.kind.name and os.path.isdir(call.cwd):
-                variables = inherited_from(self.origin_in(call.cwd, call)) or {}
-                if theirs := log.kind.configured_log(call.cwd, variables, call.cwd):
-                    wanted.add(theirs)
-        for path in wanted:
-            with (
-                contextlib.suppress(OSError),
-                open(log.path, "rb") as ours,
-                open(path, "ab") as file,
-            ):
-                shutil.copyfileobj(ours, file)
+            self.tally.add(call)

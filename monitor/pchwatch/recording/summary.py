@@ -1,5 +1,6 @@
 """The line in which `run` says what it examined, and what it could not see."""
 
+import os
 from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -7,6 +8,7 @@ from typing import NamedTuple
 from pchwatch.caches import registry as caches
 from pchwatch.checks.observation import Observation
 from pchwatch.model.verdict import VERDICTS, judge
+from pchwatch.recording.coverage import Uncovered
 from pchwatch.recording.step import RecordedStep
 from pchwatch.recording.trees import Built
 from pchwatch.util.text import plural
@@ -21,13 +23,17 @@ class Screened(NamedTuple):
 
 
 def summary(
-    step: RecordedStep, built: Built, observations: Sequence[Observation], screened: Screened
+    step: RecordedStep,
+    built: Built,
+    observations: Sequence[Observation],
+    screened: Screened,
+    uncovered: Uncovered,
 ) -> str:
     where = built.roots[0] if len(built.roots) == 1 else plural(len(built.roots), "tree")
     if not built.roots:
         parts = ["examined nothing: found no tree that this step built (name it with --tree)"]
     elif not observations:
-        parts = [f"examined {where}: it has no PCH"]
+        parts = [_without_pchs(step, built, where, uncovered)]
     else:
         parts = [
             f"examined {plural(len(observations), 'PCH')} in {where}: {_verdicts(observations)}"
@@ -42,15 +48,37 @@ def summary(
         counts += f"{screened.verified} verified, {screened.unverified} unverified"
         counts += " (--audit verifies more)" * bool(screened.unverified)
         parts.append(f"screened {plural(screened.total, 'object')}: {counts}")
+    if gone := uncovered.gone.total():
+        hits = uncovered.gone["hit"]
+        counts = f"{gone - hits} compiled, {hits} unverified"
+        parts.append(f"the output of {plural(gone, 'compile')} is gone: {counts}")
+    for name, count in uncovered.unlogged.items():
+        cache = "a launcher's cache" if name == caches.UNKNOWN else name
+        parts.append(f"no log tells of up to {plural(count, 'hit')} of {cache}: unverified")
     used = {each.evidence.cache for each in observations}
     parts += [
         f"{kind.name} keeps no log of its compiles, so their commands come from the build files"
         for kind in caches.kinds()
-        if kind.name in used and not kind.log_variable
+        if kind.name in used and not kind.has_log
     ]
     if built.passed_over:
         parts.append(f"left out {plural(len(built.passed_over), 'tree')} that it did not build")
     return "; ".join([*parts, *step.troubles])
+
+
+def _without_pchs(step: RecordedStep, built: Built, where: str, uncovered: Uncovered) -> str:
+    """It is said to have none only where the step's whole work shows that."""
+    if not any(map(os.path.isdir, built.roots)):
+        return f"examined nothing: the step has deleted {where}"
+    if step.tally.pchs:
+        return f"examined {where}: the step made {plural(len(step.tally.pchs), 'PCH')}, now gone"
+    trees = [tree for tree, _ in built.selection.trees]
+    is_listed = bool(trees) and all(each.lists_users for each in trees)
+    is_known = is_listed or (step.tally.compiles.results and not uncovered.is_in_doubt)
+    has_had_one = step.tally.has_used_a_pch or any(each.steps for each in trees)
+    return (
+        f"examined {where}: it has no PCH" if is_known and not has_had_one else f"examined {where}"
+    )
 
 
 def _verdicts(observations: Sequence[Observation]) -> str:

@@ -15,9 +15,11 @@ from pchwatch.model.misses import Losses
 from pchwatch.model.report import in_one_line, report_of
 from pchwatch.model.settings import AgentSettings
 from pchwatch.model.verdict import judge
+from pchwatch.recording.coverage import uncovered
 from pchwatch.recording.step import RecordedStep
 from pchwatch.recording.summary import Screened, summary
 from pchwatch.recording.trees import Built, built_by
+from pchwatch.recording.unlogged import UnloggedWork
 from pchwatch.repair.auditing import TreeAudit
 from pchwatch.repair.guard import TreeBusy, Turn
 from pchwatch.repair.healing import Healing
@@ -29,7 +31,7 @@ from pchwatch.util.errors import PchwatchError, describe
 class Decision(NamedTuple):
     run_again: bool = False
     is_wrong: bool = False  # what the step built may rest on a stale PCH or a wrong object
-    is_unsure: bool = False  # no tree was found, or an artefact is suspect or unknown
+    is_unsure: bool = False  # something was not examined, or is suspect or unknown
 
 
 class AfterBuild:
@@ -49,6 +51,7 @@ class AfterBuild:
         self._turn = turn
         self._tell = tell
         self._hub_failed = False
+        self._has_gaps = False  # in any run of the build, since a later one keeps what it made
         self.losses: list[Losses] = []  # of each run of the build
         self._session = Session(open_ledger(config.state_dir), config.builder)
         self.healing = Healing(self._session, turn, deep, may_repair, tell, progress)
@@ -63,6 +66,7 @@ class AfterBuild:
 
     def after_build(self, step: RecordedStep, passed: bool) -> Decision:
         ledger = self._session.ledger
+        ledger.withhold(step.withheld)
         missed = [root for root in sorted(self.healing.to_build_again) if not step.worked_in(root)]
         self.healing.to_build_again = set()
         built = built_by(step, self._trees, ledger.builds.recorded_pchs())
@@ -70,11 +74,18 @@ class AfterBuild:
             self._turn.to_build([tree.root for tree, pchs in built.selection.trees if pchs])
         observations = self._examine(step, built)
         audits, are_all_screened = self._audit(step, built, observations)
-        self._account(step, audits)
+        known = [tree for tree, _ in built.selection.trees] + [e.audit.tree for e in audits]
+        trees = with_plain_trees(known, built.roots)
+        work = UnloggedWork(step, trees, [each.audit for each in audits])
+        self._account(step, audits, work)
+        proven = {path for each in audits for path in each.verified}
+        proven |= {evidence.path for each in audits for evidence in each.wrong}
+        left_out = uncovered(step, [each.audit for each in audits], work, proven)
+        self._has_gaps |= left_out.is_in_doubt
         deepened = {path: pch for each in audits for path, pch in each.audit.pchs.items()}
         observations = [deepened.get(each.step.output, each) for each in observations]
         self._report(observations if built.roots else self._only_for_the_hub(built), audits)
-        self._tell(summary(step, built, observations, _screened(audits)))
+        self._tell(summary(step, built, observations, _screened(audits), left_out))
         for _, problem in built.selection.problems:
             self._tell(f"unknown: {problem}")
         for report in (report_of(each.evidence) for each in observations):
@@ -104,10 +115,11 @@ class AfterBuild:
         ledger.tidy(self._config.retention_days, only_if_due=True)
         if trouble := ledger.database.trouble:
             self._tell(trouble)
+            self._has_gaps = True
         verdicts = {judge(each.evidence).verdict for each in settled}
         verdicts |= {judge(e).verdict for each in audits for e in each.undecided if e.kind != "pch"}
         is_whole = bool(built.roots and are_all_screened and not built.selection.problems)
-        is_unsure = not is_whole or bool(verdicts & {"suspect", "unknown"})
+        is_unsure = self._has_gaps or not is_whole or bool(verdicts & {"suspect", "unknown"})
         return Decision(bool(self.healing.to_build_again), is_wrong, is_unsure)
 
     def _examine(self, step: RecordedStep, built: Built) -> list[Observation]:
@@ -135,24 +147,27 @@ class AfterBuild:
         ]
         return list(filter(None, found)), all(found)
 
-    def _account(self, step: RecordedStep, audits: Sequence[TreeAudit]) -> None:
+    def _account(self, step: RecordedStep, audits: Sequence[TreeAudit], work: UnloggedWork) -> None:
         """Before any repair changes the files. A failure here must not keep one from being made."""
         ledger, named = self._session.ledger, self._config.builder
         used = {each.tools.cache for audit in audits for each in audit.audit.screen.set_ups}
-        uses_no_log = any(kind.name in used and not kind.log_variable for kind in caches.kinds())
-        if not (step.tally.compiles.results or step.counted or uses_no_log):
+        used |= {each.cache.name for each in step.counted}
+        uses_no_log = any(kind.name in used and not kind.has_log for kind in caches.kinds())
+        if not (step.tally.compiles.results or work.uses or uses_no_log):
             return  # which spares a build that had nothing to do these imports
         from pchwatch.recording.accounting import Setting, account
-        from pchwatch.recording.unlogged import unlogged_work
+        from pchwatch.recording.totals import unlogged_losses
 
         trees = [each.audit.tree for each in audits]
         about = (trees, step.origin_in, lambda root: named or builder_of(root))
         try:
-            unlogged = list(unlogged_work(step, [e.audit for e in audits], ledger.lost_hits))
+            screens = [each.audit for each in audits]
+            unlogged = list(unlogged_losses(step, screens, work.uses, ledger.lost_hits))
             setting = Setting(os.getcwd(), step.started_ns, *about)
             self.losses.append(account(ledger, step.tally.compiles, setting, unlogged))
         except Exception as error:
             self._tell(f"its lost hits were not explained: {describe(error)}")
+            self._has_gaps = True
 
     def _only_for_the_hub(self, built: Built) -> list[Observation]:
         """`run -- true` reports the trees below it. They have no bearing on the step's status."""

@@ -28,7 +28,6 @@ from pchwatch.system.process import Supervisor, in_shell, run_for_tree
 from pchwatch.system.scratch import scratch_directory
 from pchwatch.util.errors import RECORD_IT, CannotRun, PchwatchError, describe
 from pchwatch.util.files import canonical, hash_file, read_bytes, stamp_or_none, unchanged
-from pchwatch.util.text import without_credentials
 
 _NEW_SUFFIX = ".pchwatch-new"
 
@@ -52,7 +51,7 @@ def repair(examined: Examined, supervisor: Supervisor, proof: str = "") -> Recom
     except TreeBusy as error:
         return Recompiled(examined, "deferred", f"stopped: {error}")
     except (PchwatchError, OSError) as error:
-        return Recompiled(examined, "failed", without_credentials(describe(error)))
+        return Recompiled(examined, "failed", describe(error))
 
 
 class _Replay:

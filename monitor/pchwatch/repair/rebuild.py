@@ -33,7 +33,7 @@ from pchwatch.repair.guard import TreeBusy, require_idle
 from pchwatch.system.process import in_shell, run_for_tree
 from pchwatch.util.errors import RECORD_IT, CannotRun, FormatError, PchwatchError, describe
 from pchwatch.util.files import Snapshot, hash_file, stamp_or_none, unchanged
-from pchwatch.util.text import without_credentials
+from pchwatch.util.masking import masked_text
 
 _UNVERIFIED = "the tree is repaired, but the cache is unverified"
 _NOT_FROM_A_CACHE = ("mtime", "missing-dependency", "toolchain-change", "moved-tree")
@@ -89,7 +89,7 @@ def _result_of(error: Exception, pch: str) -> RepairResult:
         return RepairResult(pch, "deferred", f"stopped: {error}")
     if not os.path.isdir(os.path.dirname(pch)):
         return RepairResult(pch, "deferred", "stopped: the tree was deleted")
-    return RepairResult(pch, "failed", without_credentials(describe(error)))
+    return RepairResult(pch, "failed", describe(error))
 
 
 def describe_repair(observation: Observation) -> list[str]:
@@ -104,7 +104,7 @@ def describe_repair(observation: Observation) -> list[str]:
         f"run in {tree.root}: {draft.command.text}",
         "judge the PCH that comes of it, and put it in place",
     ]
-    return list(map(without_credentials, steps))
+    return list(map(masked_text, steps))
 
 
 def _runnable_command(observation: Observation) -> CompileCommand:

@@ -20,12 +20,3 @@ def is_listening(address: int | str) -> bool:
     except (OSError, OverflowError):
         return False
     return True
-
-
-def new_drop_file(directory: str) -> str:
-    """A file to which any user can append who is told its name, and which only we can read."""
-    os.chmod(directory, 0o711)
-    path = os.path.join(directory, os.urandom(16).hex())
-    with open(path, "x"):
-        os.chmod(path, 0o622)
-    return path

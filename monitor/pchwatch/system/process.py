@@ -14,8 +14,10 @@ from pchwatch.system.environment import HELPER_VARIABLE, given_environment
 from pchwatch.system.scratch import remove_left_by
 from pchwatch.system.users import may_run_for, user_name
 from pchwatch.util.errors import CannotRun, describe
+from pchwatch.util.masking import masked_message
 
 _POLL_SECONDS = 0.05
+_LONGEST_COMPLAINT = 300
 # A parent make's job server and options are not ours to pass on.
 _NOT_INHERITED = ("MAKEFLAGS", "GNUMAKEFLAGS", "MFLAGS", "MAKELEVEL", "PCHWATCH_TOKEN")
 _ANNOUNCE = 'echo $$ >&0; exec "$@" </dev/null'
@@ -34,7 +36,7 @@ class Finished(NamedTuple):
         """The line of its output that best says why it failed."""
         lines = [line for line in (self.stderr + "\n" + self.stdout).splitlines() if line.strip()]
         chosen = next((line for line in lines if "error" in line), lines[-1] if lines else "")
-        return chosen.strip()[:300] or f"exit status {self.status}"
+        return masked_message(chosen.strip())[:_LONGEST_COMPLAINT] or f"exit status {self.status}"
 
 
 def in_shell(text: str) -> list[str]:

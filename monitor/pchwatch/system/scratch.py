@@ -11,7 +11,6 @@ from collections.abc import Iterator
 
 from pchwatch.system.claims import USING, claim, holders
 from pchwatch.system.users import host_name
-from pchwatch.util.files import read_bytes
 
 _CLAIMED = "claimed"
 _SECONDS_TO_CLAIM = 10
@@ -73,9 +72,6 @@ def _is_abandoned(entry: os.DirEntry[str]) -> bool:
 
 def _uses(process: str, directory: str) -> bool:
     with contextlib.suppress(OSError):
-        # A build outlives the `run` that was killed, and its compiles fail without their log.
-        if os.fsencode(directory) in read_bytes(f"{process}/environ"):
-            return True
         # A claim is not seen if locks fail for only one of two processes.
         real = os.path.realpath(directory)
         for descriptor in os.listdir(f"{process}/fd"):

@@ -53,14 +53,20 @@ def fingerprint(directory: str) -> str:
 
 
 def others_can_write(path: str) -> bool:
-    """Unless its name is a secret, in a directory that they cannot list."""
-    return bool(os.stat(path).st_mode & 0o002 and os.stat(os.path.dirname(path)).st_mode & 0o004)
+    return bool(os.stat(path).st_mode & 0o002)
 
 
-def speaks_for(file: str, directory: str) -> bool:
-    """Whether a file's word on a directory counts: its owner is root, we, or the directory's."""
+def speaks_for_all(file: str) -> bool:
+    """Whether its owner is root, or we."""
+    return _owner_of(file) in (0, os.geteuid())
+
+
+def owns_both(file: str, directory: str) -> bool:
+    return (owner := _owner_of(file)) is not None and owner == _owner_of(directory)
+
+
+def _owner_of(path: str) -> int | None:
     try:
-        author = os.stat(file).st_uid
-        return author in (0, os.geteuid()) or author == os.stat(directory).st_uid
+        return os.stat(path).st_uid
     except OSError:
-        return False
+        return None

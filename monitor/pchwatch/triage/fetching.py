@@ -10,6 +10,7 @@ from urllib.parse import quote, urlsplit
 
 from pchwatch import __version__
 from pchwatch.util.errors import PchwatchError, describe
+from pchwatch.util.masking import without_credentials
 
 _READ_BYTES = 256 * 1024
 _DEFAULT_PORTS = {"http": 80, "https": 443}
@@ -19,7 +20,7 @@ class FetchError(PchwatchError):
     """A server could not be reached, or gave no usable answer."""
 
     def __init__(self, message: str, status: int | None = None) -> None:
-        super().__init__(message)
+        super().__init__(without_credentials(message))  # a signed URL holds its key
         self.status = status
 
 

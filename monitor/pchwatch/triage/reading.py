@@ -15,6 +15,7 @@ from pchwatch.triage.report import MAX_EXAMPLES, MAX_FINDINGS, Finding, Report, 
 from pchwatch.triage.scanning import Line, Stretch, scan
 from pchwatch.triage.skimming import Effort, is_dense, message_of, skim
 from pchwatch.triage.unwrapping import joinings, without_prefix
+from pchwatch.util.masking import masked_text, masked_value
 
 _ORIGIN_BYTES = 64 * 1024
 _MAX_WRAPPED_LINES = 12
@@ -203,7 +204,7 @@ class _Reader:
     def _count_other(self, text: str) -> None:
         self._other_errors += 1
         if len(self._examples) < MAX_EXAMPLES:
-            self._examples.append(text.strip()[:_MAX_EXAMPLE])
+            self._examples.append(masked_text(text.strip()[:_MAX_MESSAGE])[:_MAX_EXAMPLE])
 
 
 def _plain(text: str) -> str:
@@ -303,6 +304,8 @@ def _continuation(line: Line, prefix: str, effort: Effort) -> tuple[list[str], s
 def _finding(kind: wordings.Kind, fields: Mapping[str, str | None]) -> Finding:
     def value(name: str) -> int | str | None:
         text = fields.get(name)
+        if text and fields.get("macro") and name in ("recorded", "actual"):
+            return masked_value(fields["macro"] or "", text)
         return int(text) if text and kind == "input-changed" else text
 
     pch, header, field = fields.get("pch"), fields.get("input"), fields.get("field")

@@ -32,6 +32,7 @@ _PIECES = {
     "{option}": r"(?P<field>.{1,120}?)",
     "{gch}": r"(?P<pch>.+?\.gch(?:[/\\][^:]*)?): ",
     "{macro}": r"[`'‘](?P<field>\w+)['’]",
+    "{valued}": r"[`'‘](?P<field>(?P<macro>\w+))['’]",  # a macro whose values follow
     # MSVC translates everything but the code, quotation marks included.
     "{msvc}": r"""[\s\ufffd]?:(?:.*?['"“”„«»‘’「\ufffd]\s?"""
     r"""(?P<pch>[^'"“”„«»‘’「\ufffd]{1,600}?\.(?i:pch)))?""",
@@ -83,7 +84,7 @@ _TABLE: tuple[tuple[Kind, str], ...] = (
     ("flags-mismatch", r"PCH was compiled with different (?P<field>VFS overlay files)"),
     (
         "flags-mismatch",
-        r"definition of macro {macro} differs between the {file}{named} "
+        r"definition of macro {valued} differs between the {file}{named} "
         r"\('(?P<recorded>.*?)'\) and the command line \('(?P<actual>.*?)'\)",
     ),
     ("flags-mismatch", r"definition of macro {macro} does not match definition in {file}"),
@@ -126,7 +127,7 @@ _TABLE: tuple[tuple[Kind, str], ...] = (
     ("compiler-changed", r"{gch}created by a different GCC executable"),
     (
         "flags-mismatch",
-        r"{gch}not used because {macro} defined as "
+        r"{gch}not used because {valued} defined as "
         r"[`'‘] ?(?P<actual>.*?)['’] not [`'‘] ?(?P<recorded>.*?)['’]",
     ),
     ("flags-mismatch", r"{gch}not used because {macro}"),

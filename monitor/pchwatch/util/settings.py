@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 from pchwatch.util.errors import PchwatchError, describe
 from pchwatch.util.files import read_at_most
+from pchwatch.util.harmless import suggests_a_secret
+from pchwatch.util.masking import without_credentials
 from pchwatch.util.text import decode_saved
 
 MAX_SETTINGS_BYTES = 1 << 20
@@ -115,7 +117,8 @@ def values_of(
                         raise ValueError("must be a single value")
                     value = setting.parse(str(given))
                 except ValueError as error:
-                    raise PchwatchError(f"{source}: {error}, not {given!r}") from None
+                    shown = "" if suggests_a_secret(setting.name) else f", not {given!r}"
+                    raise PchwatchError(f"{source}: {error}{without_credentials(shown)}") from None
                 break
         values[setting.name] = value
     return values

@@ -3,7 +3,6 @@
 import codecs
 import os
 
-REDACTED = "********"
 _UNITS = ((10**9, "GB"), (10**6, "MB"), (10**3, "kB"))
 
 
@@ -72,17 +71,6 @@ def decode_saved(data: bytes, errors: str = "strict") -> str:
 def without_bom(data: bytes) -> bytes:
     """For files that hold paths, which are bytes of no known encoding."""
     return data.removeprefix(codecs.BOM_UTF8)
-
-
-def without_credentials(text: str) -> str:
-    """With the user, the password and the query of each URL left out, and ccache's attributes."""
-    if "://" not in text:
-        return text
-    import re
-
-    text = re.sub(r"(?<=://)[^/\s]*@", f"{REDACTED}@", text)
-    text = re.sub(r"(://[^\s?|]*\?)[^\s|]+", rf"\1{REDACTED}", text)
-    return re.sub(r"(?i)((?:token|header|password|secret|key)=)[^|\n]*", rf"\1{REDACTED}", text)
 
 
 def has_flag(text: bytes, flag: bytes) -> bool:

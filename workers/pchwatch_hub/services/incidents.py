@@ -6,6 +6,7 @@ from pchwatch.model.evidence import Difference
 from pchwatch.model.state import Incident
 from pchwatch.model.verdict import cure, judge
 from pchwatch_hub.rules.filters import Filter
+from pchwatch_hub.rules.masking import masked_mismatch
 from pchwatch_hub.rules.records import (
     Acknowledgement,
     AuditEntry,
@@ -96,7 +97,7 @@ def detail(redis: Connection, number: int, silent_after: float, now: float) -> I
         incident,
         recorded.expired,
         judgement.reason if judgement else None,
-        judgement.mismatches if judgement else (),
+        tuple(map(masked_mismatch, judgement.mismatches)) if judgement else (),
         judgement.fix if judgement else by_place,
         record.accepts_invalidate and bool(incident.tree),
         recorded.builds,

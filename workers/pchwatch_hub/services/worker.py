@@ -5,6 +5,7 @@ from typing import NamedTuple
 from pchwatch.model.details import Diagnosis, RecordedBuild
 from pchwatch.model.state import CacheStats
 from pchwatch.protocol.views import WorkerStatus
+from pchwatch_hub.rules.masking import masked_diagnosis
 from pchwatch_hub.rules.suspicion import judge_in_fleet
 from pchwatch_hub.rules.worker_state import each_artefact
 from pchwatch_hub.services import fleet
@@ -65,6 +66,6 @@ def detail(redis: Connection, worker: str, silent_after: float, now: float) -> W
         tuple(artefacts),
         record.state.caches,
         builds[::-1],
-        tuple(sorted(diagnoses)),
+        tuple(map(masked_diagnosis, sorted(diagnoses))),
         with_acknowledgements(redis, rows),
     )

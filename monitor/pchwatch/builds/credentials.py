@@ -1,0 +1,26 @@
+"""The variables that a replay needs whole, though the build record holds them masked."""
+
+import os
+
+from pchwatch.util.masking import store_names, without_credentials
+
+_seen: dict[str, set[str]] = {}  # by name. They stay in this process
+
+
+def masked(name: str, value: str) -> str:
+    kept = without_credentials(f"{name}={value}").partition("=")[2]
+    if kept != value:
+        _seen.setdefault(name, set()).add(value)
+    return kept
+
+
+def unmasked(name: str, kept: str) -> str | None:
+    """The step's own value, or else ours, if it stands for the same.
+
+    A cache spells a store's attributes in its own way, so there the addresses decide.
+    """
+    values = [*sorted(_seen.get(name, ())), os.environ.get(name, "")]
+    exact = [each for each in values if masked(name, each) == kept]
+    is_a_store = name.endswith("_STORAGE")
+    alike = [each for each in values if is_a_store and store_names(each) == store_names(kept)]
+    return next(iter(exact + alike), None)

@@ -1,0 +1,83 @@
+"""ccache's logs as compiles: the one that all calls share, and the one that each call writes.
+
+ccache fails a compile if it cannot write the shared log, so `run` only asks for the other kind.
+"""
+
+import os
+from collections.abc import Iterator, Mapping
+
+from pchwatch.caches.ccache_asked import OLDEST, Asked, too_old_message
+from pchwatch.formats import ccache_log
+from pchwatch.model.record import Compile
+from pchwatch.util.errors import FormatError, PchwatchError
+
+VARIABLES = (
+    "CCACHE_LOGFILE",
+    "CCACHE_DEBUG",
+    "CCACHE_NODEBUG",
+    "CCACHE_DEBUGDIR",
+    "CCACHE_DEBUGLEVEL",
+)
+_UNKNOWN_FORMAT = "this ccache's log has an unknown format"
+_MIXED = (
+    "calls from separate PID namespaces cannot be told apart in ccache's log, so are unverified"
+)
+
+
+class SharedLog:
+    def __init__(self) -> None:
+        self._reader = ccache_log.Reader()
+        self._trouble: str | None = None
+        self._bytes = self._calls = 0
+
+    def feed(self, data: bytes) -> Iterator[Compile]:
+        self._bytes += len(data)
+        return self._compiles(self._reader.feed(data))
+
+    def flush(self) -> Iterator[Compile]:
+        return self._compiles(self._reader.flush())
+
+    def trouble(self) -> str | None:
+        return _UNKNOWN_FORMAT if self._bytes and not self._calls else self._trouble
+
+    def _compiles(self, calls: Iterator[ccache_log.Call]) -> Iterator[Compile]:
+        for call in calls:
+            self._calls += 1
+            if ccache_log.version_of(call.version) < OLDEST:
+                self._trouble = too_old_message(call.version)
+            elif call.is_mixed:
+                self._trouble = _MIXED
+            elif _is_placed(call):
+                yield ccache_log.compile_of(call)
+
+
+def logging_to(directory: str) -> Mapping[str, str]:
+    """Before 4.9 there is no level, and each call also writes out all that it has hashed."""
+    if "$" in directory:  # ccache would expand it, and fail on a variable that is not set
+        raise PchwatchError("the temporary directory has a $ in its name")
+    return {"CCACHE_DEBUG": "1", "CCACHE_DEBUGDIR": directory, "CCACHE_DEBUGLEVEL": "1"}
+
+
+def call_in(log: bytes) -> Compile | None:
+    if (call := ccache_log.sole_call(log)) is None:
+        return None
+    if ccache_log.version_of(call.version) < OLDEST:
+        raise FormatError(too_old_message(call.version))
+    if not _is_placed(call):
+        raise FormatError(_UNKNOWN_FORMAT)
+    return ccache_log.compile_of(call)
+
+
+def directory_of(asked: Asked) -> str | None:
+    """See `Cache.call_logs`."""
+    if "CCACHE_NODEBUG" in os.environ or os.environ.get("CCACHE_LOGFILE") == "":
+        raise PchwatchError("the step's variables turn it off")
+    if too_old := asked.why_too_old():  # some would abort, or write into the tree
+        raise PchwatchError(too_old)
+    if asked.is_on("debug") or "CCACHE_DEBUG" in os.environ:
+        return asked.value("debug_dir") or os.environ.get("CCACHE_DEBUGDIR", "")
+    return None
+
+
+def _is_placed(call: ccache_log.Call) -> bool:
+    return bool(call.fact("Command line") and call.fact("Working directory"))

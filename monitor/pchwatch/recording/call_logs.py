@@ -1,0 +1,159 @@
+"""The log that a cache writes for each call of one step. No compile can fail for want of it."""
+
+import contextlib
+import os
+import shutil
+import time
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
+
+from pchwatch.caches.base import Cache
+from pchwatch.model.record import Compile
+from pchwatch.recording.logs import may_be_replayed
+from pchwatch.system.descendants import Descendant
+from pchwatch.system.drop import Drop, is_a_drop
+from pchwatch.system.endpoints import open_without_waiting
+from pchwatch.system.limits import largest_file, usable_cores
+from pchwatch.system.scratch import scratch_directory
+from pchwatch.util.errors import FormatError, PchwatchError, describe
+from pchwatch.util.files import is_within_any, stamp_or_none
+
+# The compilers need the temporary directory too, and an old cache writes out each source in full.
+_ROOM_BYTES, _ROOM_FOR_A_CORE = 256 << 20, 16 << 20
+_MAX_LOG_BYTES = 16 << 20
+_FILES_PER_LOOK = 1000  # a signal waits while they are read
+_SECONDS_FOR_A_DIRECTORY = 0.001  # between two rounds, so that a large tree is listed less often
+
+
+class CallLogs:
+    """They go to a directory of ours, and are deleted as they are read.
+
+    Those that the user has asked for are read where they lie, when the step has ended.
+    """
+
+    def __init__(self, cache: Cache, started_ns: int, cleanup: contextlib.ExitStack) -> None:
+        self.variables: Mapping[str, str] = {}  # for the step
+        self.troubles: dict[str, None] = {}  # why some calls may be missing
+        self._kind, self._started_ns = type(cache), started_ns
+        self._drop: Drop | None = None
+        self._round: Iterator[Compile | None] = iter(())
+        self._next_round_at = 0.0
+        self._theirs: str | None = None
+        self._outer: str | None = None  # the directory of a `run` that this one runs under
+        try:
+            theirs = cache.call_logs()
+            if theirs is None or is_a_drop(theirs):
+                self._outer = theirs
+                self._open(cleanup)
+            else:
+                self._theirs = theirs
+        except (OSError, PchwatchError) as error:
+            self._note(f"{cache.name}'s compiles were not logged: {describe(error)}")
+
+    def note_process(self, process: Descendant) -> None:
+        if self._drop and self._drop.is_intact:
+            is_told = any(map(is_a_drop, process.environment.values()))
+            if not is_told or not self._drop.is_reached_by(process.pid):
+                where = "in a sandbox" if is_told else "with other variables"
+                self._note(f"{process.name} ran {where}, out of reach of {self._kind.name}'s log")
+
+    def keep_room(self) -> None:
+        if self._drop and self._drop.is_intact and not _has_room(self._drop.directory):
+            self._stop("the temporary directory ran short of room")
+
+    def read_some(self) -> list[Compile]:
+        """While the step runs."""
+        if self._drop is None:
+            return []
+        found = list(islice(self._round, _FILES_PER_LOOK))
+        if len(found) < _FILES_PER_LOOK and time.monotonic() >= self._next_round_at:
+            self._round = self._take_all(self._drop.directory, is_last=False)
+            found += islice(self._round, _FILES_PER_LOOK - len(found))
+        return list(filter(None, found))
+
+    def read_rest(self, places: list[str]) -> Iterator[Compile]:
+        """The user's logs also tell of other builds, so only the calls in `places` count there."""
+        if self._drop:
+            if not self._drop.is_intact and not self.troubles:
+                self._note(f"the step deleted {self._kind.name}'s log of its compiles")
+            self._drop.close()
+            yield from filter(None, self._take_all(self._drop.directory, is_last=True))
+        elif self._theirs is not None:
+            tops = [self._theirs] if self._theirs else places
+            calls = (self._read(path, is_last=False) for path in self._new_logs_below(tops))
+            yield from (each for each in calls if each and is_within_any(each.cwd, places))
+
+    def _open(self, cleanup: contextlib.ExitStack) -> None:
+        scratch = cleanup.enter_context(scratch_directory())
+        if not _has_room(scratch):
+            raise PchwatchError(f"{os.path.dirname(scratch)} has too little room")
+        drop = Drop(scratch)
+        self.variables, self._drop = self._kind.logging_to(drop.path), drop
+
+    def _take_all(self, top: str, is_last: bool) -> Iterator[Compile | None]:
+        """None for each other file and directory. One output's logs sort by their time."""
+        self._next_round_at = time.monotonic()
+        for place, _, names in os.walk(top, onerror=self._cannot_read):
+            self._next_round_at += _SECONDS_FOR_A_DIRECTORY
+            yield None
+            for path in (f"{place}/{name}" for name in sorted(names)):
+                is_log = path.endswith(self._kind.call_log_suffix)
+                call = self._read(path, is_last) if is_log else None
+                is_taken = (call or not is_log) and self._remove(path, is_log)
+                yield call if is_taken or is_last else None
+
+    def _read(self, path: str, is_last: bool) -> Compile | None:
+        try:
+            with open_without_waiting(path) as file:
+                call = self._kind.call_in(file.read(_MAX_LOG_BYTES) or b"")
+        except FormatError as error:
+            self._stop(str(error))
+            return None
+        except OSError as error:
+            self._cannot_read(error)
+            return None
+        if call and may_be_replayed(path, call):
+            return call
+        if is_last:
+            self._note("a compile was logged by another user" if call else "a log was cut short")
+        return None
+
+    def _remove(self, path: str, is_log: bool) -> bool:
+        if is_log and self._outer:
+            with contextlib.suppress(OSError):
+                shutil.copy(path, self._outer)
+        try:
+            os.unlink(path)
+        except OSError as error:
+            self._cannot_read(error)
+            return False
+        return True
+
+    def _new_logs_below(self, tops: Iterable[str]) -> list[str]:
+        paths = {
+            f"{place}/{name}"
+            for top in tops
+            for place, _, names in os.walk(top)
+            for name in names
+            if name.endswith(self._kind.call_log_suffix)
+        }
+        stamps = ((path, stamp_or_none(path)) for path in sorted(paths))
+        return [path for path, at in stamps if at and at.mtime_ns >= self._started_ns]
+
+    def _cannot_read(self, error: OSError) -> None:
+        """What cannot be taken away would pile up."""
+        if not isinstance(error, FileNotFoundError):
+            self._stop(f"its files are out of reach ({error.strerror})")
+
+    def _stop(self, why: str) -> None:
+        self._note(f"not all of {self._kind.name}'s compiles were logged: {why}")
+        if self._drop:
+            self._drop.close()
+
+    def _note(self, trouble: str) -> None:
+        self.troubles[trouble] = None
+
+
+def _has_room(directory: str) -> bool:
+    needed = max(_ROOM_BYTES, _ROOM_FOR_A_CORE * usable_cores())
+    return min(shutil.disk_usage(directory).free, largest_file()) >= needed

@@ -1,0 +1,46 @@
+"""The lost hits of which no log tells: from a cache's totals before and after, or its settings."""
+
+from collections.abc import Iterator, Sequence
+
+from pchwatch.caches.base import Cache
+from pchwatch.checks.audit import Audit
+from pchwatch.checks.misses import counted
+from pchwatch.ledger.losses import Example, LostHits
+from pchwatch.model.misses import Losses, grouped
+from pchwatch.recording.accounting import Unlogged
+from pchwatch.recording.step import RecordedStep
+from pchwatch.recording.unlogged import Use, refusal_of
+from pchwatch.util.masking import masked_text
+
+
+def unlogged_losses(
+    step: RecordedStep, audits: Sequence[Audit], uses: Sequence[Use], kept: LostHits
+) -> Iterator[Unlogged]:
+    def with_example(cache: Cache, losses: Losses) -> Unlogged:
+        origin = step.origin_in(cache.root)._replace(tool_arguments=())
+        return Unlogged(cache.root, losses, Example(origin, masked_text(cache.command.text)))
+
+    for cache, outputs in uses:
+        if why := refusal_of(cache):
+            causes = grouped([(why, 0.0)] * len(outputs))
+            yield with_example(cache, Losses(uncacheable=len(outputs), causes=causes))
+    before, seen = {each.before.name: each.before for each in step.counted}, set()
+    for cache in (each for each in _caches_used(step, audits) if not each.has_log):
+        if (after := cache.counts()) and after.name not in seen:
+            seen.add(after.name)
+            last = kept.exchange_counts(after)
+            losses = counted(cache.name, before.get(after.name, last), after)
+            if losses.compiles or (after.name not in before and last is None and any(after[1:])):
+                yield with_example(cache, losses)
+
+
+def _caches_used(step: RecordedStep, audits: Sequence[Audit]) -> Iterator[Cache]:
+    """Where no command is known, the work of the environment's server is taken for the step's."""
+    found = {
+        (set_up.tools.cache, *set_up.command.variables.items()): (audit.tree.root, set_up)
+        for audit in audits
+        for set_up in audit.screen.set_ups
+    }
+    yield from (each.tools.open_cache(root, each.command) for root, each in found.values())
+    if not found and not step.tally.compiles.results:
+        yield from (each.cache for each in step.counted)

@@ -1,0 +1,49 @@
+"""A directory for other programs to write to, which they cannot make again where it is absent.
+
+A program that creates whatever path it is given would fill the temporary directory of a sandbox
+that lacks ours, and would go on writing after we have ended. So the path passes through a symbolic
+link, climbs out with `..`, and ends in `dev/null`. Behind the link, that is a directory of ours.
+Without the link it is the real /dev/null, below which nothing can be created.
+"""
+
+import contextlib
+import os
+
+_END = "/../dev/null"
+_SPARE_DEPTH = 2  # in a sandbox, the temporary directory may be a link to a deeper one
+
+
+class Drop:
+    """Any user can write to it who is told its path."""
+
+    def __init__(self, scratch: str) -> None:
+        self._link = os.path.join(os.path.realpath(scratch), os.urandom(8).hex())
+        top, depth = f"{self._link}.d", self._link.count("/") + _SPARE_DEPTH
+        self.path = self._link + "/.." * (depth - 1) + _END
+        self.directory = f"{top}/dev"  # holds all that is written
+        self._marker = f"{top}/intact"
+        os.makedirs(top + "/d" * depth)
+        os.makedirs(f"{top}/dev/null")
+        for place, _, _ in os.walk(top):
+            os.chmod(place, 0o777)
+        os.close(os.open(self._marker, os.O_CREAT, 0o600))
+        os.symlink(top + "/d" * depth, self._link)
+        os.chmod(scratch, 0o711)
+
+    @property
+    def is_intact(self) -> bool:
+        """Whether it is open, and nobody has cleared the temporary directory."""
+        return os.path.isdir(self.path) and os.path.exists(self._marker)
+
+    def is_reached_by(self, pid: int) -> bool:
+        """A process that has ended, or that is not ours to look at, counts as reaching it."""
+        root = f"/proc/{pid}/root"
+        return os.path.lexists(root + self._marker) or not os.path.isdir(root)
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError):
+            os.unlink(self._link)
+
+
+def is_a_drop(path: str) -> bool:
+    return path.endswith(_END)
