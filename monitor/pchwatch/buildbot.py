@@ -1,7 +1,7 @@
-"""For a Buildbot master's configuration: do not blame a change for a worker's stale PCH.
+"""For a Buildbot master's configuration: do not blame a change for the worker's fault.
 
-A message is held back only when every error of every failed step is a stale-PCH error. In every
-other case, a failure of this module included, it goes out.
+A message is held back only when every error of every failed step is a stale PCH or a failure of the
+compiler cache. In every other case, a failure of this module included, it goes out.
 """
 
 import logging
@@ -66,7 +66,7 @@ def _is_needed(build: Record, examine: Callable[[], Report]) -> bool:
     try:
         if build["results"] != FAILURE or examine().fault != "worker":
             return True
-        _log(f"held back the message for build {build['buildid']}: every error is a stale PCH")
+        _log(f"held back the message for build {build['buildid']}: every error is the worker's")
     except Exception as error:
         _log(f"let a message through, having failed to read the build's logs: {error!r}")
         return True

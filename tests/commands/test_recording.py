@@ -1,6 +1,5 @@
 """`run` records what the build ran, and all the other commands go by that record."""
 
-import contextlib
 import json
 import os
 import shutil
@@ -9,16 +8,17 @@ import subprocess
 import pytest
 
 from pchwatch.builds.activity import directory_of
+from pchwatch.caches.ccache import Ccache
 from pchwatch.ledger import builds
 from pchwatch.ledger.statedir import open_ledger
-from pchwatch.recording.step import RecordedStep
+from pchwatch.recording.logs import FollowedLog
 from tests.support import ci, lab
 from tests.support.agent import status
 from tests.support.checks import check
 from tests.support.ci import Job
 from tests.support.processes import PCHWATCH, free_port, pchwatch, pchwatch_json, wait_for
 from tests.support.tools import tool
-from tests.support.users import NOBODY, give_to_nobody
+from tests.support.users import NOBODY
 
 
 def is_cured(job, right):
@@ -95,7 +95,8 @@ def test_a_warm_cache_gives_the_same_hits_and_the_step_the_same_environment(tmp_
     assert "recorded 2 compiles (2 hits)" in job.configure().run().stderr
     job.step = ["env", "-0"]
     bare, wrapped = (set(each.stdout.split("\0")) for each in (job.build(), job.run()))
-    assert [each.partition("=")[0] for each in bare ^ wrapped] == ["CCACHE_LOGFILE"]
+    added = sorted(each.partition("=")[0] for each in bare ^ wrapped)
+    assert added == ["CCACHE_DEBUG", "CCACHE_DEBUGDIR", "CCACHE_DEBUGLEVEL"]
 
 
 @pytest.mark.parametrize("generator", ["qmake", "premake"])
@@ -173,7 +174,7 @@ def test_strict_fails_on_what_cannot_be_judged_but_keeps_a_failed_status(tmp_pat
 
 
 @pytest.mark.parametrize("place", ["variable", "file", "file of a cache that only the build names"])
-def test_a_log_of_the_users_own_is_read_and_gets_all_its_lines(tmp_path, place):
+def test_a_log_of_the_users_own_gets_all_its_lines(tmp_path, place):
     log = tmp_path / "own.log"
     job = Job(tmp_path, place="command" if "build" in place else "step").create()
     if place == "variable":
@@ -226,28 +227,6 @@ def test_the_record_holds_each_compile_and_the_ledger_levels_off(tmp_path, monke
         ledger.builds.save("/t", {}, many)
         sizes.append((tmp_path / "other/ledger.sqlite3").stat().st_size)
     assert sizes[-1] == sizes[50] > sizes[0]
-
-
-def test_a_step_that_deletes_the_log_or_changes_user_is_no_worse_off(open_tmp_path, monkeypatch):
-    monkeypatch.setenv("TMPDIR", str(open_tmp_path))
-    job = Job(open_tmp_path).create().configure()
-    job.step = ["sh", "-c", f"rm -rf {open_tmp_path}/pchwatch-*; ninja -C build"]
-    assert (job.run().returncode, job.output()) == (0, "10")
-    job.step = ["sh", "-c", f"ninja -C build; rm -rf {open_tmp_path}/pchwatch-*"]
-    assert "deleted the log" in job.run().stderr
-    if os.geteuid() == 0:
-        job.configure()
-        give_to_nobody(open_tmp_path)
-        job.step = [
-            tool("setpriv"),
-            f"--reuid={NOBODY}",
-            f"--regid={NOBODY}",
-            "--clear-groups",
-            "ninja",
-            "-C",
-            "build",
-        ]
-        assert "1 fresh; recorded 2 compiles" in job.run().stderr
 
 
 def test_a_ccache_that_is_too_old_is_named_and_its_tree_still_mended(tmp_path):
@@ -371,8 +350,9 @@ def test_a_log_that_a_stranger_can_write_gives_no_commands(open_tmp_path, owner,
     (log := open_tmp_path / "log").touch()
     log.chmod(mode)
     os.chown(log, owner, owner)
-    job = Job(open_tmp_path, settings={"CCACHE_LOGFILE": str(log)}).create().configure()
-    assert ("recorded 2 compiles" in job.run().stderr) == counts
+    followed = FollowedLog(Ccache, str(log))
+    Job(open_tmp_path, settings={"CCACHE_LOGFILE": str(log)}).create().configure().build()
+    assert len(list(followed.read())) == 2 * counts
 
 
 def test_a_build_tool_that_has_yet_to_change_directory_is_not_building_here(tmp_path):
@@ -403,21 +383,3 @@ def test_another_checkouts_pch_is_not_rebuilt_by_a_guess_at_makes_variables(tmp_
     _, answer = pchwatch_json("invalidate", job.out)
     assert answer["repairs"][0]["message"].startswith("refused")
     assert job.pch.read_bytes() == first.pch.read_bytes()
-
-
-@pytest.mark.parametrize("is_deleted", [False, True])
-def test_a_long_step_s_log_is_read_as_it_grows_and_counts_only_if_whole(tmp_path, is_deleted):
-    (tmp_path / "a.c").write_text("int a;\n")
-    with contextlib.closing(RecordedStep(["true"], os.environ, may_log=True)) as step:
-        step.prepare()
-        for count in (1, 2):
-            command = [tool("ccache-4.14"), "gcc", "-c", "a.c", "-o", f"{count}.o"]
-            subprocess.run(command, cwd=tmp_path, env=step.environment, check=True)
-            for _ in range(100):
-                step.observe(os.getpid())
-            assert step.tally.compiles.results.total() == count
-        if is_deleted:
-            os.unlink(step.environment["CCACHE_LOGFILE"])
-        step.finish()
-    objects = [] if is_deleted else [f"{tmp_path}/1.o", f"{tmp_path}/2.o"]
-    assert (step.lost_its_log, step.tally.objects_in(str(tmp_path))) == (is_deleted, objects)

@@ -38,7 +38,7 @@ while signal.sigwait([number, signal.SIGRTMAX]) == number:
         "mkdir gone; cd gone; rmdir ../gone; $RUN true",
         "$RUN sh -c 'kill -PIPE $$'",
         "$RUN sh -c 'kill -KILL $$'",
-        "ulimit -f 1; $RUN sh -c 'echo ${CCACHE_LOGFILE-none}'",
+        "ulimit -f 1; $RUN sh -c 'echo ${CCACHE_DEBUG-none}'",
     ],
 )
 def test_status_and_output_are_those_of_env(tmp_path, line):

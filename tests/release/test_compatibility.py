@@ -13,7 +13,7 @@ import pytest
 
 from pchwatch.cli import settings as agent_settings
 from pchwatch_hub.cli import settings as hub_settings
-from tests.release.session import Installation, exercise, samples
+from tests.release.session import SECRET, Installation, exercise, samples
 from tests.support.processes import wait_for
 from tests.support.tools import tool
 
@@ -47,6 +47,8 @@ def lost(old, new, where=""):
         return [at for key in kept for at in lost(old[key], new.get(key, ...), f"{where}/{key}")]
     if isinstance(old, list) and isinstance(new, list):
         return [f"{where}: {each}" for each in old if all(lost(each, other) for other in new)]
+    if SECRET in str(old):  # which alone must go
+        return [f"{where}: {new!r} is not masked"] if new is ... or SECRET in str(new) else []
     return [] if old == new else [f"{where}: {old!r} is now {new!r}"]
 
 
@@ -95,7 +97,9 @@ def test_its_ledger_opens_whole_and_stays_whole_when_written(installation, relea
     assert lost(shown, installation.json("status", "--history", 1000)) == []
     after = rows()
     for name, old in before.items():
-        assert [new[: len(row)] for row, new in zip(old, after[name], strict=True)] == old
+        for row, new in zip(old, after[name], strict=True):
+            changed = [was for was, now in zip(row, new, strict=False) if was != now]
+            assert all(SECRET in str(each) for each in changed), name
     for words, printed in read(release, "shown").get("misses", {}).items():
         assert lost(printed, installation.json(*words.split())) == []
 

@@ -52,6 +52,18 @@ class Wasted(NamedTuple):
     used_bytes: int  # by the week's builds
 
 
+class Workload(NamedTuple):
+    """What some compiles give a cache. It decides which loose settings can do harm."""
+
+    flags: Collection[str]
+    inputs: Collection[str] | None  # absolute; None if they are not known
+    listings: Collection[Listing]
+    is_script: bool  # a compiler is
+    file_with_the_time: Callable[[], str | None]  # one of the project's that uses it; slow
+    pch_source: str | None = None  # if it is the compile of a PCH
+    assembles_files: bool = False
+
+
 class Log(Protocol):
     """Reads a cache's log, in pieces of any size."""
 
@@ -206,6 +218,10 @@ class Cache:
     def closing(self, hole: Hole, files: Sequence[str]) -> str | None:
         """The lines of a fix, or None if this cache lacks the hole. `files` are what it misses."""
         return ""
+
+    def advice_on_settings(self, work: Workload) -> Iterable[Finding]:
+        """Each setting that can give a stale hit. Raises PchwatchError if it cannot tell."""
+        return ()
 
     def advice_on_hits(self, wasted: Wasted) -> Iterable[Finding]:
         return ()

@@ -18,6 +18,7 @@ from pchwatch.caches.base import (
     Replay,
     Usage,
     Wasted,
+    Workload,
 )
 from pchwatch.caches.ccache_asked import (
     ASK_SECONDS,
@@ -311,6 +312,11 @@ class Ccache(Cache):
 
     def closing(self, hole: Hole, files: Sequence[str]) -> str | None:
         return self._advice.closing(hole, files)
+
+    def advice_on_settings(self, work: Workload) -> Iterable[Finding]:
+        from pchwatch.caches.ccache_loose import LooseSettings
+
+        return LooseSettings(self._asked, self._advice, work).findings() if self.program else ()
 
     def advice_on_hits(self, wasted: Wasted) -> Iterable[Finding]:
         return self._advice.on_hits(wasted)

@@ -18,11 +18,13 @@ from pchwatch.caches.ccache_asked import (
     is_blind_to,
     why_no_depend_mode,
 )
+from pchwatch.caches.ccache_editor import CcacheEditor
 from pchwatch.caches.ccache_settings import PCH_SLOPPINESS, SCRIPT_CHECK
 from pchwatch.model.findings import Change, Finding, Project
 from pchwatch.model.misses import CacheSize
 from pchwatch.util.errors import RECORD_IT, PchwatchError
 from pchwatch.util.files import read_if_present, stamp_or_none
+from pchwatch.util.masking import masked_value
 from pchwatch.util.text import in_bytes, plural
 
 _NOT_CLEANED = "Switching on depend mode does not clean a cache that is already poisoned"
@@ -222,13 +224,12 @@ class Advice:
         where = (self._asked.settings, command.variables, command.cwd, program, command.environment)
         line = ccache_settings.line_for(key, value, *where)
         if ccache_settings.is_in_a_file(self._asked.settings, key):
-            places = ccache_settings.places_of(
-                self._asked.settings, key, command.variables, command.cwd
-            )
-            variables = tuple((command.variables | places).items())
-            place = places.get("CCACHE_CONFIGPATH") or self._asked.value("cache_dir")
-            about = (self._asked.root, (program, "--set-config"), variables)
-            self._changes[line] = Change(place, key, self._asked.value(key), value, *about)
+            asked = self._asked
+            places = ccache_settings.places_of(asked.settings, key, command.variables, command.cwd)
+            place = places.get("CCACHE_CONFIGPATH") or asked.value("cache_dir")
+            old, editor = masked_value(key, asked.value(key)), CcacheEditor(asked, places)
+            refusal = ccache_settings.why_refused(key, value, *where[:3])
+            self._changes[line] = Change(place, key, old, value, asked.root, editor, refusal)
         return line
 
 

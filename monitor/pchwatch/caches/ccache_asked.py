@@ -9,7 +9,7 @@ from pchwatch.caches.base import (
 )
 from pchwatch.formats import ccache_log
 from pchwatch.formats.ccache_log import Settings
-from pchwatch.model.command import CompileCommand
+from pchwatch.model.command import CompileCommand, Variables
 from pchwatch.system.process import run_for_tree, time_limit
 from pchwatch.util.errors import CannotRun, PchwatchError
 from pchwatch.util.files import canonical
@@ -28,7 +28,7 @@ class Asked:
     def settings(self) -> Settings:
         """From its files, the compile's environment, and last the command's KEY=VALUE words."""
         given = {key: ("command line", value) for key, value in self.command.cache_settings.items()}
-        return (ccache_log.settings_in(self._ask("--show-config")) if self.program else {}) | given
+        return (ccache_log.settings_in(self.ask("--show-config")) if self.program else {}) | given
 
     def value(self, key: str) -> str:
         return value_in(self.settings, key)
@@ -41,13 +41,13 @@ class Asked:
 
     @cached_property
     def version(self) -> tuple[int, ...]:
-        return ccache_log.version_of(self._ask("--version")) if self.program else OLDEST
+        return ccache_log.version_of(self.ask("--version")) if self.program else OLDEST
 
     def why_too_old(self) -> str | None:
         return too_old_message(".".join(map(str, self.version))) if self.version < OLDEST else None
 
     def counters(self) -> dict[str, int]:
-        lines = (line.split("\t") for line in self._ask("--print-stats").splitlines())
+        lines = (line.split("\t") for line in self.ask("--print-stats").splitlines())
         return {line[0]: int(line[1]) for line in lines if len(line) == 2 and line[1].isdecimal()}
 
     def holds_pchs(self) -> bool:
@@ -59,15 +59,16 @@ class Asked:
         except PchwatchError:
             return True
 
-    def _ask(self, question: str) -> str:
-        variables = self.command.variables | {"CCACHE_LOGFILE": ""}
+    def ask(self, *question: str, variables: Variables | None = None) -> str:
+        given = self.command.variables | {"CCACHE_LOGFILE": ""}
         if directory := self.command.cache_settings.get("cache_dir"):
-            variables["CCACHE_DIR"] = directory
+            given["CCACHE_DIR"] = directory
         cwd = self.command.cwd if os.path.isdir(self.command.cwd) else "/"
-        asking = [self.program or "ccache", question]
-        done = run_for_tree(self.root, asking, cwd, variables, time_limit(ASK_SECONDS))
+        asking = [self.program or "ccache", *question]
+        given |= variables or {}
+        done = run_for_tree(self.root, asking, cwd, given, time_limit(ASK_SECONDS))
         if done.status:
-            raise CannotRun(f"{' '.join(asking)} failed: {done.complaint}")
+            raise CannotRun(f"{' '.join(asking[:2])} failed: {done.complaint}")
         return done.stdout
 
 

@@ -35,6 +35,18 @@ def places_of(settings: Settings, key: str, variables: Variables, cwd: str) -> d
     return places | ({"CCACHE_DIR": directory} if origin == "command line" else {})
 
 
+def why_refused(
+    key: str, value: str, settings: Settings, variables: Variables, cwd: str
+) -> str | None:
+    """From 4.13, every compile fails if a project's own ccache.conf holds a command."""
+    file = places_of(settings, key, variables, cwd).get("CCACHE_CONFIGPATH")
+    cache = settings.get("cache_dir", ("", ""))[1]
+    is_a_projects = file not in (None, variables.get("CCACHE_CONFIGPATH"), f"{cache}/ccache.conf")
+    if is_a_projects and key == "compiler_check" and "%compiler%" in value:
+        return f"{file} sets {key}, and ccache takes no command from a project's own settings"
+    return None
+
+
 def line_for(
     key: str,
     value: str,
@@ -50,14 +62,18 @@ def line_for(
         old = masked_value(key, old)
         return printable(f"# in the compile command, replace {key}={old} with {key}={value}")
     if origin == "environment":
-        new = next(f"{name}={text}" for name, text in variables_for(key, value).items() if text)
+        given = variables_for(key, value).items()
+        new = next(f"{name}={text}" for name, text in given if text is not None)
         name = next(iter(variables_for(key, old)))
         place = "compile command" if name in in_command else "build's environment"
         present = masked_value(name, {**os.environ, **variables}.get(name) or old)
         return printable(f"# in the {place}, replace {name}={present} with {new}")
+    if why_refused(key, value, settings, variables, cwd):
+        setting = shlex.join([program, "--set-config", f"{key}={value}"])
+        return printable(f"# take {key} out of {origin}, and then run: {setting}")
     places = places_of(settings, key, variables, cwd)
     prefix = "".join(f"{name}={shlex.quote(where)} " for name, where in places.items())
-    return prefix + shlex.join([program, "--set-config", f"{key}={value}"])
+    return prefix + shlex.join([program, "--set-config", f"{key}={value.replace('$', '$$')}"])
 
 
 def bytes_in(size: str) -> int:

@@ -39,11 +39,12 @@ def run(args: argparse.Namespace) -> int:
         raise PchwatchError("--dry-run goes with --fix")
     config = settings.resolve(args)
     ledger = existing_ledger(config.state_dir)
-    surveys: list[Survey] = []
+    surveys: list[tuple[Survey, list[Finding]]] = []
 
     def examine() -> list[Finding]:
-        surveys.append(survey(args.dir, ledger, progress))
-        return surveys[-1].findings
+        found = survey(args.dir, ledger, progress)
+        surveys.append((found, found.findings))
+        return surveys[-1][1]
 
     try:
         findings = examine()
@@ -65,7 +66,7 @@ def run(args: argparse.Namespace) -> int:
             _show(finding)
         if args.fix:
             _show_fixes(fixes)
-        last = next(each for each in reversed(surveys) if each.findings == findings)
+        last = next(each for each, found in reversed(surveys) if found is findings)
         _show_totals(os.path.abspath(args.dir), last)
     if args.hub:  # not from the settings, where it is meant for `run` and `watch`
         _tell_hub(config, os.path.realpath(args.dir), findings)

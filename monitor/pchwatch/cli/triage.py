@@ -35,7 +35,7 @@ def run(args: argparse.Namespace) -> int:
     else:
         for line in as_markdown(report) if args.markdown else as_text(report):
             say(line)
-    return FOUND if report.pch_failure else OK
+    return FOUND if report.findings else OK
 
 
 def _triage_source(source: str) -> Report:

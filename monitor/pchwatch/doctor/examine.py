@@ -1,16 +1,20 @@
 """Ask each PCH's cache, compiler and build graph for their findings."""
 
+import os
 from collections.abc import Iterator, Sequence
+from functools import partial
 
 from pchwatch.builds.base import Step, Tree
 from pchwatch.builds.generators import generator_of
 from pchwatch.builds.graph import Graph
 from pchwatch.builds.recorded import recorded_users
-from pchwatch.builds.toolchain import Toolchain, identify
+from pchwatch.builds.toolchain import Toolchain, identify, is_script
+from pchwatch.caches.base import Workload
 from pchwatch.checks.collect import History, collect
 from pchwatch.checks.observation import Observation
 from pchwatch.compilers import registry as compilers
 from pchwatch.doctor import graph
+from pchwatch.doctor.objects import with_the_time
 from pchwatch.doctor.subject import Subject
 from pchwatch.model.command import CompileCommand
 from pchwatch.model.evidence import Evidence
@@ -55,6 +59,16 @@ def _advice(
     opened = None if cache.holds_pchs() else next(errors, None)
     for each in cache.advice(observation.usage(lambda: recorded_users(origin) or users), generator):
         yield each.held_back(opened and f"caching this PCH as it is would cause {opened}")
+    sources = compiler.syntax.sources(command.flat_arguments)
+    work = Workload(
+        command.flat_arguments,
+        observation.inputs or None,
+        [compiler.syntax.listing(command)],
+        is_script(tools.compiler),
+        partial(with_the_time, observation.inputs),
+        os.path.join(command.cwd, sources[-1]) if sources else step.output,
+    )
+    yield from cache.advice_on_settings(work)
     yield from compiler.advice(command, cache.holds_pchs(), generator)
     if unseen := _unseen(command, tools, origin):
         yield Finding("not-examined", "unknown", f"Cannot tell: {unseen}.", f"# {RECORD_IT}")
@@ -98,9 +112,15 @@ def _present_state(observation: Observation | None) -> list[Finding]:
 
 def merged(findings: Sequence[Finding]) -> list[Finding]:
     """Each finding once, with all the PCHs that it is about, the gravest first."""
-    pchs: dict[Finding, list[str]] = {}
-    for finding in findings:
-        pchs.setdefault(finding._replace(pchs=()), []).extend(finding.pchs)
+    alike: dict[object, list[Finding]] = {}
+    for each in findings:
+        changes = ((change.place, change.key, change.obstacle) for change in each.changes)
+        alike.setdefault((each.id, each.severity, each.message, each.fix, *changes), []).append(
+            each
+        )
     order = ("error", "unknown", "warning", "note")
-    unique = (finding._replace(pchs=tuple(dict.fromkeys(paths))) for finding, paths in pchs.items())
+    unique = (
+        group[0]._replace(pchs=tuple(dict.fromkeys(path for each in group for path in each.pchs)))
+        for group in alike.values()
+    )
     return sorted(unique, key=lambda finding: order.index(finding.severity))

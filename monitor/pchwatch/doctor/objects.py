@@ -1,12 +1,12 @@
 """The holes through which a tree's caches can serve a wrong object, and what closes each."""
 
 import shlex
-from collections.abc import Iterator, Sequence
-from functools import cache
+from collections.abc import Iterable, Iterator, Sequence, Set
+from functools import cache, partial
 from typing import Literal
 
 from pchwatch.builds.base import Tree
-from pchwatch.caches.base import Cache, Hole
+from pchwatch.caches.base import Cache, Hole, Workload
 from pchwatch.checks.audit import Audit, Scope
 from pchwatch.checks.observation import is_system
 from pchwatch.checks.screen import Screened
@@ -66,6 +66,7 @@ def examine(tree: Tree, ledger: Ledger) -> tuple[list[Finding], int]:
         return caches[key].closing(hole, files)
 
     paths: dict[Finding, list[str]] = {}
+    users: dict[int, list[Screened]] = {}
     for each in audit.screened.values():
         if each.set_up is None or each.set_up.tools.cache is None:
             continue
@@ -74,6 +75,7 @@ def examine(tree: Tree, ledger: Ledger) -> tuple[list[Finding], int]:
             (tools.cache_program, *command.variables.items(), *command.cache_settings.items())
         )
         found = caches.setdefault(key, tools.open_cache(tree.root, command))
+        users.setdefault(key, []).append(each)
         for hole, files in _holes_near(each):
             try:
                 if (fix := closing(key, hole, files)) is None:
@@ -83,14 +85,37 @@ def examine(tree: Tree, ledger: Ledger) -> tuple[list[Finding], int]:
                 finding = Finding("not-examined", "unknown", f"Cannot tell: {describe(error)}.")
             paths.setdefault(finding, []).append(each.unit.output)
     findings = [each._replace(pchs=tuple(named[:MAX_NAMED])) for each, named in paths.items()]
+    for key, screened in users.items():
+        findings += _of_settings(caches[key], screened, audit.screen.files_read)
     return [*findings, *_present_state(audit, ledger)], len(audit.artefacts)
 
 
 def file_that_uses_the_time(tree: Tree, ledger: Ledger) -> str | None:
     """Among the project's files that its objects were compiled from."""
-    read = Audit(tree, (), ledger.audits, Scope(may_guess=True)).screen.files_read
+    return with_the_time(Audit(tree, (), ledger.audits, Scope(may_guess=True)).screen.files_read)
+
+
+def with_the_time(read: Iterable[str]) -> str | None:
     own = (each for each in sorted(read) if not is_system(each))
     return next((each for each in own if includes.uses_time(read_if_present(each) or b"")), None)
+
+
+def _of_settings(found: Cache, users: Sequence[Screened], read: Set[str]) -> list[Finding]:
+    set_ups = {id(each.set_up): each.set_up for each in users if each.set_up}.values()
+    listings = {each.compiler.syntax.listing(each.command) for each in set_ups}
+    work = Workload(
+        {flag for each in set_ups for flag in each.command.flat_arguments},
+        read if listings == {"all"} else None,
+        listings,
+        any(each.installed.is_script for each in set_ups),
+        partial(with_the_time, read),
+        assembles_files=any(each.assembling for each in users),
+    )
+    named = tuple(each.unit.output for each in users[:MAX_NAMED])
+    try:
+        return [each._replace(pchs=named) for each in found.advice_on_settings(work)]
+    except PchwatchError as error:
+        return [Finding("not-examined", "unknown", f"Cannot tell: {describe(error)}.", None, named)]
 
 
 def _holes_near(screened: Screened) -> Iterator[tuple[Hole, tuple[str, ...]]]:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from pchwatch.builds.audited import with_plain_trees
 from pchwatch.builds.base import Tree
 from pchwatch.builds.discover import select
+from pchwatch.builds.recorded import pch_made_by
 from pchwatch.doctor import examine, hits, inotify, objects
 from pchwatch.ledger.ledger import Ledger
 from pchwatch.model.findings import Finding
@@ -41,6 +42,9 @@ def survey(directory: str, ledger: Ledger | None, progress: Callable[[str], None
     for tree, pchs in with_pchs:
         progress(f"examining {tree.root}")
         found += examine.examine(tree, pchs, ledger)
+    if not with_pchs and (gone := _pch_of_the_last_build(top, memory)):
+        message = f"Cannot tell: the last build made the PCH {gone}, which is gone."
+        found.append(Finding("not-examined", "unknown", message))
     if with_pchs:
         found += inotify.examine([tree for tree, _ in with_pchs])
     of_objects: list[Finding] = []
@@ -52,6 +56,13 @@ def survey(directory: str, ledger: Ledger | None, progress: Callable[[str], None
     found = _with_the_time_in_mind(found, trees, memory)
     pchs_count = sum(len(pchs) for _, pchs in with_pchs)
     return Survey(found, of_objects, list(hits.examine(top, memory)), pchs_count, count)
+
+
+def _pch_of_the_last_build(top: str, ledger: Ledger) -> str | None:
+    build = ledger.lost_hits.last(top)
+    calls = ledger.builds.compiles_of(build.started_at) if build else []
+    made = filter(None, (pch_made_by(call) for call in calls if is_within(call.cwd, top)))
+    return next((each for each in made if not os.path.exists(each)), None)
 
 
 def _with_the_time_in_mind(

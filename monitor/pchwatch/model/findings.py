@@ -6,17 +6,28 @@ from typing import Literal, NamedTuple, Protocol
 MAX_NAMED = 20  # objects in one finding
 
 
+class Editor(Protocol):
+    """Of the file that holds one of a cache's settings. Each method raises PchwatchError."""
+
+    def file(self) -> str: ...
+
+    def set_in(self, file: str, key: str, value: str) -> None:
+        """Have the cache itself replace or create that file. It refuses a bad value."""
+
+    def try_compile(self, scratch: str) -> None:
+        """With the settings as they are now. It leaves the cache as it is."""
+
+
 class Change(NamedTuple):
     """A new value for a setting in a cache's own file."""
 
     place: str  # the cache, or the file
     key: str
-    old: str
+    old: str  # as it may be shown
     new: str
     root: str  # of the tree whose owner makes the change
-    command: tuple[str, ...]  # that makes it, given KEY=VALUE
-    variables: tuple[tuple[str, str | None], ...]
-    obstacle: str | None = None  # why it could make a build wrong
+    editor: Editor
+    obstacle: str | None = None  # why it could make a build wrong, or cannot be made
 
 
 class Finding(NamedTuple):

@@ -1,14 +1,15 @@
 """`doctor --fix`: change a cache's own settings file, and see that each finding is gone."""
 
+import contextlib
+import os
 from collections.abc import Callable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from pchwatch.model.findings import Change, Finding
-from pchwatch.system.process import run_for_tree, time_limit
-from pchwatch.system.users import may_run_for
+from pchwatch.system.scratch import scratch_directory
+from pchwatch.system.users import as_owner_of, is_read_only, may_run_for
 from pchwatch.util.errors import CannotRun, PchwatchError, describe
-
-_SECONDS = 10
+from pchwatch.util.files import read_bytes
 
 
 class Fixed(NamedTuple):
@@ -23,7 +24,7 @@ def planned(findings: Sequence[Finding]) -> Iterator[Fixed]:
     changes = [change for each in findings for change in each.changes]
     obstacles = {(each.place, each.key): each.obstacle for each in changes if each.obstacle}
     for finding in (each for each in findings if each.changes):
-        found = (obstacles.get((each.place, each.key)) for each in finding.changes)
+        found = (obstacles.get((e.place, e.key)) or _why_not_written(e) for e in finding.changes)
         if obstacle := next(filter(None, found), None):
             yield Fixed(finding.id, "held-back", obstacle, finding.changes)
         else:
@@ -50,30 +51,65 @@ def _name(plan: Fixed) -> tuple[str, ...]:
 def _fix(
     plan: Fixed, before: list[Finding], examine: Callable[[], list[Finding]]
 ) -> tuple[Fixed, list[Finding]]:
-    made: list[Change] = []
     try:
-        for change in plan.changes:
-            _set(change, change.new)
-            made.append(change)
-        after = examine()
-        errors = [{e.id for e in each if e.severity == "error"} for each in (before, after)]
-        if new := errors[1] - errors[0]:
-            raise PchwatchError(f"it would have caused {min(new)}")
-        if _name(plan) in map(_name, planned(after)):
-            raise PchwatchError("the finding stayed, as when another settings file wins")
+        with contextlib.ExitStack() as undoing:
+            for change in plan.changes:
+                _set(change, undoing)
+            with scratch_directory(plan.changes[0].root) as scratch:
+                plan.changes[0].editor.try_compile(scratch)
+            after = examine()
+            errors = [{e.id for e in each if e.severity == "error"} for each in (before, after)]
+            if new := errors[1] - errors[0]:
+                raise PchwatchError(f"it would have caused {min(new)}")
+            if _name(plan) in map(_name, planned(after)):
+                raise PchwatchError("the finding stayed, as when another settings file wins")
+            undoing.pop_all()
     except (PchwatchError, OSError) as error:
-        for change in reversed(made):
-            _set(change, change.old)
-        return plan._replace(
-            outcome="failed", message=f"{describe(error)}; nothing is changed"
-        ), before
+        message = f"{describe(error)}; the change is undone"
+        return plan._replace(outcome="failed", message=message), before
     return plan._replace(outcome="fixed", message="the finding is gone"), after
 
 
-def _set(change: Change, value: str) -> None:
-    if not may_run_for(change.root):
-        raise CannotRun(f"{change.root} belongs to another user")
-    command = [*change.command, f"{change.key}={value}"]
-    done = run_for_tree(change.root, command, "/", dict(change.variables), time_limit(_SECONDS))
-    if done.status:
-        raise CannotRun(f"{change.key} could not be set: {done.complaint}")
+def _why_not_written(change: Change) -> str | None:
+    with contextlib.suppress(PchwatchError, OSError):  # the attempt then says what is wrong
+        file = change.editor.file()
+        with as_owner_of(change.root):
+            return f"{file} is read-only" if is_read_only(file) else None
+    return None
+
+
+def _set(change: Change, undoing: contextlib.ExitStack) -> None:
+    """The cache would replace the file, and so lose its mode, owner and links. It gets a copy."""
+    root = change.root
+    if not may_run_for(root):
+        raise CannotRun(f"{root} belongs to another user")
+    if not os.path.exists(file := os.path.realpath(change.editor.file())):
+        undoing.callback(_remove, root, file)
+        change.editor.set_in(file, change.key, change.new)
+        return
+    if not os.path.isfile(file):
+        raise CannotRun(f"{file} is no regular file")
+    with scratch_directory(root) as scratch:
+        copy = f"{scratch}/private/{os.path.basename(file)}"
+        with as_owner_of(root):
+            old = read_bytes(file)
+            os.mkdir(os.path.dirname(copy), 0o700)
+            with open(copy, "xb") as stream:
+                stream.write(old)
+        change.editor.set_in(copy, change.key, change.new)
+        with as_owner_of(root):
+            new = read_bytes(copy)
+    undoing.callback(_overwrite, root, file, old)
+    _overwrite(root, file, new)
+
+
+def _overwrite(root: str, file: str, text: bytes) -> None:
+    """In one write that covers all the old text, since a build may be reading it."""
+    with as_owner_of(root), open(file, "r+b") as stream:
+        stream.write(text.ljust(os.fstat(stream.fileno()).st_size, b"\n"))
+        stream.truncate(len(text))
+
+
+def _remove(root: str, file: str) -> None:
+    with as_owner_of(root), contextlib.suppress(FileNotFoundError, NotADirectoryError):
+        os.unlink(file)

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import pwd
+from collections.abc import Iterator
 
 from pchwatch.util.files import hash_words, read_if_present
 
@@ -18,6 +19,31 @@ def user_name(uid: int) -> str:
 
 def may_run_for(root: str) -> bool:
     return os.geteuid() in (0, os.stat(root).st_uid)
+
+
+@contextlib.contextmanager
+def as_owner_of(root: str) -> Iterator[None]:
+    """For root, to touch a file that a tree has named. No program may be started meanwhile."""
+    owner, group, groups = os.stat(root), os.getegid(), os.getgroups()
+    if os.geteuid() or not owner.st_uid:
+        yield
+        return
+    try:
+        os.setgroups([])
+        os.setegid(owner.st_gid)
+        os.seteuid(owner.st_uid)
+        yield
+    finally:
+        os.seteuid(0)
+        os.setegid(group)
+        os.setgroups(groups)
+
+
+def is_read_only(path: str) -> bool:
+    """Root could write to any file, but a mode with no `w` asks it not to."""
+    if not os.path.exists(path):
+        return False
+    return not (os.stat(path).st_mode & 0o222 and os.access(path, os.W_OK, effective_ids=True))
 
 
 def other_owner(root: str) -> str | None:

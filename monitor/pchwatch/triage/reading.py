@@ -15,13 +15,15 @@ from pchwatch.triage.report import MAX_EXAMPLES, MAX_FINDINGS, Finding, Report, 
 from pchwatch.triage.scanning import Line, Stretch, scan
 from pchwatch.triage.skimming import Effort, is_dense, message_of, skim
 from pchwatch.triage.unwrapping import joinings, without_prefix
-from pchwatch.util.masking import masked_text, masked_value
+from pchwatch.util.masking import masked_message, masked_text, masked_value
 
 _ORIGIN_BYTES = 64 * 1024
 _MAX_WRAPPED_LINES = 12
 _MAX_INCLUDE_DEPTH = 40
 _MAX_MESSAGE = 3000  # the table's patterns backtrack, so what they see must be short
 _MAX_EXAMPLE = 300
+_MAX_REASONS = 5
+_BY_ITS_CONTEXT, _OF_A_CACHE = -1, -2  # in place of a row of the table
 
 
 def triage(chunks: Iterable[bytes]) -> Report:
@@ -163,13 +165,15 @@ class _Reader:
             diagnostic.string, diagnostic.end()
         ):
             return
+        if _explains_a_cache_error(line, diagnostic):
+            return
         recognised = None if self._in_lit_output else _recognise(line, diagnostic, self._effort)
         if not recognised and not self._in_lit_output:
             recognised = self._included_twice(line, diagnostic.string)
         if recognised and not _in_gtest_output(line):
             (self._errors if is_error else self._warnings).add(*recognised)
-            if is_error and recognised[1] >= 0:
-                self._last_row = recognised[1]
+            if is_error and recognised[1] != _BY_ITS_CONTEXT:
+                self._last_row = self._last_row if recognised[1] == _OF_A_CACHE else recognised[1]
                 if recognised[0] in self._errors and len(self._known) < 2 * MAX_FINDINGS:
                     self._known[message_of(line.text)] = recognised
         elif is_error:
@@ -186,7 +190,7 @@ class _Reader:
         finding = Finding("included-twice", input=error["input"])
         # GCC says how it reached a header only for the first error in it.
         is_same = _clashes_with_itself(line, error["place"], finding in self._errors, self._effort)
-        return (finding, -1) if is_same else None
+        return (finding, _BY_ITS_CONTEXT) if is_same else None
 
     def _read_make_failure(self, text: str, what: str) -> None:
         if wordings.MAKE_PASSING_IT_ON.match(what) and (self._other_errors or self._errors):
@@ -236,6 +240,8 @@ def _recognise(line: Line, diagnostic: re.Match[str], effort: Effort) -> tuple[F
     """The PCH failure that a diagnostic reports, and the row of the table that knew it."""
     text = diagnostic.string
     prefix, message = text[: diagnostic.end()], text[diagnostic.end() :]
+    if "ccache" in prefix and (named := wordings.CACHE.search(prefix)):
+        return _cache_error(named["cache"], message, line, effort), _OF_A_CACHE
     match, note = _look_up(message[:_MAX_MESSAGE]), ""
     if not match or "actual" not in match.fields:
         wrapped, note = _continuation(line, prefix, effort)
@@ -250,6 +256,31 @@ def _recognise(line: Line, diagnostic: re.Match[str], effort: Effort) -> tuple[F
     if diagnostic["code"] == "C1853" and wordings.C_SOURCE.search(prefix):
         kind = "misuse"  # the same code reports a C++ PCH given to a C source
     return _finding(kind, fields), match.row
+
+
+def _cache_error(cache: str, message: str, line: Line, effort: Effort) -> Finding:
+    """The message that blames the worker, if it or one of its reasons does."""
+    messages = [message]
+    for text in map(_plain, islice(line.following(), _MAX_REASONS)):
+        effort.spend(len(text))
+        if not (reason := wordings.CACHE_REASON.search(text)):
+            break
+        messages.append(reason[1])
+    messages = [each[:_MAX_MESSAGE].strip() for each in messages]
+    blaming = next(filter(wordings.CACHE_FAILED.search, messages), None)
+    said = masked_message(wordings.TEMPORARY_NAME.sub("", blaming or messages[-1]))
+    kind: wordings.Kind = "cache-failed" if blaming else "cache-error"
+    return Finding(kind, field=cache, actual=said[:_MAX_EXAMPLE])
+
+
+def _explains_a_cache_error(line: Line, diagnostic: re.Match[str]) -> bool:
+    prefix = diagnostic.string[: diagnostic.start()]
+    if "ccache" in prefix:
+        return wordings.CACHE_REASON.search(prefix) is not None
+    if wordings.SOURCE_PLACE.search(prefix[-_MAX_EXAMPLE:]):
+        return False
+    began = line.last_before(wordings.STARTUP_BEGINS)
+    return began >= 0 and all(line.last_before(end) < began for end in wordings.STARTUP_ENDS)
 
 
 def _clashes_with_itself(line: Line, place: str, through_pch: bool, effort: Effort) -> bool:

@@ -16,6 +16,12 @@ _HEADLINES: dict[Fault | None, str] = {
     "unclear": "A PCH failed, but the log does not show whose fault that is.",
     None: "No PCH failure in this log, so nothing in it points to the cache.",
 }
+_CACHE_HEADLINES: dict[Fault | None, str] = {
+    "worker": "Probably the worker's fault, not the change's: its compiler cache failed.",
+    "mixed": "The worker's compiler cache failed, but other errors stand beside that: "
+    "the change may be at fault too.",
+    "unclear": "The compiler cache gave an error, but the log does not show whose fault that is.",
+}
 
 
 def as_text(report: Report) -> Iterator[str]:
@@ -35,6 +41,9 @@ def as_markdown(report: Report) -> Iterator[str]:
 
 
 def _headline(report: Report) -> str:
+    deciding = [each for each in report.findings if each.advice.fault == "worker"]
+    if any(each.is_of_a_cache for each in deciding or report.findings):
+        return _CACHE_HEADLINES[report.fault]
     has_module = any(each.is_module for each in report.findings)
     return _HEADLINES[report.fault].replace("PCH", "PCH or module" if has_module else "PCH")
 
@@ -68,7 +77,9 @@ def _details(finding: Finding, quote: Quote) -> Iterator[str]:
         yield f"{'Module' if finding.is_module else 'PCH'}: {quote(finding.pch)}"
     if finding.input:
         yield f"Input: {quote(finding.input)}"
-    if finding.recorded is not None and finding.actual is not None:
+    if finding.is_of_a_cache:
+        yield f"{finding.field} said: {quote(str(finding.actual))}"
+    elif finding.recorded is not None and finding.actual is not None:
         recorded, actual = quote(str(finding.recorded)), quote(str(finding.actual))
         yield f"Differs: {quote(finding.field or 'version')} was {recorded}, now {actual}"
     elif finding.field:

@@ -95,6 +95,18 @@ _ADVICE: dict[Kind, Advice] = {
         "The source or its build rule does not use the PCH as the compiler requires.",
         "Include the PCH's header first, in the PCH's language, or exclude the source from it.",
     ),
+    "cache-failed": Advice(
+        "worker",
+        "failure of the compiler cache",
+        "The cache could not use its directory, its server or its store, so it compiled nothing.",
+        "On the worker, mend what the cache's message names, then build again.",
+    ),
+    "cache-error": Advice(
+        "unclear",
+        "error of the compiler cache",
+        "The cache refused its settings or the compile. The worker or the change may give either.",
+        "If the change touches neither the compiler nor the cache's settings, look at the worker.",
+    ),
 }
 _MODULE_ADVICE = Advice(
     "worker",
@@ -133,6 +145,11 @@ class Finding:
         return is_gccs or name.endswith((".pcm", ".gcm"))
 
     @property
+    def is_of_a_cache(self) -> bool:
+        """Then `field` is the cache's name, and `actual` what it said."""
+        return self.kind in ("cache-failed", "cache-error")
+
+    @property
     def advice(self) -> Advice:
         if self.is_module and self.kind in ("input-changed", "input-missing", "out-of-date"):
             return _MODULE_ADVICE
@@ -143,7 +160,7 @@ class Finding:
     @property
     def stale(self) -> bool:
         """Whether it points at the worker's own leftovers."""
-        return self.advice.fault == "worker"
+        return self.advice.fault == "worker" and not self.is_of_a_cache
 
     def as_json(self) -> dict[str, Any]:
         fault, _, cause, fix = self.advice
@@ -162,11 +179,11 @@ class Report(NamedTuple):
 
     @property
     def pch_failure(self) -> bool:
-        return bool(self.findings)
+        return not all(finding.is_of_a_cache for finding in self.findings)
 
     @property
     def fault(self) -> Fault | None:
-        """None without a PCH failure: an ordinary error may be anybody's."""
+        """None without a failure of a PCH or a cache: an ordinary error may be anybody's."""
         faults = {finding.advice.fault for finding in self.findings}
         if not faults:
             return None

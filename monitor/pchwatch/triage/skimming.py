@@ -24,7 +24,7 @@ _NEWS_READ = 5  # in each stretch
 _MAX_NEWS_TRIED = 50
 
 _MESSAGE = re.compile(r"rror(?: ?: ?| (?=[CL][NK\d]))([^\n]{0,400})[^\n]*")
-_HINTS = ("PCH", "AST", "recompiled", "odule", ".gch", "CRC", "rror C", "rror LNK")
+_HINTS = ("PCH", "AST", "recompiled", "odule", ".gch", "CRC", "rror C", "rror LNK", "ccache: ")
 _FAILURES = (b"FAIL", b": *** ", b"CMake Error", b"ERROR:", b"Segmentation fault", b" by signal")
 
 

@@ -15,6 +15,8 @@ Kind = Literal[
     "flags-mismatch",
     "misuse",
     "included-twice",
+    "cache-failed",
+    "cache-error",
 ]
 
 
@@ -174,6 +176,26 @@ WORDINGS = tuple(Wording(kind, _expand(pattern)) for kind, pattern in _TABLE)
 
 # Each wording holds one of these, so most ordinary errors need not be tried against the table.
 ABOUT_A_PCH = re.compile(r"PCH|AST|recompiled|odule|\.g(?:ch|nu\.c)|CRC|dialect|^(?:C|LNK)\d{4}")
+
+# What stands before the errors of a compiler cache itself, and before their reasons.
+CACHE = re.compile(r"(?<![\w/.-])(?P<cache>s?ccache)(?:\.exe)?: error: $")
+CACHE_REASON = re.compile(r"(?<![\w/.-])sccache: caused by: (.*)")
+# Those that no change brings about, from the sources of ccache 4.7 to 4.14 and of sccache 0.11.
+CACHE_FAILED = re.compile(
+    r"(?i)^failed to (?:create (?:directory|temporary file|temp dir)|write to|fork|start server)"
+    r"|^(?:fork|pipe|waitpid|posix_spawn_file_actions_\w+|posix_spawnattr_\w+) failed"
+    r"|^could not (?:determine home directory|find (?:cache directory|configuration file))"
+    r"|^(?:a host is required|expected username:password|invalid file (?:URL|path)|invalid shard)"
+    r"|^(?:unknown remote storage scheme|cannot parse URL)"
+    r"|^(?:server startup failed|timed out waiting for server startup|cannot open/write log file)"
+    r"|connection to server timed out|couldn't connect to server"
+    r"|failed to send data to or receive data from server|error reading compile response"
+    r"|no space left on device|disk quota exceeded|read-only file system|too many open files"
+)
+TEMPORARY_NAME = re.compile(r"(?<=temporary file) for .*(?=: )| at path .*")
+# sccache tells of a store that it cannot reach in many lines, some of which look like errors.
+STARTUP_BEGINS, STARTUP_ENDS = b"Server startup failed", (b"SCCACHE_LOG=debug", b"\nFAILED: ")
+SOURCE_PLACE = re.compile(r"[:(]\d+(?:[:,]\d+)?\)?\s?: (?:fatal )?$")
 
 # GCC says these after the error that tells why it cannot import a module.
 AFTER_A_FAILED_IMPORT = re.compile(

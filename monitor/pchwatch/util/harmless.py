@@ -55,6 +55,7 @@ _TAKES_A_KEYWORD = (
 )
 _KEYWORD = r"[a-z\d_.+,=^ -]{1,300}|UTF-\d+"
 _LOCALE = r"(?:C|POSIX|[a-z]{2,3}_[A-Z]{2})(?:\.[\w-]{1,12})?(?:@[a-z]{1,12})?"
+_CONSTANT = r" [A-Z]{1,5}"  # as a macro's body it is a name, such as LOW, and too short for a key
 _LONGEST = 4096
 _SHORTEST_HELD = 4  # `DISABLE_TOKEN=1` must not hide every 1
 
@@ -63,12 +64,14 @@ _held: set[str] = set()  # the fingerprints of what secret variables hold
 
 def is_harmless(name: str, value: str) -> bool:
     """`name` is the flag, macro, variable or setting that has the value, or else empty."""
+    is_a_name = name.startswith("#define ") and re.fullmatch(_CONSTANT, value)
     value = value.strip(" \t\\\"'()")
     if not value:
         return True
     if len(value) > _LONGEST or suggests_a_secret(name) or _is_held(value):
         return False
-    return _is_plain(name, value) or all(_is_plain(name, e) for e in re.split("[,:;=]", value))
+    parts = re.split("[,:;=]", value)
+    return bool(is_a_name) or _is_plain(name, value) or all(_is_plain(name, e) for e in parts)
 
 
 def suggests_a_secret(name: str) -> bool:

@@ -41,8 +41,8 @@ def masked_flag(flag: str) -> str:
 
 def masked_definition(line: str) -> str:
     """A `#define`."""
-    found = re.fullmatch(r"(?s)(#define (\w+)(?:\([^)]*\))?)(.*)", line)
-    return f"{found[1]} {MASK}" if found and not is_harmless(found[2], found[3]) else line
+    found = re.fullmatch(r"(?s)(#define \w+(?:\([^)]*\))?)(.*)", line)
+    return f"{found[1]} {MASK}" if found and not is_harmless(*found.groups()) else line
 
 
 def masked_text(text: str, is_quoted: bool = True) -> str:
