@@ -5,6 +5,8 @@ import subprocess
 
 import pytest
 
+from pchwatch.builds.generators import cmake_setting
+from pchwatch.util.masking import masked_text
 from tests.support import lab
 from tests.support.checks import check
 from tests.support.plain import MakeTree, MesonTree
@@ -235,3 +237,14 @@ def test_one_odd_user_among_many_is_found_and_untried_ones_are_owned_up_to(
     findings = {e["id"]: e for e in pchwatch_json("doctor", tmp_path)[1]["findings"]}
     assert findings["flag-mismatch"]["message"].startswith("20/f.o")
     assert ("flags-not-all-tried" in findings) == is_partial
+
+
+def test_a_fix_keeps_a_secret_flag_without_showing_it(make_tree):
+    flags = "-DAPI_KEY='made up&1' -O1"
+    tree = make_tree(name="o'neil's tree", options=(f"-DCMAKE_CXX_FLAGS={flags}",), ccache=None)
+    lab.healthy(tree)
+    finding = doctor(tree)["no-validation"]
+    assert "made up" not in finding["fix"] and masked_text(finding["fix"]) == finding["fix"]
+    apply(finding)
+    kept = cmake_setting(str(tree.out), "CMAKE_CXX_FLAGS")
+    assert kept == f"{flags} -fpch-validate-input-files-content"

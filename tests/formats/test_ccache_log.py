@@ -119,3 +119,44 @@ def test_a_clock_set_back_or_a_damaged_stamp_costs_no_time(end, seconds):
     )
     (call,) = read(log.encode())
     assert (call.result, call.seconds) == ("miss", seconds)
+
+
+@pytest.mark.parametrize(
+    ("line", "words", "is_exact"),
+    [
+        ('"-DX="my app"" -DY="z" ""', ['-DX="my app"', '-DY="z"', ""], True),
+        ('"a b.c" -DB=back\\slash', ["a b.c", "-DB=back\\slash"], True),
+        ('"-DX=a "b" c"', ['-DX=a "b" c'], False),
+    ],
+)
+def test_ccache_4_8_quotes_words_and_escapes_nothing(line, words, is_exact):
+    stamp = "[2026-01-31T12:00:00.000000 7 ]"
+    facts = ("=== CCACHE 4.8.3 STARTED ===", f"Command line: ccache gcc {line}")
+    facts += ("Working directory: /src", "Result: cache_miss")
+    (call,) = read("".join(f"{stamp} {each}\n" for each in facts).encode())
+    assert (call.words[2:], call.is_exact) == (words, is_exact)
+
+
+@pytest.mark.parametrize("ccache", VERSIONS)
+def test_calls_that_overlap_under_one_process_id_give_no_record(tmp_path, ccache):
+    miss = logged(tmp_path, ccache, ["-c", "a.c"])
+    hit = logged(tmp_path, ccache, ["-c", "a.c"])[len(miss) :]
+    miss, hit = (re.sub(rb"(?m)^(\[\S+) \d+ *\]", rb"\1 1]", each) for each in (miss, hit))
+    assert [each.result for each in read(miss, hit)] == ["miss", "hit"]
+    for one, other in (
+        (each.splitlines(True) for each in (miss, hit)),
+        (hit.splitlines(True), miss.splitlines(True)),
+    ):
+        start = next(at for at, line in enumerate(other) if b"Source file" in line)
+        for at in range(1, next(at for at, line in enumerate(one) if b"] Result: " in line)):
+            log = Ccache.open_log()
+            mixed = b"".join([*one[:at], *other[:start], *one[at:], *other[start:]])
+            assert [*log.feed(mixed), *log.flush()] == [] and "PID namespaces" in log.trouble()
+
+
+@pytest.mark.parametrize("ccache", VERSIONS)
+def test_a_hits_log_that_is_cut_short_never_passes_for_a_compile(tmp_path, ccache):
+    miss = logged(tmp_path, ccache, ["-c", "a.c"])
+    hit = logged(tmp_path, ccache, ["-c", "a.c"])[len(miss) :].partition(b"=== CCACHE DONE")[0]
+    calls = [Ccache.call_in(hit[:size]) for size in range(len(hit) + 1)]
+    assert {each and each.result for each in calls} == {None, "hit"}

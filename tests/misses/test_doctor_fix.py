@@ -1,12 +1,14 @@
 """`doctor --fix` changes ccache's own settings, and only where no build can become wrong."""
 
 import os
+import subprocess
 
 import pytest
 
 from tests.misses.test_causes import reinstall
 from tests.support.misses import ALL, only
 from tests.support.processes import pchwatch
+from tests.support.users import NOBODY
 
 PCH = "target_precompile_headers(app PRIVATE include/common.h)\n"
 
@@ -101,6 +103,64 @@ def test_a_setting_that_cannot_be_written_is_no_fix(project):
     status, report = tree.doctor("--fix")
     assert (status, outcomes(report)) == (1, [("script-compiler", "failed")])
     assert not os.path.exists(tree.cache / "ccache.conf")
+
+
+def exposed(project, ccache="ccache"):
+    tree = project(ccache, sloppiness="pch_defines,time_macros")
+    tree.more(PCH)
+    tree.build()
+    return tree, tree.cache / "ccache.conf"
+
+
+@pytest.mark.parametrize("ccache", ["ccache", "ccache-4.14"])
+def test_the_file_keeps_its_mode_owner_and_links(project, ccache):
+    tree, link = exposed(project, ccache)
+    file = link.rename(tree.root / "shared.conf")
+    link.symlink_to(file)
+    (tree.root / "other.conf").hardlink_to(file)
+    file.write_text(f"# ours\n{file.read_text()}")
+    file.chmod(0o640)
+    if os.geteuid() == 0:
+        os.chown(file, NOBODY, NOBODY)
+    before = file.stat()
+    assert outcomes(tree.doctor("--fix")[1]) == [("no-depend-mode", "fixed")]
+    assert link.is_symlink() and file.stat()[:6] == before[:6]  # all but its size and times
+    text = (tree.root / "other.conf").read_text()
+    assert text.startswith("# ours\n") and "depend_mode = true" in text
+
+
+def test_a_read_only_file_is_left_alone(project):
+    tree, file = exposed(project)
+    file.chmod(0o444)
+    before = file.read_bytes()
+    (fix,) = tree.doctor("--fix")[1]["fixes"]
+    assert (fix["outcome"], fix["message"]) == ("held-back", f"{file} is read-only")
+    assert file.read_bytes() == before
+
+
+def test_a_projects_own_settings_get_no_command(project):
+    tree = project("ccache-4.14")
+    reinstall(tree, 1000)
+    (file := tree.root / "ccache.conf").write_text("compiler_check = content\n")
+    tree.build()
+    report = tree.doctor("--fix")[1]
+    assert outcomes(report) == [("script-compiler", "held-back")]
+    tree.apply(report["findings"][0])
+    assert file.read_text() == "compiler_check = content\n" and tree.build()["compiles"] == ALL
+
+
+@pytest.mark.parametrize("has_a_file", [True, False])
+def test_a_change_after_which_ccache_cannot_work_is_undone(project, has_a_file):
+    tree = project(**({"max_size": "1G"} if has_a_file else {}))
+    tree.cxx = tree.root / "c++"
+    tree.cxx.write_text('#!/bin/sh\n[ "$1" != --version ] && exec g++ "$@"\n')
+    tree.cxx.chmod(0o755)
+    tree.build()
+    before = subprocess.getoutput(f"cat {tree.cache}/ccache.conf")
+    status, report = tree.doctor("--fix")
+    assert (status, outcomes(report)) == (1, [("script-compiler", "failed")])
+    assert "trial compile" in report["fixes"][0]["message"]
+    assert subprocess.getoutput(f"cat {tree.cache}/ccache.conf") == before
 
 
 def test_a_dry_run_needs_a_fix(tmp_path):

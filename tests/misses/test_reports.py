@@ -96,15 +96,17 @@ def test_run_ends_with_one_line_and_appends_a_summary(project, tmp_path):
     tree, summary = project(), tmp_path / "summary.md"
     summary.write_text("# Before")
     for number in (1, 2):
-        tree.flags(f'"-frandom-seed=<b>`@you`|*{number}*"')
+        tree.flags(f'"-frandom-seed={number}" "-I/<b>`@you`|*{number}*"')
         tree.build("--summary", summary)
     last = tree.said.splitlines()[-1]
-    assert last.startswith(f"pchwatch: cache: 0 hits, {ALL} misses; costliest avoidable cause: -fr")
+    assert last == f"pchwatch: cache: 0 hits, {ALL} misses"
     page = MarkdownIt("commonmark").render(summary.read_text())
     assert page.startswith("<h1>Before</h1>") and page.count("<h3>pchwatch</h3>") == 2
-    assert "<code>-frandom-seed=&lt;b&gt;`@you`|*2* was &lt;b&gt;`@you`|*1*</code>" in page
+    assert "-I/&lt;b&gt;`@you`|*2* is new; " in page
     assert "<b>" not in page and "<em>" not in page
+    tree.flags('-frandom-seed=3 "-I/<b>`@you`|*2*"')
     tree.build("--summary", tmp_path / "no/such.md")
+    assert "costliest avoidable cause: -frandom-seed=3 was 2" in tree.said
     assert "no summary was written" in tree.said
 
 

@@ -20,7 +20,7 @@ from tests.support.tools import tool
 PROGRAMS = Path(sys.executable).parent
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/public.json"))
 # These depend on when they are read.
-TIMELY = {"now", "health", "states", "is_silent"}
+TIMELY = {"now", "health", "states", "is_silent", "is_judging"}
 ADDRESSES = {"listen", "metrics"}
 
 

@@ -145,6 +145,7 @@ class Cache:
         return False
 
     def __init__(self, root: str, command: CompileCommand, program: str | None) -> None:
+        """It is asked as the owner of the tree at `root`, or as ourselves if that is empty."""
         self.root = root
         self.command = command
         self.program = program

@@ -53,6 +53,7 @@ class RecordedStep:
         self.tally = Tally()
         self.troubles: list[str] = []  # why some of its compiles may not be on record
         self.roots: set[str] = set()  # of the trees in which it was seen at work
+        self.directory = os.getcwd()  # which the step may delete
         self.named = directories_of(command)
         self.started_ns = time.time_ns() - _CLOCK_TICK_NS
         self.ended_ns = 0
@@ -75,9 +76,9 @@ class RecordedStep:
     def prepare(self) -> None:
         remove_abandoned()
         for kind in caches.kinds():
-            command, program = parse(f"{kind.name} cc", os.getcwd()), shutil.which(kind.name)
+            command, program = parse(f"{kind.name} cc", self.directory), shutil.which(kind.name)
             assert command
-            self.caches[kind.name] = cache = kind(command.cwd, command, program)
+            self.caches[kind.name] = cache = kind("", command, program)
             if counts := program and cache.counts():
                 self.counted.append(Counted(cache, counts))
             if kind.has_log:
@@ -88,7 +89,7 @@ class RecordedStep:
         unsure = [
             top for top in self.named if not any(os.path.exists(f"{top}/{m}") for m in markers)
         ]
-        for top in {*(unsure if self.named else [os.getcwd()]), *self._expected}:
+        for top in {*(unsure if self.named else [self.directory]), *self._expected}:
             for location in survey(top).locations:
                 self._markers |= dict.fromkeys(markers_of(location), location.root)
         self._opened = self._watching.enter_context(noting_opens(self._markers))
@@ -116,7 +117,7 @@ class RecordedStep:
         self.roots = {self._markers[path] for path in self._opened}
         self.roots.update(filter(None, map(root_around, [*self.named, *self._tools])))
         for logs in self._logs:
-            self._take(logs.read_rest([*self.roots, *self.named] or [os.getcwd()]))
+            self._take(logs.read_rest([*self.roots, *self.named] or [self.directory]))
             self.troubles += logs.troubles
         self.roots.update(filter(None, map(root_around, self.tally.directories)))
         for words in (self.command, *(each.arguments for each in self._tools.values())):

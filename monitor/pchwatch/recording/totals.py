@@ -17,8 +17,9 @@ def unlogged_losses(
     step: RecordedStep, audits: Sequence[Audit], uses: Sequence[Use], kept: LostHits
 ) -> Iterator[Unlogged]:
     def with_example(cache: Cache, losses: Losses) -> Unlogged:
-        origin = step.origin_in(cache.root)._replace(tool_arguments=())
-        return Unlogged(cache.root, losses, Example(origin, masked_text(cache.command.text)))
+        root = cache.root or step.directory
+        origin = step.origin_in(root)._replace(tool_arguments=())
+        return Unlogged(root, losses, Example(origin, masked_text(cache.command.text)))
 
     for cache, outputs in uses:
         if why := refusal_of(cache):

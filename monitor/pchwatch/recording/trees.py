@@ -23,7 +23,7 @@ class Built(NamedTuple):
 def built_by(step: RecordedStep, given: Sequence[str], recorded: Mapping[str, str]) -> Built:
     """`given` are directories whose every tree counts. `recorded` is the ledger's PCHs."""
     given = [os.path.realpath(each) for each in given]
-    places = sorted({*(given or step.named or [os.getcwd()]), *step.roots}, key=len)
+    places = sorted({*(given or step.named or [step.directory]), *step.roots}, key=len)
     trees: dict[str, tuple[Tree, list[str]]] = {}
     problems = []
     for at, top in enumerate(places):

@@ -1,7 +1,6 @@
 """What `pchwatch run` does after each run of the build: examine, repair, and decide."""
 
 import contextlib
-import os
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -124,7 +123,7 @@ class AfterBuild:
 
     def _examine(self, step: RecordedStep, built: Built) -> list[Observation]:
         builds = self._session.ledger.builds
-        builds.save(os.getcwd(), step.origin_in(os.getcwd()).variables, step.tally.compiles)
+        builds.save(step.directory, step.origin_in(step.directory).variables, step.tally.compiles)
         observations: list[Observation] = []
         for tree, pchs in built.selection.trees:
             made = {pch: step.origin_of(pch, tree.root, not tree.lists_users) for pch in pchs}
@@ -163,7 +162,7 @@ class AfterBuild:
         try:
             screens = [each.audit for each in audits]
             unlogged = list(unlogged_losses(step, screens, work.uses, ledger.lost_hits))
-            setting = Setting(os.getcwd(), step.started_ns, *about)
+            setting = Setting(step.directory, step.started_ns, *about)
             self.losses.append(account(ledger, step.tally.compiles, setting, unlogged))
         except Exception as error:
             self._tell(f"its lost hits were not explained: {describe(error)}")

@@ -275,7 +275,7 @@ def _cache_error(cache: str, message: str, line: Line, effort: Effort) -> Findin
 
 def _explains_a_cache_error(line: Line, diagnostic: re.Match[str]) -> bool:
     prefix = diagnostic.string[: diagnostic.start()]
-    if "ccache" in prefix:
+    if "ccache: " in prefix:
         return wordings.CACHE_REASON.search(prefix) is not None
     if wordings.SOURCE_PLACE.search(prefix[-_MAX_EXAMPLE:]):
         return False

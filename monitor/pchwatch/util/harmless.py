@@ -17,7 +17,10 @@ _SUGGESTS_A_SECRET = (
     r"|session|bearer|licen[cs]e|signature|signing|cert|webhook|hmac|nonce|jwt|_pwd|pwd_"
     r"|(?:^[-/]D|(?<![a-z]))(?:pass|pw|pin|pat|otp|psk|dsn)(?![a-z])"
 )
-_NUMBER = r"(?i)[-+]?\d{1,14}(?:\.\d{1,9})?(?:[ulf]{1,3}| ?[kmgt]i?b?)?|0x[\da-f]{1,8}[ul]{0,3}"
+_NUMBER = (
+    r"(?i)[-+]?\d{1,14}(?:\.\d{1,9})?(?:[ulf]{1,3}| ?[kmgt]i?b?)?|0x[\da-f]{1,8}[ul]{0,3}"
+    r"|(?:build|job|run|pipeline|[rv#])[-_ #]?\d{1,14}"
+)
 _DATE = (
     r"(?:(?:(?:\d\d?|(?:19|20)\d\d|[-+]\d{4}|(?<=:\d\d\.)\d{1,9}|(?:19|20)\d{6}|(?<=\d{8}\D)\d{6})"
     r"(?!\d)|Jan|Feb|Mar|Apr|May|Ju[nl]|Aug|Sep|Oct|Nov|Dec|Mon|Tue|Wed|Thu|Fri|Sat|Sun|Z|UTC|GMT)"
@@ -47,7 +50,7 @@ _KEYWORDS = (
 )
 # Their tool refuses a word that it does not know.
 _TAKES_A_KEYWORD = (
-    r"-(?:-?std|-?stdlib|-?rtlib|-?target|arch|x|-param|-driver-mode|O|g[\w-]*|W(?![alp],)[\w+-]+"
+    r"-(?:-?std|-?stdlib|-?rtlib|-?target|arch|x|-param|-driver-mode|-?save-\w+|O|g[\w-]*|W(?![alp],)[\w+-]+"
     r"|m(?!llvm)[\w-]+|f(?:no-)?(?:sanitize|visibility|lto|use-ld|fp-|cf-|diagnostics-|tls-|c\+\+-"
     r"|trivial-auto|zero-|excess-|[a-z]+-charset|openmp|debug-default|strict-|vect-|denormal-"
     r"|profile-update|ms-compat|abi-|clang-abi)[\w+-]*)"

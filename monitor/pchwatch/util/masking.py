@@ -19,6 +19,7 @@ _PASSES_A_VALUE_ON = r"-X\w+|-mllvm"
 _JOINED_VALUE = r"(?s)(-[IFLB]|-isystem|-iquote|-idirafter)(.+)"
 _URL = r"(?s)([a-z][a-z\d+.-]*:(?://)?)(.*)"
 _QUOTED = r"""(?<![\w=])([`'‘"])([^'’"]*)(['’"])"""
+_MAX_NESTED = 100
 _MACRO_NAME = r"(?:macro|because|conflicts with) [`'‘](\w+)['’]"
 
 
@@ -26,7 +27,7 @@ def masked_value(name: str, value: str) -> str:
     if re.fullmatch(_NAMES_STORES, name):
         return masked_stores(value)
     if re.fullmatch(_HOLDS_WORDS, name) and not suggests_a_secret(name):
-        return masked_text(value)
+        return masked_text(value) if value.count("=") <= _MAX_NESTED else MASK
     return value if is_harmless(name, value) else MASK
 
 
@@ -52,7 +53,11 @@ def masked_text(text: str, is_quoted: bool = True) -> str:
     def replace(found: re.Match[str]) -> str:
         nonlocal previous
         word = _unquoted(found[0]) if is_quoted else found[0]
-        new, previous = _masked_word(previous, word), word
+        if re.search(r"\s", word) and not re.fullmatch(_ASSIGNMENT, word) and word[0] != "/":
+            new = masked_text(word, is_quoted=word != found[0])  # a script, or a quotation
+        else:
+            new = _masked_word(previous, word)
+        previous = word
         if new == word:
             return found[0]
         return shlex.quote(new) if " " in new else new
@@ -109,8 +114,6 @@ def _masked_word(previous: str, word: str) -> str:
     is_secret = re.fullmatch(r"--[\w-]+", previous) and suggests_a_secret(previous)
     if (is_secret or re.fullmatch(_PASSES_A_VALUE_ON, previous)) and word[:1] != "-":
         return masked_value(previous, word)
-    if re.search(r"\s", word) and not word.startswith("/"):
-        return masked_text(word, is_quoted=len(word.split()) > 1 and word[0] not in "'\"")
     return without_credentials(word)
 
 
