@@ -129,7 +129,7 @@ def drive(hub, tree):
     build()
     for name in state:
         build("--no-repair", **{name: 2})
-    build("--deep", "--no-repair", word=1)
+    build("--deep", "--no-repair", word=1 if "clang" in tree.cxx else 3)  # which is served stale
     for command in ("check", "doctor", "audit"):
         hub.show_both(command, tree.out)
     hub.show_both("check", "--deep", tree.out)

@@ -202,6 +202,7 @@ def retrieved_from(log: bytes, key: str) -> str | None:
     return os.fsdecode(found[1]) if found else None
 
 
+@lru_cache(maxsize=8)
 def version_of(text: str) -> tuple[int, ...]:
     """A build from git has no number, and is taken for new."""
     found = re.search(r"\b(\d{1,4})\.(\d{1,4})\b", text)
@@ -211,7 +212,7 @@ def version_of(text: str) -> tuple[int, ...]:
 def compile_of(call: Call) -> Compile:
     """With no credential left in it."""
     words, is_exact = call.words()
-    if re.search("://|_storage=", call.fact("Command line")):
+    if "://" in (line := call.fact("Command line")) or "_storage=" in line:
         words = list(map(without_credentials, words))
     settings, variables = _logged_settings(b"\n".join(call.setting_lines))
     if not call.fact("System configuration file"):  # which is how CCACHE_CONFIGPATH shows

@@ -12,7 +12,7 @@ from pchwatch.model.record import Compile
 from pchwatch.recording.logs import may_be_replayed
 from pchwatch.system.descendants import Descendant
 from pchwatch.system.drop import Drop, is_a_drop
-from pchwatch.system.endpoints import open_without_waiting
+from pchwatch.system.endpoints import read_without_waiting
 from pchwatch.system.limits import largest_file, usable_cores
 from pchwatch.system.scratch import scratch_directory
 from pchwatch.util.errors import FormatError, PchwatchError, describe
@@ -104,8 +104,7 @@ class CallLogs:
 
     def _read(self, path: str, is_last: bool) -> Compile | None:
         try:
-            with open_without_waiting(path) as file:
-                call = self._kind.call_in(file.read(_MAX_LOG_BYTES) or b"")
+            call = self._kind.call_in(read_without_waiting(path, _MAX_LOG_BYTES))
         except FormatError as error:
             self._stop(str(error))
             return None
