@@ -55,6 +55,12 @@ def test_any_other_value_is_masked(name, value):
     assert masked_flag(f"{name}={value}") == f"{name}={MASK}"
 
 
+@pytest.mark.parametrize("named", ["/DA#", "-DA$B=", "-DF(a, b)="])
+@pytest.mark.parametrize("value", ["hunter2", "=hunter2", "1\nhunter2", "1 hunter2"])
+def test_a_macros_value_is_found_however_it_is_given(named, value):
+    assert masked_flag(named + value) == named + MASK
+
+
 def test_what_a_secret_variable_holds_is_masked_under_any_name(monkeypatch):
     monkeypatch.setattr(harmless, "_held", set())
     flags = ["-DBUILD=90817263", "-DROOT=/srv/55443322/a", "-I/opt/90817263"]

@@ -11,7 +11,8 @@ from tests.support.processes import pchwatch_json
 
 def findings(tree):
     status, report = pchwatch_json("doctor", tree.out)
-    return status, {each["id"]: each for each in report["findings"] + report["notes"]}
+    notes = [each for each in report["notes"] if each["id"] != "edits-unseen"]  # of every sample
+    return status, {each["id"]: each for each in report["findings"] + notes}
 
 
 def test_a_plain_tree_has_only_the_hole_that_run_makes_up_for(small):

@@ -4,7 +4,8 @@ import subprocess
 
 import pytest
 
-from pchwatch.caches.ccache import Ccache, _stores_in
+from pchwatch.caches.ccache import Ccache
+from pchwatch.util.masking import store_names
 from tests.support import lab
 from tests.support.processes import wait_for
 
@@ -56,8 +57,8 @@ def test_sccache_is_asked_only_while_its_server_runs(make_tree, watch, sccache, 
 
 def test_a_shared_store_is_named_without_what_is_secret_or_differs_between_machines():
     setting = "redis://u:p%40@host:1/0|read-only https://h/c/?token=x|bearer-token=y file:/mnt/c"
-    assert _stores_in(setting) == ("redis://host:1/0", "https://h/c", "file:/mnt/c")
-    assert _stores_in("http://u:a@b@h/c header=Authorization=basic:x read-only") == ("http://h/c",)
+    assert store_names(setting) == ("redis://host:1/0", "https://h/c", "file:/mnt/c")
+    assert store_names("http://u:a@b@h/c header=Authorization=basic:x read-only") == ("http://h/c",)
 
 
 def test_a_key_from_the_hub_cannot_name_another_file(tmp_path):

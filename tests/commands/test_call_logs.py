@@ -178,6 +178,21 @@ def test_other_settings_fail_nothing_and_leave_nothing(tmp_path, ccache, variabl
     assert not (project.root / "syslog").exists()
 
 
+@pytest.mark.parametrize(
+    ("ccache", "place"), [("ccache", "Makefile"), ("ccache", "script"), ("ccache-4.14", "script")]
+)
+def test_a_repair_under_run_has_the_attributes_that_the_record_lacks(tmp_path, ccache, place):
+    setting = f"export CCACHE_REMOTE_STORAGE=file:{tmp_path}/store|layout=flat"
+    waiting = "_ := $(shell sleep 0.3)"  # two hits are over sooner than any real build
+    project = Project(tmp_path, ccache, setting if place == "Makefile" else waiting)
+    script = "make" if place == "Makefile" else setting.replace("|", "'|'") + "; make"
+    project.run(script=script)
+    project.write("over/limit.h", "#define LIMIT 2\n")
+    done = project.clean().run(script=script)
+    assert (project.limit(), done.stderr.count("pchwatch: repaired")) == (2, 2), done.stderr
+    assert b"layout=flat" not in (tmp_path / "state/ledger.sqlite3").read_bytes()
+
+
 def test_a_run_inside_a_run_and_the_outer_one_both_record(tmp_path):
     done = Project(tmp_path).warm().run("--strict", script=f"{PCHWATCH} run -- make")
     assert (done.returncode, done.stderr.count("recorded 2 compiles (2 hits)")) == (0, 2)

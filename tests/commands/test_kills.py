@@ -2,9 +2,7 @@
 
 import itertools
 import os
-import shutil
 import signal
-import subprocess
 
 import pytest
 
@@ -164,7 +162,7 @@ def test_a_pch_that_only_its_hidden_name_shows_is_found(spawn, tmp_path, monkeyp
     assert (check(tree.out)["verdict"], leftovers(tree)) == ("fresh", [])
 
 
-def test_a_killed_runs_log_is_removed_once_its_build_has_ended(spawn, tmp_path, monkeypatch):
+def test_a_killed_runs_log_is_removed_though_its_build_goes_on(spawn, tmp_path, monkeypatch):
     (scratch := tmp_path / "scratch").mkdir()
     monkeypatch.setenv("TMPDIR", str(scratch))
     (scratch / "pchwatch-of-a-user").mkdir()
@@ -173,12 +171,9 @@ def test_a_killed_runs_log_is_removed_once_its_build_has_ended(spawn, tmp_path, 
     shell, build = map(int, wait_for(lambda: step.output.split()))
     os.kill(step.popen.pid, signal.SIGKILL)
     wait_for(lambda: not Gate.is_alive(shell), "the command to end with run")
-    subprocess.run([PCHWATCH, "run", "--", shutil.which("true")], cwd=scratch, check=True)
-    assert len(list(scratch.iterdir())) == 2
+    wait_for(lambda: [each.name for each in scratch.iterdir()] == ["pchwatch-of-a-user"])
+    assert Gate.is_alive(build)
     os.kill(build, signal.SIGKILL)
-    wait_for(lambda: not Gate.is_alive(build))
-    subprocess.run([PCHWATCH, "run", "--", "true"], cwd=scratch, check=True)
-    assert [each.name for each in scratch.iterdir()] == ["pchwatch-of-a-user"]
 
 
 def test_sigterm_during_runs_repair_ends_it_as_sigterm(make_tree, spawn, tmp_path):

@@ -58,7 +58,8 @@ def test_status_and_output_are_those_of_env(tmp_path, line):
 @pytest.mark.parametrize("number", [signal.SIGRTMIN, signal.SIGALRM, signal.SIGINT])
 def test_a_signal_arrives_once_whether_sent_to_run_or_its_group(spawn, tmp_path, send, number):
     step = spawn(PCHWATCH, "run", "--", sys.executable, "-c", _COUNTER, int(number), cwd=tmp_path)
-    wait_for(lambda: "ready" in step.output and len(psutil.Process(step.popen.pid).children()) == 2)
+    children = psutil.Process(step.popen.pid).children
+    wait_for(lambda: "ready" in step.output and "cat" in [each.name() for each in children()])
     send(step.popen.pid, number)
     wait_for(lambda: "got" in step.output)
     os.kill(step.popen.pid, signal.SIGRTMAX)

@@ -49,6 +49,7 @@ class Project:
         status, report = pchwatch_json("doctor", self.root, *flags)
         found = [each["id"] for each in report["findings"] if each["severity"] == "error"]
         assert status == bool(found), report
+        assert "edits-unseen" in [each["id"] for each in report["notes"]]
         return found
 
 

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 
 from pchwatch.builds import toolchain, traces
 from pchwatch.builds.base import OBJECT_SUFFIXES, Step, Tree
-from pchwatch.builds.credentials import unmasked
 from pchwatch.builds.loose import LooseFiles
 from pchwatch.builds.registry import GENERATED_MARKERS
 from pchwatch.builds.shell import parse
 from pchwatch.caches import registry as caches
+from pchwatch.caches.credentials import unmasked
 from pchwatch.compilers import registry as compilers
 from pchwatch.model.command import CompileCommand, Variables
 from pchwatch.model.record import COMPILE_VARIABLES, Compile, Origin

@@ -6,6 +6,7 @@ ccache fails a compile if it cannot write the shared log, so `run` only asks for
 import os
 from collections.abc import Iterator, Mapping
 
+from pchwatch.caches import credentials
 from pchwatch.caches.ccache_asked import OLDEST, Asked, too_old_message
 from pchwatch.formats import ccache_log
 from pchwatch.model.record import Compile
@@ -48,7 +49,7 @@ class SharedLog:
             elif call.is_mixed:
                 self._trouble = _MIXED
             elif _is_placed(call):
-                yield ccache_log.compile_of(call)
+                yield _compile_of(call)
 
 
 def logging_to(directory: str) -> Mapping[str, str]:
@@ -65,7 +66,7 @@ def call_in(log: bytes) -> Compile | None:
         raise FormatError(too_old_message(call.version))
     if not _is_placed(call):
         raise FormatError(_UNKNOWN_FORMAT)
-    return ccache_log.compile_of(call)
+    return _compile_of(call)
 
 
 def directory_of(asked: Asked) -> str | None:
@@ -77,6 +78,15 @@ def directory_of(asked: Asked) -> str | None:
     if asked.is_on("debug") or "CCACHE_DEBUG" in os.environ:
         return asked.value("debug_dir") or os.environ.get("CCACHE_DEBUGDIR", "")
     return None
+
+
+def _compile_of(call: ccache_log.Call) -> Compile:
+    """A store that only a Makefile or a wrapper names is seen whole nowhere but here."""
+    found = ccache_log.compile_of(call)
+    if "remote_storage" in found.settings:
+        logged = ccache_log.settings_in(os.fsdecode(b"\n".join(call.setting_lines)))
+        credentials.note("CCACHE_REMOTE_STORAGE", logged["remote_storage"][1])
+    return found
 
 
 def _is_placed(call: ccache_log.Call) -> bool:

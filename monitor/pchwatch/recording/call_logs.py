@@ -4,19 +4,19 @@ import contextlib
 import os
 import shutil
 import time
-from collections.abc import Iterable, Iterator, Mapping
-from itertools import islice
+from collections.abc import Iterator, Mapping
+from itertools import chain, islice
 
 from pchwatch.caches.base import Cache
 from pchwatch.model.record import Compile
 from pchwatch.recording.logs import may_be_replayed
 from pchwatch.system.descendants import Descendant
-from pchwatch.system.drop import Drop, is_a_drop
-from pchwatch.system.endpoints import read_without_waiting
+from pchwatch.system.drop import Drop, Dropped, files_below, is_a_drop
 from pchwatch.system.limits import largest_file, usable_cores
+from pchwatch.system.process import removed_if_we_die
 from pchwatch.system.scratch import scratch_directory
 from pchwatch.util.errors import FormatError, PchwatchError, describe
-from pchwatch.util.files import is_within_any, stamp_or_none
+from pchwatch.util.files import is_within_any
 
 # The compilers need the temporary directory too, and an old cache writes out each source in full.
 _ROOM_BYTES, _ROOM_FOR_A_CORE = 256 << 20, 16 << 20
@@ -79,65 +79,67 @@ class CallLogs:
             self._drop.close()
             yield from filter(None, self._take_all(self._drop.directory, is_last=True))
         elif self._theirs is not None:
-            tops = [self._theirs] if self._theirs else places
-            calls = (self._read(path, is_last=False) for path in self._new_logs_below(tops))
-            yield from (each for each in calls if each and is_within_any(each.cwd, places))
+            tops = sorted(
+                {os.path.realpath(self._theirs)} if self._theirs else set(places), key=len
+            )
+            outermost = (top for at, top in enumerate(tops) if not is_within_any(top, tops[:at]))
+            calls = (call for top in outermost for call in self._new_calls_below(top))
+            yield from (each for each in calls if is_within_any(each.cwd, places))
 
     def _open(self, cleanup: contextlib.ExitStack) -> None:
         scratch = cleanup.enter_context(scratch_directory())
         if not _has_room(scratch):
             raise PchwatchError(f"{os.path.dirname(scratch)} has too little room")
+        cleanup.enter_context(removed_if_we_die(scratch))  # or what outlives us would fill it
         drop = Drop(scratch)
         self.variables, self._drop = self._kind.logging_to(drop.path), drop
 
     def _take_all(self, top: str, is_last: bool) -> Iterator[Compile | None]:
         """None for each other file and directory. One output's logs sort by their time."""
         self._next_round_at = time.monotonic()
-        for place, _, names in os.walk(top, onerror=self._cannot_read):
+        for files in files_below(top, self._cannot_read):
             self._next_round_at += _SECONDS_FOR_A_DIRECTORY
             yield None
-            for path in (f"{place}/{name}" for name in sorted(names)):
-                is_log = path.endswith(self._kind.call_log_suffix)
-                call = self._read(path, is_last) if is_log else None
-                is_taken = (call or not is_log) and self._remove(path, is_log)
-                yield call if is_taken or is_last else None
+            for file in files:
+                try:
+                    yield self._take(file, is_last)
+                except OSError as error:
+                    self._cannot_read(error)
 
-    def _read(self, path: str, is_last: bool) -> Compile | None:
+    def _take(self, file: Dropped, is_last: bool) -> Compile | None:
+        """A log that is not whole stays, since its call may still be writing it."""
+        if not file.name.endswith(self._kind.call_log_suffix):
+            file.remove()
+            return None
+        log, author = file.read(_MAX_LOG_BYTES)
+        if (call := self._call_in(log)) is None:
+            if is_last and not self.troubles:
+                self._note(f"a log of {self._kind.name}'s was cut short")
+            return None
+        file.remove()
+        if self._outer:
+            with contextlib.suppress(OSError), open(f"{self._outer}/{file.name}", "xb") as copy:
+                copy.write(log)
+        if may_be_replayed(author, call):
+            return call
+        self._note("a compile was logged by a user who does not own its tree")
+        return None
+
+    def _new_calls_below(self, top: str) -> Iterator[Compile]:
+        for file in chain.from_iterable(files_below(top, lambda _: None)):
+            with contextlib.suppress(OSError):
+                is_log = file.name.endswith(self._kind.call_log_suffix)
+                if is_log and file.modified_ns() >= self._started_ns:
+                    log, author = file.read(_MAX_LOG_BYTES)
+                    if (call := self._call_in(log)) and may_be_replayed(author, call):
+                        yield call
+
+    def _call_in(self, log: bytes) -> Compile | None:
         try:
-            call = self._kind.call_in(read_without_waiting(path, _MAX_LOG_BYTES))
+            return self._kind.call_in(log)
         except FormatError as error:
             self._stop(str(error))
             return None
-        except OSError as error:
-            self._cannot_read(error)
-            return None
-        if call and may_be_replayed(path, call):
-            return call
-        if is_last:
-            self._note("a compile was logged by another user" if call else "a log was cut short")
-        return None
-
-    def _remove(self, path: str, is_log: bool) -> bool:
-        if is_log and self._outer:
-            with contextlib.suppress(OSError):
-                shutil.copy(path, self._outer)
-        try:
-            os.unlink(path)
-        except OSError as error:
-            self._cannot_read(error)
-            return False
-        return True
-
-    def _new_logs_below(self, tops: Iterable[str]) -> list[str]:
-        paths = {
-            f"{place}/{name}"
-            for top in tops
-            for place, _, names in os.walk(top)
-            for name in names
-            if name.endswith(self._kind.call_log_suffix)
-        }
-        stamps = ((path, stamp_or_none(path)) for path in sorted(paths))
-        return [path for path, at in stamps if at and at.mtime_ns >= self._started_ns]
 
     def _cannot_read(self, error: OSError) -> None:
         """What cannot be taken away would pile up."""

@@ -7,15 +7,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cache, partial
 from typing import NamedTuple
 
-from pchwatch.builds import credentials
 from pchwatch.builds.discover import root_around
 from pchwatch.builds.recorded import output_of, pch_made_by
+from pchwatch.caches import credentials
 from pchwatch.caches import registry as caches
 from pchwatch.caches.base import Cache
 from pchwatch.ledger.builds import Compiles
 from pchwatch.model.record import COMPILE_VARIABLES, Compile, Origin
 from pchwatch.system.endpoints import open_without_waiting
-from pchwatch.system.users import others_can_write, owns_both, speaks_for_all
+from pchwatch.system.users import others_can_write, owner_of, speaks_for_all
 from pchwatch.util.errors import describe
 from pchwatch.util.files import is_within, stamp_or_none
 
@@ -39,7 +39,7 @@ class FollowedLog:
             return
         if found.identity != self._identity or found.size < self.offset:
             self._identity, self.offset = found.identity, 0
-        is_trusted = partial(may_be_replayed, self.path)
+        is_trusted = partial(may_be_replayed, owner_of(self.path))
         try:
             if not os.path.isfile(self.path) or others_can_write(self.path):
                 self.trouble = (
@@ -58,12 +58,12 @@ class FollowedLog:
         self.trouble = self._reader.trouble()
 
 
-def may_be_replayed(log: str, call: Compile) -> bool:
+def may_be_replayed(author: int | None, call: Compile) -> bool:
     """A recorded command may be run again, with the rights of its tree's owner."""
-    if speaks_for_all(log):
-        return True
+    if author is None or speaks_for_all(author):
+        return author is not None
     made = pch_made_by(call) or os.path.join(call.cwd, output_of(call) or "")
-    return all(owns_both(log, each) for each in (call.cwd, os.path.dirname(made)))
+    return all(owner_of(each) == author for each in (call.cwd, os.path.dirname(made)))
 
 
 class LoggedObject(NamedTuple):
@@ -150,11 +150,10 @@ def kept_of(environment: Mapping[str, str]) -> dict[str, str]:
     """The variables that go on record. A cache's log is not among its settings for a replay."""
     logs = {name for kind in caches.kinds() for name in kind.log_variables}
     names = {*COMPILE_VARIABLES, *caches.kept_variables(environment)} - logs
-    return {
-        name: credentials.masked(name, value)
-        for name, value in environment.items()
-        if name in names
-    }
+    kept = {name: value for name, value in environment.items() if name in names}
+    for name, value in kept.items():
+        credentials.note(name, value)
+    return {name: credentials.masked(name, value) for name, value in kept.items()}
 
 
 def assignments_in(arguments: Sequence[str]) -> list[str]:

@@ -8,6 +8,8 @@ Without the link it is the real /dev/null, below which nothing can be created.
 
 import contextlib
 import os
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 _END = "/../dev/null"
 _SPARE_DEPTH = 2  # in a sandbox, the temporary directory may be a link to a deeper one
@@ -25,7 +27,7 @@ class Drop:
         os.makedirs(top + "/d" * depth)
         os.makedirs(f"{top}/dev/null")
         for place, _, _ in os.walk(top):
-            os.chmod(place, 0o777)
+            os.chmod(place, 0o777 if place.startswith(self.directory) else 0o755)
         os.close(os.open(self._marker, os.O_CREAT, 0o600))
         os.symlink(top + "/d" * depth, self._link)
         os.chmod(scratch, 0o711)
@@ -43,6 +45,38 @@ class Drop:
     def close(self) -> None:
         with contextlib.suppress(OSError):
             os.unlink(self._link)
+
+
+class Dropped(NamedTuple):
+    """A file, reached through its open directory, since its writer can change any path to it."""
+
+    directory: int
+    name: str
+
+    def read(self, most: int) -> tuple[bytes, int]:
+        """What it holds at this moment, which is nothing for a pipe, and its owner."""
+        flags = os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW
+        descriptor = os.open(self.name, flags, dir_fd=self.directory)
+        try:
+            status = os.fstat(descriptor)
+            return os.read(descriptor, min(most, status.st_size)), status.st_uid
+        finally:
+            os.close(descriptor)
+
+    def modified_ns(self) -> int:
+        return os.stat(self.name, dir_fd=self.directory, follow_symlinks=False).st_mtime_ns
+
+    def remove(self) -> None:
+        os.unlink(self.name, dir_fd=self.directory)
+
+
+def files_below(top: str, on_error: Callable[[OSError], object]) -> Iterator[list[Dropped]]:
+    """Each directory's, in the order of their names. They are of use until the next one's come."""
+    try:
+        for _, _, names, directory in os.fwalk(top, onerror=on_error):
+            yield [Dropped(directory, name) for name in sorted(names)]
+    except OSError as error:
+        on_error(error)
 
 
 def is_a_drop(path: str) -> bool:

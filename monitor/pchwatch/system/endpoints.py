@@ -9,15 +9,6 @@ def open_without_waiting(path: str) -> BinaryIO:
     return open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK))
 
 
-def read_without_waiting(path: str, most: int) -> bytes:
-    """What the file holds at this moment, which is nothing for a pipe or a device."""
-    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
-    try:
-        return os.read(descriptor, min(most, os.fstat(descriptor).st_size))
-    finally:
-        os.close(descriptor)
-
-
 def is_listening(address: int | str) -> bool:
     """At a loopback port, or at the path of a Unix socket."""
     import socket

@@ -3,6 +3,7 @@
 import contextlib
 import os
 import select
+import shlex
 import signal
 import subprocess
 import tempfile
@@ -101,12 +102,24 @@ def run_for_tree(
         )
 
 
-@contextlib.contextmanager
-def _ending_with_us() -> Iterator[IO[bytes] | None]:
+def _ending_with_us() -> contextlib.AbstractContextManager[IO[bytes] | None]:
     """A pipe on which a shell waits for a child's id, and then for the kernel to close our end."""
-    waiting = in_shell("read group && { read _ || kill -9 -$group; }")
+    return _waiting_shell("read group && { read _ || kill -9 -$group; }")
+
+
+def removed_if_we_die(directory: str) -> contextlib.AbstractContextManager[object]:
+    return _waiting_shell(f"read _ || rm -rf -- {shlex.quote(directory)}")
+
+
+@contextlib.contextmanager
+def _waiting_shell(script: str) -> Iterator[IO[bytes] | None]:
     with subprocess.Popen(
-        waiting, cwd="/", stdin=subprocess.PIPE, stderr=subprocess.DEVNULL, start_new_session=True
+        in_shell(script),
+        cwd="/",
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
     ) as shell:
         try:
             yield shell.stdin

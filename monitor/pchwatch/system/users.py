@@ -82,16 +82,11 @@ def others_can_write(path: str) -> bool:
     return bool(os.stat(path).st_mode & 0o002)
 
 
-def speaks_for_all(file: str) -> bool:
-    """Whether its owner is root, or we."""
-    return _owner_of(file) in (0, os.geteuid())
+def speaks_for_all(user: int) -> bool:
+    return user in (0, os.geteuid())
 
 
-def owns_both(file: str, directory: str) -> bool:
-    return (owner := _owner_of(file)) is not None and owner == _owner_of(directory)
-
-
-def _owner_of(path: str) -> int | None:
+def owner_of(path: str) -> int | None:
     try:
         return os.stat(path).st_uid
     except OSError:

@@ -12,7 +12,10 @@ from pchwatch.util.harmless import fingerprint, is_harmless, suggests_a_secret
 MASK = "********"
 
 _SHELL_WORD = r"""(?s)(?:\\.|'[^']*'|"(?:[^"\\]|\\.)*"|\S)+"""
-_ASSIGNMENT = r"(?s)([\[(`]?)((?:-|/D|@|(?=\w))[\w.,:+()@-]*)(?<!operator)=(?!=)(.*)"
+# A macro's flag, in which MSVC also takes `#`, or else any other name that is no C++.
+_ASSIGNMENT = (
+    r"(?s)([\[(`]?)([-/]D[^=#/]*[=#]|[-@][\w.,:+@-]*=|\w[\w.,:+()$-]*(?<!operator)=(?!=))(.*)"
+)
 _HOLDS_WORDS = r"(?:-D)?(?:\w*FLAGS\w*|\w+_args|CC|CXX)(?::\w+)?"
 _NAMES_STORES = r"(?i)(?:CCACHE_)?(?:remote|secondary)_storage"
 _PASSES_A_VALUE_ON = r"-X\w+|-mllvm"
@@ -33,11 +36,11 @@ def masked_value(name: str, value: str) -> str:
 
 def masked_flag(flag: str) -> str:
     """One option, whose words are joined by spaces. Its value may hold more."""
-    name, equals, value = flag.partition("=")
-    if not equals or " " not in value:
-        return masked_text(flag, is_quoted=False)
-    last = name.rpartition(" ")[2]
-    return f"{masked_text(name, is_quoted=False)}={masked_value(last, value)}"
+    words = re.split(r"(?<!,) ", flag)  # a macro's parameters may have spaces between them
+    named = (at for at, word in enumerate(words) if re.fullmatch(_ASSIGNMENT, word))
+    at = next(named, len(words))
+    rest = [_masked_word("", " ".join(words[at:]))] if words[at:] else []
+    return " ".join([*filter(None, [masked_text(" ".join(words[:at]), is_quoted=False)]), *rest])
 
 
 def masked_definition(line: str) -> str:
@@ -102,11 +105,11 @@ def without_credentials(text: str) -> str:
 
 def _masked_word(previous: str, word: str) -> str:
     if assignment := re.fullmatch(_ASSIGNMENT, word):
-        opening, name, value = assignment.groups()
+        opening, named, value = assignment.groups()
         closing = {"[": "]", "(": ")", "`": "`"}.get(opening, "\0")
         value, closed, rest = value.rpartition(closing) if closing in value else (value, "", "")
-        shown = MASK if name[0] == "@" else masked_value(name, value)
-        return f"{opening}{name}={shown}{closed}{rest}"
+        shown = MASK if named[0] == "@" else masked_value(named[:-1], value)
+        return f"{opening}{named}{shown}{closed}{rest}"
     if re.match(r"(?:file|crsh|[a-z+]+(?=://)|redis\+unix):", word):
         return without_credentials(word) if "|" not in word else masked_stores(word)
     if joined := re.fullmatch(_JOINED_VALUE, word):

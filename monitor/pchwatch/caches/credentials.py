@@ -2,16 +2,19 @@
 
 import os
 
-from pchwatch.util.masking import store_names, without_credentials
+from pchwatch.util.masking import MASK, store_names, without_credentials
 
 _seen: dict[str, set[str]] = {}  # by name. They stay in this process
 
 
-def masked(name: str, value: str) -> str:
-    kept = without_credentials(f"{name}={value}").partition("=")[2]
-    if kept != value:
+def note(name: str, value: str) -> None:
+    """A variable of a step's. Newer caches mask a store in their log, and that is of no use."""
+    if MASK not in value and masked(name, value) != value:
         _seen.setdefault(name, set()).add(value)
-    return kept
+
+
+def masked(name: str, value: str) -> str:
+    return without_credentials(f"{name}={value}").partition("=")[2]
 
 
 def unmasked(name: str, kept: str) -> str | None:
