@@ -14,6 +14,7 @@ from pchwatch.util.masking import (
     masked_stores,
     masked_text,
     store_names,
+    without_credentials,
 )
 
 SHA = "8f3c2d141be07a998f3c2d141be07a998f3c2d14"
@@ -99,6 +100,11 @@ def test_what_a_secret_variable_holds_is_masked_under_any_name(monkeypatch):
             "because `A' defined as `*' not ` 2'",
         ),
         (masked_stores, "redis://a/b:c@host:1|read-only|x=y", "redis://*@host:1|read-only|x=*"),
+        (
+            without_credentials,
+            "CC=ccache 'remote_storage=file:/a @b=c' cc",
+            "CC=ccache remote_storage=* cc",
+        ),
         (masked_stores, "crsh:/a.sock @header=A=Bearer b", "crsh:/a.sock @header=* *"),
         (masked_stores, "file:/job@2 redis+unix:/s?db=0", "file:/job@2 redis+unix:/s?*"),
     ],

@@ -214,6 +214,15 @@ def test_a_hit_that_cannot_be_examined_fails_strict(tmp_path, script, said):
     assert "no PCH" not in done.stderr
 
 
+def test_an_object_in_nested_trees_counts_once(tmp_path):
+    project = Project(tmp_path).warm()
+    (tmp_path / "Makefile").write_text("all: ; $(MAKE) -C project\n")
+    project.write("Makefile", MAKEFILE.format(cache="ccache", more="_ := $(shell sleep 0.3)"))
+    step = ("run", "--", "make", "CC=ccache")
+    done = pchwatch(*step, cwd=tmp_path, env=project.env | {"CCACHE_NODEBUG": "1"})
+    assert "2 trees" in done.stderr and "up to 2 hits" in done.stderr
+
+
 def test_a_compile_whose_object_is_gone_needs_no_proof(tmp_path):
     done = Project(tmp_path, more=".INTERMEDIATE: a.o b.o").run("--strict")
     assert (done.returncode, "gone: 2 compiled, 0 unverified" in done.stderr) == (0, True)
@@ -271,6 +280,7 @@ def test_what_a_manifest_lists_can_be_proven_with_no_log(tmp_path):
     "part",
     [
         "recording.call_logs.CallLogs.keep_room",
+        "recording.step.RecordedStep.close",
         "recording.accounting.account",
         "repair.after_build.summary",
         "model.misses.in_one_line",

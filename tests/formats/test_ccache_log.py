@@ -160,3 +160,9 @@ def test_a_hits_log_that_is_cut_short_never_passes_for_a_compile(tmp_path, ccach
     hit = logged(tmp_path, ccache, ["-c", "a.c"])[len(miss) :].partition(b"=== CCACHE DONE")[0]
     calls = [Ccache.call_in(hit[:size]) for size in range(len(hit) + 1)]
     assert {each and each.result for each in calls} == {None, "hit"}
+
+
+def test_the_id_of_a_call_that_was_killed_is_trusted_again_later(tmp_path):
+    whole = logged(tmp_path, "ccache", ["-c", "a.c"])
+    killed = re.sub(rb"(?m)^\[\d{4}", b"[2001", whole[: whole.index(b"Source file")]) + b"\n"
+    assert read(killed, whole) == read(whole) != []

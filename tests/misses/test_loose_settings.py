@@ -125,3 +125,11 @@ def test_sources_that_use_the_time_or_list_no_system_header(tmp_path):
     project.write("flags", "-MMD -DFLAG=1")
     project.build(recorded=True)
     assert sorted(project.errors()) == ["blind-depend-mode", "loose-sloppiness"]
+
+
+def test_the_fix_for_a_compiler_check_keeps_what_that_already_sees(tmp_path):
+    project = Project(tmp_path / "project", compiler_check="%compiler% -dumpversion")
+    project.build(recorded=True)
+    assert project.errors("--fix") == []
+    check = subprocess.check_output(["ccache", "-k", "compiler_check"], text=True)
+    assert check == "%compiler% -dumpversion; cat %compiler%\n"

@@ -14,7 +14,7 @@ from pchwatch.caches.ccache_asked import Asked
 from pchwatch.caches.ccache_settings import SCRIPT_CHECK
 from pchwatch.model.findings import Finding
 from pchwatch.util.files import is_within, is_within_any, read_if_present
-from pchwatch.util.harmless import fingerprint
+from pchwatch.util.harmless import fingerprint, is_harmless
 from pchwatch.util.masking import masked_flag
 from pchwatch.util.text import printable
 
@@ -144,9 +144,7 @@ class LooseSettings:
                 "ccache's compiler_check does not read the compiler itself. After a patched or "
                 "rebuilt one is installed, it serves the old one's results."
             )
-            fix = self._advice.setting(
-                "compiler_check", SCRIPT_CHECK if self._work.is_script else "content"
-            )
+            fix = self._checking_the_compiler(check)
             yield Finding(
                 "compiler-unseen", "error", message, fix, (), self._advice.changes_in(fix)
             )
@@ -160,6 +158,16 @@ class LooseSettings:
                 )
                 fix = f"# add the path of the program of {key} to extra_files_to_hash"
                 yield Finding("prefix-unseen", "error", message, fix)
+
+    def _checking_the_compiler(self, check: str) -> str:
+        """What the user's check sees, such as the compiler behind a wrapper, must stay in it."""
+        if check == "none":
+            check = SCRIPT_CHECK if self._work.is_script else "content"
+        elif is_harmless("compiler_check", check):
+            check += "; cat %compiler%"
+        else:
+            return "# make compiler_check a command that ends with: cat %compiler%"
+        return self._advice.setting("compiler_check", check)
 
     def _of_directories(self) -> Iterator[Finding]:
         source, bases = self._work.pch_source, self._paths("base_dir")

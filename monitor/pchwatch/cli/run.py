@@ -99,7 +99,7 @@ class _Runs:
         self._turn = turn
         self._after_build: AfterBuild | None = None
         self._said: list[str] = []
-        self._was_shared = self._has_run_alone = False
+        self._was_shared = self._has_run_alone = self._has_faulted = False
 
     def until_right(self) -> int:
         rewind_input = input_rewinder()
@@ -114,8 +114,8 @@ class _Runs:
             self._report(status, summary)
         except Exception as error:
             warn(f"the step was not summed up: {describe(error)}")
-            return self._unchecked(status)
-        return status
+            self._has_faulted = True
+        return self._unchecked(status) if self._has_faulted else status
 
     def _report(self, status: int, summary: str | None) -> None:
         parts = self._after_build.losses if self._after_build else []
@@ -171,12 +171,19 @@ class _Runs:
                 self._turn.to_build(named_by(self._command, self._args.tree))
             expected = self._after_build.healing.to_build_again if self._after_build else ()
             step = RecordedStep(self._command, self._environment, expected)
-            stack.callback(step.close)
+            stack.callback(self._close, step)
             step.prepare()
             return step
         except Exception as error:
             self._tell(f"{describe(error)}; the build runs unchecked")
             return None
+
+    def _close(self, step: "RecordedStep") -> None:
+        try:
+            step.close()
+        except Exception as error:
+            self._tell(f"the step's logs were not removed: {describe(error)}")
+            self._has_faulted = True
 
     def _decide(self, step: "RecordedStep", status: int) -> int | None:
         from pchwatch.repair.after_build import AfterBuild

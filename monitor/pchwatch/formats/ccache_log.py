@@ -47,6 +47,7 @@ _OF_THE_LOG = ("log_file", "debug", "debug_dir", "debug_level")  # no replay is 
 _MAX_LINE_BYTES = 8 << 20
 _MAX_TORN = 256
 _MAX_RUNNING = 2000  # a call that was killed never ends
+_LONGEST_CALL_SECONDS = 2 * 3600
 _MAY_STILL_WRITE = 300  # of the calls that have logged a result, the latest
 _NEWLINE = "\0"  # stands for one inside a line
 
@@ -118,7 +119,7 @@ class Reader:
         self._rest = b""
         self._torn: list[bytes] = []
         self._running: dict[bytes, Call] = {}
-        self._overlapped: set[bytes] = set()  # the ids that two calls have had at once
+        self._overlapped: dict[bytes, float] = {}  # ids that two calls had at once, and when
 
     def feed(self, data: bytes) -> Iterator[Call]:
         """The calls that have ended. The last few may come only from `flush`."""
@@ -132,15 +133,12 @@ class Reader:
         running = self._running
         for at, pid, name, value in _WANTED.findall(text):
             if name == b"=== CCACHE ":
-                is_start = b" STARTED" in value
-                if ended := running.pop(pid, None):
-                    if is_start and not ended.results:
-                        self._overlapped.add(pid)
-                    ended.is_mixed |= pid in self._overlapped
-                    yield ended
-                if is_start:
+                ended = running.pop(pid, None)
+                if b" STARTED" in value:
                     running[pid] = Call(os.fsdecode(value.partition(b" ")[0]), at)
-                    running[pid].is_mixed = pid in self._overlapped
+                    self._note_overlap(pid, ended)
+                if ended:
+                    yield ended
             elif call := running.get(pid):
                 if name == b"Config: ":
                     call.setting_lines.append(value)
@@ -167,6 +165,18 @@ class Reader:
 
     def unfinished(self) -> list[Call]:
         return list(self._running.values())
+
+    def _note_overlap(self, pid: bytes, earlier: Call | None) -> None:
+        """Any number of calls may then be at work under that id, until it has rested for long."""
+        is_open = earlier is not None and not earlier.results
+        if is_open or pid in self._overlapped:
+            call = self._running[pid]
+            last = earlier.times()[0] if earlier and is_open else self._overlapped[pid]
+            self._overlapped.pop(pid, None)
+            if abs((now := call.times()[0]) - last) < _LONGEST_CALL_SECONDS:
+                self._overlapped[pid], call.is_mixed = now, True
+            if earlier and is_open:
+                earlier.is_mixed = True
 
     def _mended(self, text: bytes) -> bytes:
         lines: list[bytes] = []

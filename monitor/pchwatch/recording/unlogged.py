@@ -110,12 +110,12 @@ class UnloggedWork:
     @cached_property
     def _strays(self) -> dict[str, list[str]]:
         """By hand-written tree: the objects that the step has made there, and nothing explains."""
-        known = {path for each in self._audits for path in each.screened}
-        return {
-            tree.root: [path for path in made if path not in known and path not in self.logged]
-            for tree in self._hand_written
-            for made in [objects_since(tree.root, self._step.started_ns)]
-        }
+        taken = {*self.logged, *(path for each in self._audits for path in each.screened)}
+        found = {}
+        for root in sorted((each.root for each in self._hand_written), key=len):  # some are nested
+            found[root] = sorted(set(objects_since(root, self._step.started_ns)) - taken)
+            taken.update(found[root])
+        return found
 
     def _has_changed(self, tree: Tree) -> bool:
         """A file that came and went still shows in the time of its directory."""

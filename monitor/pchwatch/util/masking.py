@@ -97,10 +97,17 @@ def without_credentials(text: str) -> str:
     name, equals, value = text.partition("=")
     if equals and re.fullmatch(_NAMES_STORES, name):
         return f"{name}={masked_stores(value)}"
+    if "_storage=" in text.lower():  # among other words, as in CC
+        text = re.sub(_SHELL_WORD, lambda found: _without_stores(found[0]), text)
     if "://" not in text:
         return text
     text = re.sub(r"(?<=://)(?!/)[^\s?]*@", f"{MASK}@", text)
     return re.sub(r"(://[^\s?|]*\?)[^\s|]*[^\s|:]", rf"\1{MASK}", text)
+
+
+def _without_stores(word: str) -> str:
+    found = re.search(f"{_NAMES_STORES}=", word)
+    return word[: found.end()].lstrip("'\"") + MASK if found else word
 
 
 def _masked_word(previous: str, word: str) -> str:
