@@ -18,7 +18,6 @@ import tempfile
 import time
 from collections import Counter
 from collections.abc import Iterator
-from pathlib import Path
 from typing import NamedTuple
 
 import psutil
@@ -30,9 +29,7 @@ from pchwatch.model.evidence import Difference
 from pchwatch.protocol import codec
 from pchwatch_hub.rules.records import Token
 from pchwatch_hub.store import keys, tokens
-from tests.support import first_release
 from tests.support.hub import Hub
-from tests.support.processes import PCHWATCH_HUB
 
 SECONDS = int(os.environ.get("BENCH_SECONDS", "120"))
 AGENTS = int(os.environ.get("BENCH_AGENTS", "4000"))
@@ -65,9 +62,9 @@ class Measured(NamedTuple):
 
 
 @contextlib.contextmanager
-def running(program: object = PCHWATCH_HUB) -> Iterator[Hub]:
+def running() -> Iterator[Hub]:
     with tempfile.TemporaryDirectory() as directory:
-        hub = Hub(directory, program=program)
+        hub = Hub(directory)
         try:
             yield hub.start()
         finally:
@@ -161,20 +158,10 @@ def spread(seconds: list[float]) -> str:
 
 
 def cost() -> None:
-    """Beside the first release, in turns, and the fleet's page at that size."""
-    with tempfile.TemporaryDirectory() as directory:
-        if not first_release.install(released := Path(directory, "release")):
-            raise SystemExit(f"this checkout's history lacks {first_release.COMMIT}")
-        programs = {first_release.COMMIT: released / "pchwatch-hub", "now": PCHWATCH_HUB}
-        costs: dict[str, list[float]] = {name: [] for name in programs}
-        for name, program in 2 * list(programs.items()):
-            with running(program) as hub:
-                measured = uvloop.run(load(hub, 2000, SECONDS / 2))
-                show(f"{name}: 2000 agents", measured)
-                costs[name].append(measured.cost)
-                print(f"  the fleet's page   {spread([page_seconds(hub) for _ in range(10)])}")
-    before, now = map(statistics.mean, costs.values())
-    print(f"CPU for a report: {now / before:.2f} of {first_release.COMMIT}'s", flush=True)
+    """And the fleet's page at that size."""
+    with running() as hub:
+        show("2000 agents", uvloop.run(load(hub, 2000, SECONDS)))
+        print(f"  the fleet's page   {spread([page_seconds(hub) for _ in range(10)])}")
 
 
 def page_seconds(hub: Hub) -> float:

@@ -215,7 +215,7 @@ def test_a_cache_that_is_down_or_never_hits_is_not_ok(hub, browser):
         "The cache /c has 0 hits in its last 10,000 compiles.",
         "The builder b has 2 hits in its last 5,002 compiles.",
     ]
-    assert hub.status_of("down")["health"] == "unknown"  # which the first release can read
+    assert hub.status_of("down")["health"] == "cache-down"
 
 
 def test_a_silent_agent_with_an_incident_shows_both(hub, browser):

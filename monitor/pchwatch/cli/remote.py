@@ -88,21 +88,13 @@ def _wait(client: Client, plan: Plan, timeout: float) -> Plan:
         time.sleep(min(pause, left))
         pause = min(pause * 1.3, 2.0)
         try:
-            plan, trouble = _now(client, plan), None
+            plan, trouble = client.call(f"{wire.API}/plans/{plan.id}", Plan), None
         except HubError as error:
             if not error.may_pass:
                 raise
             trouble = str(error)
     progress("")
     return plan
-
-
-def _now(client: Client, plan: Plan) -> Plan:
-    """An older hub keeps no plans."""
-    if plan.id:
-        return client.call(f"{wire.API}/plans/{plan.id}", Plan)
-    commands = tuple(client.call(f"{wire.API}/commands/{e.id}", Command) for e in plan.commands)
-    return plan._replace(commands=commands, is_settled=all(e.is_finished for e in commands))
 
 
 def _print_command(command: Command) -> None:
@@ -132,7 +124,7 @@ def _print_fleet(fleet: Fleet, url: str) -> None:
         if worker.last_report is not None:
             seen = f"reported {max(fleet.now - worker.last_report, 0):.0f} s ago"
         blind = f", {plural(worker.blind_spots, 'blind spot')}" if worker.blind_spots else ""
-        first, *others = worker.states or (worker.health,)
+        first, *others = worker.states
         also = f", also {' and '.join(others)}" if others else ""
         _line(first, f"{worker.worker} ({worker.bot_owner or 'no owner'}), {seen}{blind}{also}")
         for trouble in worker.troubles():
@@ -143,7 +135,7 @@ def _print_fleet(fleet: Fleet, url: str) -> None:
             _line("", f"  {builder.builder}: {counts or 'no PCH now'}{objects}")
         for each in worker.incidents:
             _line("", f"  {each.cause}, impact {each.impact}: {url}/incidents/{each.id}")
-    tally = Counter(each for w in fleet.workers for each in w.states or (w.health,))
+    tally = Counter(each for w in fleet.workers for each in w.states)
     counts = ", ".join(f"{count} {health}" for health, count in tally.items())
     say(f"{plural(len(fleet.workers), 'worker')}: {counts}" if tally else "no worker has reported")
 

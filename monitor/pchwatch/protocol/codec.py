@@ -7,7 +7,7 @@ non-UTF-8 bytes.
 """
 
 import json
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Mapping
 from functools import cache
 from types import NoneType, UnionType
 from typing import Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
@@ -18,7 +18,7 @@ MAX_TEXT = 4096  # PATH_MAX
 MAX_ITEMS = 2000
 _MAX_KEYS = 32
 _MAX_WORD = 64
-_NEWER = "newer"  # the key that holds the values for which stand-ins were written
+_NEWER = "newer"  # under which a spool of an earlier release holds some fields' true values
 _MAX_NUMBER = 2**64
 _NUMBERS_AND_NULL = frozenset((int, float, bool, NoneType))
 _SCALARS = _NUMBERS_AND_NULL | {str}
@@ -27,8 +27,6 @@ _encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 T = TypeVar("T")
 Reader = Callable[[Any], Any]
-# By record: a field, the values that every reader knows, and the one to write in place of others.
-StandIns = Mapping[type, tuple[str, Collection[str | None], str]]
 
 
 class _Mismatch(Exception):
@@ -37,9 +35,7 @@ class _Mismatch(Exception):
         self.where: list[str | int] = []
 
 
-def to_data(
-    value: Any, *, every_field: bool = False, clip: bool = False, stand_ins: StandIns | None = None
-) -> Any:
+def to_data(value: Any, *, every_field: bool = False, clip: bool = False) -> Any:
     """Plain dicts and lists. `clip` cuts text to the length that `loads` accepts."""
 
     plain = _NUMBERS_AND_NULL if clip else _SCALARS
@@ -54,16 +50,11 @@ def to_data(
             if kind is not tuple and isinstance(item, Mapping):
                 return {key: walk(each) for key, each in item.items()}
             return [walk(each) for each in item]
-        data = {
+        return {
             name: each if type(each) in plain else walk(each)
             for (name, default), each in zip(fields, item, strict=False)
             if each != default
         }
-        if stand_ins and kind in stand_ins:
-            name, known, stand_in = stand_ins[kind]
-            if getattr(item, name) not in known:
-                data |= {name: stand_in, _NEWER: {name: getattr(item, name)}}
-        return data
 
     return walk(value)
 
@@ -77,10 +68,8 @@ def _fields_of(kind: Any, every_field: bool) -> list[tuple[str, object]] | None:
     return [(name, defaults.get(name, _ABSENT)) for name in kind._fields]
 
 
-def dumps(
-    value: Any, *, every_field: bool = False, clip: bool = False, stand_ins: StandIns | None = None
-) -> bytes:
-    data = to_data(value, every_field=every_field, clip=clip, stand_ins=stand_ins)
+def dumps(value: Any, *, every_field: bool = False, clip: bool = False) -> bytes:
+    data = to_data(value, every_field=every_field, clip=clip)
     return _encode(data).encode()
 
 

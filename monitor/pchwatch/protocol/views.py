@@ -7,8 +7,6 @@ from pchwatch.model.state import CacheUse, Incident, RepairResult
 from pchwatch.util.text import plural
 
 # Worst first. behind: its reports wait to be judged. empty: nothing built is known.
-Health = Literal["stale", "silent", "behind", "suspect", "unknown", "ok", "empty"]
-# All that hold of a worker. Its health is the first, or `unknown` where that is no `Health`.
 State = Literal[
     "stale", "silent", "behind", "suspect", "unknown", "cache-down", "low-hits", "ok", "empty"
 ]
@@ -50,7 +48,7 @@ class WorkerStatus(NamedTuple):
 
     worker: str
     bot_owner: str
-    health: Health
+    health: State  # the first of its states
     last_report: float | None  # None: it runs no agent
     accepts_invalidate: bool
     blind_spots: int

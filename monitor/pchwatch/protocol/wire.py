@@ -8,7 +8,6 @@ from typing import NamedTuple
 from urllib.parse import quote
 
 from pchwatch.model.details import Details
-from pchwatch.model.evidence import DeepResult, Difference, Evidence
 from pchwatch.model.state import Incident, RepairResult, TreeState, WorkerState
 from pchwatch.protocol import codec
 from pchwatch.util.errors import PchwatchError
@@ -27,15 +26,6 @@ MAX_CACHES = 20
 MAX_LABEL = 512  # characters in a builder's, an owner's or a cache's name
 MAX_NAME = 128  # characters in a worker's or a token's name
 MAX_POLL_SECONDS = 50  # under the minute after which most proxies drop a quiet connection
-
-# The first release's hub refuses a whole batch for one value that is not listed here. So another
-# value travels beside a stand-in that claims no more than it does. These lists never grow.
-_STAND_INS: codec.StandIns = {
-    Evidence: ("recorded", ("content", "size+mtime", "size", None), "size"),
-    Difference: ("field", ("size", "mtime", "hash", "missing", "macro", "compiler"), "hash"),
-    DeepResult: ("outcome", ("same", "differs", "inconclusive"), "inconclusive"),
-    RepairResult: ("outcome", ("repaired", "unverified", "failed", "deferred"), "unverified"),
-}
 
 
 class Gone(NamedTuple):
@@ -125,8 +115,8 @@ class Orders(NamedTuple):
 
 
 def encode(value: object) -> bytes:
-    """What an agent sends, in a form that the hub of every release takes."""
-    return codec.dumps(value, clip=True, stand_ins=_STAND_INS)
+    """What an agent sends, with no text longer than the hub takes."""
+    return codec.dumps(value, clip=True)
 
 
 def checked_name(name: str, what: str = "a worker's name") -> str:

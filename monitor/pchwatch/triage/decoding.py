@@ -85,25 +85,17 @@ def _unpacked(chunks: Iterable[bytes]) -> Iterator[bytes]:
 
 
 def _as_utf8(blocks: Iterator[bytes]) -> Iterator[bytes]:
+    """With no byte order mark it stays as it is: the wordings know what other encodings give."""
     head = next(blocks, b"")
-    if (encoding := _encoding(head)).startswith("utf-8"):
-        # Left as it is: the wordings also know the bytes of other encodings that extend ASCII.
+    if (encoding := json.detect_encoding(head)) not in ("utf-16", "utf-32"):
         return chain([without_bom(head)], blocks)
     return map(str.encode, codecs.iterdecode(chain([head], blocks), encoding, "replace"))
-
-
-def _encoding(head: bytes) -> str:
-    """A log may begin with stray NULs, which the library would take for UTF-16 with no mark."""
-    encoding = json.detect_encoding(head)
-    sample = head[:_SAMPLE_BYTES]
-    alternates = abs(sample[::2].count(0) - sample[1::2].count(0)) > len(sample) * 0.4
-    return encoding if alternates or not encoding.endswith(("-le", "-be")) else "utf-8"
 
 
 def _without_escapes(blocks: Iterator[bytes]) -> Iterator[bytes]:
     held = b""
     for block in blocks:
-        # Dropping NULs also recovers the UTF-16 that PowerShell appends to an ASCII log.
+        # Dropping NULs also recovers UTF-16 with no mark, as PowerShell appends it to a log.
         text = held + block.replace(b"\0", b"").replace(b"\r", b"\n")
         unfinished = max(text.rfind(b"\n") + 1, len(text) - _LONGEST_ESCAPE)
         cut = text.find(b"\x1b", unfinished)

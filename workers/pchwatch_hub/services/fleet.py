@@ -1,17 +1,16 @@
 """The state of each worker, as the API and the pages show it."""
 
 from collections.abc import Mapping
-from typing import NamedTuple, cast, get_args
+from typing import NamedTuple, get_args
 
 from pchwatch.model.state import WorkerState, use_of
 from pchwatch.model.verdict import VERDICTS
-from pchwatch.protocol.views import BuilderStatus, Fleet, Health, State, WorkerStatus
+from pchwatch.protocol.views import BuilderStatus, Fleet, State, WorkerStatus
 from pchwatch_hub.rules.records import Summary
 from pchwatch_hub.store import inbox, schedule, workers
 from pchwatch_hub.store.connection import Connection
 
 STATES: tuple[State, ...] = get_args(State)
-_HEALTHS = frozenset(get_args(Health))
 _BEHIND_SECONDS = 30
 
 
@@ -74,8 +73,7 @@ def _status(summary: Summary, signs: _Signs) -> WorkerStatus:
     return WorkerStatus(
         state.worker,
         state.bot_owner,
-        # The first release's `status --hub` fails on a health that it does not know.
-        cast(Health, states[0]) if states[0] in _HEALTHS else "unknown",
+        states[0],
         signs.heard.get(state.worker),
         summary.accepts_invalidate,
         state.blind_spots,
