@@ -5,8 +5,9 @@ import subprocess
 from prometheus_client.parser import text_string_to_metric_families
 
 from pchwatch.model.state import CacheStats, CacheUse, Incident, TreeState, WorkerState
-from pchwatch.protocol.metrics import Exposition, WorkerView
+from pchwatch.protocol.metrics import WorkerView, families_of
 from pchwatch.util.text import printable
+from pchwatch_hub.services.exposition import Exposition
 from tests.hub.samples import stale, state
 from tests.support.tools import tool
 
@@ -33,6 +34,7 @@ def test_the_library_reads_back_what_was_written():
     parsed = list(text_string_to_metric_families(exposition.text(views)))
     assert all(family.samples for family in parsed[:18])
     samples = [each for family in parsed for each in family.samples]
+    assert samples == [each for family in families_of(views) for each in family.samples]
 
     def value(name, **labels):
         labels |= {"worker": printable(ODD), "bot_owner": printable(ODD)}

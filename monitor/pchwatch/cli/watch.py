@@ -12,7 +12,6 @@ from pchwatch.ledger.database import NewerLedger
 from pchwatch.ledger.statedir import claimed_by_agent, open_ledger
 from pchwatch.model.settings import AgentSettings
 from pchwatch.system.signals import on_end_in_thread
-from pchwatch.system.usage import keep_memory_small
 from pchwatch.util.errors import OK, PchwatchError
 from pchwatch.util.text import printable
 
@@ -47,7 +46,6 @@ def run(args: argparse.Namespace) -> int:
     handler = logging.StreamHandler()
     handler.setFormatter(_OneLine("%(asctime)s %(levelname)s %(message)s", "%Y-%m-%dT%H:%M:%S%z"))
     logging.basicConfig(level=logging.INFO, handlers=[handler])
-    keep_memory_small()
     with claimed_by_agent(config.state_dir):
         _watch(directories, config)
     return OK

@@ -1,9 +1,10 @@
 """Worker states -> Prometheus metrics. An agent and the hub export the same names."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import lru_cache
 from itertools import chain
 from typing import Any, NamedTuple
+
+from prometheus_client import Metric
 
 from pchwatch.model.command import KINDS
 from pchwatch.model.evidence import DEEP_OUTCOMES
@@ -20,9 +21,8 @@ from pchwatch.model.state import (
 from pchwatch.model.verdict import IMPACTS, VERDICTS
 from pchwatch.util.text import printable
 
-CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 # name after "pchwatch_": (type, help)
-_FAMILIES = {
+FAMILIES = {
     "pchs": ("gauge", "Precompiled headers by verdict."),
     "wrong_artefacts": ("gauge", "PCHs, modules and objects that are proven wrong."),
     "unverified_artefacts": ("gauge", "Objects and modules with no proof at the last audit."),
@@ -51,13 +51,13 @@ _FAMILIES = {
     "cache_size_bytes": ("gauge", "Size of the compiler cache."),
     "cache_limit_bytes": ("gauge", "Size limit of the compiler cache."),
 }
-_CACHE_FIELDS = [name.removeprefix("cache_") for name in _FAMILIES if name.startswith("cache_")]
-_SAMPLE_NAMES = {
+_CACHE_FIELDS = [name.removeprefix("cache_") for name in FAMILIES if name.startswith("cache_")]
+SAMPLE_NAMES = {
     name: f"pchwatch_{name}{'_total' if kind == 'counter' else ''}"
-    for name, (kind, _) in _FAMILIES.items()
+    for name, (kind, _) in FAMILIES.items()
 }
 _FAMILY_OF_PART = {f"detection_seconds_{part}": "detection_seconds" for part in ("count", "sum")}
-_SAMPLE_NAMES |= {name: f"pchwatch_{name}" for name in _FAMILY_OF_PART}
+SAMPLE_NAMES |= {name: f"pchwatch_{name}" for name in _FAMILY_OF_PART}
 
 Labels = tuple[tuple[str, str], ...]
 Sample = tuple[str, Labels, float]  # the family, the sample's own labels, its value
@@ -74,50 +74,22 @@ class WorkerView(NamedTuple):
     last_report: float | None  # None: the worker runs no agent
 
 
-def heading(name: str, kind: str, meaning: str) -> str:
-    return f"# HELP {name} {meaning}\n# TYPE {name} {kind}\n"
+def families_of(views: Iterable[WorkerView]) -> list[Metric]:
+    found = {
+        name: Metric(f"pchwatch_{name}", meaning, kind)
+        for name, (kind, meaning) in FAMILIES.items()
+    }
+    for shared, samples_of, source in chain.from_iterable(map(groups_of, views)):
+        for name, own, value in samples_of(*source):
+            found[family_of(name)].add_sample(SAMPLE_NAMES[name], dict(shared + own), value)
+    return list(found.values())
 
 
-class Exposition:
-    """Prometheus's text format, many times faster than its client library writes it.
-
-    The library escapes every label of every sample, which takes a large fleet's scrape over 1 s.
-    This also keeps the lines of each group until what they were made from has changed.
-    """
-
-    def __init__(self) -> None:
-        self._written: dict[object, tuple[tuple[Any, ...], dict[str, str]]] = {}
-
-    def text(self, views: Iterable[WorkerView]) -> str:
-        lines = {name: [heading(_SAMPLE_NAMES[name], *about)] for name, about in _FAMILIES.items()}
-        before, self._written = self._written, {}
-        for shared, samples_of, source in chain.from_iterable(map(_groups, views)):
-            known = before.get(key := (shared, samples_of))
-            if known is None or known[0] != source:
-                known = source, _lines_by_family(shared, samples_of(*source))
-            self._written[key] = known
-            for family, text in known[1].items():
-                lines[family].append(text)
-        return "".join(chain.from_iterable(lines.values()))
+def family_of(sample: str) -> str:
+    return _FAMILY_OF_PART.get(sample, sample)
 
 
-def _lines_by_family(shared: Labels, samples: Iterable[Sample]) -> dict[str, str]:
-    start, found = _label_text(shared)[1:], dict[str, str]()
-    for name, own, value in samples:
-        labels = start + _label_text(own) if own else start
-        family = _FAMILY_OF_PART.get(name, name)
-        found[family] = f"{found.get(family, '')}{_SAMPLE_NAMES[name]}{{{labels}}} {value}\n"
-    return found
-
-
-@lru_cache(maxsize=20_000)
-def _label_text(labels: Labels) -> str:
-    """Each label behind a comma. `printable` has left no newline to escape."""
-    escaped = ((name, text.replace("\\", "\\\\").replace('"', '\\"')) for name, text in labels)
-    return "".join(f',{name}="{text}"' for name, text in escaped)
-
-
-def _groups(view: WorkerView) -> Iterator[Group]:
+def groups_of(view: WorkerView) -> Iterator[Group]:
     state = view.state
     worker = ("worker", printable(state.worker)), ("bot_owner", printable(state.bot_owner))
     builders = {each.builder for each in state.trees} | {i.builder for i in view.incidents}

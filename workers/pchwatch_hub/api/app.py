@@ -9,13 +9,13 @@ from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp
 
 from pchwatch import __version__
-from pchwatch.protocol.metrics import CONTENT_TYPE
 from pchwatch_hub.api import agents, bodies, description, people
 from pchwatch_hub.api.auth import admit_scrape, authenticate
 from pchwatch_hub.api.console import actions, pages, responses, sessions
 from pchwatch_hub.api.context import Hub, hub_of
 from pchwatch_hub.rules.records import ROLES
 from pchwatch_hub.services import metrics
+from pchwatch_hub.services.exposition import CONTENT_TYPE
 from pchwatch_hub.services.problems import Problem, ProblemBody
 from pchwatch_hub.store.connection import ping
 

@@ -6,13 +6,13 @@ from typing import TypeVar
 
 from fastapi import Request
 
-from pchwatch.protocol.metrics import Exposition
 from pchwatch_hub.api.dispatcher import Dispatcher
 from pchwatch_hub.api.gatherer import Gatherer
 from pchwatch_hub.api.notifier import CommandNotifier
 from pchwatch_hub.api.overload import Overload
 from pchwatch_hub.api.threads import RedisThreads
 from pchwatch_hub.rules.settings import HubSettings
+from pchwatch_hub.services.exposition import Exposition
 from pchwatch_hub.store.connection import connect
 from pchwatch_hub.tasks.app import Tasks
 

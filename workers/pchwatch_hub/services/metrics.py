@@ -8,9 +8,10 @@ from typing import NamedTuple, get_args
 from prometheus_client import generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 
-from pchwatch.protocol.metrics import Exposition, WorkerView
+from pchwatch.protocol.metrics import WorkerView
 from pchwatch.util.text import printable
 from pchwatch_hub.rules.records import Summary
+from pchwatch_hub.services.exposition import Exposition
 from pchwatch_hub.store import buildbot, inbox, schedule, workers
 from pchwatch_hub.store.connection import Connection
 
