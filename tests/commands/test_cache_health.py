@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from pchwatch.caches.ccache import Ccache
+from pchwatch.caches.ccache.cache import Ccache
 from pchwatch.util.masking import store_names
 from tests.support import lab
 from tests.support.processes import wait_for

@@ -281,8 +281,8 @@ def test_what_a_manifest_lists_can_be_proven_with_no_log(tmp_path):
     [
         "recording.call_logs.CallLogs.keep_room",
         "recording.step.RecordedStep.close",
-        "recording.accounting.account",
-        "repair.after_build.summary",
+        "misses.accounting.account",
+        "workflows.after_build.summary",
         "model.misses.in_one_line",
     ],
 )

@@ -8,7 +8,7 @@ import subprocess
 import pytest
 
 from pchwatch.builds.activity import directory_of
-from pchwatch.caches.ccache import Ccache
+from pchwatch.caches.ccache.cache import Ccache
 from pchwatch.ledger import builds
 from pchwatch.ledger.statedir import open_ledger
 from pchwatch.recording.logs import FollowedLog

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from pchwatch.builds import compdb, recorded
 from pchwatch.builds import shell as command
-from pchwatch.caches.ccache import Ccache
+from pchwatch.caches.ccache.cache import Ccache
 from pchwatch.checks import sameness
 from pchwatch.compilers import gnu_flags as arguments
 from pchwatch.compilers import msvc_flags, pch

@@ -7,7 +7,7 @@ import subprocess
 
 import pytest
 
-from pchwatch.caches.ccache import Ccache
+from pchwatch.caches.ccache.cache import Ccache
 from tests.support.tools import tool
 
 VERSIONS = ["ccache", "ccache-4.9", "ccache-4.14"]

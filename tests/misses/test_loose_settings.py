@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from pchwatch.caches.ccache_loose import KNOWN_SETTINGS
+from pchwatch.caches.ccache.loose import KNOWN_SETTINGS
 from pchwatch.formats.ccache_log import settings_in
 from tests.support.processes import pchwatch, pchwatch_json
 from tests.support.tools import tool

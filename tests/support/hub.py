@@ -42,8 +42,7 @@ class Answer(NamedTuple):
 class Hub:
     """`settings` are the hub's own, such as silent_after=2; they are passed as PCHWATCH_*."""
 
-    def __init__(self, directory, redis_options=(), program=PCHWATCH_HUB, **settings):
-        self.program = program
+    def __init__(self, directory, redis_options=(), **settings):
         self.directory = Path(directory)
         self.directory.mkdir(parents=True, exist_ok=True)
         self.redis_port, self.port = free_port(), free_port()
@@ -78,11 +77,11 @@ class Hub:
 
     def start_api(self, name="api", port=None):
         port = port or self.port
-        self._spawn(name, self.program, "serve", "--listen", f"127.0.0.1:{port}")
+        self._spawn(name, PCHWATCH_HUB, "serve", "--listen", f"127.0.0.1:{port}")
         wait_for(lambda: self.request("GET", "/readyz", port=port).status == 200, "the API")
 
     def start_worker(self, name="worker", wait=True):
-        process = self._spawn(name, self.program, "worker")
+        process = self._spawn(name, PCHWATCH_HUB, "worker")
         if wait:
             starts = process.output.count("judging reports")
             wait_for(lambda: process.output.count("judging reports") > starts, "the Celery worker")
@@ -107,7 +106,7 @@ class Hub:
     def console(self, *words, **env):
         """Run a `pchwatch-hub` command to its end."""
         env = {**os.environ, **self.env, **env}
-        done = subprocess.run([self.program, *words], capture_output=True, text=True, env=env)
+        done = subprocess.run([PCHWATCH_HUB, *words], capture_output=True, text=True, env=env)
         assert "Traceback" not in done.stderr, done.stderr
         return done
 

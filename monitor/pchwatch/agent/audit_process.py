@@ -17,10 +17,10 @@ from pchwatch.ledger.statedir import open_ledger
 from pchwatch.model.report import in_one_line, report_of
 from pchwatch.model.verdict import judge
 from pchwatch.protocol import codec
-from pchwatch.repair.auditing import TreeAudit
 from pchwatch.repair.guard import TreeBusy, Turn
-from pchwatch.repair.session import Session
 from pchwatch.util.errors import PchwatchError, describe
+from pchwatch.workflows.auditing import TreeAudit
+from pchwatch.workflows.session import Session
 
 _PROOFS_LAST_SECONDS = 24 * 3600
 _SHOWN = 10

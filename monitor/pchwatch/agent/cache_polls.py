@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 
 from pchwatch.agent.cache_health import CacheHealth, Polled
+from pchwatch.agent.followed_logs import FollowedLogs
 from pchwatch.agent.jobs import JobRunner
 from pchwatch.agent.local_copies import LocalCopies
 from pchwatch.agent.trees import Trees
 from pchwatch.ledger.ledger import Ledger
 from pchwatch.model.limits import MAX_PAST_TREES
-from pchwatch.recording.followed import FollowedLogs
 from pchwatch.util.files import is_within_any
 
 _IDLE_POLL_SECONDS = 300

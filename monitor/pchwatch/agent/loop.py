@@ -15,6 +15,7 @@ from pchwatch.agent.cache_polls import CachePolls
 from pchwatch.agent.deep_checks import DeepChecks
 from pchwatch.agent.diagnoses import Diagnoses
 from pchwatch.agent.events import Interests, Watcher, with_ancestors
+from pchwatch.agent.followed_logs import FollowedLogs
 from pchwatch.agent.jobs import JobRunner
 from pchwatch.agent.local_copies import LocalCopies
 from pchwatch.agent.repairs import Order, Repairs
@@ -27,7 +28,6 @@ from pchwatch.model.settings import AgentSettings
 from pchwatch.model.state import Incident, RepairResult, TreeState, WorkerState
 from pchwatch.model.verdict import judge
 from pchwatch.protocol.metrics import WorkerView
-from pchwatch.recording.followed import FollowedLogs
 from pchwatch.system.scratch import remove_abandoned
 from pchwatch.util.files import is_within_any
 

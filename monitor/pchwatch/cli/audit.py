@@ -18,9 +18,7 @@ from pchwatch.model.evidence import Evidence
 from pchwatch.model.report import wrong_report_of
 from pchwatch.model.state import RepairResult
 from pchwatch.model.verdict import judge
-from pchwatch.repair.auditing import TreeAudit
 from pchwatch.repair.guard import TreeBusy, Turn
-from pchwatch.repair.session import Session
 from pchwatch.system.limits import usable_cores
 from pchwatch.system.scratch import remove_abandoned
 from pchwatch.system.signals import interrupt_when_told_to_end
@@ -28,6 +26,8 @@ from pchwatch.util.console import print_json, progress, say, warn
 from pchwatch.util.errors import FOUND, OK, RECORD_IT, UNCERTAIN, PchwatchError, describe
 from pchwatch.util.files import canonical, is_within
 from pchwatch.util.text import plural
+from pchwatch.workflows.auditing import TreeAudit
+from pchwatch.workflows.session import Session
 
 JUST_COMPILED_SECONDS = 3600
 _SHOWN = 10  # of the undecided

@@ -16,12 +16,12 @@ from pchwatch.model.verdict import deep_check_could_object, is_unverified, judge
 from pchwatch.repair.guard import TreeBusy, Turn, require_owner
 from pchwatch.repair.rebuild import describe_repair
 from pchwatch.repair.recovery import cut_short_in, recover
-from pchwatch.repair.session import Session
 from pchwatch.system.scratch import remove_abandoned
 from pchwatch.system.signals import interrupt_when_told_to_end
 from pchwatch.util.console import print_json, progress, say, warn
 from pchwatch.util.errors import BAD_INPUT, FOUND, OK, RECORD_IT, UNCERTAIN, PchwatchError
 from pchwatch.util.files import canonical
+from pchwatch.workflows.session import Session
 
 _COLOURS = {"repaired": "green", "failed": "red"}
 

@@ -54,7 +54,7 @@ def run(args: argparse.Namespace) -> int:
         build = _named(ledger, "--build", args.build) if build and args.build else build
         is_recorded = build is not None
         if build and args.against:
-            from pchwatch.recording.against import compared
+            from pchwatch.misses.against import compared
 
             losses = compared(ledger, build, _named(ledger, "--against", args.against))
             build = build._replace(losses=losses)

@@ -19,7 +19,7 @@ from pchwatch.util.errors import FOUND, OK, UNCERTAIN, PchwatchError, describe
 
 if TYPE_CHECKING:
     from pchwatch.recording.step import RecordedStep
-    from pchwatch.repair.after_build import AfterBuild
+    from pchwatch.workflows.after_build import AfterBuild
 
 # A shell's statuses for a command that cannot be run, and for one that is not found.
 _CANNOT_RUN, _NOT_FOUND = 126, 127
@@ -127,7 +127,7 @@ class _Runs:
         if losses.compiles or losses.notes:
             warn(in_one_line(losses))
         if summary:
-            from pchwatch.recording.markdown import report
+            from pchwatch.workflows.markdown import report
 
             text = report(os.path.basename(self._command[0]), status, self._said, losses)
             try:
@@ -186,7 +186,7 @@ class _Runs:
             self._has_faulted = True
 
     def _decide(self, step: "RecordedStep", status: int) -> int | None:
-        from pchwatch.repair.after_build import AfterBuild
+        from pchwatch.workflows.after_build import AfterBuild
 
         assert self._config
         args = self._args

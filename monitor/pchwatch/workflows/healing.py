@@ -13,10 +13,10 @@ from pchwatch.recording.step import RecordedStep
 from pchwatch.repair import users
 from pchwatch.repair.guard import TreeBusy, Turn, require_idle, require_owner
 from pchwatch.repair.recovery import cut_short_in, recover
-from pchwatch.repair.session import Session
 from pchwatch.util.errors import PchwatchError, describe
 from pchwatch.util.files import stamp_or_none
 from pchwatch.util.text import pasteable
+from pchwatch.workflows.session import Session
 
 
 class Healing:

@@ -16,15 +16,15 @@ from pchwatch.model.settings import AgentSettings
 from pchwatch.model.verdict import judge
 from pchwatch.recording.coverage import uncovered
 from pchwatch.recording.step import RecordedStep
-from pchwatch.recording.summary import Screened, summary
 from pchwatch.recording.trees import Built, built_by
 from pchwatch.recording.unlogged import UnloggedWork
-from pchwatch.repair.auditing import TreeAudit
 from pchwatch.repair.guard import TreeBusy, Turn
-from pchwatch.repair.healing import Healing
-from pchwatch.repair.object_healing import ObjectHealing
-from pchwatch.repair.session import Session
 from pchwatch.util.errors import PchwatchError, describe
+from pchwatch.workflows.auditing import TreeAudit
+from pchwatch.workflows.healing import Healing
+from pchwatch.workflows.object_healing import ObjectHealing
+from pchwatch.workflows.session import Session
+from pchwatch.workflows.summary import Screened, summary
 
 
 class Decision(NamedTuple):
@@ -154,8 +154,8 @@ class AfterBuild:
         uses_no_log = any(kind.name in used and not kind.has_log for kind in caches.kinds())
         if not (step.tally.compiles.results or work.uses or uses_no_log):
             return  # which spares a build that had nothing to do these imports
-        from pchwatch.recording.accounting import Setting, account
-        from pchwatch.recording.totals import unlogged_losses
+        from pchwatch.misses.accounting import Setting, account
+        from pchwatch.misses.totals import unlogged_losses
 
         trees = [each.audit.tree for each in audits]
         about = (trees, step.origin_in, lambda root: named or builder_of(root))

@@ -5,21 +5,21 @@ import shlex
 import shutil
 from collections.abc import Iterator, Sequence
 
-from pchwatch.caches import ccache_settings
 from pchwatch.caches.base import (
     Hole,
     Usage,
     Wasted,
 )
-from pchwatch.caches.ccache_asked import (
+from pchwatch.caches.ccache import settings as ccache_settings
+from pchwatch.caches.ccache.asked import (
     HITS,
     SEES_MODULES_AND_EMBED,
     Asked,
     is_blind_to,
     why_no_depend_mode,
 )
-from pchwatch.caches.ccache_editor import CcacheEditor
-from pchwatch.caches.ccache_settings import PCH_SLOPPINESS, SCRIPT_CHECK
+from pchwatch.caches.ccache.editor import CcacheEditor
+from pchwatch.caches.ccache.settings import PCH_SLOPPINESS, SCRIPT_CHECK
 from pchwatch.model.findings import Change, Finding, Project
 from pchwatch.model.misses import CacheSize
 from pchwatch.util.errors import RECORD_IT, PchwatchError

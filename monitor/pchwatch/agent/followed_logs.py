@@ -79,7 +79,7 @@ class FollowedLogs:
         self._tally = Tally()
 
     def _account(self, directory: str) -> None:
-        from pchwatch.recording.accounting import Setting, account
+        from pchwatch.misses.accounting import Setting, account
 
         setting = Setting(directory, 0, (), lambda _: Origin("", None), self._builder_of)
         try:

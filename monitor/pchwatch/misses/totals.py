@@ -4,10 +4,10 @@ from collections.abc import Iterator, Sequence
 
 from pchwatch.caches.base import Cache
 from pchwatch.checks.audit import Audit
-from pchwatch.checks.misses import counted
 from pchwatch.ledger.losses import Example, LostHits
+from pchwatch.misses.accounting import Unlogged
+from pchwatch.misses.explanation import counted
 from pchwatch.model.misses import Losses, grouped
-from pchwatch.recording.accounting import Unlogged
 from pchwatch.recording.step import RecordedStep
 from pchwatch.recording.unlogged import Use, refusal_of
 from pchwatch.util.masking import masked_text

@@ -4,8 +4,8 @@ import os
 import re
 from collections.abc import Mapping
 
-from pchwatch.caches import ccache_logs
-from pchwatch.caches.ccache_asked import Asked
+from pchwatch.caches.ccache import logs as ccache_logs
+from pchwatch.caches.ccache.asked import Asked
 from pchwatch.system.process import run_for_tree, time_limit
 from pchwatch.util.errors import CannotRun
 from pchwatch.util.files import read_if_present

@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterator, Mapping
 
 from pchwatch.caches import credentials
-from pchwatch.caches.ccache_asked import OLDEST, Asked, too_old_message
+from pchwatch.caches.ccache.asked import OLDEST, Asked, too_old_message
 from pchwatch.formats import ccache_log
 from pchwatch.model.record import Compile
 from pchwatch.util.errors import FormatError, PchwatchError

@@ -4,13 +4,13 @@ import os
 from collections.abc import Iterator, Sequence
 
 from pchwatch.caches import registry as caches
-from pchwatch.checks.misses import Explanation, Looked
 from pchwatch.ledger.entries import id_of
 from pchwatch.ledger.ledger import Ledger
 from pchwatch.ledger.losses import Build
+from pchwatch.misses.accounting import LedgerPast, logged_of
+from pchwatch.misses.explanation import Explanation, Looked
 from pchwatch.model.misses import Entry, Losses, costliest_first
 from pchwatch.model.record import Compile
-from pchwatch.recording.accounting import LedgerPast, logged_of
 from pchwatch.util.errors import PchwatchError
 
 

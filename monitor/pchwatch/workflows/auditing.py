@@ -16,9 +16,9 @@ from pchwatch.model.state import RepairResult
 from pchwatch.model.verdict import judge
 from pchwatch.repair.guard import Turn, require_owner
 from pchwatch.repair.recovery import recover
-from pchwatch.repair.session import Session
 from pchwatch.system.process import Supervisor
 from pchwatch.util.files import unchanged
+from pchwatch.workflows.session import Session
 
 if TYPE_CHECKING:
     from pchwatch.checks.proof import Examined

@@ -4,8 +4,8 @@ import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 
-from pchwatch.caches import ccache_settings
-from pchwatch.caches.ccache_settings import PCH_SLOPPINESS, SCRIPT_CHECK
+from pchwatch.caches.ccache import settings as ccache_settings
+from pchwatch.caches.ccache.settings import PCH_SLOPPINESS, SCRIPT_CHECK
 from pchwatch.model.misses import Reason
 from pchwatch.model.record import Compile
 from pchwatch.system.process import run_for_tree, time_limit

@@ -10,13 +10,13 @@ from pchwatch.checks.observation import Observation
 from pchwatch.model.report import in_one_line, report_of
 from pchwatch.model.verdict import judge
 from pchwatch.recording.step import RecordedStep
-from pchwatch.repair.auditing import TreeAudit
 from pchwatch.repair.guard import Turn
-from pchwatch.repair.session import Session
 from pchwatch.system.limits import usable_cores
 from pchwatch.util.errors import PchwatchError, describe
 from pchwatch.util.files import stamp_or_none
 from pchwatch.util.text import pasteable
+from pchwatch.workflows.auditing import TreeAudit
+from pchwatch.workflows.session import Session
 
 _SHOWN = 10  # a new compiler can make every object wrong
 

@@ -9,8 +9,8 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple, Protocol
 
 from pchwatch.caches.lookup import Counts, Lookup
-from pchwatch.checks.differences import Differences, Relocator, short_name
-from pchwatch.checks.earlier import earlier_of
+from pchwatch.misses.differences import Differences, Relocator, short_name
+from pchwatch.misses.earlier import earlier_of
 from pchwatch.model.misses import Cause, Entry, Given, Losses, Reason, costliest_first, grouped
 from pchwatch.util.text import in_bytes, plural
 

@@ -12,14 +12,14 @@ from pchwatch.builds.base import Tree
 from pchwatch.builds.discover import root_around
 from pchwatch.builds.recorded import output_of, source_of
 from pchwatch.caches import registry as caches
-from pchwatch.checks.misses import Explanation, Looked
 from pchwatch.ledger.builds import Compiles
 from pchwatch.ledger.entries import Kept, id_of
 from pchwatch.ledger.ledger import Ledger
 from pchwatch.ledger.losses import Build, Example
+from pchwatch.misses.explanation import Explanation, Looked
+from pchwatch.misses.given import Gathering, Logged
 from pchwatch.model.misses import Entry, Given, Losses, Reason, added
 from pchwatch.model.record import ZONE_STEP_SECONDS, Compile, Origin
-from pchwatch.recording.given import Gathering, Logged
 from pchwatch.util.files import stamp_or_none
 
 

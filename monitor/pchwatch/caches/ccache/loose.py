@@ -9,9 +9,9 @@ import re
 from collections.abc import Iterator, Sequence
 
 from pchwatch.caches.base import Workload
-from pchwatch.caches.ccache_advice import Advice
-from pchwatch.caches.ccache_asked import Asked
-from pchwatch.caches.ccache_settings import SCRIPT_CHECK
+from pchwatch.caches.ccache.advice import Advice
+from pchwatch.caches.ccache.asked import Asked
+from pchwatch.caches.ccache.settings import SCRIPT_CHECK
 from pchwatch.model.findings import Finding
 from pchwatch.util.files import is_within, is_within_any, read_if_present
 from pchwatch.util.harmless import fingerprint, is_harmless
