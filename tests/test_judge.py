@@ -99,6 +99,38 @@ TABLE = [
     (GCC, {**differs("hash", **LATER), "deep": MACROS_AGREE}, "stale content mtime undetermined"),
 ]
 
+OBJECT = Evidence("/t/a.o", "/t", "gcc", recorded="content", cache="ccache", kind="object")
+
+
+def compiles_otherwise(*fields):
+    found = tuple(Difference("/t/a.h", field, 1, 2) for field in fields)
+    return {"deep": DeepResult("differs", differences=found)}
+
+
+TABLE += [
+    (unit, more, expected)
+    for unit in (OBJECT, OBJECT._replace(kind="module"))
+    for more, expected in [
+        ({"deep": SAME}, "fresh content"),
+        ({"deep": SAME, "cache_doubt": "why"}, "fresh content"),
+        ({"recorded": None}, "unknown"),
+        ({**compiles_otherwise("new"), "error": "it holds the time"}, "unknown"),
+        ({**compiles_otherwise("new"), "in_flux": True}, "pending"),
+        ({**compiles_otherwise("new"), "rebuild": "a.h is newer"}, "pending"),
+        (compiles_otherwise(), "stale content unexplained breaks"),
+        (compiles_otherwise("newer"), "stale content unexplained breaks"),
+        (compiles_otherwise("checkout"), "stale content other-checkout breaks"),
+        (compiles_otherwise("shadowed"), "stale content shadowed-header breaks"),
+        (compiles_otherwise("new"), "stale content new-header breaks"),
+        (compiles_otherwise("untracked"), "stale content untracked-input breaks"),
+        (compiles_otherwise("missing"), "stale content untracked-input breaks"),
+        (compiles_otherwise("module"), "stale content stale-module breaks"),
+        (compiles_otherwise("mtime"), "stale content mtime breaks"),
+        (compiles_otherwise("compiler"), "stale content toolchain-change breaks"),
+        (compiles_otherwise("compiler", "new", "shadowed"), "stale content shadowed-header breaks"),
+    ]
+]
+
 
 def in_words(evidence):
     found = judge(evidence)

@@ -77,10 +77,11 @@ def test_in_overwrite_mode_it_serves_nothing(tree):
     assert tree.output() == "20"
 
 
-def test_a_repair_mends_the_tree_and_is_called_a_cure_only_if_it_lasts(tree):
+def test_a_repair_mends_the_tree_and_is_called_a_cure_only_if_it_lasts(name, tree):
     assert tree.commit(TOP)
     (row,) = pchwatch_json("invalidate", "--all", tree.out)[1]["repairs"]
-    assert row["outcome"] in ("repaired", "unverified")
+    # sccache gives both versions of the header one key, so no cure of it lasts.
+    assert row["outcome"] == ("unverified" if name == "sccache" else "repaired"), row["message"]
     assert check(tree.out)["verdict"] == "fresh"
     lasts = all(
         tree.commit(text) and tree.output() == right

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from pchwatch.caches import registry as caches
 from pchwatch.caches.base import Cache
 from pchwatch.ledger.ledger import Ledger
+from pchwatch.misses.accounting import Setting, account
 from pchwatch.model.record import ZONE_STEP_SECONDS, Compile, Made, Origin
 from pchwatch.recording.logs import FollowedLog, LoggedObject, Tally
 from pchwatch.util.errors import PchwatchError, describe
@@ -79,8 +80,6 @@ class FollowedLogs:
         self._tally = Tally()
 
     def _account(self, directory: str) -> None:
-        from pchwatch.misses.accounting import Setting, account
-
         setting = Setting(directory, 0, (), lambda _: Origin("", None), self._builder_of)
         try:
             account(self._ledger, self._tally.compiles, setting, only_the_uncounted=True)

@@ -5,6 +5,7 @@ from collections.abc import Collection, Sequence
 from itertools import pairwise
 
 from pchwatch.builds import generators, registry
+from pchwatch.system import process_table
 from pchwatch.util.files import is_within
 
 _SOURCE_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".c++", ".C", ".m", ".mm", ".h", ".hpp", ".hxx")
@@ -14,8 +15,6 @@ _MAY_USE_A_PCH = ("-quiet", "-cc1", "-include", "/Yu", "-Yu", "/Yc", "-Yc")
 
 def running_build(root: str, own_sessions: Collection[int] = ()) -> str | None:
     """A build tool or a compiler at work in the tree, in words."""
-    from pchwatch.system import process_table
-
     tools, ours = registry.PROGRAMS | generators.PROGRAMS, process_table.own_line()
     for process in process_table.within_or_named(root, generators.PROGRAMS, own_sessions):
         if process.pid in ours:

@@ -7,13 +7,14 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from pchwatch.builds.shell import parse
 from pchwatch.compilers import registry as compilers
+from pchwatch.formats import depfile
 from pchwatch.model.command import CompileCommand
+from pchwatch.model.record import Origin
 from pchwatch.util.files import Snapshot, Stamp, is_within, read_if_present, stamp_or_none
 from pchwatch.util.text import has_flag, printable
 
 if TYPE_CHECKING:
     from pchwatch.builds.graph import Graph
-    from pchwatch.model.record import Origin
 PCH_SUFFIXES = (".pch", ".gch")
 OBJECT_SUFFIXES = (".o", ".obj")
 UNIT_SUFFIXES = (*OBJECT_SUFFIXES, ".pcm")
@@ -67,7 +68,7 @@ class Tree:
         self._real_directories: dict[str, str] = {}
 
     def command(
-        self, step: Step, origin: "Origin | None" = None, may_run: bool = False
+        self, step: Step, origin: Origin | None = None, may_run: bool = False
     ) -> CompileCommand | None:
         """The compiler call that the manifests give. Only `may_run` lets the project's code run."""
         command = parse(step.command, self.root) if step.command else None
@@ -93,7 +94,7 @@ class Tree:
         """Paths of which one changes with each build that makes something."""
         return []
 
-    def build_command(self, step: Step, origin: "Origin | None" = None) -> list[str] | None:
+    def build_command(self, step: Step, origin: Origin | None = None) -> list[str] | None:
         """Has the build's own tool make the output, for a step whose command cannot be seen."""
         return None
 
@@ -116,8 +117,6 @@ class Tree:
         return [each for each in commands if each and not {"-c", "/c"}.isdisjoint(each.arguments)]
 
     def read_depfile(self, step: Step) -> list[str]:
-        from pchwatch.formats import depfile
-
         data = read_if_present(step.depfile) if step.depfile else None
         name = os.path.basename(step.side_output or step.output)
         rules = depfile.parse(data or b"")
@@ -169,8 +168,6 @@ class Tree:
 
 def first_rule_of(path: str | None) -> list[str]:
     """The inputs in a depfile, if there is one."""
-    from pchwatch.formats import depfile
-
     return next(iter(depfile.parse((path and read_if_present(path)) or b"").values()), [])
 
 

@@ -4,19 +4,17 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from functools import lru_cache, partial
-from typing import TYPE_CHECKING
 
 from pchwatch.builds.base import BuildPlan, Step, Tree, Unit, first_rule_of, is_pch_name, outdated
 from pchwatch.builds.generators import configured_tool
+from pchwatch.builds.graph import Graph
 from pchwatch.compilers import registry as compilers
 from pchwatch.formats.depfile import words
 from pchwatch.formats.makefile import Makefile, Rule
+from pchwatch.model.record import Origin
 from pchwatch.util.files import Snapshot, read_if_present
 from pchwatch.util.text import has_flag
 
-if TYPE_CHECKING:
-    from pchwatch.builds.graph import Graph
-    from pchwatch.model.record import Origin
 _PCH_USE = re.compile(rb"\.[gp]ch\b")
 _PCH_RULE = re.compile(rb"\.[gp]ch:")
 _OBJECT_RULE = rb"(?m)^(([^\n\t#][^\n]*?\.o(?:bj)?): [^\n]*(?:\n\t[^\n]*)*|\w+ = [^\n]*)"
@@ -118,7 +116,7 @@ class CMakeMakeTree(Tree):
         gathered = read_if_present(name)
         return gathered is not None and os.fsencode(os.path.basename(step.output)) not in gathered
 
-    def graph(self) -> "Graph":
+    def graph(self) -> Graph:
         """CMake runs each target's Makefile in turn, so order comes from the targets' own edges."""
         graph = super().graph()
         top = Makefile(read_if_present(f"{self.root}/CMakeFiles/Makefile2") or b"")
@@ -139,7 +137,7 @@ class CMakeMakeTree(Tree):
                     graph.add_user_command(pch, step.command or "")
         return graph
 
-    def build_command(self, step: Step, origin: "Origin | None" = None) -> list[str]:
+    def build_command(self, step: Step, origin: Origin | None = None) -> list[str]:
         return [configured_tool(self.root) or "make", "-f", step.manifest, "--", step.target]
 
 

@@ -6,17 +6,15 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, BinaryIO
+from typing import BinaryIO
 
 from pchwatch.builds.base import UNIT_SUFFIXES, BuildPlan, Step, Tree, Unit, is_pch_name, outdated
+from pchwatch.builds.graph import Graph
 from pchwatch.compilers.registry import SIDE_EFFECT_FLAG
-from pchwatch.formats import ninja_deps, ninja_log, ninja_manifest
+from pchwatch.formats import depfile, ninja_deps, ninja_log, ninja_manifest
 from pchwatch.formats.ninja_manifest import Edge, Outline
 from pchwatch.util.files import Snapshot, Stamp, read_if_present
 from pchwatch.util.text import printable
-
-if TYPE_CHECKING:
-    from pchwatch.builds.graph import Graph
 
 
 class NinjaTree(Tree):
@@ -137,8 +135,6 @@ class NinjaTree(Tree):
         elif step.depfile:
             if not (data := read_if_present(step.depfile)):
                 return BuildPlan(None, "its depfile is missing")
-            from pchwatch.formats import depfile
-
             read = self.absolute(next(iter(depfile.parse(data).values()), []))
         declared = [*step.declared, *self._found_while_building(edge).get(step.target, ())]
         tracked = [*declared, *read]
@@ -167,7 +163,7 @@ class NinjaTree(Tree):
             ninja_manifest.outline(name, lambda _: io.BytesIO(data), visit)
         return self._dyndeps[name]
 
-    def graph(self) -> "Graph":
+    def graph(self) -> Graph:
         graph = super().graph()
 
         def visit(edge: Outline) -> None:

@@ -4,6 +4,7 @@ Even `make -n` runs each `$(shell ...)`, and remakes included files. So, to look
 `echo` for its shell: nothing runs, and what would have come from a program bears a mark.
 """
 
+import glob
 import os
 import re
 from collections.abc import Iterator, Sequence
@@ -148,8 +149,6 @@ class PlainMakeTree(LooseFiles):
 
     def _included_by(self, makefile: Makefile) -> Iterator[str | None]:
         """None stands for files that cannot be named. A compiler's depfiles are left out."""
-        import glob
-
         for line in makefile.includes:
             if not re.search(_DEPFILES, line):
                 makefile.variables = self._makefile.variables | makefile.variables

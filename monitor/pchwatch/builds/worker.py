@@ -2,6 +2,7 @@
 
 import os
 import re
+import warnings
 from typing import NamedTuple
 
 from pchwatch.model.owners import owners_in
@@ -56,7 +57,6 @@ def _text_of(path: str) -> str:
 def _worker_name(tac: str) -> str | None:
     """buildbot.tac is Python and holds a password: it is parsed, and only this literal is kept."""
     import ast
-    import warnings
 
     try:
         with warnings.catch_warnings(action="ignore"):  # a warning would quote a line

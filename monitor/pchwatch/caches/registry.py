@@ -6,11 +6,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from pchwatch.model.command import CompileCommand
+from pchwatch.model.record import Compile
 
 if TYPE_CHECKING:  # `check` needs the names alone
     from pchwatch.caches.base import Cache
     from pchwatch.caches.lookup import Lookup
-    from pchwatch.model.record import Compile
 
 # The name of the program, and of its module: whether it looks a PCH up by its preprocessed text.
 CACHES = {"ccache": True, "sccache": True}
@@ -44,7 +44,7 @@ def kinds() -> "list[type[Cache]]":
     return list(map(kind_of, CACHES))
 
 
-def lookup_of(call: "Compile") -> "Lookup":
+def lookup_of(call: Compile) -> "Lookup":
     return kind_of(call.cache).lookup_of(call)
 
 

@@ -9,21 +9,22 @@ import math
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
+from pchwatch.builds.activity import running_build
 from pchwatch.builds.base import BuildPlan, Tree
 from pchwatch.builds.units import Units
+from pchwatch.checks.deep import deepened
 from pchwatch.checks.observation import Observation
+from pchwatch.checks.proof import Examined, Task, prove, undecided
 from pchwatch.checks.screen import Screen, Screened
 from pchwatch.model.evidence import Evidence
 from pchwatch.model.record import Compile, Made, Proof
 from pchwatch.model.verdict import judge
+from pchwatch.system.parallel import in_parallel
 from pchwatch.system.process import Supervisor
 from pchwatch.util.errors import RECORD_IT
 from pchwatch.util.files import Snapshot, Stamp, canonical
-
-if TYPE_CHECKING:  # after most builds nothing is flagged, and nothing needs these
-    from pchwatch.checks.proof import Examined, Task
 
 _PLANNED_AT_ONCE = 256
 
@@ -76,7 +77,7 @@ class Audit:
     def artefacts(self) -> list[str]:
         return [*self.pchs, *(path for each in self.screened.values() for path in each.artefacts)]
 
-    def prove(self, progress: Callable[[str], None]) -> Iterator["Examined | Observation"]:
+    def prove(self, progress: Callable[[str], None]) -> Iterator[Examined | Observation]:
         """Each result as soon as it is final."""
         flagged = self._with_modules(filter(self._is_flagged, self.screened.values()))
         others = [
@@ -133,9 +134,7 @@ class Audit:
         found = [e for e in self.screened.values() if not set(modules).isdisjoint(self._beneath(e))]
         return sorted(found, key=lambda each: len(self._beneath(each)))
 
-    def tasks(self, chosen: Sequence[Screened]) -> Iterator["Task"]:
-        from pchwatch.checks.proof import Task
-
+    def tasks(self, chosen: Sequence[Screened]) -> Iterator[Task]:
         for at in range(0, len(chosen), _PLANNED_AT_ONCE):
             part = chosen[at : at + _PLANNED_AT_ONCE]
             units = [each.unit for each in part]
@@ -223,8 +222,6 @@ class Audit:
     ) -> Iterator[Observation]:
         if not pchs:
             return
-        from pchwatch.checks.deep import deepened
-        from pchwatch.system.parallel import in_parallel
 
         def due() -> Iterator[Observation]:
             for each in pchs:
@@ -245,20 +242,18 @@ class Audit:
 
     def _prove_units(
         self, stage: list[Screened], flagged: Collection[str], announce: Callable[[str], None]
-    ) -> Iterator["Examined"]:
+    ) -> Iterator[Examined]:
         if not (ready := [each for each in stage if self._is_worth_proving(each)]):
             return
-        from pchwatch.checks.proof import prove
-        from pchwatch.system.parallel import in_parallel
 
-        def due() -> Iterator["Task"]:
+        def due() -> Iterator[Task]:
             for task in self.tasks(ready):
                 if task.screened.unit.output not in flagged and not self._has_time():
                     return
                 announce(task.screened.unit.output)
                 yield task
 
-        def work(task: "Task", supervisor: Supervisor) -> "Examined":
+        def work(task: Task, supervisor: Supervisor) -> Examined:
             return prove(task._replace(supervisor=supervisor))
 
         with contextlib.closing(in_parallel(work, due(), self._scope.jobs)) as results:
@@ -291,7 +286,10 @@ class Audit:
         return None
 
     def _obstacle(self, screened: Screened) -> str | None:
-        """Why its proof could say nothing. None also where it rests on what is proven wrong."""
+        """Why a unit cannot be proven: a PCH or module beneath it is unverified.
+
+        A unit on a base that is proven wrong goes into `resting_on_faults` instead.
+        """
         bases = [self.pchs[each].evidence for each in _pchs_of(screened) if each in self.pchs]
         for provider in filter(None, map(self._providers.get, self._beneath(screened))):
             examined = self.examined.get(provider.unit.output)
@@ -303,10 +301,7 @@ class Audit:
         base = self._unverified_base(screened)
         return base and f"it was compiled with {base}, which is not verified"
 
-    def _final(self, examined: "Examined") -> "Examined":
-        from pchwatch.builds.activity import running_build
-        from pchwatch.checks.proof import undecided
-
+    def _final(self, examined: Examined) -> Examined:
         screened = examined.task.screened
         is_accused = any(judge(each).verdict == "stale" for each in examined.evidence)
         if base := self._unverified_base(screened):
@@ -341,7 +336,7 @@ def _was_compiled(pch: Observation) -> bool:
     return evidence.cache is None and origin.variables is not None
 
 
-def _lacks_an_explanation(examined: "Examined") -> bool:
+def _lacks_an_explanation(examined: Examined) -> bool:
     """Whether it differs for no reason that we see, and under variables that we cannot know."""
     origin = examined.task.origin
     results = (each.deep for each in examined.evidence)

@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import Any, Protocol
 
 from pchwatch.builds import toolchain, traces
 from pchwatch.builds.base import BuildPlan, Step, Tree, outdated
 from pchwatch.caches.registry import UNKNOWN, is_keyed_by_text
+from pchwatch.checks import checkout
 from pchwatch.checks.observation import Observation, is_system
 from pchwatch.checks.search import Search
 from pchwatch.compilers import pch as pch_file
@@ -14,11 +15,10 @@ from pchwatch.compilers import registry as compilers
 from pchwatch.compilers.base import Compiler, Records, UnreadablePch
 from pchwatch.model.command import CompileCommand
 from pchwatch.model.evidence import Difference, Evidence
+from pchwatch.model.record import Origin
 from pchwatch.util.errors import CannotRun, FormatError, PchwatchError, describe
 from pchwatch.util.files import Snapshot, Stamp, hash_file, hash_words, stamp_or_none, unchanged
 
-if TYPE_CHECKING:
-    from pchwatch.model.record import Origin
 _UNREAD = ("shadowed", "new", "checkout")
 
 
@@ -27,7 +27,7 @@ class History(Protocol):
 
     def recall(self, observation: Observation) -> Observation: ...
 
-    def origin(self, pch: str, stamp: Stamp) -> "Origin | None": ...
+    def origin(self, pch: str, stamp: Stamp) -> Origin | None: ...
 
 
 class NoHistory:
@@ -39,7 +39,7 @@ class NoHistory:
     def recall(self, observation: Observation) -> Observation:
         return observation
 
-    def origin(self, pch: str, stamp: Stamp) -> "Origin | None":
+    def origin(self, pch: str, stamp: Stamp) -> Origin | None:
         return None
 
 
@@ -48,7 +48,7 @@ def collect(
     pchs: Iterable[str],
     history: History | None = None,
     *,
-    assumed: "Origin | None" = None,
+    assumed: Origin | None = None,
     just_built: bool = False,
 ) -> list[Observation]:
     """An observation of each PCH that exists. Without a history, nothing is hashed for one.
@@ -72,7 +72,7 @@ def collect(
 
 
 def _collect(
-    tree: Tree, pchs: list[str], history: History | None, assumed: "Origin | None", just_built: bool
+    tree: Tree, pchs: list[str], history: History | None, assumed: Origin | None, just_built: bool
 ) -> list[Observation]:
     gatherer = _Gatherer(tree, history, assumed)
     steps = [tree.steps[pch] for pch in pchs if os.path.lexists(pch) or _is_hidden(pch)]
@@ -104,7 +104,7 @@ def _is_hidden(pch: str) -> bool:
 
 
 class _Gatherer:
-    def __init__(self, tree: Tree, history: History | None, assumed: "Origin | None") -> None:
+    def __init__(self, tree: Tree, history: History | None, assumed: Origin | None) -> None:
         self.files = Snapshot()
         self._tree = tree
         self._history = history
@@ -200,8 +200,6 @@ class _Gatherer:
                 differences += self._other_compiler(command, tools, compiler, records, built)
                 elsewhere = self._other_checkout(observation, command, compiler, plan)
                 if elsewhere and plan.read and not differences:
-                    from pchwatch.checks import checkout
-
                     observation = observation.with_evidence(is_twin=checkout.are_twins(elsewhere))
                 differences += elsewhere
                 if all(each.field in ("size", "mtime", "hash") for each in differences):
@@ -213,7 +211,7 @@ class _Gatherer:
             observation = observation.with_evidence(differences=observation.explain(differences))
         return self._hashed(observation) if self._history else observation
 
-    def _command(self, step: Step, origin: "Origin | None") -> CompileCommand | None:
+    def _command(self, step: Step, origin: Origin | None) -> CompileCommand | None:
         if origin is None:
             return self._tree.command(step)
         from pchwatch.builds.recorded import command_of
@@ -248,8 +246,6 @@ class _Gatherer:
         sources = [os.path.join(command.cwd, each) for each in named]
         if all(each in observation.inputs for each in sources):
             return []
-        from pchwatch.checks import checkout
-
         if not checkout.differences(observation.inputs, sources, self.files):
             return []
         return checkout.differences(observation.inputs, [*sources, *plan.read], self.files)

@@ -5,11 +5,10 @@ from typing import NamedTuple
 from pchwatch.checks.observation import Observation
 from pchwatch.checks.scratch import open_sandbox
 from pchwatch.compilers import pch, registry
-from pchwatch.compilers.base import Inconclusive
 from pchwatch.model.evidence import DeepResult
 from pchwatch.model.verdict import is_unsettled, judge
 from pchwatch.system.process import Supervisor
-from pchwatch.util.errors import RECORD_IT, CannotRun, FormatError, describe
+from pchwatch.util.errors import RECORD_IT, CannotRun, FormatError, Inconclusive, describe
 from pchwatch.util.files import unchanged
 
 

@@ -7,13 +7,11 @@ from pchwatch.builds.base import Step, Tree
 from pchwatch.compilers.base import Compiler
 from pchwatch.model.command import CompileCommand
 from pchwatch.model.evidence import MAX_DIFFERENCES, Difference, Evidence
+from pchwatch.model.record import Origin
 from pchwatch.util.files import Stamp, canonical
 
 if TYPE_CHECKING:
     from pchwatch.caches.base import Usage
-    from pchwatch.model.record import Origin
-else:
-    Origin = object  # a quoted annotation would be compiled, which takes 1 ms of each `check`
 
 # Not all of /usr: containers keep their projects in /usr/src, and FreeBSD its users in /usr/home.
 _SYSTEM_PREFIXES = (

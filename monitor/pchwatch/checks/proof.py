@@ -6,19 +6,19 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from pchwatch.builds.base import BuildPlan, Tree, outdated
+from pchwatch.caches.base import Usage
 from pchwatch.checks import causes
 from pchwatch.checks.observation import is_system
 from pchwatch.checks.recompile import Comparison, Recompile
 from pchwatch.checks.scratch import open_sandbox
 from pchwatch.checks.screen import Screened
-from pchwatch.compilers.base import Inconclusive
 from pchwatch.compilers.sandbox import Sandbox
 from pchwatch.formats import includes
 from pchwatch.model.command import CompileCommand, Kind
 from pchwatch.model.evidence import MAX_DIFFERENCES, DeepResult, Difference, Evidence
 from pchwatch.model.record import Origin
 from pchwatch.system.process import Supervisor
-from pchwatch.util.errors import RECORD_IT, CannotRun, FormatError, describe
+from pchwatch.util.errors import RECORD_IT, CannotRun, FormatError, Inconclusive, describe
 from pchwatch.util.files import Snapshot, Stamp, hash_file, unchanged
 
 
@@ -179,7 +179,8 @@ class _Proving:
         assert self._screened.set_up
         sources = self._screened.set_up.compiler.syntax.sources(command.flat_arguments)
         relative = [p for p, name in zip(listed, self._task.listed, strict=True) if name[0] != "/"]
-        is_rewritten = listed[:1] == relative[:1] != [] and all(map(os.path.isabs, sources))
+        is_source_relative = bool(relative) and relative[0] == listed[0]  # it is listed first
+        is_rewritten = is_source_relative and all(map(os.path.isabs, sources))
         if not is_rewritten or (self._task.origin and self._task.origin.compile):
             return ""
         return os.path.commonpath([os.path.normpath(each) for each in (command.cwd, *relative)])
@@ -201,8 +202,6 @@ class _Proving:
         return [os.path.realpath(each) for each in found if each]
 
     def _overlooked_pchs(self, command: CompileCommand) -> list[str]:
-        from pchwatch.caches.base import Usage
-
         assert self._screened.set_up
         set_up = self._screened.set_up
         cache = set_up.tools.open_cache(self._task.tree.root, command)

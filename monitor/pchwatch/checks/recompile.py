@@ -7,11 +7,12 @@ from typing import Any, NamedTuple
 
 from pchwatch.builds.base import first_rule_of
 from pchwatch.checks import sameness
-from pchwatch.compilers.base import Compiler, Inconclusive
+from pchwatch.compilers.base import Compiler
 from pchwatch.compilers.sandbox import Sandbox
 from pchwatch.compilers.syntax import DEPFILE, Redirected
 from pchwatch.formats import verbose
 from pchwatch.model.command import Variables
+from pchwatch.util.errors import Inconclusive
 from pchwatch.util.files import read_bytes
 
 # Unlike the present in every field. Compilers that ignore the first follow the second.

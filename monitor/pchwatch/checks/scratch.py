@@ -9,12 +9,12 @@ from pchwatch.builds.shell import expanded
 from pchwatch.caches.registry import UNKNOWN, open_cache
 from pchwatch.checks.observation import Observation
 from pchwatch.checks.search import Candidate
-from pchwatch.compilers.base import Compiler, Inconclusive
+from pchwatch.compilers.base import Compiler
 from pchwatch.compilers.sandbox import Sandbox
 from pchwatch.model.command import CompileCommand
 from pchwatch.model.evidence import Difference
 from pchwatch.system.scratch import scratch_directory
-from pchwatch.util.errors import CannotRun, PchwatchError
+from pchwatch.util.errors import CannotRun, Inconclusive, PchwatchError
 
 
 @contextlib.contextmanager

@@ -9,16 +9,14 @@ with the number of distinct headers and directories, and hardly with the number 
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence, Set
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from pchwatch.checks.observation import is_system
+from pchwatch.compilers.syntax import Syntax
 from pchwatch.formats import includes
 from pchwatch.formats.includes import COMPUTED, Include
 from pchwatch.model.command import CompileCommand
 from pchwatch.util.files import Snapshot, Stamp, stamp_or_none
-
-if TYPE_CHECKING:
-    from pchwatch.compilers.syntax import Syntax
 
 Places = tuple[str, ...]
 
@@ -93,7 +91,7 @@ class Search:
         self._rivals: dict[tuple[str, str], frozenset[str]] = {}
 
     def path_of(
-        self, command: CompileCommand, syntax: "Syntax", built_in: Sequence[str] | None = None
+        self, command: CompileCommand, syntax: Syntax, built_in: Sequence[str] | None = None
     ) -> SearchPath:
         quoted, given, own = (
             tuple(dict.fromkeys(self.real(os.path.join(command.cwd, each)) for each in part))

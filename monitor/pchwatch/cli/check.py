@@ -1,7 +1,6 @@
 """pchwatch check"""
 
 import argparse
-import gc
 
 from pchwatch.builds.discover import select
 from pchwatch.checks.collect import collect
@@ -22,7 +21,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    gc.disable()  # the process is short, and makes many tuples but no cycles
     ledger = existing_ledger(settings.resolve(args).state_dir)
     recorded = ledger.builds.recorded_pchs() if ledger else {}
     selections = [select(path, recorded) for path in args.paths]
@@ -50,7 +48,6 @@ def run(args: argparse.Namespace) -> int:
         total = verdicts.summary(reports) if reports else f"no precompiled headers in {where}"
         unbuilt = len(expected) - len(observations)
         say(f"{total} ({plural(unbuilt, 'PCH')} not built yet)" if unbuilt else total)
-    gc.freeze()  # spares the collection at exit
     return verdicts.despite_ledger(ledger, verdicts.exit_status(reports))
 
 

@@ -2,6 +2,8 @@
 
 import argparse
 
+from pchwatch.builds.discover import tree_of
+from pchwatch.checks.collect import collect
 from pchwatch.compilers import pch
 from pchwatch.util.console import print_json, say
 from pchwatch.util.errors import OK, FormatError, PchwatchError
@@ -33,7 +35,4 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _inputs_of(path: str) -> list[str]:
-    from pchwatch.builds.discover import tree_of
-    from pchwatch.checks.collect import collect
-
     return [name for each in collect(tree_of(path), [path]) for name in each.inputs]

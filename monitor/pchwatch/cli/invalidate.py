@@ -1,31 +1,19 @@
 """pchwatch invalidate"""
 
 import argparse
-import os
-import time
-from typing import Any
 
-from pchwatch.builds.base import Tree
-from pchwatch.builds.discover import reopen, select
-from pchwatch.checks.observation import Observation
 from pchwatch.cli import remote, settings
 from pchwatch.cli.verdicts import INDENT
 from pchwatch.ledger.statedir import existing_ledger, open_ledger
-from pchwatch.model.report import report_of
-from pchwatch.model.verdict import deep_check_could_object, is_unverified, judge
-from pchwatch.repair.guard import TreeBusy, Turn, require_owner
-from pchwatch.repair.rebuild import describe_repair
-from pchwatch.repair.recovery import cut_short_in, recover
+from pchwatch.repair.guard import require_owner
 from pchwatch.system.scratch import remove_abandoned
 from pchwatch.system.signals import interrupt_when_told_to_end
 from pchwatch.util.console import print_json, progress, say, warn
-from pchwatch.util.errors import BAD_INPUT, FOUND, OK, RECORD_IT, UNCERTAIN, PchwatchError
-from pchwatch.util.files import canonical
+from pchwatch.util.errors import BAD_INPUT, FOUND, OK, UNCERTAIN, PchwatchError
+from pchwatch.workflows.invalidation import Row, Wish, choose, preview, treat
 from pchwatch.workflows.session import Session
 
 _COLOURS = {"repaired": "green", "failed": "red"}
-
-Row = dict[str, Any]
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -54,7 +42,8 @@ def run(args: argparse.Namespace) -> int:
         raise PchwatchError("a DIR is repaired here: --hub and --incident do not go with it")
     interrupt_when_told_to_end()
     ledger = existing_ledger(config.state_dir)
-    trees = _choose(args, ledger.builds.recorded_pchs() if ledger else {})
+    wish = Wish(args.dir, args.pch, args.all, args.deep, args.timeout if args.wait else None)
+    trees = choose(wish, ledger.builds.recorded_pchs() if ledger else {})
     if not args.dry_run:
         remove_abandoned()
         for tree, _ in trees:
@@ -64,11 +53,7 @@ def run(args: argparse.Namespace) -> int:
     rows: list[Row] = []
     try:
         for tree, pchs in trees:
-            rows += (
-                _preview(session, tree, pchs, args)
-                if args.dry_run
-                else _treat(session, tree, pchs, args)
-            )
+            rows += (preview if args.dry_run else treat)(session, tree, pchs, wish)
     finally:
         progress("")
     if trouble := session.ledger.database.trouble:
@@ -83,108 +68,6 @@ def run(args: argparse.Namespace) -> int:
     if session.ledger.database.is_damaged and not rows:
         return BAD_INPUT
     return UNCERTAIN if outcomes & {"unverified", "skipped"} else OK
-
-
-def _choose(args: argparse.Namespace, recorded: dict[str, str]) -> list[tuple[Tree, list[str]]]:
-    selection = select(args.dir, recorded)
-    for _, problem in selection.problems:
-        raise problem
-    trees = [(tree, pchs) for tree, pchs in selection.trees if pchs]
-    if args.pch:
-        known = {pch for _, pchs in trees for pch in pchs}
-        named = set()
-        for name in args.pch:
-            spellings = {
-                canonical(os.path.abspath(p)) for p in (name, os.path.join(args.dir, name))
-            }
-            if not spellings & known:
-                raise PchwatchError(f"{name} is not a PCH of {args.dir}")
-            named |= spellings & known
-        trees = [(tree, wanted) for tree, pchs in trees if (wanted := sorted(named & set(pchs)))]
-    for tree, _ in trees:
-        if not tree.has_build:
-            raise PchwatchError(
-                f"{tree.root} has no build.ninja or Makefile to rebuild a PCH with; {RECORD_IT}"
-            )
-    return trees
-
-
-def _split(
-    session: Session, tree: Tree, pchs: list[str], args: argparse.Namespace, unfinished: list[str]
-) -> tuple[list[Observation], list[Row]]:
-    """What to repair, and a row for each other PCH that is in doubt."""
-    if args.all or args.pch:
-        observations = session.examine(tree, pchs)
-        if args.pch and (unbuilt := set(pchs) - {each.step.output for each in observations}):
-            raise PchwatchError(f"{min(unbuilt)} is not built yet; build, then invalidate it")
-        return observations, []
-
-    def wants_proof(each: Observation) -> bool:
-        return session.is_in_doubt(each) or (args.deep and deep_check_could_object(each.evidence))
-
-    chosen, rows = [], []
-    for each in session.examine(tree, pchs, deepen=wants_proof, on_deepen=_show_deepening):
-        verdict, reason, evidence, *_ = judge(each.evidence)
-        if verdict == "stale" or each.step.output in unfinished or session.ledger.awaits_cure(each):
-            chosen.append(each)
-        elif verdict in ("suspect", "unknown"):
-            rows.append(_row(each, "skipped", f"{verdict}: {reason}; --pch rebuilds it anyway"))
-        elif is_unverified(each.evidence) and evidence != "size+mtime":
-            rows.append(_row(each, "skipped", f"{reason}; --deep compiles it afresh and compares"))
-    return chosen, rows
-
-
-def _show_deepening(pch: str) -> None:
-    progress(f"compiling afresh: {pch}")
-
-
-def _preview(session: Session, tree: Tree, pchs: list[str], args: argparse.Namespace) -> list[Row]:
-    chosen, rows = _split(session, tree, pchs, args, cut_short_in(tree))
-    planned = (_row(each, "planned", "would be rebuilt", describe_repair(each)) for each in chosen)
-    return [*planned, *rows]
-
-
-def _treat(session: Session, tree: Tree, pchs: list[str], args: argparse.Namespace) -> list[Row]:
-    deadline = time.monotonic() + (args.timeout if args.wait else 0)
-    rows: dict[str, Row] = {}
-    unfinished: list[str] = []
-    while pchs:
-        try:
-            with Turn(deadline - time.monotonic(), progress) as turn:
-                turn.to_repair([tree.root])
-                tree = reopen(tree)
-                pchs = [pch for pch in pchs if pch in tree.steps]
-                unfinished += recover(tree, session.ledger)
-                chosen, skipped = _split(session, tree, pchs, args, unfinished)
-                rows = {p: row for p, row in rows.items() if p not in pchs}
-                rows |= {row["path"]: row for row in skipped}
-                for number, each in enumerate(chosen, 1):
-                    progress(f"[{number}/{len(chosen)}] rebuilding {each.step.output}")
-                    result, after, *_ = session.repair(each, each.step.output in unfinished)
-                    rows[result.pch] = _row(after or each, result.outcome, result.message)
-        except TreeBusy as error:
-            advice = "try later" if args.wait else "try later, or add --wait"
-            for pch in pchs:
-                rows[pch] = {"path": pch, "outcome": "deferred", "message": f"{error}; {advice}"}
-                rows[pch] |= {"verdict": None, "evidence": None, "steps": []}
-            break
-        may_retry = args.wait and time.monotonic() < deadline
-        pchs = [pch for pch, row in rows.items() if row["outcome"] == "deferred" and may_retry]
-    return list(rows.values())
-
-
-def _row(
-    observation: Observation, outcome: str, message: str, steps: list[str] | None = None
-) -> Row:
-    report = report_of(observation.evidence)
-    return {
-        "path": report["path"],
-        "outcome": outcome,
-        "message": message,
-        "verdict": report["verdict"],
-        "evidence": report["evidence"],
-        "steps": steps or [],
-    }
 
 
 def _show(rows: list[Row], directory: str) -> None:

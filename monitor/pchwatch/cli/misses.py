@@ -1,7 +1,6 @@
 """pchwatch misses"""
 
 import argparse
-import gc
 import os
 import sys
 import time
@@ -13,6 +12,7 @@ from pchwatch.ledger.entries import WEEK_SECONDS
 from pchwatch.ledger.ledger import Ledger
 from pchwatch.ledger.losses import Build
 from pchwatch.ledger.statedir import existing_ledger
+from pchwatch.misses.against import compared
 from pchwatch.model.misses import CacheSize, Cause, Losses, added, merged, totals_in_words
 from pchwatch.util.console import print_json, say
 from pchwatch.util.errors import OK, RECORD_IT, UNCERTAIN, PchwatchError
@@ -36,7 +36,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    gc.disable()  # the process is short, and makes many records but little garbage
     if args.against and (args.week or args.list):
         raise PchwatchError("--against compares one build, so it cannot go with --week or --list")
     ledger = existing_ledger(settings.resolve(args).state_dir, needs_file=True) or Ledger(None)
@@ -54,8 +53,6 @@ def run(args: argparse.Namespace) -> int:
         build = _named(ledger, "--build", args.build) if build and args.build else build
         is_recorded = build is not None
         if build and args.against:
-            from pchwatch.misses.against import compared
-
             losses = compared(ledger, build, _named(ledger, "--against", args.against))
             build = build._replace(losses=losses)
         _show_build(build, args.json)

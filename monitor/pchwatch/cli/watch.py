@@ -11,6 +11,7 @@ from pchwatch.cli import settings
 from pchwatch.ledger.database import NewerLedger
 from pchwatch.ledger.statedir import claimed_by_agent, open_ledger
 from pchwatch.model.settings import AgentSettings
+from pchwatch.protocol.wire import checked_name
 from pchwatch.system.signals import on_end_in_thread
 from pchwatch.util.errors import OK, PchwatchError
 from pchwatch.util.text import printable
@@ -61,7 +62,6 @@ def _watch(directories: list[str], config: AgentSettings) -> None:
     uplink = None
     if config.hub:
         from pchwatch.hub_client.uplink import Uplink
-        from pchwatch.protocol.wire import checked_name
 
         checked_name(identity.worker)
         uplink = Uplink(config, agent)

@@ -1,18 +1,20 @@
 """What every compiler answers. The defaults suit one whose PCH cannot be read."""
 
+from __future__ import annotations
+
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, BinaryIO, Generic, NamedTuple, Protocol, TypeVar
 
+from pchwatch.compilers.syntax import Syntax
 from pchwatch.model.command import CompileCommand
 from pchwatch.model.evidence import DeepResult, Difference, Strength
+from pchwatch.model.findings import Finding, Project
 from pchwatch.util.errors import FormatError
 from pchwatch.util.files import Snapshot
 
-if TYPE_CHECKING:  # `check` needs none of these, and starts sooner without them
+if TYPE_CHECKING:
     from pchwatch.compilers.sandbox import Sandbox
-    from pchwatch.compilers.syntax import Syntax
-    from pchwatch.model.findings import Finding, Project
 
 
 class Records(Protocol):
@@ -23,13 +25,9 @@ class Records(Protocol):
 
 
 class UnreadablePch(FormatError):
-    def __init__(self, message: str, compiler: "Compiler[Any] | None") -> None:
+    def __init__(self, message: str, compiler: Compiler[Any] | None) -> None:
         super().__init__(message)
         self.compiler = compiler
-
-
-class Inconclusive(Exception):
-    """A fresh compile cannot tell whether the PCH is right."""
 
 
 class Comparison(NamedTuple):
@@ -45,7 +43,7 @@ R = TypeVar("R", bound=Records)
 
 class Compiler(ABC, Generic[R]):
     name: str
-    syntax: "Syntax"
+    syntax: Syntax
     is_readable = True
     paths_recorded = False
     rejects_changed_inputs = False
@@ -80,7 +78,7 @@ class Compiler(ABC, Generic[R]):
         raise self._unreadable()
 
     def probes_found(
-        self, sandbox: "Sandbox", path: str, records: R, askers: Mapping[str, str]
+        self, sandbox: Sandbox, path: str, records: R, askers: Mapping[str, str]
     ) -> Iterable[str]:
         """Of these files, each with the header that asks for it by `__has_include` alone, those
         that are proven to be found now, and not to have been when the PCH was compiled.
@@ -91,19 +89,19 @@ class Compiler(ABC, Generic[R]):
         """The options that the PCH recorded, as far as they can be read. Only equality counts."""
         return None
 
-    def refuses(self, sandbox: "Sandbox", path: str) -> bool:
+    def refuses(self, sandbox: Sandbox, path: str) -> bool:
         """For options that only the compiler can read: whether the command's are not the PCH's."""
         return False
 
-    def identity(self, sandbox: "Sandbox", records: R) -> str | None:
+    def identity(self, sandbox: Sandbox, records: R) -> str | None:
         """What the sandbox's compiler would record of itself."""
         return None
 
-    def deep_compare(self, sandbox: "Sandbox", path: str, records: R) -> DeepResult:
+    def deep_compare(self, sandbox: Sandbox, path: str, records: R) -> DeepResult:
         """Hold the PCH against a fresh compile. Raises Inconclusive."""
         raise self._unreadable()
 
-    def rejection(self, sandbox: "Sandbox", pch: str, consumer: CompileCommand) -> str | None:
+    def rejection(self, sandbox: Sandbox, pch: str, consumer: CompileCommand) -> str | None:
         """Why the compiler refuses the PCH under the consumer's flags, but not under its own."""
         return None
 
@@ -115,7 +113,7 @@ class Compiler(ABC, Generic[R]):
         """Whether the PCH's own command takes an earlier PCH in its place for an input."""
         return False
 
-    def flags_to_keep_names(self, sandbox: "Sandbox", output: str, directory: str) -> list[str]:
+    def flags_to_keep_names(self, sandbox: Sandbox, output: str, directory: str) -> list[str]:
         """For a compile whose output goes to `directory`: these keep its place out of the code."""
         return []
 
@@ -127,9 +125,7 @@ class Compiler(ABC, Generic[R]):
         """What matters in a compiled module. Only equality counts. Raises FormatError."""
         raise FormatError(f"a module of {self.name} cannot be read")
 
-    def advice(
-        self, command: CompileCommand, cached: bool, project: "Project"
-    ) -> "Iterable[Finding]":
+    def advice(self, command: CompileCommand, cached: bool, project: Project) -> Iterable[Finding]:
         return ()
 
     def _unreadable(self) -> UnreadablePch:

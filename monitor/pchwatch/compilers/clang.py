@@ -4,6 +4,8 @@ The deep check compares the AST block alone. The other blocks hold what may righ
 colour of diagnostics, which a cache may switch on, and the output directory.
 """
 
+from __future__ import annotations
+
 import os
 import re
 import shlex
@@ -11,19 +13,20 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, BinaryIO
 
 from pchwatch.compilers import gnu_flags, pch
-from pchwatch.compilers.base import Comparison, Compiler, Inconclusive
-from pchwatch.compilers.gnu_flags import value_of
-from pchwatch.formats import clang
+from pchwatch.compilers.base import Comparison, Compiler
+from pchwatch.compilers.gnu_arguments import value_of
+from pchwatch.compilers.syntax import Syntax
+from pchwatch.formats import clang, depfile
 from pchwatch.formats.clang import ClangPch
+from pchwatch.formats.clang_hash import FUNCTIONS, function_of
 from pchwatch.model.command import CompileCommand, Variables
 from pchwatch.model.evidence import DeepResult, Difference, Strength
-from pchwatch.util.errors import FormatError
+from pchwatch.model.findings import Finding, Project
+from pchwatch.util.errors import FormatError, Inconclusive
 from pchwatch.util.files import Snapshot, hash_file, read_bytes
 
 if TYPE_CHECKING:
     from pchwatch.compilers.sandbox import Sandbox
-    from pchwatch.compilers.syntax import Syntax
-    from pchwatch.model.findings import Finding, Project
 
 _NO_TIMESTAMP = ["-Xclang", "-fno-pch-timestamp"]
 _CALIBRATION_INPUTS = 8
@@ -36,7 +39,7 @@ _COVERAGE_FILE = r'"-coverage-data-file(?:" "|=)(?:[^"\\]|\\.)*"'
 
 class Clang(Compiler[ClangPch]):
     name = "clang"
-    syntax: "Syntax" = gnu_flags
+    syntax: Syntax = gnu_flags
     paths_recorded = True
     rejects_changed_inputs = True
     validation_flags: Sequence[str] = ("-fpch-validate-input-files-content",)
@@ -106,13 +109,11 @@ class Clang(Compiler[ClangPch]):
         return Comparison([path for path, _ in pairs], strength, differences)
 
     def probes_found(
-        self, sandbox: "Sandbox", path: str, records: ClangPch, askers: Mapping[str, str]
+        self, sandbox: Sandbox, path: str, records: ClangPch, askers: Mapping[str, str]
     ) -> Iterable[str]:
         """Clang's depfile names what `__has_include` found, and the build's does not name these."""
         if self.gnu_mode or not sandbox.listed:
             return ()
-        from pchwatch.formats import depfile
-
         listing = os.path.join(sandbox.scratch, "probes.d")
         flag = "-MMD" if self.syntax.listing(sandbox.command) == "user" else "-MD"
         sandbox.must_run(self.syntax.preprocess(sandbox.command, flag, "-MF", listing))
@@ -124,12 +125,10 @@ class Clang(Compiler[ClangPch]):
     def options_of(self, records: ClangPch) -> bytes:
         return records.options
 
-    def identity(self, sandbox: "Sandbox", records: ClangPch) -> str | None:
+    def identity(self, sandbox: Sandbox, records: ClangPch) -> str | None:
         return str(pch.read_file(sandbox.precompile_nothing("c++", *self.gnu_mode)).identity)
 
-    def deep_compare(self, sandbox: "Sandbox", path: str, records: ClangPch) -> DeepResult:
-        from pchwatch.compilers.sandbox import TIME_ZONES
-
+    def deep_compare(self, sandbox: Sandbox, path: str, records: ClangPch) -> DeepResult:
         sandbox.variables["PWD"] = _directory_as_spelled(sandbox.command.cwd, records)
         # A path that the cache rewrites can end up in the AST, and nowhere else.
         launcher, variables = sandbox.path_rewriter(sandbox.scratch) or ((), {})
@@ -148,20 +147,22 @@ class Clang(Compiler[ClangPch]):
         fresh_ast = _ast_hash(fresh_path, fresh)
         if _ast_hash(path, records) == fresh_ast:
             return DeepResult("same", macros_differ=False)
-        again = self._compile(sandbox, "second", {**variables, "TZ": TIME_ZONES[1]}, launcher)
+        again = self._compile(
+            sandbox, "second", {**variables, "TZ": sandbox.TIME_ZONES[1]}, launcher
+        )
         differences = _macro_differences(sandbox, self.syntax, path, fresh_path)
         if _ast_hash(*again) != fresh_ast and not differences:
             raise Inconclusive("two fresh compiles differ from each other, as with __TIME__")
         macros_differ = None if differences is None else bool(differences)
         return DeepResult("differs", None, macros_differ, differences or ())
 
-    def rejection(self, sandbox: "Sandbox", pch: str, consumer: CompileCommand) -> str | None:
+    def rejection(self, sandbox: Sandbox, pch: str, consumer: CompileCommand) -> str | None:
         use = ["-fsyntax-only", "-Xclang", "-include-pch", "-Xclang", pch]
         source = sandbox.write("probe", "")
         theirs, own = (self.syntax.probe(c, source, *use) for c in (consumer, sandbox.command))
         return sandbox.refusal(theirs, own)
 
-    def flags_to_keep_names(self, sandbox: "Sandbox", output: str, directory: str) -> list[str]:
+    def flags_to_keep_names(self, sandbox: Sandbox, output: str, directory: str) -> list[str]:
         """Coverage counters name their file. Only the driver knows how it would spell that."""
         arguments = sandbox.command.flat_arguments
         if {"--coverage", "-coverage", "-fprofile-arcs"}.isdisjoint(arguments):
@@ -178,11 +179,7 @@ class Clang(Compiler[ClangPch]):
     def module_content(self, path: str) -> object:
         return _ast_hash(path, pch.read_file(path))
 
-    def advice(
-        self, command: CompileCommand, cached: bool, project: "Project"
-    ) -> "Iterator[Finding]":
-        from pchwatch.model.findings import Finding
-
+    def advice(self, command: CompileCommand, cached: bool, project: Project) -> Iterator[Finding]:
         has_timestamps = _NO_TIMESTAMP[1] not in command.flat_arguments
         is_validated = any("-input-files-content" in each for each in command.flat_arguments)
         validation = [] if is_validated else list(self.validation_flags)
@@ -205,7 +202,7 @@ class Clang(Compiler[ClangPch]):
 
     def _weigh_unlike(
         self,
-        sandbox: "Sandbox",
+        sandbox: Sandbox,
         path: str,
         served: ClangPch,
         fresh_path: str,
@@ -226,7 +223,7 @@ class Clang(Compiler[ClangPch]):
         return DeepResult("differs", None, bool(macros) or None, (*found, *(macros or ())))
 
     def _compile(
-        self, sandbox: "Sandbox", name: str, variables: Variables, launcher: Sequence[str]
+        self, sandbox: Sandbox, name: str, variables: Variables, launcher: Sequence[str]
     ) -> tuple[str, ClangPch]:
         path = os.path.join(sandbox.scratch, f"{name}.pch")
         sandbox.must_run(self.syntax.redirect(sandbox.command, path), variables, launcher)
@@ -245,8 +242,6 @@ def _hasher(
     """The function that reproduces a recorded hash. Where every input changed, go by version."""
     if not hashed:
         return None
-    from pchwatch.formats.clang_hash import FUNCTIONS, function_of
-
     sizes = {path: found.size for path, _ in hashed if (found := files[path])}
     smallest = sorted((p for p in hashed if p[0] in sizes), key=lambda pair: sizes[pair[0]])
     for path, recorded in smallest[:_CALIBRATION_INPUTS]:
@@ -286,7 +281,7 @@ def _directory_as_spelled(cwd: str, served: ClangPch) -> str:
 
 
 def _macro_differences(
-    sandbox: "Sandbox", syntax: "Syntax", served: str, fresh: str
+    sandbox: Sandbox, syntax: Syntax, served: str, fresh: str
 ) -> tuple[Difference, ...] | None:
     """`-E -dM` would read the headers instead of the PCH. So define every macro again after the
     PCH, and see which ones clang objects to. None: clang's objections cannot be heard.

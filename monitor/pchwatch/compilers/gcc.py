@@ -3,18 +3,21 @@
 The deep check compares macros, since two compiles never give the same bytes.
 """
 
+from __future__ import annotations
+
+import hashlib
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, BinaryIO
 
-from pchwatch.compilers import gnu_flags, pch
-from pchwatch.compilers.base import Comparison, Compiler, Inconclusive, UnreadablePch
-from pchwatch.formats import gcc
+from pchwatch.compilers import gnu_arguments, gnu_flags, pch
+from pchwatch.compilers.base import Comparison, Compiler, UnreadablePch
+from pchwatch.formats import elf, gcc
 from pchwatch.formats.gcc import GccPch
 from pchwatch.model.command import CompileCommand
 from pchwatch.model.evidence import DeepOutcome, DeepResult, Difference
-from pchwatch.util.errors import FormatError
+from pchwatch.util.errors import FormatError, Inconclusive
 from pchwatch.util.files import Snapshot, read_bytes
 from pchwatch.util.text import without_bom
 
@@ -101,13 +104,13 @@ class Gcc(Compiler[GccPch]):
         return Comparison(inputs, "content", differences, unverified, once_only)
 
     def probes_found(
-        self, sandbox: "Sandbox", path: str, records: GccPch, askers: Mapping[str, str]
+        self, sandbox: Sandbox, path: str, records: GccPch, askers: Mapping[str, str]
     ) -> Iterable[str]:
         """GCC lists no probe, so one counts if a macro of the header that asks has changed."""
         homes = {each.input for each in self.deep_compare(sandbox, path, records).differences}
         return [found for found, asker in askers.items() if asker in homes]
 
-    def refuses(self, sandbox: "Sandbox", path: str) -> bool:
+    def refuses(self, sandbox: Sandbox, path: str) -> bool:
         """GCC itself checks the options, and each -D that the PCH had or would have noticed."""
         try:
             _macros_of(sandbox, "old", path)
@@ -115,10 +118,10 @@ class Gcc(Compiler[GccPch]):
             return True
         return False
 
-    def identity(self, sandbox: "Sandbox", records: GccPch) -> str | None:
+    def identity(self, sandbox: Sandbox, records: GccPch) -> str | None:
         return str(pch.read_file(sandbox.precompile_nothing(records.language)).identity)
 
-    def deep_compare(self, sandbox: "Sandbox", path: str, records: GccPch) -> DeepResult:
+    def deep_compare(self, sandbox: Sandbox, path: str, records: GccPch) -> DeepResult:
         fresh = os.path.join(sandbox.scratch, "fresh.gch")
         recompile = self.syntax.redirect(sandbox.command, fresh)
         try:
@@ -145,7 +148,7 @@ class Gcc(Compiler[GccPch]):
         outcome: DeepOutcome = "differs" if differences else "same"
         return DeepResult(outcome, None, bool(names), differences)
 
-    def rejection(self, sandbox: "Sandbox", pch: str, consumer: CompileCommand) -> str | None:
+    def rejection(self, sandbox: Sandbox, pch: str, consumer: CompileCommand) -> str | None:
         source, use = _source_that_uses(sandbox, "probe", pch), ("-fsyntax-only", "-Winvalid-pch")
         theirs, own = (self.syntax.probe(c, source, *use) for c in (consumer, sandbox.command))
         return sandbox.refusal(theirs, own)
@@ -160,14 +163,14 @@ class Gcc(Compiler[GccPch]):
         """CMake has the PCH's own command `-include` its header."""
         return gnu_flags.is_forced_in(command, pch)
 
-    def flags_to_keep_names(self, sandbox: "Sandbox", output: str, directory: str) -> list[str]:
+    def flags_to_keep_names(self, sandbox: Sandbox, output: str, directory: str) -> list[str]:
         """Counters are written to, and profiles read from, a file named after the output."""
         arguments = sandbox.command.flat_arguments
         if not any(each.startswith(_NAMES_A_PROFILE) for each in arguments):
             return []
-        named = gnu_flags.value_of(arguments, "-o", "--output") or os.path.basename(output)
+        named = gnu_arguments.value_of(arguments, "-o", "--output") or os.path.basename(output)
         place, name = os.path.split(os.path.splitext(named)[0])
-        suffix = os.path.splitext(gnu_flags.sources(arguments)[-1])[1]
+        suffix = os.path.splitext(gnu_arguments.sources(arguments)[-1])[1]
         return [
             *("-dumpdir", os.path.join(place, ""), "-dumpbase", name + suffix),
             *("-dumpbase-ext", suffix, f"-fprofile-note={directory}/notes.gcno"),
@@ -179,11 +182,9 @@ class Gcc(Compiler[GccPch]):
         return flags if b"\0.gnu.lto_.decls" in compiled else ()
 
     def module_content(self, path: str) -> object:
-        from pchwatch.formats import elf
-
         return elf.read(read_bytes(path), lambda name: name != b".gnu.c++.README")
 
-    def _unlisted_changes(self, sandbox: "Sandbox", records: GccPch) -> tuple[Difference, ...]:
+    def _unlisted_changes(self, sandbox: Sandbox, records: GccPch) -> tuple[Difference, ...]:
         """Files that a compile reads now, but that neither the build lists nor the table holds."""
         table, files = {(each.size, each.md5) for each in records.entries}, Snapshot()
         listed = set(map(os.path.realpath, sandbox.inputs))
@@ -199,10 +200,10 @@ COMPILER = Gcc()
 
 def _table_keys(data: bytes) -> list[tuple[int, bytes]]:
     """GCC may have recorded a file with or without its byte order mark."""
-    from hashlib import md5
-
     forms = {len(form): form for form in (data, without_bom(data))}
-    return [(size, md5(form, usedforsecurity=False).digest()) for size, form in forms.items()]
+    return [
+        (size, hashlib.md5(form, usedforsecurity=False).digest()) for size, form in forms.items()
+    ]
 
 
 def _not_embedded(unmatched: list[str], inputs: list[str], files: Snapshot) -> list[str]:
@@ -221,13 +222,13 @@ def _require_plain_reading(arguments: Sequence[str]) -> None:
         raise FormatError(f"GCC may have recorded its inputs as converted by {charsets[-1]}")
 
 
-def _source_that_uses(sandbox: "Sandbox", name: str, path: str) -> str:
+def _source_that_uses(sandbox: Sandbox, name: str, path: str) -> str:
     # There is no such header, so GCC fails if it refuses the PCH instead of falling back.
     os.symlink(path, os.path.join(sandbox.scratch, f"{name}.h.gch"))
     return sandbox.write(name, f'#include "{name}.h"\n')
 
 
-def _macros_of(sandbox: "Sandbox", name: str, path: str) -> dict[str, str]:
+def _macros_of(sandbox: Sandbox, name: str, path: str) -> dict[str, str]:
     """Raises Inconclusive if GCC refuses the PCH under the command's options."""
     source, flags = _source_that_uses(sandbox, name, path), ("-fpch-preprocess", "-w", "-E", "-dM")
     return sandbox.macros(gnu_flags.probe(sandbox.command, source, *flags))

@@ -2,26 +2,18 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
+from pchwatch.compilers import module_flags
+from pchwatch.compilers.gnu_arguments import flag_of, options, value_of
+from pchwatch.compilers.gnu_arguments import outputs as outputs
+from pchwatch.compilers.gnu_arguments import sources as sources
 from pchwatch.compilers.syntax import DEPFILE, Redirected
-from pchwatch.model.command import CompileCommand, Kind, Listing, Modules, Option
+from pchwatch.model.command import CompileCommand, Listing, Modules, Option
 from pchwatch.util.errors import CannotRun
 from pchwatch.util.files import canonical
 from pchwatch.util.masking import masked_flag
 
-_TAKES_A_VALUE = frozenset(
-    """
-    -o -x -z -B -D -F -I -L -T -U -MF -MJ -MQ -MT --output --param --config --sysroot
-    -include -include-pch -imacros -isystem -isystem-after -iquote -idirafter -isysroot -iprefix
-    -iwithprefix -iwithprefixbefore -iframework -imultilib -ivfsoverlay -cxx-isystem
-    -Xclang -Xpreprocessor -Xassembler -Xlinker -Xarch_arm64 -Xarch_x86_64 -Xarch_host -Xarch_device
-    -target -arch -mllvm -resource-dir -gcc-toolchain -working-directory -wrapper
-    -serialize-diagnostics --serialize-diagnostics -dependency-file -dependency-dot -aux-info
-    -dumpbase -dumpbase-ext -dumpdir -index-store-path -index-unit-output-path -header-include-file
-    -gen-cdb-fragment-path -module-dependency-dir -diagnostic-log-file
-    """.split()  # noqa: SIM905
-)
 # The patterns are compiled on first use, which a plain `check` seldom gets to.
 _WRITES_A_FILE = (
     r"-(?:o(?!bj).*|-output.*|M[FTQJ].*|M{1,2}D?|M[PG]|Wp,-M.*|-write-(?:user-)?dependencies"
@@ -43,7 +35,6 @@ _FOLLOWS_AN_OBJECT = (
     r"|-fstack-usage|-fcallgraph-info|-fsave-optimization|-fdump-"
 )
 _NAMES_AN_OUTPUT = r"(-o(?!bj)|--output=?|-MF|-Wp,-MM?D,)(.*)"
-_PASS_ON = ("-Xclang", "-Xpreprocessor")
 _SEARCH_PATHS = ("-I", "-isystem", "-iquote", "-idirafter")
 # These bear on the compiler's built-in directories.
 _OF_TOOLCHAIN = (
@@ -51,37 +42,13 @@ _OF_TOOLCHAIN = (
     *("-m16", "-m32", "-m64", "-mx32", "--gcc-", "-gcc-toolchain", "-resource-dir", "-idirafter"),
 )
 _ABOUT_MODULES = ("-fmodule", "-fprebuilt-module-path", "--precompile")
-_HEADER_SUFFIXES = (".h", ".hh", ".H", ".hp", ".hxx", ".hpp", ".HPP", ".h++", ".tcc")
 
 FLAGS_TO_LIST_INPUTS: Sequence[str] = ("-MD",)
-
-
-def sources(arguments: Sequence[str]) -> list[str]:
-    return [each[0] for each in options(arguments) if not each[0].startswith("-")]
 
 
 def keyed_options(command: CompileCommand) -> list[Option]:
     flags = (each for each in options(command.flat_arguments) if each[0].startswith("-"))
     return [each for each in flags if not re.match(r"-o(?!bj)|-M[FTQ]|-Wp,-M", each[0])]
-
-
-def outputs(command: CompileCommand) -> Mapping[Kind, str]:
-    arguments = command.flat_arguments
-    compiled, given = sources(arguments), value_of(arguments, "-x")
-    named = value_of([each for each in arguments if each[:4] != "-obj"], "-o", "--output")
-    is_header = given.endswith("-header") if given else "".join(compiled).endswith(_HEADER_SUFFIXES)
-    if "-E" in arguments or "-fsyntax-only" in arguments:
-        return {}
-    if is_header or "-emit-pch" in arguments:
-        # Without -o, `header.h.gch` is written beside the header.
-        path = named or (compiled and f"{compiled[-1]}.gch")
-        return {"pch": os.path.join(command.cwd, path)} if path else {}
-    if "--precompile" in arguments:
-        return {"module": os.path.join(command.cwd, named)} if named else {}
-    if "-c" not in arguments or "-S" in arguments or not (named or len(compiled) == 1):
-        return {}
-    named = named or f"{os.path.splitext(os.path.basename(compiled[0]))[0]}.o"
-    return {"object": os.path.join(command.cwd, named)}
 
 
 def depfile(command: CompileCommand) -> str | None:
@@ -95,14 +62,10 @@ def depfile(command: CompileCommand) -> str | None:
 def modules(command: CompileCommand) -> Modules:
     if not any(each.startswith(_ABOUT_MODULES) for each in command.flat_arguments):
         return Modules()
-    from pchwatch.compilers import module_flags
-
     return module_flags.modules(command)
 
 
 def elsewhere(command: CompileCommand, directory: str) -> tuple[list[str], Redirected]:
-    from pchwatch.compilers import module_flags
-
     made = {
         canonical(path): f"{directory}/{os.path.basename(path)}"
         for path in outputs(command).values()
@@ -113,7 +76,8 @@ def elsewhere(command: CompileCommand, directory: str) -> tuple[list[str], Redir
     listed = ["-MMD" if listing(command) == "user" else "-MD", "-MF", f"{directory}/{DEPFILE}"]
     kept = without_outputs(contained(arguments))
     # Compiling in stages can give other code. The stages' files go beside the output.
-    kept += ["-save-temps=obj"] * any(re.match("--?save-temps", each) for each in arguments)
+    if any(re.match("--?save-temps", each) for each in arguments):
+        kept.append("-save-temps=obj")
     return [*kept, *module.flags, *listed, "-o", *made.values()], {**module.paths, **made}
 
 
@@ -209,22 +173,6 @@ def shaping_options(command: CompileCommand) -> set[Option]:
     return {each for each in joined if not flag_of(each).startswith(_SEARCH_PATHS)}
 
 
-def options(arguments: Sequence[str]) -> Iterator[Option]:
-    """Each flag with its value, and any -Xclang in front of either."""
-    at = 0
-    while at < len(arguments):
-        length = 2 if arguments[at] in _TAKES_A_VALUE else 1
-        wrapped = arguments[at + 1 : at + 3] if arguments[at] in _PASS_ON else ()
-        if len(wrapped) == 2 and wrapped[1] == arguments[at] and wrapped[0] in _TAKES_A_VALUE:
-            length = 4
-        yield tuple(arguments[at : at + length])
-        at += length
-
-
-def flag_of(option: Option) -> str:
-    return option[1] if option[0] in _PASS_ON and len(option) > 1 else option[0]
-
-
 def without_outputs(arguments: Sequence[str]) -> list[str]:
     """The same compile, writing nothing."""
     kept = (each for each in options(arguments) if not re.fullmatch(_WRITES_A_FILE, flag_of(each)))
@@ -256,13 +204,3 @@ def language(command: CompileCommand) -> str:
         return named[-1].removesuffix("-header")
     are_c = all(each.endswith((".h", ".c", ".s", ".S")) for each in sources(arguments))
     return "c" if are_c and "++" not in os.path.basename(compiler) else "c++"
-
-
-def value_of(arguments: Sequence[str], *flags: str) -> str | None:
-    """The last value given to one of the flags, attached or not."""
-    found = None
-    for each in options(arguments):
-        for flag in flags:
-            if flag_of(each).startswith(flag):
-                found = flag_of(each).removeprefix(flag).removeprefix("=") or each[-1]
-    return found

@@ -5,7 +5,7 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from pchwatch.compilers import gnu_flags
+from pchwatch.compilers import gnu_arguments
 from pchwatch.formats import module_map
 from pchwatch.model.command import CompileCommand, Modules
 from pchwatch.util.errors import CannotRun
@@ -30,18 +30,20 @@ def modules(command: CompileCommand) -> Modules:
         paths = (known[each] for each in (known if _mapper(command) else imported) if each in known)
         made = known.get(name) if name else None
         return Modules(made, tuple(each for each in paths if each != made))
-    made, found = gnu_flags.outputs(command).get("module"), []
+    made, found = gnu_arguments.outputs(command).get("module"), []
     for word in command.flat_arguments:
         flag, _, value = word.partition("=")
         if flag == _OUTPUT:
-            beside = gnu_flags.outputs(command).get("object", "")
+            beside = gnu_arguments.outputs(command).get("object", "")
             made = value or f"{os.path.splitext(beside)[0]}.pcm"
         elif flag == "-fmodule-file":
             found.append(value.split("=", 1)[-1])
         elif flag == "-fprebuilt-module-path":
             names = (f"{value}/{each.replace(':', '-')}.pcm" for each in _declared(command)[1])
             found += [each for each in names if os.path.exists(os.path.join(command.cwd, each))]
-    found += [each for each in gnu_flags.sources(command.flat_arguments) if each.endswith(".pcm")]
+    found += [
+        each for each in gnu_arguments.sources(command.flat_arguments) if each.endswith(".pcm")
+    ]
     made = made and _absolute(command, made)
     imported_paths = (_absolute(command, each) for each in found)
     return Modules(made, tuple(each for each in imported_paths if each != made))
@@ -87,7 +89,7 @@ def _is_gcc(command: CompileCommand) -> bool:
 
 
 def _mapper(command: CompileCommand) -> str | None:
-    return gnu_flags.value_of(command.flat_arguments, _MAPPER)
+    return gnu_arguments.value_of(command.flat_arguments, _MAPPER)
 
 
 def _mapped(command: CompileCommand) -> dict[str, str]:
@@ -107,7 +109,7 @@ def _mapped(command: CompileCommand) -> dict[str, str]:
 
 def _declared(command: CompileCommand) -> tuple[str | None, list[str]]:
     """The module that the source provides, and those that it imports itself."""
-    source = ["", *gnu_flags.sources(command.flat_arguments)][-1]
+    source = ["", *gnu_arguments.sources(command.flat_arguments)][-1]
     path = os.path.join(command.cwd, source)
     text = (os.path.isfile(path) and not source.endswith(".pcm") and read_if_present(path)) or b""
     declared = set(re.findall(_DECLARATION, text))

@@ -8,7 +8,7 @@ import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
-from pchwatch.compilers import gnu_flags
+from pchwatch.compilers import gnu_arguments, gnu_flags
 from pchwatch.compilers.syntax import DEPFILE, Redirected
 from pchwatch.model.command import CompileCommand, Kind, Listing, Modules, Option
 from pchwatch.util.errors import CannotRun
@@ -36,7 +36,7 @@ def options(arguments: Sequence[str]) -> Iterator[Option]:
             return
         length = 2 if re.fullmatch(_TAKES_A_VALUE, arguments[at]) else 1
         if arguments[at] in ("-Xclang", "-mllvm", "-target"):
-            length = len(next(gnu_flags.options(arguments[at : at + 4])))
+            length = len(next(gnu_arguments.options(arguments[at : at + 4])))
         yield tuple(arguments[at : at + length])
         at += length
 

@@ -4,17 +4,15 @@ import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from pchwatch.compilers.base import Inconclusive
 from pchwatch.compilers.syntax import Syntax
 from pchwatch.formats import includes
 from pchwatch.model.command import CompileCommand, Variables
 from pchwatch.model.evidence import Difference
 from pchwatch.system.process import Finished, Supervisor, run_for_tree
+from pchwatch.util.errors import Inconclusive
 from pchwatch.util.files import read_bytes
 from pchwatch.util.masking import masked_definition, masked_message
 
-# 26 hours apart, so that __DATE__, __TIME__ and __TIMESTAMP__ all differ between two compiles.
-TIME_ZONES = ("WEST+12", "EAST-14")
 _DEFINITION = re.compile(r"^#define ([^\s(]+)(.*?) ?$", re.M)
 _DEFINED_NAME = re.compile(rb"^[ \t]*#[ \t]*define[ \t]+(\w+)", re.M)
 _MAX_SHOWN = 200
@@ -25,8 +23,10 @@ _NAME_A_FILE_TO_WRITE = (
 
 
 class Sandbox:
-    """No dataclass, since every `run` makes one, and that import is slow."""
+    """A scratch directory, and the compile command to run in it."""
 
+    # 26 hours apart, so that __DATE__, __TIME__ and __TIMESTAMP__ all differ between two compiles.
+    TIME_ZONES = ("WEST+12", "EAST-14")
     inputs: Sequence[str] = ()
     listed: Sequence[str] = ()  # the inputs that the build says were read
     is_known_stale = False
@@ -59,7 +59,7 @@ class Sandbox:
             "LC_ALL": "C",
             "SOURCE_DATE_EPOCH": None,
             "TMPDIR": self.scratch,
-            "TZ": TIME_ZONES[0],
+            "TZ": self.TIME_ZONES[0],
         }
 
     def run(

@@ -1,10 +1,11 @@
-"""What lies in the state directory. Importing the ledger is put off until there is one."""
+"""What lies in the state directory. The ledger is imported on use, as `check` may have none."""
 
 import contextlib
 import os
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from pchwatch.system.locks import is_locked, locked
 from pchwatch.system.users import is_open_to_all, make_private
 from pchwatch.util.errors import PchwatchError
 
@@ -32,8 +33,6 @@ def open_ledger(state_dir: str, writable: bool = True, needs_file: bool = False)
 
 @contextlib.contextmanager
 def claimed_by_agent(state_dir: str) -> Iterator[None]:
-    from pchwatch.system.locks import locked
-
     _keep_private(state_dir, [_AGENT_LOCK])
     with locked(f"{state_dir}/{_AGENT_LOCK}") as held:
         if not held:
@@ -44,8 +43,6 @@ def claimed_by_agent(state_dir: str) -> Iterator[None]:
 
 
 def agent_is_running(state_dir: str) -> bool:
-    from pchwatch.system.locks import is_locked
-
     return is_locked(f"{state_dir}/{_AGENT_LOCK}")
 
 

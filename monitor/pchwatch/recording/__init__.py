@@ -1,1 +1,6 @@
-"""Make the build record: of one step under `run`, and from a cache's own log under `watch`."""
+"""Observe a build step. Nothing here judges or repairs.
+
+`step` gives the step the variables with which a cache logs each call, and `call_logs` reads those
+logs as they appear. `trees` decides which trees the step built. `unlogged` and `coverage` count the
+compiles that no log or no audit covers.
+"""

@@ -5,7 +5,9 @@ import os
 import time
 from collections.abc import Callable, Collection
 
+from pchwatch.builds.activity import running_build
 from pchwatch.system.claims import BUILDING, REPAIRING, claim, holders
+from pchwatch.system.process_table import own_line
 from pchwatch.system.users import other_owner
 from pchwatch.util.errors import PchwatchError
 
@@ -25,8 +27,6 @@ def require_owner(root: str) -> None:
 
 
 def require_idle(root: str, own_session: int | None = None) -> None:
-    from pchwatch.builds.activity import running_build
-
     if build := running_build(root, () if own_session is None else (own_session,)):
         raise TreeBusy(f"{build} is running in {root}")
 
@@ -34,8 +34,6 @@ def require_idle(root: str, own_session: int | None = None) -> None:
 def rivals(root: str, purpose: int) -> set[int]:
     if not (found := holders(root, purpose) - {os.getpid()}):
         return found
-    from pchwatch.system.process_table import own_line
-
     return found - own_line()
 
 

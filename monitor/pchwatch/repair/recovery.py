@@ -5,6 +5,8 @@ import os
 from pchwatch.builds import traces
 from pchwatch.builds.base import Tree
 from pchwatch.ledger.ledger import Ledger
+from pchwatch.repair.backup import Backup
+from pchwatch.repair.users import renew
 from pchwatch.util.files import hash_file, stamp_or_none
 
 
@@ -17,9 +19,6 @@ def recover(tree: Tree, ledger: Ledger) -> list[str]:
     """The caller has the turn to repair. Returns the PCHs whose repair has to be done again."""
     if not (pchs := cut_short_in(tree)):
         return []
-    from pchwatch.repair.backup import Backup
-    from pchwatch.repair.users import renew
-
     for pch in list(pchs):
         backup = Backup(tree.steps[pch])
         old, proof = stamp_or_none(backup.path), backup.proof()

@@ -3,6 +3,7 @@
 import contextlib
 import errno
 import os
+import resource
 import signal
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple, NoReturn
@@ -45,8 +46,6 @@ def run_step(
 def exit_like(status: int) -> int:
     """Die of the signal that the step died of, or return its status."""
     if status < 0:
-        import resource
-
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # ours would overwrite the step's
         _take_default_action(-status)
     return status if status >= 0 else 128 - status

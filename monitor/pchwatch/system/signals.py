@@ -2,6 +2,7 @@
 
 import os
 import signal
+import threading
 from collections.abc import Callable, Iterable
 
 ENDING = (signal.SIGHUP, signal.SIGINT, signal.SIGQUIT, signal.SIGTERM)
@@ -41,8 +42,6 @@ def on_end_in_thread(action: Callable[[], object]) -> None:
     """At SIGTERM or SIGINT. A plain handler waits for the main thread, which sleeps on if the
     kernel gave the signal to another.
     """
-    import threading
-
     reading, writing = os.pipe()
     os.set_blocking(writing, False)
     signal.set_wakeup_fd(writing, warn_on_full_buffer=False)

@@ -21,6 +21,10 @@ class CannotRun(PchwatchError):
     """The command was not started, or gave no answer."""
 
 
+class Inconclusive(Exception):
+    """A fresh compile cannot tell whether an artefact is right."""
+
+
 def describe(error: BaseException) -> str:
     """An error as words, without Python's `[Errno 13]`."""
     if isinstance(error, OSError) and error.strerror:

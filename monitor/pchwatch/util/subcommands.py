@@ -1,7 +1,6 @@
 """A command made of subcommands. Each is a module with `configure(parser)` and `run(args)`."""
 
 import argparse
-import gc
 import os
 import sys
 from collections.abc import Collection, Mapping, Sequence
@@ -12,11 +11,6 @@ from pchwatch import __version__
 from pchwatch.util.console import open_closed_streams
 from pchwatch.util.errors import BAD_INPUT, PchwatchError, describe
 from pchwatch.util.text import printable
-
-# Python ships no translation of argparse's messages, and looking for one imports `locale`.
-vars(argparse)["_"] = lambda message: message
-
-_OBJECTS_PER_COLLECTION = 20_000  # commands make many small objects, and hardly any cycles
 
 
 class Subcommand(NamedTuple):
@@ -43,20 +37,26 @@ class Program:
     def make_parser(self, load: Collection[str] | None = None) -> argparse.ArgumentParser:
         """Only the subcommands in `load` are imported, which keeps `check` quick to start."""
         loaded = [name for name in self._commands if load is None or name in load]
-        parser = argparse.ArgumentParser(self._name, formatter_class=_formatter)
-        vars(parser)["format_help"] = self._help
+        more = f"`{self._name} COMMAND --help` gives its flags, and examples."
+        parser = argparse.ArgumentParser(
+            self._name,
+            description=self._overview(),
+            epilog=f"{self._epilog}\n\n{more}".lstrip(),
+            formatter_class=argparse.RawDescriptionHelpFormatter,
+        )
         parser.add_argument("--version", action="version", version=f"{self._name} {__version__}")
-        commands = parser.add_subparsers(dest="subcommand", metavar="COMMAND", required=True)
+        commands = parser.add_subparsers(
+            dest="subcommand", metavar="COMMAND", required=True, help="one of those above"
+        )
         # With none to load, all are listed, for the error.
         for name in loaded or self._commands:
             summary, examples = self._commands[name]
             lines = "".join(f"\n  {self._name} {name} {each}".rstrip() for each in examples)
             command = commands.add_parser(
                 name,
-                help=summary,
                 description=f"{summary[0].upper()}{summary[1:]}.",
                 epilog=lines and f"examples:{lines}",
-                formatter_class=_formatter,
+                formatter_class=argparse.RawDescriptionHelpFormatter,
             )
             if loaded:
                 module = import_module(f"{self._package}.{name}")
@@ -64,25 +64,19 @@ class Program:
                 command.set_defaults(handler=module.run)
         return parser
 
-    def _help(self) -> str:
+    def _overview(self) -> str:
         """Argparse cannot put subcommands under headings."""
         width = max(map(len, self._commands))
-        parts = [f"usage: {self._name} [-h] [--version] COMMAND ...", self._description]
+        parts = [self._description]
         for heading, group in self._groups.items():
             rows = (f"\n    {name:{width}}  {each.summary}" for name, each in group.items())
             parts.append(heading + "".join(rows))
-        parts.append("options:\n  -h, --help    show this help\n  --version     show the version")
-        parts += [self._epilog, f"`{self._name} COMMAND --help` gives its flags, and examples."]
-        return "\n\n".join(filter(None, parts)) + "\n"
+        return "\n\n".join(parts)
 
     def main(self, argv: Sequence[str] | None = None) -> int:
         open_closed_streams()
         words = sys.argv[1:] if argv is None else list(argv)
-        gc.disable()  # importing makes many objects and no garbage
         args = self.make_parser(load=words[:1]).parse_args(words)
-        gc.freeze()
-        gc.set_threshold(_OBJECTS_PER_COLLECTION)
-        gc.enable()
         try:
             status: int = args.handler(args)
             sys.stdout.flush()
@@ -98,9 +92,3 @@ class Program:
     def fail(self, message: str) -> int:
         print(f"{self._name}: {printable(message)}", file=sys.stderr)
         return BAD_INPUT
-
-
-def _formatter(prog: str) -> argparse.HelpFormatter:
-    """Left to find the width itself, argparse imports shutil and three compression libraries."""
-    columns = os.get_terminal_size(1).columns if os.isatty(1) else 0
-    return argparse.RawDescriptionHelpFormatter(prog, width=(columns or 80) - 2)

@@ -2,6 +2,7 @@
 
 import codecs
 import os
+import re
 
 _UNITS = ((10**9, "GB"), (10**6, "MB"), (10**3, "kB"))
 
@@ -45,16 +46,12 @@ def in_bytes(size: int) -> str:
 
 def lines_of_fix(fix: str | None, encoding: str = "utf-8") -> list[str]:
     """Each is a comment, or a command, in whose quotes a path may hold a newline."""
-    import re
-
     lines = re.findall(r"""#[^\n]*|(?:'[^']*'|"[^"]*"|[^\n])+""", fix or "")
     return [each if each[0] == "#" else pasteable(each, encoding) for each in lines]
 
 
 def code_span(text: str) -> str:
     """In Markdown. Nothing in one is a link, a mention or HTML, and its fence cannot be closed."""
-    import re
-
     text = printable(text)
     fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
     padding = " " if len(fence) > 1 or not text else ""

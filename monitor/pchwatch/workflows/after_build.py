@@ -9,10 +9,12 @@ from pchwatch.builds.worker import builder_of
 from pchwatch.caches import registry as caches
 from pchwatch.checks.observation import Observation
 from pchwatch.ledger.statedir import open_ledger
+from pchwatch.misses.accounting import Setting, account
+from pchwatch.misses.totals import unlogged_losses
 from pchwatch.model.details import Details
 from pchwatch.model.misses import Losses
 from pchwatch.model.report import in_one_line, report_of
-from pchwatch.model.settings import AgentSettings
+from pchwatch.model.settings import AgentSettings, RunOptions
 from pchwatch.model.verdict import judge
 from pchwatch.recording.coverage import uncovered
 from pchwatch.recording.step import RecordedStep
@@ -37,25 +39,24 @@ class AfterBuild:
     def __init__(
         self,
         config: AgentSettings,
-        trees: Sequence[str],
-        deep: bool,
-        audit_seconds: float,
-        may_repair: bool,
+        options: RunOptions,
         turn: Turn,
         tell: Callable[[str], None],
         progress: Callable[[str], None],
     ) -> None:
         self._config = config
-        self._trees = trees
+        self._trees = options.trees
         self._turn = turn
         self._tell = tell
         self._hub_failed = False
         self._has_gaps = False  # in any run of the build, since a later one keeps what it made
         self.losses: list[Losses] = []  # of each run of the build
         self._session = Session(open_ledger(config.state_dir), config.builder)
-        self.healing = Healing(self._session, turn, deep, may_repair, tell, progress)
+        self.healing = Healing(
+            self._session, turn, options.is_deep, options.may_repair, tell, progress
+        )
         self._objects = ObjectHealing(
-            self._session, turn, audit_seconds, may_repair, tell, progress
+            self._session, turn, options.audit_seconds, options.may_repair, tell, progress
         )
 
     @property
@@ -153,16 +154,18 @@ class AfterBuild:
         used |= {each.cache.name for each in step.counted}
         uses_no_log = any(kind.name in used and not kind.has_log for kind in caches.kinds())
         if not (step.tally.compiles.results or work.uses or uses_no_log):
-            return  # which spares a build that had nothing to do these imports
-        from pchwatch.misses.accounting import Setting, account
-        from pchwatch.misses.totals import unlogged_losses
-
+            return
         trees = [each.audit.tree for each in audits]
-        about = (trees, step.origin_in, lambda root: named or builder_of(root))
         try:
             screens = [each.audit for each in audits]
             unlogged = list(unlogged_losses(step, screens, work.uses, ledger.lost_hits))
-            setting = Setting(step.directory, step.started_ns, *about)
+            setting = Setting(
+                step.directory,
+                step.started_ns,
+                trees,
+                step.origin_in,
+                lambda root: named or builder_of(root),
+            )
             self.losses.append(account(ledger, step.tally.compiles, setting, unlogged))
         except Exception as error:
             self._tell(f"its lost hits were not explained: {describe(error)}")

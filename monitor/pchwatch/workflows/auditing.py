@@ -3,26 +3,24 @@
 import contextlib
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TYPE_CHECKING
 
 from pchwatch.builds.base import Tree
 from pchwatch.builds.discover import reopen
 from pchwatch.checks.audit import Audit, Scope
 from pchwatch.checks.observation import Observation
+from pchwatch.checks.proof import Examined, prove
 from pchwatch.ledger.audits import Failure
 from pchwatch.model.evidence import Evidence
 from pchwatch.model.record import Proof
 from pchwatch.model.state import RepairResult
 from pchwatch.model.verdict import judge
 from pchwatch.repair.guard import Turn, require_owner
+from pchwatch.repair.objects import Recompiled, repair
 from pchwatch.repair.recovery import recover
+from pchwatch.system.parallel import in_parallel
 from pchwatch.system.process import Supervisor
 from pchwatch.util.files import unchanged
 from pchwatch.workflows.session import Session
-
-if TYPE_CHECKING:
-    from pchwatch.checks.proof import Examined
-    from pchwatch.repair.objects import Recompiled
 
 _SAVE_SECONDS = 2  # so that an audit that is cut short keeps most of its proofs
 
@@ -103,8 +101,6 @@ class TreeAudit:
 
     def repair_units(self, skipped: Iterable[str] = ()) -> None:
         """Modules first. A cache may not see them change, so their importers follow."""
-        from pchwatch.checks.proof import prove
-
         audit, left_out = self.audit, set(skipped)
         wanted = [
             each
@@ -154,7 +150,7 @@ class TreeAudit:
         return audit
 
     def _save(
-        self, audit: Audit, results: Sequence["Examined"], done: "Recompiled | None" = None
+        self, audit: Audit, results: Sequence[Examined], done: Recompiled | None = None
     ) -> None:
         proofs, judged = {}, []
         for each in results:
@@ -182,22 +178,19 @@ class TreeAudit:
         repairs = [self.repairs[path] for path in _subjects(done)] if done else []
         self._audits.record(self._root, self._builder, proofs, judged, repairs)
 
-    def _repair(self, wanted: Sequence["Examined"]) -> None:
-        from pchwatch.repair.objects import repair
-        from pchwatch.system.parallel import in_parallel
-
+    def _repair(self, wanted: Sequence[Examined]) -> None:
         proofs = {
             e.evidence.path: e.cache_proof
             for e in self._audits.failures(self._root)
             if e.is_current
         }
 
-        def announced() -> Iterator["Examined"]:
+        def announced() -> Iterator[Examined]:
             for number, each in enumerate(wanted, 1):
                 self._progress(f"[{number}/{len(wanted)}] repairing {each.evidence[0].path}")
                 yield each
 
-        def work(each: "Examined", supervisor: Supervisor) -> "Recompiled":
+        def work(each: Examined, supervisor: Supervisor) -> Recompiled:
             return repair(each, supervisor, proofs.get(each.evidence[0].path, ""))
 
         jobs = 1 if any(map(_may_start_a_server, wanted)) else self._scope.jobs
@@ -215,7 +208,7 @@ class TreeAudit:
                     }
                 self._save(self.audit, [done.after] if done.after else [], done)
 
-    def _note_installed(self, after: "Examined") -> None:
+    def _note_installed(self, after: Examined) -> None:
         """The build's records of the old file hold for the new one."""
         unit, units = after.task.screened.unit, self.audit.units
         units.note_built(unit, after.read)
@@ -244,18 +237,18 @@ def _may_be_wrong(evidence: Evidence) -> bool:
     return evidence.in_flux and _is_wrong(evidence._replace(in_flux=False))
 
 
-def _is_in_question(found: "Observation | Examined") -> bool:
+def _is_in_question(found: Observation | Examined) -> bool:
     evidence = [found.evidence] if isinstance(found, Observation) else found.evidence
     return any(judge(each).verdict == "stale" or each.cache_doubt for each in evidence)
 
 
-def _subjects(done: "Recompiled") -> list[str]:
+def _subjects(done: Recompiled) -> list[str]:
     """The wrong artefacts of the unit, or else its output."""
     evidence = done.before.evidence
     return [each.path for each in evidence if _is_wrong(each)] or [evidence[0].path]
 
 
-def _may_start_a_server(examined: "Examined") -> bool:
+def _may_start_a_server(examined: Examined) -> bool:
     """Each repair stops a server that it has started, so two cannot run side by side."""
     task, set_up = examined.task, examined.task.screened.set_up
     return bool(set_up and set_up.tools.open_cache(task.tree.root, set_up.command).may_start_server)

@@ -159,7 +159,7 @@ class Healing:
         return tainted == mended
 
     def note_replaced_objects(self, step: RecordedStep, seen: list[Observation]) -> None:
-        """After a good run that replaced them, no later one has to."""
+        """Clear a PCH's mark once a good run has overwritten the cache's objects built on it."""
         for observation in seen:
             pch = observation.step.output
             built = observation.stamps[pch]

@@ -1,19 +1,17 @@
 """Examine and repair in the foreground, keeping the ledger: what `invalidate` and `run` share."""
 
 from collections.abc import Callable, Iterable, Sequence
-from typing import TYPE_CHECKING
 
 from pchwatch.builds.base import Tree
 from pchwatch.builds.worker import builder_of, identify
+from pchwatch.checks import deep
 from pchwatch.checks.collect import collect
 from pchwatch.checks.observation import Observation
 from pchwatch.ledger.ledger import Ledger
 from pchwatch.model.record import Origin
 from pchwatch.model.state import WorkerState
 from pchwatch.model.verdict import judge
-
-if TYPE_CHECKING:
-    from pchwatch.repair.rebuild import Repair
+from pchwatch.repair.rebuild import Repair, repair
 
 
 class Session:
@@ -39,8 +37,6 @@ class Session:
         for index, observation in enumerate(observations):
             evidence = observation.evidence
             if (evidence.deep is None or evidence.unlisted_count) and deepen(observation):
-                from pchwatch.checks import deep
-
                 on_deepen(observation.step.output)
                 observations[index] = deep.deepened(observation)
         if self._keep_records:
@@ -77,11 +73,10 @@ class Session:
             observation
         )
 
-    def repair(self, observation: Observation, was_stale: bool = False) -> "Repair":
+    def repair(self, observation: Observation, was_stale: bool = False) -> Repair:
         """The caller has the turn to repair."""
-        from pchwatch.repair.rebuild import repair
 
-        def record(done: "Repair") -> None:
+        def record(done: Repair) -> None:
             self.ledger.record_repair(observation, done.result, done.after, done.proof)
             if done.after:
                 self.ledger.record([done.after], self.builder(observation.tree))

@@ -5,7 +5,6 @@ import os
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 from pchwatch.caches.base import (
     Cache,
@@ -20,6 +19,7 @@ from pchwatch.caches.base import (
 )
 from pchwatch.caches.ccache import logs as ccache_logs
 from pchwatch.caches.ccache import settings as ccache_settings
+from pchwatch.caches.ccache.advice import Advice
 from pchwatch.caches.ccache.asked import (
     ASK_SECONDS,
     HITS,
@@ -28,6 +28,8 @@ from pchwatch.caches.ccache.asked import (
     why_no_depend_mode,
 )
 from pchwatch.caches.ccache.logs import SharedLog
+from pchwatch.caches.ccache.lookup import CcacheLookup, switched_off
+from pchwatch.caches.ccache.loose import LooseSettings
 from pchwatch.caches.ccache.repair import Overwriting
 from pchwatch.caches.ccache.settings import PCH_SLOPPINESS
 from pchwatch.caches.lookup import Counts, Lookup
@@ -40,9 +42,6 @@ from pchwatch.model.state import CacheStats
 from pchwatch.system.process import run_for_tree, time_limit
 from pchwatch.util.errors import PchwatchError
 from pchwatch.util.masking import store_names
-
-if TYPE_CHECKING:
-    from pchwatch.caches.ccache.advice import Advice
 
 _KEYS_BY_FILE_NAME = (4, 10)  # under -gsplit-dwarf, where older ones take the whole path
 
@@ -101,8 +100,6 @@ class Ccache(Cache):
 
     @classmethod
     def lookup_of(cls, call: Compile) -> Lookup:
-        from pchwatch.caches.ccache.lookup import CcacheLookup
-
         return CcacheLookup(call)
 
     @classmethod
@@ -152,8 +149,6 @@ class Ccache(Cache):
     def silent_refusal(self) -> Reason | None:
         if not self._asked.is_on("disable"):
             return None
-        from pchwatch.caches.ccache.lookup import switched_off
-
         return switched_off("disable", self._advice.setting("disable", "false"))
 
     def variables(self, mode: Mode) -> Variables:
@@ -224,8 +219,6 @@ class Ccache(Cache):
         return self._advice.closing(hole, files)
 
     def advice_on_settings(self, work: Workload) -> Iterable[Finding]:
-        from pchwatch.caches.ccache.loose import LooseSettings
-
         return LooseSettings(self._asked, self._advice, work).findings() if self.program else ()
 
     def advice_on_hits(self, wasted: Wasted) -> Iterable[Finding]:
@@ -239,7 +232,5 @@ class Ccache(Cache):
         return Asked(self.root, self.command, self.program)
 
     @cached_property
-    def _advice(self) -> "Advice":
-        from pchwatch.caches.ccache.advice import Advice
-
+    def _advice(self) -> Advice:
         return Advice(self._asked)

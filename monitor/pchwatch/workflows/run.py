@@ -1,0 +1,174 @@
+"""Run a build step under observation, and again for as long as that sets something right."""
+
+import contextlib
+import os
+from collections.abc import Callable
+
+from pchwatch.model.misses import added, in_one_line
+from pchwatch.model.settings import AgentSettings, RunOptions
+from pchwatch.recording.step import RecordedStep
+from pchwatch.recording.trees import named_by
+from pchwatch.repair.guard import Turn
+from pchwatch.system.passthrough import input_rewinder, run_step
+from pchwatch.system.signals import ToldToEnd
+from pchwatch.util.console import progress, warn
+from pchwatch.util.errors import FOUND, OK, UNCERTAIN, PchwatchError, describe
+from pchwatch.workflows.after_build import AfterBuild
+from pchwatch.workflows.markdown import report
+
+# A shell's statuses for a command that cannot be run, and for one that is not found.
+_CANNOT_RUN, _NOT_FOUND = 126, 127
+
+
+def run_until_right(
+    command: list[str],
+    environment: dict[str, str],
+    options: RunOptions,
+    config: AgentSettings | None,
+) -> int:
+    """The step's status, negative for a signal. Without `config`, the step runs unchecked."""
+    try:
+        with Turn(options.wait_seconds, _telling_once()) as turn:
+            runs = _Runs(options, config, command, environment, turn)
+            status = runs.until_right()
+        return runs.conclude(status)
+    except ToldToEnd as told:
+        return -told.number
+
+
+class _Runs:
+    """Runs the step as often as it takes."""
+
+    def __init__(
+        self,
+        options: RunOptions,
+        config: AgentSettings | None,
+        command: list[str],
+        environment: dict[str, str],
+        turn: Turn,
+    ) -> None:
+        self._options = options
+        self._config = config
+        self._command = command
+        self._environment = environment
+        self._turn = turn
+        self._after_build: AfterBuild | None = None
+        self._said: list[str] = []
+        self._was_shared = self._has_run_alone = self._has_faulted = False
+
+    def until_right(self) -> int:
+        rewind_input = input_rewinder()
+        while True:
+            with contextlib.ExitStack() as stack:
+                if (status := self._once(stack)) is not None:
+                    return status
+            rewind_input()
+
+    def conclude(self, status: int) -> int:
+        try:
+            self._report(status, self._options.summary)
+        except Exception as error:
+            warn(f"the step was not summed up: {describe(error)}")
+            self._has_faulted = True
+        return self._unchecked(status) if self._has_faulted else status
+
+    def _report(self, status: int, summary: str | None) -> None:
+        parts = self._after_build.losses if self._after_build else []
+        if not parts and not summary:
+            return
+        losses = added(parts)
+        if losses.compiles or losses.notes:
+            warn(in_one_line(losses))
+        if summary:
+            text = report(os.path.basename(self._command[0]), status, self._said, losses)
+            try:
+                with open(summary, "a", encoding="utf-8") as file:
+                    file.write(text)
+            except OSError as error:
+                warn(f"no summary was written: {describe(error)}")
+
+    def _tell(self, text: str) -> None:
+        self._said.append(text)
+        warn(text)
+
+    def _once(self, stack: contextlib.ExitStack) -> int | None:
+        """The status to end with, negative for a signal. None: the step has to run again."""
+        step = self._prepared(stack) if self._config else None
+
+        def observe(pid: int) -> float:
+            self._was_shared = self._was_shared or self._turn.is_shared()
+            return step.observe(pid) if step else 60
+
+        try:
+            environment = step.environment if step else self._environment
+            status, cancelled = run_step(self._command, environment, observe)
+        except OSError as error:
+            self._tell(f"cannot run {self._command[0]}: {error.strerror}")
+            return _NOT_FOUND if isinstance(error, FileNotFoundError) else _CANNOT_RUN
+        if cancelled:
+            return status
+        try:
+            return self._decide(step, status) if step else self._unchecked(status)
+        except Exception as error:  # no fault of ours may fail a good build
+            self._tell(f"the build's files were not checked: {describe(error)}")
+            return self._unchecked(status)
+
+    def _prepared(self, stack: contextlib.ExitStack) -> RecordedStep | None:
+        try:
+            with contextlib.suppress(PchwatchError):  # a repair that takes too long is stopped
+                self._turn.to_build(named_by(self._command, self._options.trees))
+            expected = self._after_build.healing.to_build_again if self._after_build else ()
+            step = RecordedStep(self._command, self._environment, expected)
+            stack.callback(self._close, step)
+            step.prepare()
+            return step
+        except Exception as error:
+            self._tell(f"{describe(error)}; the build runs unchecked")
+            return None
+
+    def _close(self, step: RecordedStep) -> None:
+        try:
+            step.close()
+        except Exception as error:
+            self._tell(f"the step's logs were not removed: {describe(error)}")
+            self._has_faulted = True
+
+    def _decide(self, step: RecordedStep, status: int) -> int | None:
+        assert self._config
+        step.finish()
+        was_shared = self._was_shared or self._turn.is_shared()
+        self._after_build = self._after_build or AfterBuild(
+            self._config, self._options, self._turn, self._tell, progress
+        )
+        decision = self._after_build.after_build(step, passed=not status)
+        if decision.run_again:
+            variables = self._after_build.variables
+            self._environment |= variables
+            self._tell("running the build again" + "".join(f" with {name}" for name in variables))
+            return None
+        if status and was_shared and not self._has_run_alone and not self._turn.repairing:
+            self._has_run_alone = True
+            self._turn.to_repair(self._turn.building)
+            self._tell(
+                "another `pchwatch run` was building in the same tree; running the build again"
+            )
+            return None
+        if decision.is_wrong and not status:
+            self._tell("failing the step: it was built with a stale PCH or a wrong object")
+            return FOUND
+        return self._unchecked(status) if decision.is_unsure else status
+
+    def _unchecked(self, status: int) -> int:
+        return status or (UNCERTAIN if self._options.is_strict else OK)
+
+
+def _telling_once() -> Callable[[str], None]:
+    """A CI log shows no progress line, and a wait must not pass for a hang."""
+    told: list[str] = []
+
+    def tell(text: str) -> None:
+        if not told:
+            told.append(text)
+            warn(text)
+
+    return tell
