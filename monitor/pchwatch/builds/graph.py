@@ -38,6 +38,9 @@ class Graph:
         """For an output of which it cannot be told what it waits for."""
         self._needs[hash(output)] = array("q", self._made)
 
+    def makes(self, path: str) -> bool:
+        return hash(path) in self._made
+
     def not_before(self, output: str, paths: Iterable[str]) -> list[str]:
         """Those of the paths that a command makes, but that the output does not wait for."""
         reached, queue = set(), [hash(output)]

@@ -22,6 +22,7 @@ class Toolchain(NamedTuple):
     cache_program: str | None
     depends_on_path: bool  # the build's PATH may lead elsewhere than ours
     wrappers: list[str]  # launchers that may do anything
+    prefix: tuple[str, ...] = ()  # that the cache puts in front of the compiler, and may change it
 
     def open_cache(self, root: str, command: CompileCommand) -> "Cache":
         return open_cache(self.cache, root, command, self.cache_program)
@@ -48,6 +49,28 @@ def identify(command: CompileCommand) -> Toolchain:
         program,
         bare and not command.variables.get("PATH"),
         wrappers,
+    )
+
+
+def as_its_cache_runs(root: str, command: CompileCommand) -> Toolchain:
+    """As `identify`, but the cache is asked too, since its settings can choose the compiler."""
+    tools = identify(command)
+    launch = tools.open_cache(root, command).launch()
+    words = launch.prefix
+    is_harmless = all(os.path.basename(each) in _HARMLESS_WRAPPERS for each in words)
+    tools = tools._replace(prefix=() if is_harmless else words)
+    if not (launch.compiler or launch.search):
+        return tools
+    name = launch.compiler or command.compiler
+    if not launch.compiler and not command.cache:  # the cache poses as it
+        name = os.path.basename(name)
+    search = launch.search or command.variables.get("PATH") or os.environ.get("PATH", os.defpath)
+    candidates = programs_named(name, command.cwd, search)
+    compiler = next((path for path in candidates if not _cache_behind(path)), None)
+    return tools._replace(
+        compiler=compiler,
+        links=_links(compiler) if compiler else [],
+        depends_on_path=tools.depends_on_path and not launch.search,
     )
 
 

@@ -3,18 +3,19 @@
 import os
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from functools import cache, partial
+from functools import cache, cached_property, partial
 
-from pchwatch.builds import compdb
+from pchwatch.builds import automake, compdb
 from pchwatch.builds.base import BuildPlan, Step, Tree, Unit, first_rule_of
-from pchwatch.builds.graph import likeness_of
+from pchwatch.builds.graph import Graph, likeness_of
 from pchwatch.builds.recorded import as_recorded, command_of
 from pchwatch.builds.shell import parse
 from pchwatch.compilers import registry as compilers
+from pchwatch.formats import depfile
 from pchwatch.model.command import CompileCommand
 from pchwatch.model.record import Compile, Made, Origin
 from pchwatch.util.errors import FormatError
-from pchwatch.util.files import Snapshot
+from pchwatch.util.files import Snapshot, read_if_present, stamp_or_none
 
 _MOST_OVERLAPPING = 32  # steps and repairs
 
@@ -41,7 +42,8 @@ class Units:
             if call := self._call(output):
                 found[output] = self._recorded(output, call)
         for unit in self._guessed() if may_guess and not tree.lists_users else ():
-            found.setdefault(unit.output, unit)
+            if not automake.is_libtool_object(unit.output):
+                found.setdefault(unit.output, unit)
         self.all = [unit for unit in found.values() if unit.output not in beside_a_pch]
 
     def made(self, output: str) -> Made | None:
@@ -50,6 +52,35 @@ class Units:
         at = bisect_right(self._starts, built.mtime_ns)
         earlier = reversed(self._steps[max(0, at - _MOST_OVERLAPPING) : at])
         return next((each for each in earlier if built.mtime_ns <= each.last_ns), None)
+
+    @property
+    def last_step_ns(self) -> int:
+        """When the last recorded step began. A repair is on record as a step of no length."""
+        return max((e.first_ns for e in self._steps if e.last_ns > e.first_ns), default=0)
+
+    def is_planned(self, unit: Unit) -> bool:
+        return unit.output in self._planned
+
+    def has_lost_its_depfile(self, unit: Unit) -> bool:
+        """Whether the command names its output by an absolute path, and the depfile does not."""
+        call, path = self._call(unit.output), unit.step().depfile
+        if call is None or path is None or any(e.startswith(("-MT", "-MQ")) for e in call.words):
+            return False
+        name = os.path.basename(unit.output)
+        spelled = [each.removeprefix("-o") for each in call.words if each.endswith(f"/{name}")]
+        targets = depfile.parse(read_if_present(path) or b"")
+        return any(map(os.path.isabs, spelled)) and not os.path.isabs(next(iter(targets), "/"))
+
+    def is_written_by_the_build(self, path: str) -> bool:
+        """It last changed during a recorded step, or a manifest has a rule for it."""
+        found = stamp_or_none(path)
+        if found and any(e.first_ns <= found.ctime_ns <= e.last_ns for e in self._steps):
+            return True
+        return self._graph.makes(path)
+
+    @cached_property
+    def _graph(self) -> Graph:
+        return self.tree.graph()
 
     def origin(self, unit: Unit, with_compile: bool = True) -> Origin | None:
         made = self.made(unit.output)
@@ -62,6 +93,8 @@ class Units:
         origin = self.origin(unit, not is_rough or unit.output not in self._planned)
         tree = self.tree if unit.output in self._planned else Tree(self.tree.root)
         command = command_of(tree, unit.step(), origin)
+        if command and command.inherited and automake.libtool_object_of(unit.output):
+            command = command._replace(inherited=automake.as_libtool_passes(command.inherited))
         # Where an old log has split a word, and that was joined wrongly, the compile fails.
         is_logged = bool(origin and origin.compile)
         return command and command._replace(is_observed=command.is_observed or is_logged)
@@ -108,8 +141,9 @@ class Units:
                     yield Unit(output, output, source, likeness_of(text), step)
 
     def _step(self, output: str, command: CompileCommand | None) -> Step:
-        depfile = command and compilers.by_command(command).syntax.depfile(command)
-        return Step(output, output, "", command and command.text, (), depfile)
+        named = command and compilers.by_command(command).syntax.depfile(command)
+        kept = automake.kept_depfile(named, output)
+        return Step(output, output, "", command and command.text, (), kept)
 
 
 def _source_of(text: str | None) -> str:

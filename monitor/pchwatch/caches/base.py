@@ -16,6 +16,7 @@ Mode = Literal["bypass", "read-only", "overwrite"]
 # What bears on an object, but may be no part of a cache's key for it.
 Hole = Literal["new-header", "script-compiler", "embed", "assembler", "module"]
 Launcher = tuple[Sequence[str], Variables]
+Runner = Callable[[Sequence[str], Variables], object]  # runs these words, with these variables
 
 
 class Usage(NamedTuple):
@@ -41,6 +42,14 @@ class Overwritten(NamedTuple):
     caveat: str | None = None  # what even a cure leaves undone
     keeps_it: bool = True  # it caches such a compile at all
     shared_keys: tuple[str, ...] = ()  # under which a shared store now serves the new one
+
+
+class Launch(NamedTuple):
+    """How a cache's settings have it start the compiler. Empty: as the command says."""
+
+    compiler: str = ""
+    search: str = ""  # in place of PATH
+    prefix: tuple[str, ...] = ()
 
 
 class Wasted(NamedTuple):
@@ -88,6 +97,7 @@ class Replay(Protocol):
     # attempt gave to `prove`: that attempt may have overwritten the PCH.
     proof: str
     may_be_from_cache: bool  # nothing else explains why that one is stale
+    has_new_compiler: bool  # so the build's next key is not the recorded one
 
     def run(self, command: str) -> str:
         """Run this shell command as a clean build would. Returns the hash of the new PCH."""
@@ -178,6 +188,16 @@ class Cache:
 
     def holds_pchs(self) -> bool:
         return True
+
+    def launch(self) -> Launch:
+        return Launch()
+
+    def serve(self, arguments: Sequence[str], scratch: str, run: Runner) -> str | None:
+        """Have it serve a compile with these arguments, but store nothing and count nothing.
+
+        Returns the key of the entry. None: it holds none, or cannot be asked in this way.
+        """
+        return None
 
     def path_rewriter(self, scratch: str, seen_below: str = "") -> Launcher | None:
         """A launcher that changes a compile as this cache does, but serves and keeps nothing.

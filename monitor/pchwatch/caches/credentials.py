@@ -1,6 +1,7 @@
 """The variables that a replay needs whole, though the build record holds them masked."""
 
 import os
+import re
 
 from pchwatch.util.masking import MASK, store_names, without_credentials
 
@@ -25,5 +26,10 @@ def unmasked(name: str, kept: str) -> str | None:
     values = [*sorted(_seen.get(name, ())), os.environ.get(name, "")]
     exact = [each for each in values if masked(name, each) == kept]
     is_a_store = name.endswith("_STORAGE")
-    alike = [each for each in values if is_a_store and store_names(each) == store_names(kept)]
+    alike = [each for each in values if is_a_store and _addresses(each) == _addresses(kept)]
     return next(iter(exact + alike), None)
+
+
+def _addresses(stores: str) -> list[str]:
+    """Newer versions of ccache log `file:///a` as `file:/a`."""
+    return [re.sub("^file:/+", "file:/", each) for each in store_names(stores)]

@@ -47,6 +47,8 @@ class Scope(NamedTuple):
     only: Collection[str] = ()  # these alone, flagged or not
     trusts_compiles_since: float = math.inf  # what the build itself compiled since needs no proof
     trusts_proofs_since: float = math.inf
+    suspects_hits_since: float = math.inf  # a step that began then has failed
+    skips_outdated: bool = False  # those of an older compiler, which the build is to make again
     may_guess: bool = False  # see `Units`
     jobs: int = 1
     background: bool = False
@@ -67,7 +69,15 @@ class Audit:
         self.steps = memory.steps_in(tree.root)
         self.units = Units(tree, self.steps, memory.logged, files, scope.may_guess)
         self.screen = Screen(self.units, memory.proofs_in(tree.root), files, memory.hash_of)
-        self.screened = {each.unit.output: each for each in self.screen.screen()}
+        self.screened = {
+            each.unit.output: self.screen.after_failure(each, scope.suspects_hits_since)
+            for each in self.screen.screen()
+        }
+        self.outdated = {
+            output
+            for output, each in self.screened.items()
+            if scope.skips_outdated and each.is_flagged and self.screen.has_older_compiler(each)
+        }
         self._providers = {e.modules.made: e for e in self.screened.values() if e.modules.made}
         self._left = self._total = 0
         self._has_begun = False
@@ -145,7 +155,7 @@ class Audit:
                 names = listed[unit.output]
                 plan = self._plan_despite_losses(each, names) if each.lost else plans[unit.output]
                 yield Task(
-                    self.tree, each, command, origin, plan, names, None, self._scope.background
+                    self.units, each, command, origin, plan, names, None, self._scope.background
                 )
 
     def _plan_despite_losses(self, screened: Screened, listed: Sequence[str]) -> BuildPlan:
@@ -159,7 +169,7 @@ class Audit:
     def _is_flagged(self, screened: Screened) -> bool:
         if self._scope.only:
             return any(path in self._scope.only for path in screened.artefacts)
-        return screened.is_flagged
+        return screened.is_flagged and screened.unit.output not in self.outdated
 
     def _with_modules(self, flagged: Iterable[Screened]) -> dict[str, Screened]:
         found: dict[str, Screened] = {}
@@ -172,7 +182,11 @@ class Audit:
 
     def _may_be_proven(self, screened: Screened) -> bool:
         scope, proof = self._scope, screened.standing
-        if scope.only or not (scope.everything or scope.until):
+        if (
+            scope.only
+            or screened.unit.output in self.outdated
+            or not (scope.everything or scope.until)
+        ):
             return False
         is_compiled = proof is not None and proof.outcome == "compiled"
         since = min(

@@ -36,6 +36,7 @@ def differences(
     """The surest explanation that there is. `overlooked` are PCHs that its cache cannot see."""
     unseen = (*screened.embedded, *assembled)
     explanations = (
+        (Difference(each, "damaged", None, None) for each in comparison.damaged),
         _of_the_search(screened, reading),
         _of_another_compiler(screened, comparison),
         _of_a_checkout(reading),
@@ -63,6 +64,8 @@ def doubt(
     fields = {each.field for each in found}
     if not command.is_observed:
         return f"its command here may not be the build's; {RECORD_IT}"
+    if "damaged" in fields:
+        return None  # no compiler writes such a file, whatever its variables
     if tools.wrappers and not (origin and origin.compile):
         return f"{tools.wrappers[0]} may change its command; {RECORD_IT}"
     if tools.depends_on_path and len(set(comparison.signatures)) > 1:

@@ -32,7 +32,7 @@ def deep_check(
     try:
         if (command := observation.command) is None:
             raise CannotRun(f"the command that builds it is not known; {RECORD_IT}")
-        with open_sandbox(tree.root, command) as sandbox:
+        with open_sandbox(tree.root, command, is_proof=True) as sandbox:
             sandbox.supervisor, sandbox.background = supervisor, background
             sandbox.inputs = observation.inputs
             sandbox.is_known_stale = bool(observation.evidence.differences)

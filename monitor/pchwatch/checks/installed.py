@@ -63,7 +63,7 @@ def _asked(root: str, command: CompileCommand, tools: toolchain.Toolchain) -> In
     from pchwatch.system.process import time_limit
 
     probe = compilers.by_command(command, tools.compiler).syntax.toolchain_probe(command)
-    with open_sandbox(root, command) as sandbox:
+    with open_sandbox(root, command, tools=tools) as sandbox:
         sandbox.supervisor = time_limit(_ANSWER_SECONDS)
         printed = sandbox.run(probe, dict.fromkeys(_ADD_DIRECTORIES)).stderr
     directories = verbose.directories_in(printed)

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from pchwatch.builds.base import BuildPlan, Tree, outdated
-from pchwatch.caches.base import Usage
-from pchwatch.checks import causes
+from pchwatch.builds.units import Units
+from pchwatch.caches.base import Cache, Usage
+from pchwatch.checks import afterwards, causes
 from pchwatch.checks.observation import is_system
 from pchwatch.checks.recompile import Comparison, Recompile
 from pchwatch.checks.scratch import open_sandbox
@@ -17,13 +18,16 @@ from pchwatch.formats import includes
 from pchwatch.model.command import CompileCommand, Kind
 from pchwatch.model.evidence import MAX_DIFFERENCES, DeepResult, Difference, Evidence
 from pchwatch.model.record import Origin
+from pchwatch.model.verdict import judge
 from pchwatch.system.process import Supervisor
 from pchwatch.util.errors import RECORD_IT, CannotRun, FormatError, Inconclusive, describe
 from pchwatch.util.files import Snapshot, Stamp, hash_file, unchanged
 
+_MAY_BE_CHANGED = "it differs from a fresh compile, but the build may change it after its compile"
+
 
 class Task(NamedTuple):
-    tree: Tree
+    units: Units
     screened: Screened
     command: CompileCommand | None
     origin: Origin | None
@@ -31,6 +35,10 @@ class Task(NamedTuple):
     listed: Sequence[str]  # as the build's compiler spelled them
     supervisor: Supervisor | None = None
     background: bool = False
+
+    @property
+    def tree(self) -> Tree:
+        return self.units.tree
 
 
 class Examined(NamedTuple):
@@ -40,6 +48,8 @@ class Examined(NamedTuple):
     read: Sequence[str] = ()  # by the fresh compile, as that spelled them
     unlisted: Sequence[str] = ()  # the real paths among those that the build does not list
     cpu_seconds: float = 0.0
+    # The hash of the cache's copy, where only the build can make the file that belongs in the tree.
+    cached_hash: str = ""
 
 
 def prove(task: Task) -> Examined:
@@ -67,6 +77,7 @@ class _Proving:
         self._sandbox: Sandbox | None = None
         self._read: list[str] = []
         self._unlisted: list[str] = []
+        self._cached_hash = ""
         self._evidence: dict[str, Evidence] = {}
         for path in screened.artefacts:
             kind: Kind = "module" if path == screened.modules.made else "object"
@@ -79,7 +90,9 @@ class _Proving:
     def examined(self) -> Examined:
         cpu_seconds = self._sandbox.cpu_seconds if self._sandbox else 0.0
         evidence, stamps = list(self._evidence.values()), dict(self._files)
-        return Examined(self._task, evidence, stamps, self._read, self._unlisted, cpu_seconds)
+        return Examined(
+            self._task, evidence, stamps, self._read, self._unlisted, cpu_seconds, self._cached_hash
+        )
 
     def run(self) -> None:
         task, screened, set_up = self._task, self._screened, self._screened.set_up
@@ -95,10 +108,9 @@ class _Proving:
         listed = [os.path.join(task.command.cwd, name) for name in task.listed]
         inputs = [screened.unit.source, *listed, *screened.modules.imported, *set_up.pchs]
         self._files.of([*inputs, *screened.watched, *set_up.installed.files])
-        if newer := self._newer(built, inputs):
-            self.say(rebuild=newer)
+        if self._is_outdated(built, inputs):
             return
-        with open_sandbox(task.tree.root, task.command) as sandbox:
+        with open_sandbox(task.tree.root, task.command, is_proof=True) as sandbox:
             self._sandbox = sandbox
             sandbox.supervisor, sandbox.background = task.supervisor, task.background
             sandbox.variables |= {
@@ -110,11 +122,45 @@ class _Proving:
             cache = set_up.tools.open_cache(task.tree.root, task.command)
             guess = self._rewritten_below(task.command, listed)
             rewriter = cache.path_rewriter(sandbox.scratch, guess)
-            comparison = Recompile(sandbox, set_up.compiler, screened.modules.made).compare(
-                rewriter
-            )
+            module = screened.modules.made or screened.absent
+            recompile = Recompile(sandbox, set_up.compiler, module)
+            comparison = recompile.compare(rewriter)
             self._read = comparison.read
             self._conclude(sandbox, comparison, built, listed, bool(guess))
+            evidence = self._evidence[screened.unit.output]
+            if judge(evidence).verdict == "stale" and not module:
+                self._allow_for_later_changes(sandbox, cache, recompile, comparison, built)
+
+    def _allow_for_later_changes(
+        self,
+        sandbox: Sandbox,
+        cache: Cache,
+        recompile: Recompile,
+        comparison: Comparison,
+        built: Stamp,
+    ) -> None:
+        """Take back the accusation of an object that the build may have changed itself."""
+        task, screened, output = self._task, self._screened, self._screened.unit.output
+        call = task.origin.compile if task.origin else None
+        is_used = afterwards.is_used_by_its_rule(screened, task.tree.root)
+        is_later = bool(call and afterwards.is_written_after(call, built))
+        if not (is_used or is_later or (call and not task.units.is_planned(screened.unit))):
+            return
+        evidence = self._evidence[output]
+        is_explained = bool(judge(evidence).mismatches) and not comparison.damaged
+        served = afterwards.served_now(screened, sandbox, cache)
+        if served and hash_file(served.path) == evidence.pch_hash:
+            self._cached_hash = hash_file(served.path) if is_used else ""
+        elif served is None or (call and call.entry != served.entry):
+            was_compiled = call is not None and call.result != "hit"
+            if is_used or (not is_explained and (is_later or was_compiled)):
+                self.say(error=_MAY_BE_CHANGED)
+        elif not recompile.is_like_the_fresh(served.path, output, comparison.uses_time):
+            self._cached_hash = hash_file(served.path)
+        elif is_explained and not (call and (is_used or is_later)):
+            self.say(error=_MAY_BE_CHANGED)  # or another repair has just overwritten that entry
+        else:
+            self.say(deep=DeepResult("same"))
 
     def _conclude(
         self,
@@ -149,13 +195,14 @@ class _Proving:
             )
         if not comparison.differing:
             return
-        if newer := self._newer(built, fresh):
-            self.say(rebuild=newer)
+        if not comparison.damaged and self._is_outdated(built, fresh):
             return
         found = causes.differences(
             screened, reading, comparison, assembled, self._overlooked_pchs(command), self._files
         )
         doubt = causes.doubt(screened, command, reading, comparison, found, task.origin)
+        if later := self._generated_later(built, found):
+            doubt = doubt or f"the build wrote {later} only after this compile"
         if not found and is_guess:
             doubt = (
                 doubt or f"the cache rewrote its paths by settings that are not known; {RECORD_IT}"
@@ -169,10 +216,29 @@ class _Proving:
                 deep=DeepResult("differs", differences=self._explained(found)),
             )
 
-    def _newer(self, built: Stamp, inputs: Sequence[str]) -> str | None:
+    def _is_outdated(self, built: Stamp, inputs: Sequence[str]) -> bool:
         """A build whose rules are not known is taken to compile again when an input is newer."""
-        is_unknown = self._task.plan.tracked is None
-        return outdated(built.mtime_ns, (), inputs, self._files) if is_unknown else None
+        if self._task.plan.tracked is not None or self._screened.is_untracked:
+            return False
+        if not (newer := outdated(built.mtime_ns, (), inputs, self._files)):
+            return False
+        if outdated(self._task.units.last_step_ns, (), inputs, self._files):
+            self.say(rebuild=newer)
+        else:
+            self.say(error=f"{newer}, but the last build left it alone")
+        return True
+
+    def _generated_later(self, built: Stamp, found: Sequence[Difference]) -> str | None:
+        """The first stage of a bootstrap is rightly compiled without what it helps to generate."""
+        for path in (str(e.input) for e in found if e.field in ("shadowed", "new", "untracked")):
+            is_later = bool((stamp := self._files[path]) and stamp.ctime_ns > built.mtime_ns)
+            if (
+                is_later
+                and path not in self._task.tree.steps
+                and self._task.units.is_written_by_the_build(path)
+            ):
+                return path
+        return None
 
     def _rewritten_below(self, command: CompileCommand, listed: list[str]) -> str:
         """With no record, relative paths for an absolute source show a cache that rewrote them."""

@@ -34,6 +34,7 @@ class Comparison(NamedTuple):
     uses_time: bool = False  # so a difference may come from the time alone
     signatures: tuple[str, str] = ("", "")  # of the compiler, in the object and in the fresh one
     names_other_sources: bool = False  # by __FILE__, so a difference may come from that alone
+    damaged: Sequence[str] = ()  # outputs that are not there, or are no objects at all
 
 
 class Recompile:
@@ -42,11 +43,15 @@ class Recompile:
         self._compiler = compiler
         self._module = module
         self._count = 0
+        self._first: Redirected = {}
 
     def compare(self, rewriter: tuple[Sequence[str], Variables] | None) -> Comparison:
         """Raises Inconclusive. A cache rewrites paths only if it can cache, so both are tried."""
         launcher, variables = rewriter or ((), {})
         fresh = self._compile(launcher, variables)
+        self._first = fresh.paths
+        if damaged := [path for path, new in fresh.paths.items() if self._is_damaged(path, new)]:
+            return Comparison(fresh.read, list(fresh.paths)[-1:], damaged=damaged)
         if not (differing := self._differing(fresh)):
             return Comparison(fresh.read)
         if launcher and not self._differing(plain := self._compile((), {})):
@@ -72,6 +77,22 @@ class Recompile:
         )
         return Comparison(fresh.read, wrong, uses_time, (old, new), names_others)
 
+    def is_like_the_fresh(self, path: str, output: str, uses_time: bool) -> bool:
+        """After `compare`: whether this file holds the program that the output should."""
+        if self._is_damaged(path, self._first[output]):
+            return False
+        one, other = map(self._content, (path, self._first[output]))
+        if uses_time:
+            one, other = map(sameness.without_times, (one, other))
+        return bool(one == other)
+
+    def _is_damaged(self, path: str, new: str) -> bool:
+        if not os.path.exists(new):
+            return False
+        if self._is_module(path):
+            return not os.path.exists(path) or not read_bytes(path).strip(b"\0")
+        return os.path.exists(path) and sameness.is_damaged(read_bytes(path), read_bytes(new))
+
     def _compile(
         self, launcher: Sequence[str], variables: Variables, flags: Sequence[str] = ()
     ) -> Fresh:
@@ -90,6 +111,7 @@ class Recompile:
         return [
             path
             for path, new in fresh.paths.items()
+            if os.path.exists(path)
             if read_bytes(path) != read_bytes(new) and self._content(path) != self._content(new)
         ]
 

@@ -18,6 +18,11 @@ _NOT_THE_PROGRAM = (
     *(b".llvm_addrsig", b".llvm.call-graph-profile", b".note.gnu.build-id", b".annobin"),
     *(b"__llvm_covmap", b"__llvm_covfun", b".lcovmap", b".lcovfun"),
 )
+# LLVM bitcode, bare and wrapped; Mach-O of 32 and 64 bits, and for several targets; WebAssembly.
+_OBJECT_MAGICS = (
+    *(elf.MAGIC, *coff.MAGICS, b"BC\xc0\xde", b"\xde\xc0\x17\x0b"),
+    *(b"\xce\xfa\xed\xfe", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe", b"\0asm"),
+)
 # __TIMESTAMP__, __DATE__ and __TIME__.
 _TIMES = (
     rb"(?:[A-Z][a-z]{2} ){2}[ \d]\d \d\d:\d\d:\d\d \d{4}"
@@ -37,6 +42,29 @@ def program_in(compiled: bytes) -> ObjectFile:
     if any(each.name.startswith(b"__gcov_") for each in found.symbols):
         found = _blanked(found, _COVERAGE_STAMP, lambda name: name.startswith(b".data"))
     return found._replace(symbols=sorted(found.symbols))
+
+
+def starts_as_an_object(path: str) -> bool:
+    try:
+        with open(path, "rb") as file:
+            return file.read(32).startswith(_OBJECT_MAGICS)
+    except OSError:
+        return False
+
+
+def is_damaged(compiled: bytes, fresh: bytes) -> bool:
+    """Whether it is no object at all, where a fresh compile gives one."""
+    if not compiled.startswith(_OBJECT_MAGICS):
+        return fresh.startswith(_OBJECT_MAGICS)
+    return compiled[:2] == fresh[:2] and not _is_readable(compiled) and _is_readable(fresh)
+
+
+def _is_readable(compiled: bytes) -> bool:
+    try:
+        program_in(compiled)
+    except FormatError:
+        return False
+    return True
 
 
 def without_times(program: ObjectFile) -> ObjectFile:

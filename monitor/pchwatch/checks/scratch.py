@@ -6,6 +6,7 @@ from typing import Any
 
 from pchwatch.builds import toolchain
 from pchwatch.builds.shell import expanded
+from pchwatch.builds.toolchain import Toolchain
 from pchwatch.caches.registry import UNKNOWN, open_cache
 from pchwatch.checks.observation import Observation
 from pchwatch.checks.search import Candidate
@@ -18,18 +19,25 @@ from pchwatch.util.errors import CannotRun, Inconclusive, PchwatchError
 
 
 @contextlib.contextmanager
-def open_sandbox(root: str, command: CompileCommand) -> Iterator[Sandbox]:
-    """Raises CannotRun if the command is not whole, or its compiler is not here."""
+def open_sandbox(
+    root: str, command: CompileCommand, is_proof: bool = False, tools: Toolchain | None = None
+) -> Iterator[Sandbox]:
+    """Raises CannotRun if the command is not whole, or its compiler is not here.
+
+    Only a proof runs the cache's prefix command. `tools` spares asking the cache again.
+    """
     command = expanded(command, root)
-    tools = toolchain.identify(command)
+    tools = tools or toolchain.as_its_cache_runs(root, command)
     if tools.compiler is None:
         raise CannotRun(f"its compiler, {command.compiler}, is not found")
     bypass = open_cache(UNKNOWN, root, command).variables("bypass")
     rewriter = tools.open_cache(root, command).path_rewriter
     with scratch_directory(root) as scratch:
-        yield Sandbox(
+        sandbox = Sandbox(
             root, scratch, command, tools.compiler, bypass, rewriter, tools.depends_on_path
         )
+        sandbox.prefix = tools.prefix if is_proof else ()
+        yield sandbox
 
 
 def identity_now(

@@ -13,6 +13,8 @@ from typing import Any, NamedTuple
 from pchwatch.builds import toolchain
 from pchwatch.builds.base import Unit
 from pchwatch.builds.units import Units
+from pchwatch.caches import registry as caches
+from pchwatch.checks import sameness
 from pchwatch.checks.installed import Installed, installed
 from pchwatch.checks.observation import is_system
 from pchwatch.checks.search import Candidate, Contest, Search, SearchPath
@@ -55,6 +57,8 @@ class Screened(NamedTuple):
     is_flagged: bool = False
     standing: Proof | None = None  # for this very file, and nothing that it rests on has changed
     earlier: Proof | None = None  # the last for its path, whatever has changed since
+    absent: str | None = None  # the module that a hit should have restored beside it
+    is_untracked: bool = False  # its headers are newer, but its build does not know of them
 
     @property
     def artefacts(self) -> list[str]:
@@ -114,6 +118,23 @@ class Screen:
         paths = list(map(self._resolver(set_up).__getitem__, listed))
         return next(self._weigh([(screened.unit, set_up, paths)]))
 
+    def after_failure(self, screened: Screened, since: float) -> Screened:
+        """Flag a hit of a failed step if it is no object, or has come without its module."""
+        unit, set_up = screened.unit, screened.set_up
+        made = self._units.made(unit.output)
+        if not (set_up and made) or made.first_ns / 1e9 < since or screened.standing:
+            return screened
+        if made.results.get(unit.output) != "hit":
+            return screened
+        if not screened.modules.made and (absent := self._modules(unit, set_up).made):
+            return screened._replace(is_flagged=True, absent=absent)
+        is_object = bool(screened.modules.made) or sameness.starts_as_an_object(unit.output)
+        return screened._replace(is_flagged=screened.is_flagged or not is_object)
+
+    def has_older_compiler(self, screened: Screened) -> bool:
+        """Whether it names another version of its compiler, which was installed after it."""
+        return bool(screened.set_up and self._has_other_compiler(screened.set_up, screened.unit))
+
     def surroundings(self, screened: Screened, unlisted: Sequence[str]) -> str:
         """The compiler's fingerprint, a space, and a hash of the rest."""
         paths = (*screened.watched, *unlisted)
@@ -151,6 +172,8 @@ class Screen:
         candidates = tuple(sorted(_candidates(contests, read, set_up, bool(listed)), key=str))
         embedded = self._embedded(read) if self._embedding else ()
         modules = self._modules(unit, set_up)
+        if modules.made and not self.files[modules.made]:
+            modules = modules._replace(made=None)
         imported = modules.imported if modules.imported and self._is_blind(set_up) else ()
         watched = tuple(dict.fromkeys((*(e.found for e in candidates), *embedded, *imported)))
         assembles = tuple(sorted(self._assembling & read))
@@ -160,19 +183,26 @@ class Screen:
         screened = Screened(
             unit, set_up, modules, candidates, embedded, assembles, watched, lost, earlier=earlier
         )
-        is_outrun = any(
-            self._changed_at(each) > built.mtime_ns and not is_system(each)
+        later = [
+            each
             for each in (*watched, *modules.imported)
+            if self._changed_at(each) > built.mtime_ns and not is_system(each)
+        ]
+        is_outrun = any(
+            each in modules.imported or not self._units.is_written_by_the_build(each)
+            for each in later
         )
         is_same_file = bool(earlier and earlier.version == built.version)
         outcome = earlier and earlier.outcome
         if outcome == "wrong" or (outcome == "mended" and not is_same_file):
             return screened._replace(is_flagged=True)  # only a proof ends its incident
+        if self._has_untracked_change(unit, listed, built):
+            return screened._replace(is_flagged=True, is_untracked=True)
         if not is_same_file and not is_outrun and not assembles and self._was_compiled(screened):
             at, surroundings = built.mtime_ns / 1e9, self.surroundings(screened, ())
             earlier = Proof("compiled", at, built.version, self.hash(unit.output), surroundings)
             is_same_file = True
-        has_sign = bool(is_outrun or embedded or imported or assembles or lost)
+        has_sign = bool(is_outrun or embedded or imported or assembles or lost or not built.size)
         has_sign = has_sign or _is_of_another_checkout(unit, listed)
         has_sign = has_sign or any(
             bool(listed) and (each.hidden or not is_system(each.found)) for each in candidates
@@ -188,6 +218,13 @@ class Screen:
             if is_telling and (is_same_file or earlier.hash == self.hash(unit.output)):
                 return screened._replace(is_flagged=has_changed)
         return screened._replace(is_flagged=has_sign or self._has_other_compiler(set_up, unit))
+
+    def _has_untracked_change(self, unit: Unit, listed: list[str], built: Stamp) -> bool:
+        """A cache that rewrites paths gives the depfile a target that make does not know."""
+        if self._units.is_planned(unit):
+            return False
+        newer = {e for e in listed if (found := self.files[e]) and found.mtime_ns > built.mtime_ns}
+        return bool(newer) and unit.source not in newer and self._units.has_lost_its_depfile(unit)
 
     def _was_compiled(self, screened: Screened) -> bool:
         made, set_up = self._units.made(screened.unit.output), screened.set_up
@@ -224,11 +261,11 @@ class Screen:
 
     def _new_set_up(self, unit: Unit, command: CompileCommand) -> SetUp:
         tree, syntax = self._units.tree, compilers.by_command(command).syntax
-        launch = (command.compiler, command.cache, *command.wrappers, command.variables.get("PATH"))
+        launch = (command.compiler, command.cache, *command.wrappers, *_launch_settings(command))
         is_relative = "/" in command.compiler and not os.path.isabs(command.compiler)
         key = (launch, is_relative and command.cwd, *syntax.toolchain_probe(command))
         if key not in self._tools:
-            found = toolchain.identify(command)
+            found = toolchain.as_its_cache_runs(self._root, command)
             self._tools[key] = found, installed(self._root, command, found, self._hash_program)
         tools, now = self._tools[key]
         compiler = compilers.by_command(command, tools.compiler)
@@ -245,8 +282,7 @@ class Screen:
         if unit.output.endswith(".pcm") or set_up.may_have_modules:
             try:
                 command = self._units.command(unit, is_rough=True)
-                found = set_up.compiler.syntax.modules(command) if command else Modules()
-                return found if found.made and self.files[found.made] else found._replace(made=None)
+                return set_up.compiler.syntax.modules(command) if command else Modules()
             except (PchwatchError, OSError):
                 pass  # its proof says why
         return Modules()
@@ -297,6 +333,13 @@ class Screen:
         """A compiler is large and seldom changes, so the ledger knows its hash."""
         found = self.files[path]
         return self._hash_of(path, found) if found and os.access(path, os.R_OK) else ""
+
+
+def _launch_settings(command: CompileCommand) -> list[object]:
+    """What may lead the same compiler's name to another program."""
+    variables = command.variables
+    names = sorted({"PATH", *caches.kept_variables(variables)})
+    return [*((name, variables.get(name)) for name in names), *command.cache_settings.items()]
 
 
 def _hash(path: str) -> str:

@@ -5,7 +5,8 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 
 from pchwatch.compilers import module_flags
-from pchwatch.compilers.gnu_arguments import flag_of, options, value_of
+from pchwatch.compilers.gnu_arguments import flag_of, value_of
+from pchwatch.compilers.gnu_arguments import options as options
 from pchwatch.compilers.gnu_arguments import outputs as outputs
 from pchwatch.compilers.gnu_arguments import sources as sources
 from pchwatch.compilers.syntax import DEPFILE, Redirected

@@ -100,6 +100,8 @@ def _mapped(command: CompileCommand) -> dict[str, str]:
         return {name: _absolute(command, path) for name, path in module_map.parse(data).items()}
     top = os.path.join(command.cwd, _GCC_REPOSITORY)
     names = sorted(os.listdir(top)) if os.path.isdir(top) else []
+    if own := _declared(command)[0]:  # a hit may have left it out
+        names.append(f"{own.replace(':', '-')}.gcm")
     return {
         name.removesuffix(".gcm").replace("-", ":"): canonical(f"{top}/{name}")
         for name in names

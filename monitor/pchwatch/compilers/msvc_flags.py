@@ -180,7 +180,7 @@ def _shaping(command: CompileCommand) -> list[Option]:
         each
         for each in _without_outputs(command)
         if not re.fullmatch(_OF_THE_PCH, each[0]) or each[0][1:].startswith("win")
-        if not gnu_flags.flag_of(each).removeprefix(_TO_CLANG).startswith("-fpch-")
+        if not gnu_arguments.flag_of(each).removeprefix(_TO_CLANG).startswith("-fpch-")
     ]
 
 

@@ -29,6 +29,7 @@ class Sandbox:
     TIME_ZONES = ("WEST+12", "EAST-14")
     inputs: Sequence[str] = ()
     listed: Sequence[str] = ()  # the inputs that the build says were read
+    prefix: Sequence[str] = ()  # in front of the compiler. It may be the project's own code
     is_known_stale = False
     supervisor: Supervisor | None = None
     background = False
@@ -70,7 +71,7 @@ class Sandbox:
     ) -> Finished:
         done = run_for_tree(
             self.root,
-            [*launcher, self.compiler, *arguments],
+            [*(launcher or self.prefix), self.compiler, *arguments],
             self.command.cwd,
             {**self.variables, **(variables or {})},
             self.supervisor,

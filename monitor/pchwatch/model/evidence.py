@@ -20,6 +20,7 @@ Field = Literal[
     "checkout",
     "untracked",
     "module",
+    "damaged",
 ]
 DeepOutcome = Literal["same", "differs", "inconclusive"]
 

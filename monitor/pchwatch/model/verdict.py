@@ -19,6 +19,7 @@ Cause = Literal[
     "other-checkout",
     "untracked-input",
     "stale-module",
+    "damaged-output",
     "unexplained",
 ]
 
@@ -44,6 +45,7 @@ _CAUSE_OF_FIELD: dict[str, Cause] = {
 }
 # For an object or a module. The first field that a difference has gives the cause.
 _WRONG_BECAUSE: dict[str, tuple[Cause, str]] = {
+    "damaged": ("damaged-output", "an output of its compile is missing, or is no object at all"),
     "checkout": ("other-checkout", "it was compiled from the files of another checkout"),
     "shadowed": ("shadowed-header", "a new header hides one that it was compiled with"),
     "new": ("new-header", "a header that its compile did not find now exists"),

@@ -174,8 +174,11 @@ class RecordedStep:
 
     def worked_in(self, root: str) -> bool:
         seen = (*self.roots, *self.named, *self.tally.directories)
-        is_seen = any(is_within(each, root) or is_within(root, each) for each in seen)
-        return is_seen or bool(objects_since(root, self.started_ns))
+        # A generated tree's own tool shows itself. The build around it may pass it over.
+        is_generated = any(os.path.exists(f"{root}/{m}") for m in build_systems.GENERATED_MARKERS)
+        is_around = not is_generated and any(is_within(root, each) for each in seen)
+        is_seen = is_around or any(is_within(each, root) for each in seen)
+        return is_seen or bool(objects_since(root, self.started_ns + _CLOCK_TICK_NS))
 
     def objects_in(self, root: str) -> list[str]:
         """What this step compiled there, and so may have compiled with a PCH that it found."""

@@ -14,6 +14,7 @@ import shutil
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from pchwatch.builds import automake
 from pchwatch.builds.base import BuildPlan, first_rule_of
 from pchwatch.builds.shell import expanded, with_arguments
 from pchwatch.caches.base import Overwritten, Usage, given
@@ -40,6 +41,7 @@ class Recompiled(NamedTuple):
     rebuild_with: Mapping[str, str] = {}  # without these, the cache serves the wrong one again
     proof: str = ""  # for the next repair. See `Replay.proof`
     shared_keys: tuple[str, ...] = ()
+    is_left_to_the_build: bool = False  # the file is deleted, and the next build makes it
 
 
 def repair(examined: Examined, supervisor: Supervisor, proof: str = "") -> Recompiled:
@@ -73,12 +75,15 @@ class _Replay:
         self._command = moved or command
         self._made = self._output if self._is_in_place else self._draft
         self._cache = set_up.tools.open_cache(self._root, self._command)
-        self._old = hash_file(self._output)
+        cached = "" if self._is_in_place else examined.cached_hash
+        self._old = cached or hash_file(self._output)
         self._last = self._compiled = ""
         self.scratch = scratch
         self.proof = proof or self._old
         causes = {judge(each).cause for each in examined.evidence}
         self.may_be_from_cache = not causes <= {"mtime", None}
+        changes = (each for found in examined.evidence for each in judge(found).mismatches)
+        self.has_new_compiler = any(e.field == "compiler" and e.recorded for e in changes)
 
     def carry_out(self) -> Recompiled:
         origin = self._before.task.origin
@@ -89,9 +94,17 @@ class _Replay:
                 outcome, message = self._prove(overwritten)
         except BaseException:
             if self._is_in_place:  # so that the build does not take what is left there
-                users.backdate([self._output])
+                users.outdate_object(self._output)
             raise
         message += f"; {overwritten.caveat}" if overwritten.caveat else ""
+        variables = given(self._cache.variables("overwrite")) if outcome == "failed" else {}
+        if self._before.cached_hash:
+            users.remove_object(self._output)
+            message += (
+                "; its rule does more than compile it, so it is deleted for the build to make"
+            )
+            keys = overwritten.shared_keys
+            return Recompiled(self._before, outcome, message, None, variables, "", keys, True)
         after = self._install()
         if bad := next((e for e in after.evidence if judge(e).verdict != "fresh"), None):
             outcome = "failed" if judge(bad).verdict == "stale" else "unverified"
@@ -129,17 +142,23 @@ class _Replay:
 
     def _prove(self, overwritten: Overwritten) -> tuple[RepairOutcome, str]:
         tools, doubt = self._set_up.tools, overwritten.doubt
+        absent = self._before.task.screened.absent
+        if absent:
+            os.unlink(absent)  # which shows whether the next hit restores it
         served = self.run(self._command.text)
+        is_partial = absent is not None and not os.path.exists(absent)
         if tools.cache is None:
             self.keep()
             origin = self._before.task.origin
             if tools.depends_on_path and (origin is None or origin.variables is None):
                 doubt = "its command names no cache, but the build's PATH may add one"
-        elif served == self._old != self._compiled and self._was_wrong():
+        elif is_partial or (served == self._old != self._compiled and self._was_wrong()):
             past_it = {**self._cache.variables("bypass"), **self._cache.variables("overwrite")}
             self.run(self._command.with_environment(past_it))
             self._compiled = ""
             why = f"the cache still serves the wrong {self._kind}, so the next clean build gets it"
+            if is_partial:
+                why = "the cache keeps no module for it, so the next clean build fails again"
             return "failed", f"the tree is repaired, but {why}" + (f": {doubt}" if doubt else "")
         if doubt:
             return "unverified", f"the tree is repaired, but the cache is unverified: {doubt}"
@@ -159,22 +178,30 @@ class _Replay:
         artefacts, step = task.screened.artefacts, task.screened.unit.step()
         inputs = {path: was for path, was in before.stamps.items() if path not in artefacts}
         named = self._set_up.compiler.syntax.depfile(self._original)
+        kept = automake.kept_depfile(named, self._output)
         listing = named if self._is_in_place else self._draft_depfile()
         read = first_rule_of(listing) or before.read
         require_idle(self._root)
         if not self._is_in_place:
             if not unchanged(before.stamps):
                 raise TreeBusy(f"{self._output} or one of its inputs has changed")
-            if named and listing and canonical(named) != step.consumed_depfile:
-                self._put(self._with_real_target(read_bytes(listing)), named)
+            if kept and listing and canonical(kept) != step.consumed_depfile:
+                self._put(self._with_real_target(read_bytes(listing)), kept)
             self._put(read_bytes(self._draft), self._output)
         elif step.consumed_depfile:
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(step.consumed_depfile)
+        elif named and kept and kept != named:
+            os.replace(named, kept)
+        users.renew_stand_in(self._output)
         if not unchanged(inputs):
-            users.backdate([self._output])  # or it would be newer than the edit
+            users.outdate_object(self._output)  # or it would be newer than the edit
             raise TreeBusy(f"an input of {self._output} has changed")
-        screened = task.screened._replace(earlier=None)
+        modules = task.screened.modules
+        modules = modules._replace(made=modules.made or task.screened.absent)
+        screened = task.screened._replace(
+            earlier=None, modules=modules, absent=None, is_untracked=False
+        )
         task = task._replace(
             screened=screened, plan=BuildPlan(()), listed=read, supervisor=self._supervise
         )

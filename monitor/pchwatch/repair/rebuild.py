@@ -153,6 +153,7 @@ class Rebuild:
         self.scratch = backup.drafts
         self.proof = proof or hash_file(self._step.output)
         self.may_be_from_cache = self._cause not in _NOT_FROM_A_CACHE
+        self.has_new_compiler = False  # a PCH's key is held against the build's all the same
         self.has_installed = False
 
     def carry_out(self) -> Repair:

@@ -1,10 +1,10 @@
-"""See to it that what was built on a stale PCH is built again."""
+"""See to it that what was built on a stale PCH or a wrong object is built again."""
 
 import contextlib
 import os
 from collections.abc import Iterable, Mapping
 
-from pchwatch.builds import toolchain, traces
+from pchwatch.builds import automake, external_project, toolchain, traces
 from pchwatch.builds.recorded import RecordedTree, objects_since, recorded_users
 from pchwatch.caches.base import given
 from pchwatch.checks.observation import Observation
@@ -35,13 +35,41 @@ def backdate(paths: Iterable[str]) -> None:
             os.utime(path, (_LONG_AGO, _LONG_AGO))
 
 
+def outdate_object(path: str) -> None:
+    backdate(filter(None, (path, automake.libtool_object_of(path))))
+
+
+def is_outdated_already(built: Stamp) -> bool:
+    return built.mtime_ns == _LONG_AGO * 10**9
+
+
+def remove_object(path: str) -> None:
+    for each in filter(None, (automake.libtool_object_of(path), path)):
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(each)
+
+
+def renew_stand_in(path: str) -> None:
+    """Where the build watches another file in place of this object, so that it links again."""
+    if stand_in := automake.libtool_object_of(path):
+        os.utime(stand_in)
+
+
+def have_outer_trees_build(root: str, others: Iterable[str] = ()) -> None:
+    """A tree that builds this one as an external project takes it for done."""
+    for stamp in external_project.build_stamps(root, others):
+        with contextlib.suppress(FileNotFoundError):
+            os.unlink(stamp)
+
+
 def outdate_objects(observation: Observation) -> None:
     """Where the build may not know that they depend on the PCH: all that are newer than it."""
     tree, built = observation.tree, observation.stamps[observation.step.output]
     if tree.lists_users or built is None:
         return
     recorded = observation.origin.users if observation.origin else ()
-    backdate([*recorded, *objects_since(tree.root, built.mtime_ns)])
+    for path in (*recorded, *objects_since(tree.root, built.mtime_ns)):
+        outdate_object(path)
     for path in recorded if isinstance(tree, RecordedTree) else ():
         with contextlib.suppress(FileNotFoundError):
             os.unlink(path)  # a script may only ask whether the file is there

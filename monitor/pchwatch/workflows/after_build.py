@@ -20,6 +20,7 @@ from pchwatch.recording.coverage import uncovered
 from pchwatch.recording.step import RecordedStep
 from pchwatch.recording.trees import Built, built_by
 from pchwatch.recording.unlogged import UnloggedWork
+from pchwatch.repair import users
 from pchwatch.repair.guard import TreeBusy, Turn
 from pchwatch.util.errors import PchwatchError, describe
 from pchwatch.workflows.auditing import TreeAudit
@@ -73,7 +74,10 @@ class AfterBuild:
         with contextlib.suppress(TreeBusy):  # the traces of that repair still show
             self._turn.to_build([tree.root for tree, pchs in built.selection.trees if pchs])
         observations = self._examine(step, built)
-        audits, are_all_screened = self._audit(step, built, observations)
+        not_remade = self._objects.not_remade()
+        if not passed:
+            self._objects.note_failure(step, observations)
+        audits, are_all_screened = self._audit(step, built, observations, passed)
         known = [tree for tree, _ in built.selection.trees] + [e.audit.tree for e in audits]
         trees = with_plain_trees(known, built.roots)
         work = UnloggedWork(step, trees, [each.audit for each in audits])
@@ -93,9 +97,9 @@ class AfterBuild:
                 self._tell(f"{report['verdict']} {report['path']}: {in_one_line(report)}")
         for audit in audits:
             self._objects.tell_findings(audit)
-        for root in missed if passed else ():
-            self._tell(f"the repeated command did not build {root} again; it may only work once")
-        is_wrong, settled = bool(missed), []
+        if passed:
+            self._tell_what_was_not_remade(missed, not_remade)
+        is_wrong, settled = bool(missed or not_remade), []
         for tree, pchs in built.selection.trees:
             seen = [each for each in observations if each.tree is tree]
             if passed and not missed:
@@ -107,6 +111,8 @@ class AfterBuild:
             run_again, is_healed = self._objects.heal(step, audit)
             self.healing.to_build_again |= {audit.audit.tree.root} if run_again else set()
             is_wrong |= not is_healed
+        for root in self.healing.to_build_again:
+            users.have_outer_trees_build(root, step.roots)
         has_changed = [each.evidence for each in settled] != [
             each.evidence for each in observations
         ]
@@ -122,6 +128,14 @@ class AfterBuild:
         is_unsure = self._has_gaps or not is_whole or bool(verdicts & {"suspect", "unknown"})
         return Decision(bool(self.healing.to_build_again), is_wrong, is_unsure)
 
+    def _tell_what_was_not_remade(self, roots: Sequence[str], files: Sequence[str]) -> None:
+        for root in roots:
+            self._tell(f"the repeated command did not build {root} again; it may only work once")
+        for path in files if not roots else ():
+            self._tell(f"the repeated command did not make {path} again")
+        if (roots or files) and self.healing.is_cache_cured and self._objects.is_cache_cured:
+            self._tell("the cache is cured, and a clean build will be right")
+
     def _examine(self, step: RecordedStep, built: Built) -> list[Observation]:
         builds = self._session.ledger.builds
         builds.save(step.directory, step.origin_in(step.directory).variables, step.tally.compiles)
@@ -133,17 +147,20 @@ class AfterBuild:
         return observations
 
     def _audit(
-        self, step: RecordedStep, built: Built, observations: Sequence[Observation]
+        self, step: RecordedStep, built: Built, observations: Sequence[Observation], passed: bool
     ) -> tuple[list[TreeAudit], bool]:
         trees = [tree for tree, _ in built.selection.trees]
-        work = step.work_by_tree([tree.root for tree in trees])
-        for root, made in work.items():
-            self._session.ledger.audits.save_step(root, made)
+        audits = self._session.ledger.audits
         # A step that had nothing to do in a hand-written tree has logged nothing there.
-        earlier = self._session.ledger.audits.last_steps().keys() & built.roots
+        earlier = audits.last_steps().keys() & built.roots
+        work = step.work_by_tree({*(tree.root for tree in trees), *earlier})
+        for root, made in work.items():
+            audits.save_step(root, made)
         found = [
-            self._objects.look(step, tree, [each for each in observations if each.tree is tree])
-            for tree in with_plain_trees(trees, {*work, *earlier})
+            self._objects.look(
+                step, tree, [each for each in observations if each.tree is tree], passed
+            )
+            for tree in with_plain_trees(trees, work)
         ]
         return list(filter(None, found)), all(found)
 

@@ -14,6 +14,7 @@ from pchwatch.model.evidence import Evidence
 from pchwatch.model.record import Proof
 from pchwatch.model.state import RepairResult
 from pchwatch.model.verdict import judge
+from pchwatch.repair import users
 from pchwatch.repair.guard import Turn, require_owner
 from pchwatch.repair.objects import Recompiled, repair
 from pchwatch.repair.recovery import recover
@@ -38,7 +39,7 @@ class TreeAudit:
     ) -> None:
         """`pchs` spares a look at those that the caller has just examined."""
         self.repairs: dict[str, RepairResult] = {}
-        self.mended: set[str] = set()  # objects and modules that are right in the tree by now
+        self.mended: set[str] = set()  # objects and modules that are right by now, or gone
         self.rebuild_with: dict[str, str] = {}  # variables that the next build needs
         self._session, self._audits = session, session.ledger.audits
         self._builder, self._root = session.builder(tree), tree.root
@@ -118,6 +119,9 @@ class TreeAudit:
             self._repair(
                 [prove(task._replace(plan=task.plan._replace(rebuild="its module is new")))]
             )
+
+        if self.mended:
+            users.have_outer_trees_build(self._root)
 
     def _awaits_cure(self, evidence: Evidence) -> bool:
         """An unproven repair is tried again only where someone has asked for this very file."""
@@ -201,6 +205,8 @@ class TreeAudit:
                         path, done.outcome, done.message, done.shared_keys
                     )
                 self.rebuild_with |= done.rebuild_with
+                if done.is_left_to_the_build:
+                    self.mended.update(_subjects(done))
                 if done.after:
                     self._note_installed(done.after)
                     self.mended |= {
@@ -222,6 +228,7 @@ class TreeAudit:
     def _save_totals(self) -> None:
         audit = self.audit
         used = {made.first_ns for output in audit.screened if (made := audit.units.made(output))}
+        used.add(audit.units.last_step_ns)  # it shows what a build has left alone
         idle = [each.first_ns for each in audit.steps if each.first_ns not in used]
         others = len(self.artefacts) - len(audit.pchs)
         self._audits.record_totals(

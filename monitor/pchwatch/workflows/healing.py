@@ -31,6 +31,7 @@ class Healing:
     ) -> None:
         self.variables: dict[str, str] = {}  # what the next run of the build needs
         self.to_build_again: set[str] = set()  # the roots of the trees in which it has work
+        self.is_cache_cured = True  # by each repair so far
         self._session = session
         self._turn = turn
         self._deep = deep
@@ -138,6 +139,7 @@ class Healing:
             self._turn.spend(1)
             raise _Deferred
         self.variables.update(done.rebuild_with)
+        self.is_cache_cured &= done.result.outcome == "repaired"
         # A twin's PCH has had no deep check, and may hide a fault of its own.
         if done.after and observation.evidence.is_twin:
             self.to_build_again.add(observation.tree.root)

@@ -144,7 +144,8 @@ class _Runs:
         if decision.run_again:
             variables = self._after_build.variables
             self._environment |= variables
-            self._tell("running the build again" + "".join(f" with {name}" for name in variables))
+            given = f" with {' and '.join(variables)}" if variables else ""
+            self._tell(f"running the build again{given}")
             return None
         if status and was_shared and not self._has_run_alone and not self._turn.repairing:
             self._has_run_alone = True

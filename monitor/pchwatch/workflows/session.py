@@ -11,6 +11,7 @@ from pchwatch.ledger.ledger import Ledger
 from pchwatch.model.record import Origin
 from pchwatch.model.state import WorkerState
 from pchwatch.model.verdict import judge
+from pchwatch.repair import users
 from pchwatch.repair.rebuild import Repair, repair
 
 
@@ -82,4 +83,7 @@ class Session:
                 self.ledger.record([done.after], self.builder(observation.tree))
 
         doubt = self.ledger.doubt_about(observation)
-        return repair(observation, record, proof=doubt.proof if doubt else "", was_stale=was_stale)
+        done = repair(observation, record, proof=doubt.proof if doubt else "", was_stale=was_stale)
+        if done.after:
+            users.have_outer_trees_build(observation.tree.root)
+        return done

@@ -50,6 +50,15 @@ class Asked:
         lines = (line.split("\t") for line in self.ask("--print-stats").splitlines())
         return {line[0]: int(line[1]) for line in lines if len(line) == 2 and line[1].isdecimal()}
 
+    def is_unwritable(self) -> bool:
+        """As on a read-only mount, where a compile that tries to store its result fails."""
+        try:
+            directory = self.value("cache_dir")
+        except (PchwatchError, OSError):
+            return False
+        path = os.path.join(self.command.cwd, directory)
+        return bool(directory) and os.path.isdir(path) and not os.access(path, os.W_OK)
+
     def holds_pchs(self) -> bool:
         return not self.is_on("disable") and "pch_defines" in self.sloppiness()
 

@@ -9,10 +9,12 @@ from functools import cached_property
 from pchwatch.caches.base import (
     Cache,
     Hole,
+    Launch,
     Launcher,
     Mode,
     Overwritten,
     Replay,
+    Runner,
     Usage,
     Wasted,
     Workload,
@@ -41,6 +43,7 @@ from pchwatch.model.record import Compile
 from pchwatch.model.state import CacheStats
 from pchwatch.system.process import run_for_tree, time_limit
 from pchwatch.util.errors import PchwatchError
+from pchwatch.util.files import read_if_present
 from pchwatch.util.masking import store_names
 
 _KEYS_BY_FILE_NAME = (4, 10)  # under -gsplit-dwarf, where older ones take the whole path
@@ -153,7 +156,32 @@ class Ccache(Cache):
 
     def variables(self, mode: Mode) -> Variables:
         unseen = {"CCACHE_NOSTATS": "1", "CCACHE_LOGFILE": "", "CCACHE_STATSLOG": ""}
-        return variables_for(_MODES[mode], "true") | (unseen if mode == "bypass" else {})
+        variables = variables_for(_MODES[mode], "true")
+        if mode == "overwrite" and self._asked.is_unwritable():  # or every compile would fail
+            variables |= variables_for("read_only", "true")
+        return variables | (unseen if mode == "bypass" else {})
+
+    def launch(self) -> Launch:
+        try:
+            compiler, search, prefix = map(
+                self._asked.value, ("compiler", "path", "prefix_command")
+            )
+        except (PchwatchError, OSError):
+            return Launch()
+        return Launch(compiler, search, tuple(prefix.split()))
+
+    def serve(self, arguments: Sequence[str], scratch: str, run: Runner) -> str | None:
+        if not self.program:
+            return None
+        log = os.path.join(scratch, "served.log")
+        quiet = {"read_only": "true", "recache": "false", "reshare": "false", "stats": "false"}
+        quiet |= {"stats_log": "", "debug": "false", "log_file": log}
+        own = [f"{k}={v}" for k, v in self.command.cache_settings.items() if k not in quiet]
+        front = [self.program, *own] if self.command.cache else []
+        variables = {n: v for each in quiet.items() for n, v in variables_for(*each).items()}
+        run([*front, self.command.compiler, *arguments], variables)
+        call = ccache_logs.compile_in(read_if_present(log) or b"")
+        return call.entry if call and call.result == "hit" else None
 
     def is_safe(self, usage: Usage) -> bool:
         """Depend mode does not clean a cache, so it counts only if the cache knew nothing else."""
@@ -174,12 +202,12 @@ class Ccache(Cache):
         if not self.program:
             return None
         shaping = {"base_dir": self._asked.value("base_dir") or seen_below}
-        shaping |= {"compiler": self._asked.value("compiler")}
         shaping |= (
             {"run_second_cpp": "false"} if self._asked.value("run_second_cpp") == "false" else {}
         )
         if not (shaping := {key: value for key, value in shaping.items() if value}):
             return None
+        shaping |= {"prefix_command": self._asked.value("prefix_command")}
         names = (*os.environ, *self.command.variables, *self.variables("bypass"))
         return [self.program], {
             **dict.fromkeys(name for name in names if name.startswith("CCACHE_")),

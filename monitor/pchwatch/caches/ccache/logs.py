@@ -91,3 +91,9 @@ def _compile_of(call: ccache_log.Call) -> Compile:
 
 def _is_placed(call: ccache_log.Call) -> bool:
     return bool(call.fact("Command line") and call.fact("Working directory"))
+
+
+def compile_in(logged: bytes) -> Compile | None:
+    """Of the log of one command that pchwatch ran. A wrapper may have made other calls too."""
+    log = SharedLog()
+    return max((*log.feed(logged), *log.flush()), key=lambda call: bool(call.key), default=None)

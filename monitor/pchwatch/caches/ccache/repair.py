@@ -1,7 +1,9 @@
 """How one of ccache's entries is overwritten, and how that is proven to be the build's own."""
 
 import contextlib
+import math
 import os
+import time
 from collections.abc import Mapping
 
 from pchwatch.caches.base import (
@@ -15,7 +17,7 @@ from pchwatch.caches.ccache.asked import (
     value_in,
     why_no_depend_mode,
 )
-from pchwatch.caches.ccache.logs import SharedLog
+from pchwatch.caches.ccache.logs import compile_in
 from pchwatch.formats import ccache_log
 from pchwatch.formats.ccache_log import Settings
 from pchwatch.formats.ccache_variables import variables_for
@@ -34,6 +36,10 @@ _OTHER_KEY = (
     "or compiler differs; repair it with `pchwatch run`, from inside the build's environment"
 )
 _NOT_TAKEN = "it is read-only or unreachable"
+_FIRST_TO_DELETE_SAFELY = (4, 10)
+_FROZEN_SECONDS = 300  # for which a store that timed out is not tried again
+
+_timed_out_at: dict[str, float] = {}  # by the names of the stores, and time.monotonic
 
 
 class Overwriting:
@@ -41,6 +47,7 @@ class Overwriting:
 
     def __init__(self, asked: Asked) -> None:
         self._asked, self.command, self.program = asked, asked.command, asked.program
+        self._stores = " ".join(store_names(asked.value("remote_storage")))
 
     def steps(self, usage: Usage) -> list[str]:
         asking = "ask the cache for it, to learn whether this is the build's cache"
@@ -63,8 +70,11 @@ class Overwriting:
             is_the_builds = replay.proof == entry or (is_hit and replay.proof == served)
             if is_the_builds and entry:
                 replay.prove(entry)
+        if usage.kind != "pch" and self._stores and self._asked.version < _FIRST_TO_DELETE_SAFELY:
+            # These delete the new result's key first, and give up on a store that lacks it.
+            self._replay(replay, {"recache": "true", "direct_mode": "false"})
         stored, logged = self._run_logged(replay, _storing(settings, usage))
-        if (call := _call_in(logged)) is None:
+        if (call := compile_in(logged)) is None:
             return Overwritten("ccache logged nothing, so what it stored is not known")
         if call.result != "hit":
             replay.keep(has_builds_key=bool(key and key == call.key))
@@ -74,6 +84,10 @@ class Overwriting:
             return Overwritten("the cache is read-only")
         if usage.kind != "pch" and _NEVER_CACHED in call.events and self._is_named():
             return Overwritten(keeps_it=False)
+        is_the_builds = is_the_builds or bool(key and replay.has_new_compiler)
+        if self._is_frozen():
+            why = f"the remote store {self._stores} did not answer in time, so it was left out"
+            return Overwritten(why, is_the_builds)
         if not is_the_builds and (key or replay.may_be_from_cache or not self._is_named()):
             return Overwritten(_OTHER_KEY if key else _NOT_HELD.format(usage.noun))
         doubt, caveat = self._doubt_about(call, usage, replay), None
@@ -84,7 +98,7 @@ class Overwriting:
                 "remote store, until they are repaired too"
             )
             is_taken = self._remote_serves(replay, stored)
-            if not is_taken and "read-only" not in remote:
+            if not is_taken and "read-only" not in remote and not self._is_frozen():
                 # A manifest is not sent again if the local copy had the entry already.
                 again, _ = self._replay(replay, _storing(settings, usage) | {"remote_only": "true"})
                 is_taken = self._remote_serves(replay, again)
@@ -101,7 +115,7 @@ class Overwriting:
     def _remote_serves(self, replay: Replay, wanted: str) -> bool:
         """Or another worker's, which has made the same repair at the same time."""
         served, asked = self._replay(replay, {"read_only": "true", "remote_only": "true"})
-        is_hit = asked is not None and asked.result == "hit"
+        is_hit = asked is not None and asked.result == "hit" and not self._is_frozen()
         return is_hit and (served == wanted or replay.is_right())
 
     def _doubt_about(self, call: Compile, usage: Usage, replay: Replay) -> str | None:
@@ -138,17 +152,23 @@ class Overwriting:
     def _replay(self, replay: Replay, settings: Mapping[str, str]) -> tuple[str, Compile | None]:
         """The hash of the PCH, and what ccache says that it did."""
         made, logged = self._run_logged(replay, settings)
-        return made, _call_in(logged)
+        return made, compile_in(logged)
 
     def _run_logged(self, replay: Replay, settings: Mapping[str, str]) -> tuple[str, bytes]:
         path = os.path.join(replay.scratch, f"{os.urandom(4).hex()}.log")
-        made = replay.run(self._command_with({**settings, "log_file": path}))
-        return made, read_if_present(path) or b""
+        given = {**settings, "log_file": path}
+        if self._is_frozen():
+            given |= {"remote_storage": "", "remote_only": "false"}
+        if self._asked.is_unwritable():
+            given["read_only"] = "true"
+        made = replay.run(self._command_with(given))
+        logged = read_if_present(path) or b""
+        if self._stores and ccache_log.has_timed_out(logged):
+            _timed_out_at[self._stores] = time.monotonic()
+        return made, logged
 
-
-def _call_in(logged: bytes) -> Compile | None:
-    log = SharedLog()
-    return max((*log.feed(logged), *log.flush()), key=lambda call: bool(call.key), default=None)
+    def _is_frozen(self) -> bool:
+        return time.monotonic() < _timed_out_at.get(self._stores, -math.inf) + _FROZEN_SECONDS
 
 
 def _drop_old_manifest(logged: bytes, key: str) -> None:
