@@ -124,6 +124,7 @@ TABLE += [
         (compiles_otherwise("new"), "stale content new-header breaks"),
         (compiles_otherwise("untracked"), "stale content untracked-input breaks"),
         (compiles_otherwise("missing"), "stale content untracked-input breaks"),
+        (compiles_otherwise("compiler", "damaged"), "stale content damaged-output breaks"),
         (compiles_otherwise("module"), "stale content stale-module breaks"),
         (compiles_otherwise("mtime"), "stale content mtime breaks"),
         (compiles_otherwise("compiler"), "stale content toolchain-change breaks"),

@@ -5,7 +5,6 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import PurePath
 
-from pchwatch.builds.make import CMakeMakeTree
 from pchwatch.util.files import is_within, read_if_present
 
 # The end of the build step's command. CMake puts a path with a space in quotes.
@@ -27,7 +26,8 @@ def build_stamps(root: str, others: Iterable[str] = ()) -> list[str]:
 
 
 def _manifests(directory: str) -> Iterator[bytes]:
-    if os.path.exists(f"{directory}/CMakeFiles/Makefile.cmake"):
-        yield from (data for _, data in CMakeMakeTree(directory).target_makefiles())
-    elif os.path.exists(f"{directory}/CMakeCache.txt"):
-        yield read_if_present(f"{directory}/build.ninja") or b""
+    if not (listing := read_if_present(f"{directory}/CMakeFiles/TargetDirectories.txt")):
+        return
+    makefiles = (f"{each}/build.make" for each in os.fsdecode(listing).splitlines())
+    for path in (f"{directory}/build.ninja", *makefiles):
+        yield read_if_present(path) or b""

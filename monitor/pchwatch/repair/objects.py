@@ -183,7 +183,9 @@ class _Replay:
         read = first_rule_of(listing) or before.read
         require_idle(self._root)
         if not self._is_in_place:
-            if not unchanged(before.stamps):
+            # Not by ctime: the cache has just dropped its own hard link to the file, if it had one.
+            was, now = before.stamps[self._output], stamp_or_none(self._output)
+            if not (was and now and was.version == now.version and unchanged(inputs)):
                 raise TreeBusy(f"{self._output} or one of its inputs has changed")
             if kept and listing and canonical(kept) != step.consumed_depfile:
                 self._put(self._with_real_target(read_bytes(listing)), kept)

@@ -171,7 +171,7 @@ class Ccache(Cache):
         return Launch(compiler, search, tuple(prefix.split()))
 
     def serve(self, arguments: Sequence[str], scratch: str, run: Runner) -> str | None:
-        if not self.program:
+        if not self.program or self._asked.is_on("hard_link"):  # a hit would touch the tree's file
             return None
         log = os.path.join(scratch, "served.log")
         quiet = {"read_only": "true", "recache": "false", "reshare": "false", "stats": "false"}
