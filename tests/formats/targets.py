@@ -16,6 +16,7 @@ from pchwatch.checks import sameness
 from pchwatch.compilers import gnu_flags as arguments
 from pchwatch.compilers import msvc_flags, pch
 from pchwatch.formats import (
+    ar,
     depfile,
     includes,
     module_map,
@@ -172,6 +173,10 @@ TARGETS = {
     "includes": (_includes, b'# 1 "a\\303.h" 1\n#if __has_include_next(<a>)\n#include "b"\n'),
     "elf": (_object, (Path(__file__).parents[1] / "data/small.elf").read_bytes()),
     "coff": (_object, (Path(__file__).parents[1] / "data/small.coff").read_bytes()),
+    "ar": (
+        lambda data: list(ar.members(io.BytesIO(data))),
+        ar.MAGIC + b"%-48s%-10d`\nabc\n" % (b"a.o/", 3) + b"%-48s%-10d`\nb.o\0de" % (b"#1/4", 6),
+    ),
     "small_files": (
         _small_files,
         b'$root .\na a.gcm\nA=1; exec cc $(cat "b") ${C:-d}\ngcc version 1 (x)\nGCC: (x) 1\0'

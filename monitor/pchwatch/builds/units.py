@@ -55,8 +55,8 @@ class Units:
 
     @property
     def last_step_ns(self) -> int:
-        """When the last recorded step began. A repair is on record as a step of no length."""
-        return max((e.first_ns for e in self._steps if e.last_ns > e.first_ns), default=0)
+        """When the last recorded step began."""
+        return max((e.first_ns for e in self._steps if not e.is_a_repair), default=0)
 
     def is_planned(self, unit: Unit) -> bool:
         return unit.output in self._planned

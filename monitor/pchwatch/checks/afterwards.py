@@ -10,51 +10,103 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from pchwatch.builds.shell import parse
+from pchwatch.builds.units import Units
 from pchwatch.caches.base import Cache
+from pchwatch.checks.recompile import Comparison, Recompile
 from pchwatch.checks.screen import Screened
 from pchwatch.compilers.sandbox import Sandbox
 from pchwatch.model.command import Variables
-from pchwatch.model.record import ZONE_STEP_SECONDS, Compile
+from pchwatch.model.evidence import DeepResult, Evidence
+from pchwatch.model.record import ZONE_STEP_SECONDS, Origin
+from pchwatch.model.verdict import judge
 from pchwatch.system.process import run_for_tree
-from pchwatch.util.files import Stamp
+from pchwatch.util.files import Stamp, hash_file
+
+_MAY_BE_CHANGED = "it differs from a fresh compile, but the build may change it after its compile"
 
 
-class Served(NamedTuple):
+class Reviewed(NamedTuple):
+    evidence: Evidence
+    cached_hash: str = ""  # see `Examined`
+
+
+class _Served(NamedTuple):
     path: str  # in the sandbox
     entry: str  # the cache's key for it
 
 
-def is_used_by_its_rule(screened: Screened, root: str) -> bool:
-    """Whether the rule that compiles it goes on to name it, and so may change or archive it."""
-    command = parse(screened.unit.step().command or "", root)
-    name = re.escape(os.path.basename(screened.unit.output))
-    rest = command.text[command.span[1] :] if command else ""
-    return bool(re.search(rf"(?<![\w.-]){name}(?![\w.-])", rest))
+class Review:
+    """A second look at an object that differs from a fresh compile, before it is accused."""
 
+    def __init__(
+        self,
+        units: Units,
+        screened: Screened,
+        origin: Origin | None,
+        sandbox: Sandbox,
+        cache: Cache,
+    ) -> None:
+        self._units = units
+        self._screened = screened
+        self._unit = screened.unit
+        self._call = origin.compile if origin else None
+        self._sandbox = sandbox
+        self._cache = cache
 
-def is_written_after(call: Compile, built: Stamp) -> bool:
-    """A file's time lags the clock, so a change in the next milliseconds may not show.
+    def of(
+        self, evidence: Evidence, built: Stamp, recompile: Recompile, comparison: Comparison
+    ) -> Reviewed:
+        call, is_used = self._call, self._is_used_by_its_rule()
+        has_sign = is_used or self._is_written_after_its_compile(built)
+        if not has_sign and (call is None or self._units.is_planned(self._unit)):
+            return Reviewed(evidence)
+        undecided = Reviewed(evidence._replace(error=_MAY_BE_CHANGED))
+        is_explained = bool(judge(evidence).mismatches) and not comparison.damaged
+        served = self._served_now()
+        if served and hash_file(served.path) == evidence.pch_hash:
+            return Reviewed(evidence, hash_file(served.path) if is_used else "")
+        if served is None or (call and call.entry != served.entry):
+            was_compiled = call is not None and call.result != "hit"
+            is_doubtful = has_sign or (was_compiled and not is_explained)
+            return undecided if is_doubtful else Reviewed(evidence)
+        if not recompile.is_like_the_fresh(served.path, self._unit.output, comparison.uses_time):
+            return Reviewed(evidence, hash_file(served.path))
+        if is_explained and not (call and has_sign):
+            return undecided  # another repair may just have overwritten that entry
+        return Reviewed(evidence._replace(deep=DeepResult("same")))
 
-    A larger difference may come from the build's time zone, in which the call is logged.
-    """
-    return 0 < built.mtime_ns / 1e9 - (call.started_at + call.seconds) < ZONE_STEP_SECONDS / 2
+    def _is_used_by_its_rule(self) -> bool:
+        """Whether the rule that compiles it goes on to name it, and so may change or archive it."""
+        command = parse(self._unit.step().command or "", self._units.tree.root)
+        name = re.escape(os.path.basename(self._unit.output))
+        rest = command.text[command.span[1] :] if command else ""
+        return bool(re.search(rf"(?<![\w.-]){name}(?![\w.-])", rest))
 
+    def _is_written_after_its_compile(self, built: Stamp) -> bool:
+        """A file's time lags the clock, so a change in the next milliseconds may not show."""
+        call, made = self._call, self._units.made(self._unit.output)
+        # The log of a compile that cannot be cached ends before the compiler starts.
+        if call is None or call.result == "uncacheable" or made is None or made.is_a_repair:
+            return False
+        later_by = built.mtime_ns / 1e9 - (call.started_at + call.seconds)
+        return 0 < later_by < ZONE_STEP_SECONDS / 2  # more may come from the build's time zone
 
-def served_now(screened: Screened, sandbox: Sandbox, cache: Cache) -> Served | None:
-    """What the cache gives for this command. None if it has nothing, or cannot be asked."""
-    assert screened.set_up
-    command, directory = sandbox.command, sandbox.make_directory("served")
-    path = f"{directory}/{os.path.basename(screened.unit.output)}"
-    syntax = screened.set_up.compiler.syntax
-    if not (changes := syntax.moved(command, lambda _: path, lambda _: f"{path}.d")):
-        return None
-    arguments = [new for at, old in enumerate(command.arguments) for new in changes.get(at, [old])]
+    def _served_now(self) -> _Served | None:
+        """What the cache gives for this command. None if it has nothing, or cannot be asked."""
+        assert self._screened.set_up
+        sandbox, syntax = self._sandbox, self._screened.set_up.compiler.syntax
+        command, directory = sandbox.command, sandbox.make_directory("served")
+        path = f"{directory}/{os.path.basename(self._unit.output)}"
+        if not (changes := syntax.moved(command, lambda _: path, lambda _: f"{path}.d")):
+            return None
+        numbered = enumerate(command.arguments)
+        arguments = [new for at, old in numbered for new in changes.get(at, [old])]
 
-    def run(words: Sequence[str], variables: Variables) -> None:
-        # The sandbox's own locale would give the compile another key.
-        given = {**command.variables, "PWD": sandbox.variables.get("PWD"), **variables}
-        given["TMPDIR"] = sandbox.scratch
-        run_for_tree(sandbox.root, words, command.cwd, given, sandbox.supervisor, is_long=True)
+        def run(words: Sequence[str], variables: Variables) -> None:
+            # The sandbox's own locale would give the compile another key.
+            given = {**command.variables, "PWD": sandbox.variables.get("PWD"), **variables}
+            given["TMPDIR"] = sandbox.scratch
+            run_for_tree(sandbox.root, words, command.cwd, given, sandbox.supervisor, is_long=True)
 
-    entry = cache.serve(arguments, directory, run)
-    return Served(path, entry) if entry is not None and os.path.exists(path) else None
+        entry = self._cache.serve(arguments, directory, run)
+        return _Served(path, entry) if entry is not None and os.path.exists(path) else None

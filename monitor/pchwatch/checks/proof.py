@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from pchwatch.builds.base import BuildPlan, Tree, outdated
 from pchwatch.builds.units import Units
-from pchwatch.caches.base import Cache, Usage
+from pchwatch.caches.base import Usage
 from pchwatch.checks import afterwards, causes
 from pchwatch.checks.observation import is_system
 from pchwatch.checks.recompile import Comparison, Recompile
@@ -22,8 +22,6 @@ from pchwatch.model.verdict import judge
 from pchwatch.system.process import Supervisor
 from pchwatch.util.errors import RECORD_IT, CannotRun, FormatError, Inconclusive, describe
 from pchwatch.util.files import Snapshot, Stamp, hash_file, unchanged
-
-_MAY_BE_CHANGED = "it differs from a fresh compile, but the build may change it after its compile"
 
 
 class Task(NamedTuple):
@@ -129,38 +127,9 @@ class _Proving:
             self._conclude(sandbox, comparison, built, listed, bool(guess))
             evidence = self._evidence[screened.unit.output]
             if judge(evidence).verdict == "stale" and not module:
-                self._allow_for_later_changes(sandbox, cache, recompile, comparison, built)
-
-    def _allow_for_later_changes(
-        self,
-        sandbox: Sandbox,
-        cache: Cache,
-        recompile: Recompile,
-        comparison: Comparison,
-        built: Stamp,
-    ) -> None:
-        """Take back the accusation of an object that the build may have changed itself."""
-        task, screened, output = self._task, self._screened, self._screened.unit.output
-        call = task.origin.compile if task.origin else None
-        is_used = afterwards.is_used_by_its_rule(screened, task.tree.root)
-        is_later = bool(call and afterwards.is_written_after(call, built))
-        if not (is_used or is_later or (call and not task.units.is_planned(screened.unit))):
-            return
-        evidence = self._evidence[output]
-        is_explained = bool(judge(evidence).mismatches) and not comparison.damaged
-        served = afterwards.served_now(screened, sandbox, cache)
-        if served and hash_file(served.path) == evidence.pch_hash:
-            self._cached_hash = hash_file(served.path) if is_used else ""
-        elif served is None or (call and call.entry != served.entry):
-            was_compiled = call is not None and call.result != "hit"
-            if is_used or (not is_explained and (is_later or was_compiled)):
-                self.say(error=_MAY_BE_CHANGED)
-        elif not recompile.is_like_the_fresh(served.path, output, comparison.uses_time):
-            self._cached_hash = hash_file(served.path)
-        elif is_explained and not (call and (is_used or is_later)):
-            self.say(error=_MAY_BE_CHANGED)  # or another repair has just overwritten that entry
-        else:
-            self.say(deep=DeepResult("same"))
+                review = afterwards.Review(task.units, screened, task.origin, sandbox, cache)
+                found = review.of(evidence, built, recompile, comparison)
+                self._evidence[evidence.path], self._cached_hash = found
 
     def _conclude(
         self,

@@ -64,6 +64,11 @@ class Made(NamedTuple):
     origin: Origin  # with no compile
     results: Mapping[str, str]  # of the logged compiles, by the path of the output
 
+    @property
+    def is_a_repair(self) -> bool:
+        """A repaired object is on record as the work of a step of no length."""
+        return self.first_ns == self.last_ns
+
 
 class Proof(NamedTuple):
     """The last word on an object or a module.

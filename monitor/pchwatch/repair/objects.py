@@ -183,9 +183,10 @@ class _Replay:
         read = first_rule_of(listing) or before.read
         require_idle(self._root)
         if not self._is_in_place:
-            # Not by ctime: the cache has just dropped its own hard link to the file, if it had one.
+            # Not by its times, which a hit changes if the cache holds a hard link to it.
             was, now = before.stamps[self._output], stamp_or_none(self._output)
-            if not (was and now and was.version == now.version and unchanged(inputs)):
+            is_same = was and now and was.identity == now.identity
+            if not (is_same and hash_file(self._output) == self._old and unchanged(inputs)):
                 raise TreeBusy(f"{self._output} or one of its inputs has changed")
             if kept and listing and canonical(kept) != step.consumed_depfile:
                 self._put(self._with_real_target(read_bytes(listing)), kept)
