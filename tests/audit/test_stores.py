@@ -11,7 +11,7 @@ import threading
 import pytest
 
 from tests.support.processes import PCHWATCH
-from tests.support.tools import tool
+from tests.support.tools import long, tool
 
 
 @pytest.fixture
@@ -56,8 +56,13 @@ def on_worker(tmp_path, name, store):
     }
 
 
-@pytest.mark.parametrize("ccache", ["ccache", "ccache-4.9", "ccache-4.14"])
-@pytest.mark.parametrize("kind", ["http", "file"])
+@pytest.mark.parametrize(
+    ("ccache", "kind"),
+    [
+        *[("ccache", "http"), ("ccache-4.9", "file"), ("ccache-4.14", "file")],
+        *[long("ccache", "file"), long("ccache-4.9", "http"), long("ccache-4.14", "http")],
+    ],
+)
 def test_a_cure_reaches_a_new_worker(small, tmp_path, http_store, ccache, kind):
     attribute = " @update-mtime=true" if ccache == "ccache-4.14" else "|update-mtime=true"
     store = http_store if kind == "http" else f"file://{tmp_path}/store{attribute}"

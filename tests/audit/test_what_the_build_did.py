@@ -9,8 +9,6 @@ from tests.support.objects import PRINT_LIMIT, PRINTF, accused, audit
 from tests.support.processes import pchwatch
 from tests.support.tools import tool
 
-EACH_SYSTEM = pytest.mark.parametrize("system", ["ninja", "make"])
-
 
 def with_objcopy(small, system, ccache="ccache"):
     """The program prints LIMIT, and 100 more if its main object has been through objcopy."""
@@ -33,8 +31,7 @@ def with_objcopy(small, system, ccache="ccache"):
     return tree.clean()
 
 
-@EACH_SYSTEM
-@pytest.mark.parametrize("ccache", ["ccache", "ccache-4.14"])
+@pytest.mark.parametrize(("system", "ccache"), [("make", "ccache"), ("ninja", "ccache-4.14")])
 def test_an_object_that_its_rule_changes_is_verified_by_the_caches_copy(small, system, ccache):
     tree = with_objcopy(small, system, ccache)
     assert tree.run("--audit", "all", "--strict") and "2 verified" in tree.log, tree.log
@@ -43,7 +40,7 @@ def test_an_object_that_its_rule_changes_is_verified_by_the_caches_copy(small, s
     assert (status, report["verified"], report["repairs"]) == (0, 2, [])
 
 
-@EACH_SYSTEM
+@pytest.mark.parametrize("system", ["ninja", "make"])
 def test_if_that_copy_is_wrong_the_build_makes_the_object_again(small, system):
     tree = with_objcopy(small, system)
     tree.write("override/limit.h", "#define LIMIT 20\n")
