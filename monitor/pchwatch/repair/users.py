@@ -58,7 +58,7 @@ def renew_stand_in(path: str) -> None:
 def have_outer_trees_build(root: str, others: Iterable[str] = ()) -> None:
     """A tree that builds this one as an external project takes it for done."""
     for stamp in external_project.build_stamps(root, others):
-        with contextlib.suppress(FileNotFoundError):
+        with contextlib.suppress(OSError):  # `run` sees whether the tree is built
             os.unlink(stamp)
 
 

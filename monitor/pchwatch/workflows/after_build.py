@@ -50,6 +50,7 @@ class AfterBuild:
         self._turn = turn
         self._tell = tell
         self._hub_failed = False
+        self._missed: list[str] = []  # cured trees that no later run has built
         self._has_gaps = False  # in any run of the build, since a later one keeps what it made
         self.losses: list[Losses] = []  # of each run of the build
         self._session = Session(open_ledger(config.state_dir), config.builder)
@@ -68,7 +69,8 @@ class AfterBuild:
     def after_build(self, step: RecordedStep, passed: bool) -> Decision:
         ledger = self._session.ledger
         ledger.withhold(step.withheld)
-        missed = [root for root in sorted(self.healing.to_build_again) if not step.worked_in(root)]
+        expected = sorted({*self._missed, *self.healing.to_build_again})
+        self._missed = missed = [root for root in expected if not step.worked_in(root)]
         self.healing.to_build_again = set()
         built = built_by(step, self._trees, ledger.builds.recorded_pchs())
         with contextlib.suppress(TreeBusy):  # the traces of that repair still show

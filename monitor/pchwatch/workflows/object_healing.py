@@ -60,8 +60,9 @@ class ObjectHealing:
 
     def not_remade(self) -> list[str]:
         """After a run that followed a cure: files that may still hold what was wrong."""
-        linked, self._linked = self._linked, []
-        return sorted(set(filter(None, (each.left_as_it_was() for each in linked))))
+        left = {each: path for each in self._linked if (path := each.left_as_it_was())}
+        self._linked = list(left)  # a further run, for another reason, does not excuse them
+        return sorted(set(left.values()))
 
     def look(
         self, step: RecordedStep, tree: Tree, pchs: Sequence[Observation], passed: bool
