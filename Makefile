@@ -16,7 +16,7 @@ endif
 
 test: .venv/dev
 	scripts/install-tools test
-	$(BIN)/pytest -n 3 --dist worksteal
+	$(BIN)/pytest -n 4 --dist worksteal
 
 test-long: .venv/dev
 	scripts/install-tools test

@@ -38,6 +38,7 @@ def test_a_poisoned_build_ends_green_with_the_right_program(make_tree, generator
     )
 
 
+@pytest.mark.long
 def test_the_llvm_incident_is_named_and_healed(make_tree):
     tool("llvm-tblgen-22")
     tree = make_tree("clang++-22")

@@ -56,7 +56,7 @@ def test_a_tree_that_comes_later_goes_stale_and_is_cured(make_tree, watch, gener
 
 @pytest.mark.parametrize(
     ("cxx", "generator"),
-    [("clang++-14", "Unix Makefiles"), long("clang++-19", "Ninja"), ("clang++-22", "Ninja")],
+    [("clang++-14", "Unix Makefiles"), long("clang++-19", "Ninja"), long("clang++-22", "Ninja")],
 )
 def test_a_silent_fault_is_proven_whether_or_not_the_builds_were_seen(
     make_tree, watch, tmp_path, cxx, generator
@@ -243,7 +243,7 @@ def test_a_failed_repair_backs_off_and_a_stopped_one_is_undone(make_tree, watch,
         ("clang++", "Ninja"),
         long("g++", "Ninja"),
         long("clang++", "Unix Makefiles"),
-        ("g++", "Unix Makefiles"),
+        long("g++", "Unix Makefiles"),
     ],
 )
 def test_ordinary_rounds_of_edit_and_build_are_never_stale(make_tree, watch, cxx, generator):

@@ -74,7 +74,7 @@ def test_three_workers_that_share_a_store_all_build_right_after_one_press(
     assert [tree.build() for tree in farm.trees.values()] == farm.outputs() == ["20 1"] * 3
 
 
-@pytest.mark.parametrize("ccache", ["ccache", long("ccache-4.9"), "ccache-4.14"])
+@pytest.mark.parametrize("ccache", ["ccache", long("ccache-4.9"), long("ccache-4.14")])
 def test_so_do_a_worker_with_no_tree_and_one_that_is_offline(hub, spawn, tmp_path, ccache):
     farm = poisoned(Farm(hub, spawn, tmp_path, ccache))
     agents = {name: farm.start_agent(name) for name in farm.trees}

@@ -1,6 +1,7 @@
 """A command made of subcommands. Each is a module with `configure(parser)` and `run(args)`."""
 
 import argparse
+import gc
 import os
 import sys
 from collections.abc import Collection, Mapping, Sequence
@@ -87,6 +88,7 @@ class Program:
             return self.fail(describe(error))
         except KeyboardInterrupt:
             return 130
+        gc.freeze()  # spares the collection at exit, which is a noticeable part of a `check`
         return status
 
     def fail(self, message: str) -> int:

@@ -1,8 +1,7 @@
 """The fleet's metrics in Prometheus's text format.
 
-prometheus-client builds and escapes every sample anew, which takes several seconds for each scrape
-of 4,000 agents, and keeps the hub from their reports. This keeps the lines of each group of samples
-until what they were made from has changed.
+prometheus-client builds and escapes every sample anew, and a scrape of 4,000 agents has 157,000.
+This keeps the lines of each group of samples until what they were made from has changed.
 """
 
 from collections.abc import Iterable
