@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pchwatch.builds import toolchain, traces
 from pchwatch.builds.base import OBJECT_SUFFIXES, Step, Tree
 from pchwatch.builds.loose import LooseFiles
-from pchwatch.builds.registry import GENERATED_MARKERS
+from pchwatch.builds.registry import is_generated
 from pchwatch.builds.shell import parse
 from pchwatch.caches import registry as caches
 from pchwatch.caches.credentials import unmasked
@@ -94,7 +94,7 @@ def objects_since(root: str, time_ns: int) -> list[str]:
     """Those of a tree that does not list its own. A generated tree inside it is another's."""
     found = []
     for place, directories, names in os.walk(root):
-        if place != root and any(os.path.exists(f"{place}/{m}") for m in GENERATED_MARKERS):
+        if place != root and is_generated(place):
             directories.clear()
         else:
             found += [f"{place}/{name}" for name in names if name.endswith(OBJECT_SUFFIXES)]

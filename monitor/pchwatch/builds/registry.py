@@ -1,5 +1,6 @@
 """The build systems that are known. Each is imported when it is first needed."""
 
+import os
 from collections.abc import Sequence
 from importlib import import_module
 from typing import NamedTuple
@@ -36,6 +37,10 @@ PROGRAM_TEXTS = (b"ninja_required_version", b"MAKEFILE_LIST")
 GENERATED_MARKERS = tuple(m for e in BUILD_SYSTEMS.values() if e.lists_pchs for m in e.markers)
 # Names in a directory's listing that make it worth a closer look.
 MARKER_NAMES = frozenset(m.partition("/")[0] for e in BUILD_SYSTEMS.values() for m in e.markers)
+
+
+def is_generated(root: str) -> bool:
+    return any(os.path.exists(f"{root}/{marker}") for marker in GENERATED_MARKERS)
 
 
 def load(kind: str, root: str, pchs: Sequence[str] = ()) -> Tree:

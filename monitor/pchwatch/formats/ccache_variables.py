@@ -1,5 +1,7 @@
 """The environment variable that stands for each of ccache's settings."""
 
+from collections.abc import Mapping
+
 # A switch has two variables: CCACHE_X turns it on, and CCACHE_NOX turns it off.
 _SWITCHES = {
     "absolute_paths_in_stderr": "ABSSTDERR",
@@ -63,3 +65,7 @@ VARIABLES = frozenset(
         for stem in ("CC", "CONFIGPATH", "SECONDARY_STORAGE", "SLOPPINESS", "UMASK")
     ]
 )
+
+
+def variables_for_all(settings: Mapping[str, str]) -> dict[str, str | None]:
+    return {n: v for each in settings.items() for n, v in variables_for(*each).items()}

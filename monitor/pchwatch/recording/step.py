@@ -85,10 +85,7 @@ class RecordedStep:
                 self._logs.append(CallLogs(cache, self.started_ns, self._cleanup))
                 self.environment |= self._logs[-1].variables
         # A build that has nothing to do is over too soon to be seen, but it opens its manifest.
-        markers = build_systems.GENERATED_MARKERS
-        unsure = [
-            top for top in self.named if not any(os.path.exists(f"{top}/{m}") for m in markers)
-        ]
+        unsure = [top for top in self.named if not build_systems.is_generated(top)]
         for top in {*(unsure if self.named else [self.directory]), *self._expected}:
             for location in survey(top).locations:
                 self._markers |= dict.fromkeys(markers_of(location), location.root)
@@ -175,7 +172,7 @@ class RecordedStep:
     def worked_in(self, root: str) -> bool:
         seen = (*self.roots, *self.named, *self.tally.directories)
         # A generated tree's own tool shows itself. The build around it may pass it over.
-        is_generated = any(os.path.exists(f"{root}/{m}") for m in build_systems.GENERATED_MARKERS)
+        is_generated = build_systems.is_generated(root)
         is_around = not is_generated and any(is_within(root, each) for each in seen)
         is_seen = is_around or any(is_within(each, root) for each in seen)
         return is_seen or bool(objects_since(root, self.started_ns + _CLOCK_TICK_NS))

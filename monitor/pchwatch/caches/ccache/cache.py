@@ -35,7 +35,7 @@ from pchwatch.caches.ccache.loose import LooseSettings
 from pchwatch.caches.ccache.repair import Overwriting
 from pchwatch.caches.ccache.settings import PCH_SLOPPINESS
 from pchwatch.caches.lookup import Counts, Lookup
-from pchwatch.formats.ccache_variables import VARIABLES, variables_for
+from pchwatch.formats.ccache_variables import VARIABLES, variables_for, variables_for_all
 from pchwatch.model.command import Variables
 from pchwatch.model.findings import Change, Finding, Project
 from pchwatch.model.misses import Reason
@@ -178,7 +178,7 @@ class Ccache(Cache):
         quiet |= {"stats_log": "", "debug": "false", "log_file": log}
         own = [f"{k}={v}" for k, v in self.command.cache_settings.items() if k not in quiet]
         front = [self.program, *own] if self.command.cache else []
-        variables = {n: v for each in quiet.items() for n, v in variables_for(*each).items()}
+        variables = variables_for_all(quiet)
         run([*front, self.command.compiler, *arguments], variables)
         call = ccache_logs.compile_in(read_if_present(log) or b"")
         return call.entry if call and call.result == "hit" else None
@@ -211,7 +211,7 @@ class Ccache(Cache):
         names = (*os.environ, *self.command.variables, *self.variables("bypass"))
         return [self.program], {
             **dict.fromkeys(name for name in names if name.startswith("CCACHE_")),
-            **{n: v for each in shaping.items() for n, v in variables_for(*each).items()},
+            **variables_for_all(shaping),
             "CCACHE_CONFIGPATH": os.devnull,
             "CCACHE_DIR": os.path.join(scratch, "cache"),
             "CCACHE_RECACHE": "1",

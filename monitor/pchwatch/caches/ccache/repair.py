@@ -20,7 +20,7 @@ from pchwatch.caches.ccache.asked import (
 from pchwatch.caches.ccache.logs import compile_in
 from pchwatch.formats import ccache_log
 from pchwatch.formats.ccache_log import Settings
-from pchwatch.formats.ccache_variables import variables_for
+from pchwatch.formats.ccache_variables import variables_for_all
 from pchwatch.model.record import Compile
 from pchwatch.util.errors import RECORD_IT
 from pchwatch.util.files import read_if_present
@@ -146,7 +146,7 @@ class Overwriting:
         )
 
     def _command_with(self, settings: Mapping[str, str]) -> str:
-        variables = {n: v for each in settings.items() for n, v in variables_for(*each).items()}
+        variables = variables_for_all(settings)
         return self.command.with_environment(variables, settings)
 
     def _replay(self, replay: Replay, settings: Mapping[str, str]) -> tuple[str, Compile | None]:
