@@ -5,6 +5,7 @@ from pathlib import Path
 import pytest
 
 from pchwatch.builds.loose import LooseFiles
+from pchwatch.checks.history import with_history
 from pchwatch.checks.observation import Observation
 from pchwatch.ledger import database
 from pchwatch.ledger import ledger as ledger_module
@@ -12,6 +13,7 @@ from pchwatch.ledger.ledger import Ledger
 from pchwatch.ledger.statedir import open_ledger
 from pchwatch.model.evidence import Difference, Evidence
 from pchwatch.model.verdict import judge
+from pchwatch.workflows.session import Session
 
 DAY = 86400
 GREW = (Difference("/t/a.inc", "size", 1, 2),)
@@ -34,22 +36,22 @@ def clock(monkeypatch):
 
 def test_an_observation_that_was_pending_or_proven_bad_casts_no_suspicion():
     ledger = Ledger(None)
-    ledger.record(
-        [observation(inputs="3", rebuild="newer"), observation(inputs="4", differences=GREW)], "b"
+    Session(ledger, "b").record_pchs(
+        [observation(inputs="3", rebuild="newer"), observation(inputs="4", differences=GREW)]
     )
-    assert judge(ledger.recall(observation()).evidence).verdict == "fresh"
-    ledger.record([observation(inputs="5")], "b")
-    assert judge(ledger.recall(observation()).evidence).verdict == "suspect"
+    assert judge(with_history(observation(), ledger).evidence).verdict == "fresh"
+    Session(ledger, "b").record_pchs([observation(inputs="5")])
+    assert judge(with_history(observation(), ledger).evidence).verdict == "suspect"
 
 
 def test_incidents_count_recurrences_and_expire_unless_seen_again(clock):
     ledger = Ledger(None)
     odd = "/t/\udcff.pch"
     for facts in ({"differences": GREW}, {}, {"differences": GREW}):
-        ledger.record([observation(odd, **facts)], "b")
+        Session(ledger, "b").record_pchs([observation(odd, **facts)])
     assert [(each.pch, each.occurrence) for each in ledger.incidents()] == [(odd, 1), (odd, 2)]
     clock[0] += 2 * DAY
-    ledger.record([observation(odd, differences=GREW)], "b")
+    Session(ledger, "b").record_pchs([observation(odd, differences=GREW)])
     clock[0] += 2 * DAY
     assert ledger.tidy(30) == []
     clock[0] += 2 * DAY
@@ -62,7 +64,9 @@ def test_retention_bounds_every_table_by_size_and_by_age(clock, monkeypatch):
     ledger = Ledger(None)
     for number in range(40):
         clock[0] += 1
-        ledger.record([observation(pch=str(number), differences=GREW[: number % 2 == 0])], "b")
+        Session(ledger, "b").record_pchs(
+            [observation(pch=str(number), differences=GREW[: number % 2 == 0])]
+        )
 
     def sizes():
         ledger.tidy(30)
@@ -94,7 +98,7 @@ def test_a_version_1_ledger_opens_whole(tmp_path, monkeypatch, writable, later_v
     assert [each["verdict"] for each in ledger.reports()] == ["stale"]
     assert [each.event for each in ledger.history(9)] == ["stale", "incident-opened", "repair"]
     assert ledger.tree_state("/t", "b", ()).repairs == {"failed": 1}
-    (mismatch,) = judge(ledger.recall(observation()).evidence).mismatches
+    (mismatch,) = judge(with_history(observation(), ledger).evidence).mismatches
     assert mismatch.recorded == "#define LIMIT TOP"
     assert writable or path.read_bytes() == stored
     ledger.database.close()

@@ -204,7 +204,7 @@ def test_check_imports_nothing_heavy(make_tree):
     tree = make_tree()
     lab.healthy(tree)
     imported = pchwatch("check", tree.out, env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr.split()
-    assert "pchwatch.checks.collect" in imported
+    assert "pchwatch.checks.pch_records" in imported
     heavy = {"dataclasses", "psutil", "sqlite3", "subprocess", "watchdog", "prometheus_client"}
     assert not heavy.intersection(imported)
 

@@ -10,6 +10,7 @@ import pytest
 
 from pchwatch.ledger import database
 from pchwatch.ledger.ledger import Ledger
+from pchwatch.workflows.session import Session
 from tests.support import lab
 from tests.support.agent import status
 from tests.support.checks import check
@@ -79,7 +80,7 @@ def test_a_ledger_that_another_process_holds_does_not_stop_the_work(tmp_path, mo
     ledger = Ledger(path := str(tmp_path / "ledger"))
     holder = sqlite3.connect(path, isolation_level=None)
     holder.execute("BEGIN EXCLUSIVE")
-    ledger.record([observation(differences=GREW)], "b")
+    Session(ledger, "b").record_pchs([observation(differences=GREW)])
     assert (len(ledger.incidents()), ledger.database.save()) == (1, False)
     holder.close()
     assert ledger.database.save() and len(Ledger(path).incidents()) == 1
@@ -89,12 +90,12 @@ def test_a_full_disk_costs_bounded_memory_and_no_incident(tmp_path):
     ledger = Ledger(path := str(tmp_path / "ledger"))
     disk = ledger.database._disk
     disk.execute("PRAGMA query_only = ON")
-    ledger.record([observation("/t/first.pch", differences=GREW)], "b")
+    Session(ledger, "b").record_pchs([observation("/t/first.pch", differences=GREW)])
     tracemalloc.start()
     sizes = []
     for _ in range(2):
         for number in range(1000):
-            ledger.record([observation(pch=f"{number:032x}")], "b")
+            Session(ledger, "b").record_pchs([observation(pch=f"{number:032x}")])
         gc.collect()
         sizes.append(tracemalloc.get_traced_memory()[0])
     tracemalloc.stop()

@@ -4,8 +4,8 @@ import subprocess
 import pytest
 
 from pchwatch.builds.discover import tree_of
-from pchwatch.checks import deep
-from pchwatch.checks.collect import collect
+from pchwatch.checks.pch_records import collect
+from pchwatch.checks.proof import prove
 from tests.support import lab
 from tests.support.checks import check, fingerprint, named, outcome
 from tests.support.plain import MakeTree
@@ -146,7 +146,7 @@ def test_a_result_is_discarded_if_an_input_changes_meanwhile(make_tree):
     lab.healthy(tree)
     (observation,) = collect(tree_of(str(tree.pch)), [str(tree.pch)])
     tree.inc.write_text(lab.header(limit="TOP"))
-    assert deep.deep_check(observation).result is None
+    assert prove(observation).evidence.deep is None
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can act for another user")

@@ -350,7 +350,7 @@ def test_a_log_that_a_stranger_can_write_gives_no_commands(open_tmp_path, owner,
     (log := open_tmp_path / "log").touch()
     log.chmod(mode)
     os.chown(log, owner, owner)
-    followed = FollowedLog(Ccache, str(log))
+    followed = FollowedLog(Ccache.logs, str(log))
     Job(open_tmp_path, settings={"CCACHE_LOGFILE": str(log)}).create().configure().build()
     assert len(list(followed.read())) == 2 * counts
 

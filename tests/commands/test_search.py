@@ -5,7 +5,7 @@ import subprocess
 
 import pytest
 
-from pchwatch.checks.observation import is_system
+from pchwatch.system.paths import is_system
 from tests.support.checks import check, fingerprint
 from tests.support.ci import Job
 from tests.support.tools import tool

@@ -8,7 +8,7 @@ import pytest
 
 from pchwatch.builds.discover import select
 from pchwatch.builds.registry import BUILD_SYSTEMS
-from pchwatch.checks.collect import collect
+from pchwatch.checks.pch_records import collect
 from pchwatch.ledger.statedir import open_ledger
 from pchwatch.util.files import Snapshot, canonical, unchanged
 from tests.support import lab

@@ -94,9 +94,9 @@ def test_it_advises_or_says_that_it_cannot_tell(name, tree):
     usage, project = Usage(str(tree.pch), list, ()), Generator(str(tree.root), "c++")
     if name == UNKNOWN:
         with pytest.raises(PchwatchError, match="cannot be read"):
-            list(open_cache(tree).advice(usage, project))
+            list(open_cache(tree).advisor.on_pchs(usage, project))
     else:
-        severities = {each.severity for each in open_cache(tree).advice(usage, project)}
+        severities = {each.severity for each in open_cache(tree).advisor.on_pchs(usage, project)}
         assert severities == ({"error"} if name else set())
 
 

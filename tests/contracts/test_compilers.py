@@ -98,9 +98,9 @@ def test_it_names_an_input_that_changed_or_is_gone(built):
 
 
 def test_a_fresh_compile_shows_an_edit_of_the_same_size(built):
-    assert built.in_sandbox("deep_compare", built.path, built.records).outcome == "same"
+    assert built.in_sandbox("compare_afresh", built.path, built.records).outcome == "same"
     built.header.write_text("#define LIMIT TOP\n")
-    result = built.in_sandbox("deep_compare", built.path, built.records)
+    result = built.in_sandbox("compare_afresh", built.path, built.records)
     assert (result.outcome, result.macros_differ) == ("differs", True)
     assert [each.actual for each in result.differences] == ["#define LIMIT TOP"]
 
@@ -119,7 +119,7 @@ def test_looking_leaves_the_tree_unchanged(built):
     before = fingerprint(built.root)
     built.differing()
     built.in_sandbox("identity", built.records)
-    built.in_sandbox("deep_compare", built.path, built.records)
+    built.in_sandbox("compare_afresh", built.path, built.records)
     built.in_sandbox("rejection", built.path, built.parse(built.sample.misuse))
     list(built.compiler.advice(built.command, True, Generator(str(built.root), "c++")))
     assert fingerprint(built.root) == before

@@ -93,7 +93,7 @@ def _cl_command(data):
 
 
 def _ccache_log(data):
-    log = Ccache.open_log()
+    log = Ccache.logs.open_shared()
     for call in (*log.feed(data[:50]), *log.feed(data[50:]), *log.flush()):
         recorded.pch_made_by(call)
 

@@ -24,7 +24,7 @@ def logged(tmp_path, ccache, *calls, **variables):
 
 
 def read(*pieces):
-    log = Ccache.open_log()
+    log = Ccache.logs.open_shared()
     return [call for piece in pieces for call in log.feed(piece)] + list(log.flush())
 
 
@@ -79,7 +79,7 @@ def test_the_writes_of_two_processes_may_meet_at_any_byte(tmp_path, ccache):
 
 
 def test_a_log_in_other_words_is_said_to_be_unreadable():
-    log = Ccache.open_log()
+    log = Ccache.logs.open_shared()
     assert [*log.feed(b"12:00 ccache started\n"), *log.flush()] == []
     assert "unknown format" in log.trouble()
 
@@ -95,7 +95,7 @@ def test_a_call_that_logs_no_end_is_over_once_many_others_are(tmp_path):
     start, middle = slow.index(b"] Result: "), slow.rindex(b"] Result: ")
     start, middle = (slow.rindex(b"\n", 0, at) + 1 for at in (start, middle))
     assert start < middle
-    log = Ccache.open_log()
+    log = Ccache.logs.open_shared()
     pieces = (slow[:start], *map(of, range(2, 1002)), slow[start:middle], slow[middle:])
     early = [call for piece in pieces for call in log.feed(piece)]
     assert 500 < len(early) < 1001 and [*early, *log.flush()] == [whole] * 1001
@@ -149,7 +149,7 @@ def test_calls_that_overlap_under_one_process_id_give_no_record(tmp_path, ccache
     ):
         start = next(at for at, line in enumerate(other) if b"Source file" in line)
         for at in range(1, next(at for at, line in enumerate(one) if b"] Result: " in line)):
-            log = Ccache.open_log()
+            log = Ccache.logs.open_shared()
             mixed = b"".join([*one[:at], *other[:start], *one[at:], *other[start:]])
             assert [*log.feed(mixed), *log.flush()] == [] and "PID namespaces" in log.trouble()
 
@@ -158,7 +158,7 @@ def test_calls_that_overlap_under_one_process_id_give_no_record(tmp_path, ccache
 def test_a_hits_log_that_is_cut_short_never_passes_for_a_compile(tmp_path, ccache):
     miss = logged(tmp_path, ccache, ["-c", "a.c"])
     hit = logged(tmp_path, ccache, ["-c", "a.c"])[len(miss) :].partition(b"=== CCACHE DONE")[0]
-    calls = [Ccache.call_in(hit[:size]) for size in range(len(hit) + 1)]
+    calls = [Ccache.logs.call_in(hit[:size]) for size in range(len(hit) + 1)]
     assert {each and each.result for each in calls} == {None, "hit"}
 
 

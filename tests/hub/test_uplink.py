@@ -30,7 +30,7 @@ class Controls:
     def __init__(self):
         self.repairs = queue.Queue()
 
-    def request_deep_check(self, pch):
+    def request_proof(self, pch):
         return pch == PCH
 
     def request_repair(self, tree, pchs, everything, deadline, done):

@@ -23,8 +23,8 @@ from pathlib import Path
 
 import psutil
 
-from pchwatch.builds.traces import is_under_repair
 from pchwatch.system.environment import HELPER_VARIABLE
+from pchwatch.system.traces import is_under_repair
 from tests.support import lab
 from tests.support.hub import Hub
 from tests.support.processes import PCHWATCH, Process, wait_for

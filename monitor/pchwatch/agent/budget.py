@@ -1,4 +1,4 @@
-"""The share of a core that deep checks and audits may take between them."""
+"""The share of a core that the agent's proofs may take."""
 
 import time
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from pchwatch.builds import toolchain
 from pchwatch.builds.base import Step, Tree
 from pchwatch.builds.recorded import command_of
-from pchwatch.caches.base import Cache
+from pchwatch.caches.base import Logs
 from pchwatch.checks.observation import Observation
 from pchwatch.ledger.losses import Example
 from pchwatch.model.command import CompileCommand
@@ -20,7 +20,7 @@ _MAX_CACHES = 32
 
 class Polled(NamedTuple):
     stats: tuple[CacheStats, ...]
-    logs: Mapping[str, type[Cache]]  # that the user has these caches keep
+    logs: Mapping[str, Logs]  # that the user has these caches keep
 
 
 class CacheHealth:
@@ -36,7 +36,7 @@ class CacheHealth:
         seen: Sequence[Observation],
         recorded: Sequence[tuple[str, Example]],
     ) -> Polled:
-        commands = {each.step.output: each.command for each in seen if each.command}
+        commands = {each.path: each.command for each in seen if each.command}
         for root, (origin, text) in recorded:
             self._learn(Tree(root), Step("", "", "", text), None, origin)
         for tree in trees:
@@ -52,10 +52,10 @@ class CacheHealth:
         answers = filter(None, self._answers.values())
         stats = tuple({(each.kind, each.name): each for each in answers}.values())
         logs = {
-            path: kind
+            path: kept
             for root, command, tools in self._sources.values()
-            if os.path.isdir(root) and (kind := type(tools.open_cache(root, command))).has_log
-            if (path := kind.configured_log(command.cwd, command.variables, root))
+            if os.path.isdir(root) and (kept := tools.open_cache(root, command).logs)
+            if (path := kept.configured(command.cwd, command.variables, root))
         }
         return Polled(stats, logs)
 

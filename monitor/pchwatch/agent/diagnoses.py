@@ -7,8 +7,9 @@ import sys
 import time
 from collections.abc import Mapping
 
-from pchwatch.agent.audits import Audited, is_busy
 from pchwatch.agent.jobs import JobRunner
+from pchwatch.agent.schedule import is_busy
+from pchwatch.agent.trees import Audited
 from pchwatch.model.details import Diagnosis, diagnosis
 from pchwatch.model.findings import Finding
 from pchwatch.system.process import run_for_tree

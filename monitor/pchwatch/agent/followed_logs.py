@@ -4,7 +4,7 @@ import logging
 from collections.abc import Callable, Mapping, Sequence
 
 from pchwatch.caches import registry as caches
-from pchwatch.caches.base import Cache
+from pchwatch.caches.base import Logs
 from pchwatch.ledger.ledger import Ledger
 from pchwatch.misses.accounting import Setting, account
 from pchwatch.model.record import ZONE_STEP_SECONDS, Compile, Made, Origin
@@ -30,10 +30,10 @@ class FollowedLogs:
 
     def follow_configured(self) -> None:
         """The logs that apply where no command says otherwise."""
-        kinds = (kind for kind in caches.kinds() if kind.has_log)
-        self.follow({path: kind for kind in kinds if (path := kind.configured_log("/", {}))})
+        kinds = caches.logs().values()
+        self.follow({path: logs for logs in kinds if (path := logs.configured("/", {}))})
 
-    def follow(self, logs: Mapping[str, type[Cache]]) -> None:
+    def follow(self, logs: Mapping[str, Logs]) -> None:
         for path in logs.keys() - self._logs.keys():
             log.info("recording builds from %s", path)
             self._logs[path] = FollowedLog(logs[path], path, _BACKLOG_BYTES)

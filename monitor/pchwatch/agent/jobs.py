@@ -2,7 +2,6 @@
 
 import logging
 import threading
-import time
 from collections.abc import Callable
 from typing import TypeVar
 
@@ -46,24 +45,14 @@ class JobRunner:
         self._thread = threading.Thread(target=run, name=self._name, daemon=True)
         self._thread.start()
 
-    def wait_for_agent(self, work: Callable[[], None]) -> None:
-        """From inside a job: have the agent's thread do this."""
-        done = threading.Event()
-
-        def run() -> None:
-            work()
-            done.set()
-
-        self._post(run)
-        done.wait()
+    @property
+    def is_stopping(self) -> bool:
+        return self._stopping.is_set()
 
     def check_for_stop(self, _session: int = 0) -> None:
         if self._stopping.is_set():
             raise Stopping
 
-    def join(self, meanwhile: Callable[[], None]) -> None:
-        """The job may be waiting for the agent's thread."""
-        deadline = time.monotonic() + _JOIN_SECONDS
-        while self._thread and self._thread.is_alive() and time.monotonic() < deadline:
-            meanwhile()
-            self._thread.join(0.02)
+    def join(self) -> None:
+        if self._thread:
+            self._thread.join(_JOIN_SECONDS)

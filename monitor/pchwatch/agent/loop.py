@@ -2,25 +2,22 @@
 
 import contextlib
 import logging
-import math
 import queue
 import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 
-from pchwatch.agent.audits import Audited, Audits
-from pchwatch.agent.budget import CpuBudget
 from pchwatch.agent.cache_polls import CachePolls
-from pchwatch.agent.deep_checks import DeepChecks
 from pchwatch.agent.diagnoses import Diagnoses
 from pchwatch.agent.events import Interests, Watcher, with_ancestors
 from pchwatch.agent.followed_logs import FollowedLogs
 from pchwatch.agent.jobs import JobRunner
 from pchwatch.agent.local_copies import LocalCopies
-from pchwatch.agent.repairs import Order, Repairs
+from pchwatch.agent.orders import Order
+from pchwatch.agent.schedule import Schedule
 from pchwatch.agent.surveys import Surveys
-from pchwatch.agent.trees import Trees
+from pchwatch.agent.trees import Audited, Trees
 from pchwatch.builds.worker import Identity
 from pchwatch.ledger.ledger import Ledger
 from pchwatch.model.details import MAX_DIAGNOSES, Details, RecordedBuild
@@ -35,7 +32,7 @@ _Listener = Callable[[WorkerState, Sequence[Incident], Details], None]
 
 _DEBOUNCE_SECONDS = 0.02
 _RUNNERS = (
-    "a deep check or repair",
+    "the work on a PCH",
     "the search for trees",
     "reading cache statistics",
     "an audit",
@@ -61,16 +58,11 @@ class Agent:
         self._trees = Trees(ledger, config.builder)
         self._known: dict[str, frozenset[str]] = {}  # each tree's PCHs, for other threads to read
         self._runners = [JobRunner(name, self._inbox.put, self._stopping) for name in _RUNNERS]
-        self._compile_runner, survey_runner, cache_runner, audit_runner = self._runners
+        pch_runner, survey_runner, cache_runner, audit_runner = self._runners
         self._watcher = Watcher(lambda: self._inbox.put(None))
         self._surveys = Surveys(directories, config.rescan, survey_runner, self._trees.adopt)
-        budget = CpuBudget(config.deep_budget)
-        self._audits = Audits(config, budget, audit_runner)
+        self._schedule = Schedule(config, ledger, self._trees, pch_runner, audit_runner)
         self._failures: dict[str, frozenset[str]] = {}  # by tree, for other threads to read
-        self._deep = DeepChecks(budget, self._compile_runner, ledger, self._trees.deepened)
-        self._repairs = Repairs(
-            config.repair, self._compile_runner, ledger, self._trees.take_in_result
-        )
         self._logs = FollowedLogs(ledger, self._trees.builder_of)
         self._copies = LocalCopies(config.state_dir)
         self._caches = CachePolls(cache_runner, ledger, self._logs, self._copies)
@@ -91,7 +83,7 @@ class Agent:
         finally:
             self._stopping.set()
             for runner in self._runners:
-                runner.join(self._answer_jobs)
+                runner.join()
             self._watcher.stop()
             self._logs.end_build(self._surveys.tops[0])
             self._ledger.database.save()
@@ -101,10 +93,10 @@ class Agent:
         self._stop_asked = True
         self._inbox.put(None)
 
-    def request_deep_check(self, pch: str) -> bool:
+    def request_proof(self, pch: str) -> bool:
         watched = any(pch in pchs for pchs in self._known.values())
         if watched:
-            self._inbox.put(lambda: self._deep.requested.add(pch))
+            self._inbox.put(lambda: self._schedule.pch_proofs.requested.add(pch))
         return watched
 
     def request_repair(
@@ -118,21 +110,10 @@ class Agent:
         known, failures = self._known.get(tree), self._failures.get(tree, frozenset())
         if known is None or not (known | failures).issuperset(pchs):
             return False
-        named = [each for each in pchs if each in known]
+        named = [each for each in pchs if each in known] if pchs else None
         objects = sorted(failures.intersection(pchs) if pchs else failures)
-
-        def go_on_with_objects(results: list[RepairResult]) -> None:
-            by_path = {each.pch: each for each in results}
-            self._audits.orders.append(Order(tree, objects, False, deadline, done, by_path))
-            self._inbox.put(None)
-
-        if pchs and not named:
-            self._inbox.put(lambda: go_on_with_objects([]))
-        else:
-            order = Order(
-                tree, named, everything, deadline, go_on_with_objects if objects else done
-            )
-            self._inbox.put(lambda: self._repairs.orders.append(order))
+        order = Order(tree, named, everything, objects, deadline, done)
+        self._inbox.put(lambda: self._schedule.orders.append(order))
         return True
 
     def drop_copies(self, keys: Sequence[str]) -> list[RepairResult] | None:
@@ -182,26 +163,15 @@ class Agent:
             remove_abandoned()
             self._trees.forget_deleted(now)
             self._trees.tidy_ledger(now, self._config.retention_days)
-        deadlines = [self._rescan_at, self._surveys.start_if_due(), self._start_compiling()]
         audited = self._trees.audited()
-        deadlines.append(self._audits.start_next(audited, self._has_no_deep_check))
+        deadlines = [self._rescan_at, self._surveys.start_if_due()]
+        deadlines.append(self._schedule.start_next(audited))
         if self._config.hub:
             deadlines.append(self._diagnoses.start_if_due(audited))
         self._caches.start_if_due(self._trees, tops, rescan, now)
         self._trees.record_again_if_lost()
         self._publish(tops, audited)
         return min(deadlines + [watched.retry_at for watched in self._trees.watched.values()])
-
-    def _start_compiling(self) -> float:
-        if self._compile_runner.busy:
-            return math.inf
-        due = self._repairs.start_next(self._trees.watched)
-        if self._compile_runner.busy:
-            return due
-        return min(due, self._deep.start_next(self._trees.observations()))
-
-    def _has_no_deep_check(self) -> bool:
-        return not self._compile_runner.busy and not self._deep.waiting(self._trees.observations())
 
     def _interests(self) -> Interests:
         files = {*self._surveys.tops, *filter(None, [self._ledger.database.path])}
@@ -242,9 +212,9 @@ class Agent:
             caches=self._caches.stats,
             lost_events=self._lost_events,
             blind_spots=len(self._blind_spots),
-            deep_checks=dict(self._deep.outcomes),
-            deep_check_cpu_seconds=self._deep.cpu_seconds,
-            deep_checks_waiting=self._deep.waiting(self._trees.observations()),
+            deep_checks=dict(self._schedule.pch_proofs.outcomes),
+            deep_check_cpu_seconds=self._schedule.pch_proofs.cpu_seconds,
+            deep_checks_waiting=self._schedule.pch_proofs.waiting(self._trees.observations()),
             detections=self._trees.detections,
             detection_seconds=self._trees.detection_seconds,
         )
@@ -255,10 +225,9 @@ class Agent:
         self.view = WorkerView(state, verdicts, self._ledger.incidents(), time.time())
         watched = [i for i in self.view.incidents if is_within_any(i.pch, tops)]
         self.on_publish(state, watched, self._details())
-        for finished in (self._repairs.finished, self._audits.finished):
-            while finished:
-                order = finished.pop()
-                order.done(list(order.results.values()))
+        while self._schedule.finished:
+            order = self._schedule.finished.pop()
+            order.done(list(order.results.values()))
 
     def _details(self) -> Details:
         builds, last = self._ledger.lost_hits, self._builds[-1].id if self._builds else 0

@@ -4,18 +4,20 @@ import logging
 import os
 import time
 from collections.abc import Sequence
+from typing import NamedTuple
 
-from pchwatch.agent.audits import Audited
 from pchwatch.agent.watched import WatchedTree
 from pchwatch.builds.discover import Location, recorded_locations, root_around
 from pchwatch.builds.registry import RECORDED
-from pchwatch.builds.worker import builder_of
+from pchwatch.checks.history import with_history
 from pchwatch.checks.observation import Observation
 from pchwatch.ledger.history import HistoryEntry
 from pchwatch.ledger.ledger import Ledger
 from pchwatch.model.limits import MAX_PAST_TREES
+from pchwatch.model.record import Sighting
 from pchwatch.model.state import INCIDENT_EXPIRY_SECONDS
 from pchwatch.util.files import is_within_any, stamp_or_none, unchanged
+from pchwatch.workflows.session import Session
 
 _TIDY_SECONDS = 3600
 _LOG_LEVELS = {
@@ -26,6 +28,11 @@ _LOG_LEVELS = {
 log = logging.getLogger("pchwatch")
 
 
+class Audited(NamedTuple):
+    builder: str
+    activity: object  # differs once a build has made something
+
+
 class Trees:
     def __init__(self, ledger: Ledger, builder: str | None) -> None:
         self.watched: dict[str, WatchedTree] = {}
@@ -33,13 +40,13 @@ class Trees:
         self.detections = 0
         self.detection_seconds = 0.0
         self._ledger = ledger
-        self._builder = builder
+        self._session = Session(ledger, builder)
         self._started_at = time.time()
         self._tidy_at = 0.0
         self._ledger_restarts = ledger.database.restarts
 
     def builder_of(self, root: str) -> str:
-        return self._builder or builder_of(root)
+        return self._session.builder(root)
 
     def adopt(self, location: Location) -> None:
         if location.root in self.watched:
@@ -83,21 +90,21 @@ class Trees:
                 if built and not known.origin and self._ledger.origin(pch, built):
                     watched.look_again([pch])
                 if known.evidence.pch_hash and not known.evidence.in_flux:
-                    recalled = self._ledger.recall(known)
+                    recalled = with_history(known, self._ledger)
                     if recalled.evidence != known.evidence and unchanged(known.stamps):
                         watched.observations[pch] = recalled
                         changed.append(recalled)
             self._record(watched, changed)
 
-    def deepened(self, observation: Observation) -> None:
+    def proven(self, observation: Observation) -> None:
         watched = self.watched.get(observation.tree.root)
         if watched:
             if observation.evidence.deep:
-                self._ledger.record_deep(observation)
+                self._ledger.record_proof(Sighting(observation.evidence, observation.hashes))
             self.take_in_result(watched)
 
     def take_in_result(self, watched: WatchedTree) -> None:
-        """After a repair or a deep check in this tree."""
+        """After a repair or a proof in this tree."""
         self.refresh(watched)
         self.catch_up_with_ledger()
 
@@ -146,12 +153,10 @@ class Trees:
             self._record(watched, list(watched.observations.values()))
 
     def _record(self, watched: WatchedTree, observations: Sequence[Observation]) -> None:
-        for entry in self._ledger.record(observations, watched.builder) if observations else ():
+        for entry in self._session.record_pchs(observations):
             _announce(entry)
             if entry.event == "incident-opened":
-                stamps = next(
-                    each.stamps for each in observations if each.step.output == entry.path
-                )
+                stamps = next(each.stamps for each in observations if each.path == entry.path)
                 began = max(each.ctime_ns for each in stamps.values() if each) / 1e9
                 self.detections += 1
                 self.detection_seconds += max(0, entry.at - max(began, self._started_at))

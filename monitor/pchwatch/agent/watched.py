@@ -12,14 +12,15 @@ from pchwatch.agent.events import with_ancestors
 from pchwatch.builds.base import Tree
 from pchwatch.builds.discover import BrokenTree, Location, open_tree, relocate
 from pchwatch.builds.registry import GENERATED_MARKERS, LOOSE, RECORDED
-from pchwatch.builds.traces import is_under_repair
-from pchwatch.checks.collect import collect
-from pchwatch.checks.observation import Observation, is_system
+from pchwatch.checks.observation import Observation
+from pchwatch.checks.pch_records import collect
 from pchwatch.ledger.ledger import Ledger
 from pchwatch.model.evidence import Evidence
 from pchwatch.model.limits import MAX_INPUT_DIRECTORIES
 from pchwatch.model.verdict import judge
 from pchwatch.system.claims import REPAIRING, holders
+from pchwatch.system.paths import is_system
+from pchwatch.system.traces import is_under_repair
 from pchwatch.util.files import Stamp, canonical, stamp_or_none, unchanged
 
 # Ninja writes its record of a PCH a moment after the PCH, and no event that we watch says so.
@@ -41,9 +42,6 @@ class WatchedTree:
         self.inputs: frozenset[str] = frozenset()
         self.relevant: frozenset[str] = frozenset()  # those, and every directory above them
         self.under_repair = False
-        self.awaits_result = (
-            False  # of a repair of the agent's own, which the ledger must get first
-        )
         self.cut_short: set[str] = set()  # PCHs whose repair was killed
         self.retry_at = 0.0
         self.last_seen = time.monotonic()
@@ -82,7 +80,7 @@ class WatchedTree:
 
     def refresh(self, ledger: Ledger) -> tuple[list[Observation], list[str]]:
         """Look again where something changed. Returns new observations, and PCHs that are gone."""
-        self.under_repair = self.awaits_result or bool(holders(self.root, REPAIRING))
+        self.under_repair = bool(holders(self.root, REPAIRING))
         if self.under_repair:  # a repair's steps must not open and close incidents
             self.retry_at = time.monotonic() + _DURING_REPAIR_SECONDS
             return [], []
@@ -101,7 +99,7 @@ class WatchedTree:
         fresh = _sharing_memory(fresh, self.observations.values())
         for pch in (*gone, *due):
             self.observations.pop(pch, None)
-        self.observations |= {each.step.output: each for each in fresh}
+        self.observations |= {each.path: each for each in fresh}
         gone += [pch for pch in due if pch not in self.observations]
         if reloaded or fresh or not self.files:
             self._choose_interests()

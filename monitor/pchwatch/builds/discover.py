@@ -5,9 +5,10 @@ from collections import deque
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from pchwatch.builds import registry, traces
+from pchwatch.builds import registry
 from pchwatch.builds.base import PCH_SUFFIXES, Tree, is_pch_name
 from pchwatch.builds.registry import BUILD_SYSTEMS, LOOSE, MARKER_NAMES, RECORDED
+from pchwatch.system import traces
 from pchwatch.system.users import is_open_to_all
 from pchwatch.util.errors import FormatError, PchwatchError, describe
 from pchwatch.util.files import canonical, is_within, stamp, unchanged

@@ -4,7 +4,7 @@ import os
 import shlex
 from collections.abc import Sequence
 
-from pchwatch.builds import toolchain, traces
+from pchwatch.builds import toolchain
 from pchwatch.builds.base import OBJECT_SUFFIXES, Step, Tree
 from pchwatch.builds.loose import LooseFiles
 from pchwatch.builds.registry import is_generated
@@ -14,6 +14,7 @@ from pchwatch.caches.credentials import unmasked
 from pchwatch.compilers import registry as compilers
 from pchwatch.model.command import CompileCommand, Variables
 from pchwatch.model.record import COMPILE_VARIABLES, Compile, Origin
+from pchwatch.system import traces
 from pchwatch.util.files import canonical, stamp_or_none
 from pchwatch.util.masking import MASK, without_credentials
 

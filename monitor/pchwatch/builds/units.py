@@ -2,25 +2,24 @@
 
 import os
 from bisect import bisect_right
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache, cached_property, partial
 
 from pchwatch.builds import automake, compdb
 from pchwatch.builds.base import BuildPlan, Step, Tree, Unit, first_rule_of
 from pchwatch.builds.graph import Graph, likeness_of
-from pchwatch.builds.recorded import as_recorded, command_of
+from pchwatch.builds.recorded import as_recorded, command_of, output_of
 from pchwatch.builds.shell import parse
 from pchwatch.compilers import registry as compilers
 from pchwatch.formats import depfile
 from pchwatch.model.command import CompileCommand
 from pchwatch.model.record import Compile, Made, Origin
 from pchwatch.util.errors import FormatError
-from pchwatch.util.files import Snapshot, read_if_present, stamp_or_none
+from pchwatch.util.files import Snapshot, canonical, read_if_present, stamp_or_none
 
 _MOST_OVERLAPPING = 32  # steps and repairs
 
-# The logged compiles of a build, by the absolute path of the output.
-Logged = Callable[[float], Mapping[str, Compile]]
+Logged = Callable[[float], Sequence[Compile]]  # the compiles of the build that began then
 
 
 class Units:
@@ -31,7 +30,7 @@ class Units:
     ) -> None:
         """`may_guess`: list what has no record too, though a guessed command can accuse nothing."""
         self.tree = tree
-        self._logged = cache(logged)
+        self._logged = cache(lambda build: _by_output(logged(build)))
         self._files = files
         self._steps = sorted(steps, key=lambda each: each.first_ns)
         self._starts = [each.first_ns for each in self._steps]
@@ -144,6 +143,14 @@ class Units:
         named = command and compilers.by_command(command).syntax.depfile(command)
         kept = automake.kept_depfile(named, output)
         return Step(output, output, "", command and command.text, (), kept)
+
+
+def _by_output(calls: Sequence[Compile]) -> dict[str, Compile]:
+    return {
+        canonical(os.path.join(call.cwd, output)): call
+        for call in calls
+        if call.result != "failed" and (output := output_of(call))
+    }
 
 
 def _source_of(text: str | None) -> str:

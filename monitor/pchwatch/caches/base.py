@@ -2,12 +2,13 @@
 
 import contextlib
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import Literal, NamedTuple, Protocol
 
-from pchwatch.caches.lookup import Counts, Lookup
+from pchwatch.caches.lookup import Lookup
 from pchwatch.model.command import CompileCommand, Kind, Listing, Variables
 from pchwatch.model.findings import Change, Finding, Project
-from pchwatch.model.misses import Reason
+from pchwatch.model.misses import Counts, Reason
 from pchwatch.model.record import Compile
 from pchwatch.model.state import CacheStats
 from pchwatch.util.errors import PchwatchError
@@ -85,31 +86,94 @@ class Log(Protocol):
         """Why some of what was fed could not be read."""
 
 
+class Logs(Protocol):
+    """How a cache tells of its compiles."""
+
+    variables: Collection[str]  # that say where it logs
+    suffix: str  # of the file in which it logs one call
+
+    def configured(self, directory: str, variables: Variables, root: str | None = None) -> str:
+        """Any file that the user has it log to, for a compile there. `root`'s owner is asked."""
+
+    def open_shared(self) -> Log: ...
+
+    def variables_for_calls(self, directory: str) -> Mapping[str, str]:
+        """They have each call write a log there, and never fail for want of one."""
+
+    def call_in(self, log: bytes) -> Compile | None:
+        """Of one call's log. None if it is not whole. Raises FormatError if it is of no use."""
+
+    def lookup_of(self, call: Compile) -> Lookup: ...
+
+
 class NotThere(Exception):
     """A cache that was only suspected behind a launcher did not show itself."""
 
 
 class Replay(Protocol):
-    """Runs a PCH's compile command again, during a repair."""
+    """Runs an artefact's compile command again, during a repair."""
 
     scratch: str
-    # The hash of a PCH that the build's cache is known to have served, or else what an earlier
-    # attempt gave to `prove`: that attempt may have overwritten the PCH.
-    proof: str
-    may_be_from_cache: bool  # nothing else explains why that one is stale
+    # The hash of a file that the build's cache is known to have served, or else what an earlier
+    # attempt gave to `note_entry`: that attempt may have overwritten the file.
+    known_entry: str
+    may_be_from_cache: bool  # nothing else explains why that one is wrong
     has_new_compiler: bool  # so the build's next key is not the recorded one
 
     def run(self, command: str) -> str:
-        """Run this shell command as a clean build would. Returns the hash of the new PCH."""
+        """Run this shell command as a clean build would. Returns the hash of the new file."""
 
-    def prove(self, entry: str) -> None:
+    def note_entry(self, entry: str) -> None:
         """Name the entry that has shown itself to be the build's, before it is overwritten."""
 
     def keep(self, has_builds_key: bool = False) -> None:
-        """Say that the last PCH was really compiled, and whether its key proves its command."""
+        """Say that the last file was really compiled, and whether its key proves its command."""
 
     def is_right(self) -> bool:
-        """Whether the last PCH is proven right, though this repair did not compile it."""
+        """Whether the last file is proven right, though this repair did not compile it."""
+
+
+class Overwriter:
+    """Replaces one entry of a cache. This one stands for a command that uses none."""
+
+    def running(self) -> contextlib.AbstractContextManager[None]:
+        """Around a whole repair. It stops any server that the repair starts."""
+        return contextlib.nullcontext()
+
+    def steps(self, usage: Usage) -> list[str]:
+        """What `overwrite` would do, in words."""
+        return []
+
+    def overwrite(self, replay: Replay, usage: Usage) -> Overwritten:
+        """Store a new result under the key of this command."""
+        return Overwritten()
+
+
+class Advisor:
+    """The doctor's advice on a cache. This one stands for a cache whose settings are not known."""
+
+    def __init__(self, command: CompileCommand) -> None:
+        self._command = command
+
+    def on_pchs(self, usage: Usage, project: Project) -> Iterable[Finding]:
+        """Raises PchwatchError if it cannot tell."""
+        launcher = launcher_of(self._command)
+        raise PchwatchError(f"its command runs through {launcher}, whose settings cannot be read")
+
+    def closing(self, hole: Hole, files: Sequence[str]) -> str | None:
+        """The lines of a fix, or None if this cache lacks the hole. `files` are what it misses."""
+        return ""
+
+    def on_settings(self, work: Workload) -> Iterable[Finding]:
+        """Each setting that can give a stale hit. Raises PchwatchError if it cannot tell."""
+        return ()
+
+    def on_hits(self, wasted: Wasted) -> Iterable[Finding]:
+        return ()
+
+    def changes_in(self, fix: str | None) -> tuple[Change, ...]:
+        """Those lines of a fix of this cache's that change its own settings file."""
+        return ()
 
 
 class Cache:
@@ -117,37 +181,12 @@ class Cache:
 
     name: str
     may_start_server = False
-    has_log = False  # of its compiles
-    log_variables: Collection[str] = ()  # that say where it logs
-    call_log_suffix = ""  # of the file in which it logs one call
+    logs: Logs | None = None
 
     @classmethod
     def kept_variables(cls, names: Collection[str]) -> Collection[str]:
         """Of these names, the cache's own settings. The build record keeps them."""
         return ()
-
-    @classmethod
-    def configured_log(cls, directory: str, variables: Variables, root: str | None = None) -> str:
-        """Any file that the user has it log to, for a compile there. `root`'s owner is asked."""
-        return ""
-
-    @classmethod
-    def open_log(cls) -> Log:
-        raise NotImplementedError
-
-    @classmethod
-    def logging_to(cls, directory: str) -> Mapping[str, str]:
-        """Variables that have each call write a log there, and never fail for want of one."""
-        raise NotImplementedError
-
-    @classmethod
-    def call_in(cls, log: bytes) -> Compile | None:
-        """Of one call's log. None if it is not whole. Raises FormatError if it is of no use."""
-        raise NotImplementedError
-
-    @classmethod
-    def lookup_of(cls, call: Compile) -> Lookup:
-        raise NotImplementedError
 
     @classmethod
     def drop_copies(cls, name: str, keys: Sequence[str]) -> bool:
@@ -159,6 +198,14 @@ class Cache:
         self.root = root
         self.command = command
         self.program = program
+
+    @cached_property
+    def overwriter(self) -> Overwriter:
+        raise NotImplementedError
+
+    @cached_property
+    def advisor(self) -> Advisor:
+        return Advisor(self.command)
 
     def statistics(self) -> CacheStats | None:
         return None
@@ -181,6 +228,9 @@ class Cache:
     def variables(self, mode: Mode) -> Variables:
         """What puts a compile in that mode. Empty if the cache has no such mode."""
         return {}
+
+    def command_in(self, mode: Mode) -> str:
+        return self.command.with_environment(self.variables(mode))
 
     def is_safe(self, usage: Usage) -> bool:
         """Whether it is proven unable to serve one version of a header for another."""
@@ -218,93 +268,9 @@ class Cache:
         """Whether the same compile has another key if its output is in another directory."""
         return "-gsplit-dwarf" in self.command.flat_arguments
 
-    def repairing(self) -> contextlib.AbstractContextManager[None]:
-        """Stops any server that the repair starts."""
-        return contextlib.nullcontext()
 
-    def overwrite_steps(self, usage: Usage) -> list[str]:
-        """What `overwrite` would do, in words."""
-        return [f"run: {self.command.with_environment(self.variables('overwrite'))}"]
-
-    def overwrite(self, replay: Replay, usage: Usage) -> Overwritten:
-        """Store a new PCH under the key of this command."""
-        raise NotImplementedError
-
-    def advice(self, usage: Usage, project: Project) -> Iterable[Finding]:
-        """Raises PchwatchError if it cannot tell."""
-        raise PchwatchError(
-            f"its command runs through {self._launcher()}, whose settings cannot be read"
-        )
-
-    def closing(self, hole: Hole, files: Sequence[str]) -> str | None:
-        """The lines of a fix, or None if this cache lacks the hole. `files` are what it misses."""
-        return ""
-
-    def advice_on_settings(self, work: Workload) -> Iterable[Finding]:
-        """Each setting that can give a stale hit. Raises PchwatchError if it cannot tell."""
-        return ()
-
-    def advice_on_hits(self, wasted: Wasted) -> Iterable[Finding]:
-        return ()
-
-    def changes_in(self, fix: str | None) -> tuple[Change, ...]:
-        """Those lines of a fix of this cache's that change its own settings file."""
-        return ()
-
-    def _launcher(self) -> str:
-        command = self.command
-        return command.cache or [*command.wrappers, command.compiler][0]
-
-
-class NoCache(Cache):
-    name = "none"
-
-    def is_safe(self, usage: Usage) -> bool:
-        return True
-
-    def holds_pchs(self) -> bool:
-        return False
-
-    def overlooks_modules(self) -> bool:
-        return False
-
-    def key_covers_output(self) -> bool:
-        return False
-
-    def overwrite_steps(self, usage: Usage) -> list[str]:
-        return []
-
-    def overwrite(self, replay: Replay, usage: Usage) -> Overwritten:
-        return Overwritten()
-
-    def advice(self, usage: Usage, project: Project) -> Iterable[Finding]:
-        return ()
-
-    def closing(self, hole: Hole, files: Sequence[str]) -> str | None:
-        return None
-
-
-class UnknownCache(Cache):
-    """A launcher that may hide any of the known caches, another, or none."""
-
-    name = "unknown"
-    may_start_server = True
-
-    def __init__(self, root: str, command: CompileCommand, known: Iterable[type[Cache]]) -> None:
-        super().__init__(root, command, None)
-        self._candidates = [kind(root, command, None) for kind in known]
-
-    def variables(self, mode: Mode) -> Variables:
-        return {n: v for each in self._candidates for n, v in each.variables(mode).items()}
-
-    def overwrite(self, replay: Replay, usage: Usage) -> Overwritten:
-        """A cache that logs shows whether it is there. The others are overwritten on the chance."""
-        for each in self._candidates:
-            with contextlib.suppress(NotThere):
-                if each.has_log:
-                    return each.overwrite(replay, usage)
-        replay.run(self.command.with_environment(self.variables("overwrite")))
-        return Overwritten(f"{self._launcher()} may hide a cache, which cannot be asked")
+def launcher_of(command: CompileCommand) -> str:
+    return command.cache or [*command.wrappers, command.compiler][0]
 
 
 def given(variables: Variables) -> Mapping[str, str]:

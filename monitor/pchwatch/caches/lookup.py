@@ -1,33 +1,9 @@
 """What a cache answers about one logged compile, so that a lost hit can be explained."""
 
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 from pchwatch.model.misses import Reason
-
-
-class Counts(NamedTuple):
-    """A cache's running totals. The ledger stores it by position."""
-
-    name: str  # of its server or its directory
-    hits: int = 0
-    misses: int = 0
-    miss_seconds: float = 0.0
-    errors: int = 0
-    refusals: Mapping[str, int] = {}  # compiles that it did not look up, by its own word for why
-
-    def since(self, before: "Counts") -> "Counts":
-        if self.hits < before.hits or self.misses < before.misses:
-            return self  # they have started again from zero
-        return Counts(
-            self.name,
-            self.hits - before.hits,
-            self.misses - before.misses,
-            round(max(0, self.miss_seconds - before.miss_seconds), 3),
-            max(0, self.errors - before.errors),
-            Counter(self.refusals) - Counter(before.refusals),
-        )
 
 
 class Lookup(Protocol):

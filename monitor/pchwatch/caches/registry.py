@@ -9,7 +9,7 @@ from pchwatch.model.command import CompileCommand
 from pchwatch.model.record import Compile
 
 if TYPE_CHECKING:  # `check` needs the names alone
-    from pchwatch.caches.base import Cache
+    from pchwatch.caches.base import Cache, Logs
     from pchwatch.caches.lookup import Lookup
 
 # The name of the program, and of its module: whether it looks a PCH up by its preprocessed text.
@@ -24,7 +24,8 @@ def is_keyed_by_text(name: str | None) -> bool:
 def open_cache(
     name: str | None, root: str, command: CompileCommand, program: str | None = None
 ) -> "Cache":
-    from pchwatch.caches.base import NoCache, UnknownCache
+    from pchwatch.caches.none import NoCache
+    from pchwatch.caches.unknown import UnknownCache
 
     if name is None:
         return NoCache(root, command, None)
@@ -44,8 +45,14 @@ def kinds() -> "list[type[Cache]]":
     return list(map(kind_of, CACHES))
 
 
+@cache
+def logs() -> "dict[str, Logs]":
+    """Of the caches that log their compiles, by name."""
+    return {kind.name: kind.logs for kind in kinds() if kind.logs}
+
+
 def lookup_of(call: Compile) -> "Lookup":
-    return kind_of(call.cache).lookup_of(call)
+    return logs()[call.cache].lookup_of(call)
 
 
 @cache

@@ -1,7 +1,7 @@
 """Look at a tree's artefacts, and gather the evidence. Nothing here writes to a tree or a cache.
 
-For a PCH, `collect` holds its own records against the files, and `deep` compiles it afresh. An
-object has no records, so `screen` looks for signs of trouble, `audit` chooses the order, and
-`proof` compiles it afresh. `sameness` compares two objects, and `causes` explains a difference. The
-verdict is left to `model.verdict`.
+Each look ends in an `Observation`. For a PCH, `pch_records` holds its own records against the
+files, and `history` adds what earlier looks found. An object has no records, so `signs` screens it.
+`audit` chooses what to prove and in which order, and `proof` compiles any kind afresh. `sameness`
+compares two objects, and `causes` explains a difference. The verdict is left to `model.verdict`.
 """

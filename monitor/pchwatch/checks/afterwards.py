@@ -10,10 +10,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from pchwatch.builds.shell import parse
-from pchwatch.builds.units import Units
 from pchwatch.caches.base import Cache
 from pchwatch.checks.recompile import Comparison, Recompile
-from pchwatch.checks.screen import Screened
+from pchwatch.checks.signs import Signs
 from pchwatch.compilers.sandbox import Sandbox
 from pchwatch.model.command import Variables
 from pchwatch.model.evidence import DeepResult, Evidence
@@ -27,7 +26,7 @@ _MAY_BE_CHANGED = "it differs from a fresh compile, but the build may change it 
 
 class Reviewed(NamedTuple):
     evidence: Evidence
-    cached_hash: str = ""  # see `Examined`
+    cached_hash: str = ""  # see `Observation`
 
 
 class _Served(NamedTuple):
@@ -38,17 +37,10 @@ class _Served(NamedTuple):
 class Review:
     """A second look at an object that differs from a fresh compile, before it is accused."""
 
-    def __init__(
-        self,
-        units: Units,
-        screened: Screened,
-        origin: Origin | None,
-        sandbox: Sandbox,
-        cache: Cache,
-    ) -> None:
-        self._units = units
-        self._screened = screened
-        self._unit = screened.unit
+    def __init__(self, signs: Signs, origin: Origin | None, sandbox: Sandbox, cache: Cache) -> None:
+        assert signs.set_up
+        self._set_up, self._units = signs.set_up, signs.set_up.units
+        self._unit = signs.unit
         self._call = origin.compile if origin else None
         self._sandbox = sandbox
         self._cache = cache
@@ -93,8 +85,7 @@ class Review:
 
     def _served_now(self) -> _Served | None:
         """What the cache gives for this command. None if it has nothing, or cannot be asked."""
-        assert self._screened.set_up
-        sandbox, syntax = self._sandbox, self._screened.set_up.compiler.syntax
+        sandbox, syntax = self._sandbox, self._set_up.compiler.syntax
         command, directory = sandbox.command, sandbox.make_directory("served")
         path = f"{directory}/{os.path.basename(self._unit.output)}"
         if not (changes := syntax.moved(command, lambda _: path, lambda _: f"{path}.d")):

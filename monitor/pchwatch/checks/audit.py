@@ -9,15 +9,15 @@ import math
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
+from itertools import takewhile
 from typing import NamedTuple, Protocol
 
 from pchwatch.builds.activity import running_build
 from pchwatch.builds.base import BuildPlan, Tree
 from pchwatch.builds.units import Units
-from pchwatch.checks.deep import deepened
 from pchwatch.checks.observation import Observation
-from pchwatch.checks.proof import Examined, Task, prove, undecided
-from pchwatch.checks.screen import Screen, Screened
+from pchwatch.checks.proof import prove
+from pchwatch.checks.signs import Screen, Signs
 from pchwatch.model.evidence import Evidence
 from pchwatch.model.record import Compile, Made, Proof
 from pchwatch.model.verdict import judge
@@ -34,7 +34,7 @@ class Memory(Protocol):
 
     def steps_in(self, root: str) -> Sequence[Made]: ...
 
-    def logged(self, build: float) -> Mapping[str, Compile]: ...
+    def compiles_of(self, build: float) -> Sequence[Compile]: ...
 
     def proofs_in(self, root: str) -> Mapping[str, Proof]: ...
 
@@ -60,14 +60,14 @@ class Audit:
         self, tree: Tree, pchs: Iterable[Observation], memory: Memory, scope: Scope
     ) -> None:
         self.tree = tree
-        self.pchs = {each.step.output: each for each in pchs}
-        self.examined: dict[str, Examined] = {}  # by the unit's output
+        self.pchs = {each.path: each for each in pchs}
+        self.examined: dict[str, Observation] = {}  # by the unit's output
         self.resting_on_faults: set[str] = set()  # artefacts that a repair has compiled again too
         self._scope = scope
-        self._deepened: set[str] = set()
+        self._proven_pchs: set[str] = set()
         files = Snapshot()
         self.steps = memory.steps_in(tree.root)
-        self.units = Units(tree, self.steps, memory.logged, files, scope.may_guess)
+        self.units = Units(tree, self.steps, memory.compiles_of, files, scope.may_guess)
         self.screen = Screen(self.units, memory.proofs_in(tree.root), files, memory.hash_of)
         self.screened = {
             each.unit.output: self.screen.after_failure(each, scope.suspects_hits_since)
@@ -87,7 +87,7 @@ class Audit:
     def artefacts(self) -> list[str]:
         return [*self.pchs, *(path for each in self.screened.values() for path in each.artefacts)]
 
-    def prove(self, progress: Callable[[str], None]) -> Iterator[Examined | Observation]:
+    def prove(self, progress: Callable[[str], None]) -> Iterator[Observation]:
         """Each result as soon as it is final."""
         flagged = self._with_modules(filter(self._is_flagged, self.screened.values()))
         others = [
@@ -104,18 +104,29 @@ class Audit:
             self._left -= 1
             progress(f"[{self._total - self._left}/{self._total}] compiling afresh: {path}")
 
-        yield from self._prove_pchs(pchs, needed, announced)
+        def is_due(path: str) -> bool:
+            is_suspect = path in self.pchs and judge(self.pchs[path].evidence).verdict == "suspect"
+            is_asked = path in flagged or path in needed or path in self._scope.only
+            return is_asked or is_suspect or self._has_time()
+
+        due = (each.with_evidence(deep=None) for each in pchs if is_due(each.path))
+        for proven in self._prove(due, announced) if pchs else ():
+            self.pchs[proven.path] = proven
+            self._proven_pchs.add(proven.path)
+            yield proven
         queue = [*flagged.values(), *others]
         modules = [each for each in queue if each.modules.made and not self._stands(each)]
         first = {each.unit.output for each in modules}
         held = []
         for stage in (modules, [each for each in queue if each.unit.output not in first]):
-            for examined in self._prove_units(stage, flagged, announced):
-                self.examined[examined.task.screened.unit.output] = examined
-                if stage is modules or _lacks_an_explanation(examined):
-                    held.append(examined)
+            ready = list(filter(self._is_worth_proving, stage))
+            units = takewhile(lambda each: is_due(each.path), self.observe(ready))
+            for proven in self._prove(units, announced) if ready else ():
+                self.examined[proven.path] = proven
+                if stage is modules or _lacks_an_explanation(proven):
+                    held.append(proven)
                 else:
-                    yield self._final(examined)
+                    yield self._final(proven)
         yield from map(self._final, held)
 
     def evidence(self) -> list[Evidence]:
@@ -123,7 +134,7 @@ class Audit:
         found = [each.evidence for each in self.pchs.values()]
         for output, each in self.screened.items():
             if output in self.examined:
-                found += self.examined[output].evidence
+                found += self.examined[output].outputs
             elif each.standing and each.standing.outcome == "unknown":
                 found.append(
                     Evidence(output, self.tree.root, error=each.standing.why, kind="object")
@@ -139,12 +150,13 @@ class Audit:
                 found.update(each.artefacts)
         return found
 
-    def importers_of(self, modules: Collection[str]) -> list[Screened]:
+    def importers_of(self, modules: Collection[str]) -> list[Signs]:
         """Direct or not, each after the modules that it imports."""
         found = [e for e in self.screened.values() if not set(modules).isdisjoint(self._beneath(e))]
         return sorted(found, key=lambda each: len(self._beneath(each)))
 
-    def tasks(self, chosen: Sequence[Screened]) -> Iterator[Task]:
+    def observe(self, chosen: Sequence[Signs]) -> Iterator[Observation]:
+        """Reading a unit's command and plan takes time, so only the chosen ones are observed."""
         for at in range(0, len(chosen), _PLANNED_AT_ONCE):
             part = chosen[at : at + _PLANNED_AT_ONCE]
             units = [each.unit for each in part]
@@ -154,25 +166,27 @@ class Audit:
                 command, origin = self.units.command(unit), self.units.origin(unit)
                 names = listed[unit.output]
                 plan = self._plan_despite_losses(each, names) if each.lost else plans[unit.output]
-                yield Task(
-                    self.units, each, command, origin, plan, names, None, self._scope.background
+                blank = each.blank_evidence(self.tree.root)
+                observation = Observation(blank[0], self.tree, unit.step(), {}, command)._replace(
+                    tracked=plan.tracked, origin=origin, signs=each, listed=names
                 )
+                yield observation.with_outputs(blank).with_evidence(rebuild=plan.rebuild)
 
-    def _plan_despite_losses(self, screened: Screened, listed: Sequence[str]) -> BuildPlan:
+    def _plan_despite_losses(self, signs: Signs, listed: Sequence[str]) -> BuildPlan:
         """A lost input has every build compile again, but the cache then serves the same file."""
-        files, unit = Snapshot(), screened.unit
+        files, unit = Snapshot(), signs.unit
         for path in self.tree.absolute(listed):
-            if canonical(path) in screened.lost:
+            if canonical(path) in signs.lost:
                 files[path] = files[unit.output]
         return self.units.plans([unit], files)[unit.output]
 
-    def _is_flagged(self, screened: Screened) -> bool:
+    def _is_flagged(self, signs: Signs) -> bool:
         if self._scope.only:
-            return any(path in self._scope.only for path in screened.artefacts)
-        return screened.is_flagged and screened.unit.output not in self.outdated
+            return any(path in self._scope.only for path in signs.artefacts)
+        return signs.is_flagged and signs.unit.output not in self.outdated
 
-    def _with_modules(self, flagged: Iterable[Screened]) -> dict[str, Screened]:
-        found: dict[str, Screened] = {}
+    def _with_modules(self, flagged: Iterable[Signs]) -> dict[str, Signs]:
+        found: dict[str, Signs] = {}
         for each in flagged:
             beneath = filter(None, map(self._providers.get, self._beneath(each)))
             found |= {
@@ -180,11 +194,11 @@ class Audit:
             }
         return found
 
-    def _may_be_proven(self, screened: Screened) -> bool:
-        scope, proof = self._scope, screened.standing
+    def _may_be_proven(self, signs: Signs) -> bool:
+        scope, proof = self._scope, signs.standing
         if (
             scope.only
-            or screened.unit.output in self.outdated
+            or signs.unit.output in self.outdated
             or not (scope.everything or scope.until)
         ):
             return False
@@ -201,19 +215,19 @@ class Audit:
         self.has_more = self.has_more or not is_early or self._scope.gives_way()
         return not self.has_more
 
-    def _stands(self, screened: Screened) -> bool:
+    def _stands(self, signs: Signs) -> bool:
         """Whether it is known to be right, with no new proof."""
-        proof = screened.standing
-        is_distrusted = self._scope.everything and self._may_be_proven(screened)
+        proof = signs.standing
+        is_distrusted = self._scope.everything and self._may_be_proven(signs)
         return bool(proof and proof.outcome != "unknown" and not is_distrusted)
 
-    def _is_right(self, screened: Screened) -> bool:
-        if examined := self.examined.get(screened.unit.output):
-            return all(judge(each).verdict == "fresh" for each in examined.evidence)
-        return self._stands(screened)
+    def _is_right(self, signs: Signs) -> bool:
+        if examined := self.examined.get(signs.unit.output):
+            return all(judge(each).verdict == "fresh" for each in examined.outputs)
+        return self._stands(signs)
 
     def _wants_proof(self, pch: Observation, needed: Collection[str]) -> bool:
-        scope, path = self._scope, pch.step.output
+        scope, path = self._scope, pch.path
         if judge(pch.evidence._replace(deep=None)).verdict not in ("fresh", "suspect"):
             return False
         if scope.everything or path in scope.only:
@@ -227,59 +241,31 @@ class Audit:
         pch = self.pchs[path]
         judgement = judge(pch.evidence)
         is_whole = judgement.evidence == "content" and (
-            not pch.evidence.unlisted_count or path in self._deepened
+            not pch.evidence.unlisted_count or path in self._proven_pchs
         )
         return judgement.verdict == "fresh" and (is_whole or _was_compiled(pch))
 
-    def _prove_pchs(
-        self, pchs: list[Observation], needed: Collection[str], announce: Callable[[str], None]
+    def _prove(
+        self, due: Iterable[Observation], announce: Callable[[str], None]
     ) -> Iterator[Observation]:
-        if not pchs:
-            return
-
-        def due() -> Iterator[Observation]:
-            for each in pchs:
-                path = each.step.output
-                is_suspect = judge(each.evidence).verdict == "suspect"
-                if path in needed or path in self._scope.only or is_suspect or self._has_time():
-                    announce(path)
-                    yield each.with_evidence(deep=None)
-
-        def work(pch: Observation, supervisor: Supervisor) -> Observation:
-            return deepened(pch, supervisor, self._scope.background)
-
-        with contextlib.closing(in_parallel(work, due(), self._scope.jobs)) as results:
-            for each in results:
-                self.pchs[each.step.output] = each
-                self._deepened.add(each.step.output)
+        def announced() -> Iterator[Observation]:
+            for each in due:
+                announce(each.path)
                 yield each
 
-    def _prove_units(
-        self, stage: list[Screened], flagged: Collection[str], announce: Callable[[str], None]
-    ) -> Iterator[Examined]:
-        if not (ready := [each for each in stage if self._is_worth_proving(each)]):
-            return
+        def work(each: Observation, supervisor: Supervisor) -> Observation:
+            return prove(each, supervisor, self._scope.background)
 
-        def due() -> Iterator[Task]:
-            for task in self.tasks(ready):
-                if task.screened.unit.output not in flagged and not self._has_time():
-                    return
-                announce(task.screened.unit.output)
-                yield task
-
-        def work(task: Task, supervisor: Supervisor) -> Examined:
-            return prove(task._replace(supervisor=supervisor))
-
-        with contextlib.closing(in_parallel(work, due(), self._scope.jobs)) as results:
+        with contextlib.closing(in_parallel(work, announced(), self._scope.jobs)) as results:
             yield from results
 
-    def _is_worth_proving(self, screened: Screened) -> bool:
+    def _is_worth_proving(self, signs: Signs) -> bool:
         """Modules are compiled side by side, and what lies beneath each is weighed afterwards."""
-        return not self._unverified_base(screened, with_modules=not screened.modules.made)
+        return not self._unverified_base(signs, with_modules=not signs.modules.made)
 
-    def _beneath(self, screened: Screened) -> list[str]:
+    def _beneath(self, signs: Signs) -> list[str]:
         """The modules that it imports, directly or not."""
-        found = dict.fromkeys(screened.modules.imported)
+        found = dict.fromkeys(signs.modules.imported)
         queue = list(found)
         for path in queue:
             more = self._providers[path].modules.imported if path in self._providers else ()
@@ -287,11 +273,11 @@ class Audit:
             found |= dict.fromkeys(more)
         return queue
 
-    def _unverified_base(self, screened: Screened, with_modules: bool = True) -> str | None:
-        for pch in _pchs_of(screened):
+    def _unverified_base(self, signs: Signs, with_modules: bool = True) -> str | None:
+        for pch in _pchs_of(signs):
             if pch in self.pchs and not self._is_verified_pch(pch):
                 return pch
-        for path in self._beneath(screened) if with_modules and screened.modules.imported else ():
+        for path in self._beneath(signs) if with_modules and signs.modules.imported else ():
             provider = self._providers.get(path)
             if provider and (
                 not self._is_right(provider) or self._unverified_base(provider, False)
@@ -299,34 +285,33 @@ class Audit:
                 return path
         return None
 
-    def _obstacle(self, screened: Screened) -> str | None:
+    def _obstacle(self, signs: Signs) -> str | None:
         """Why a unit cannot be proven: a PCH or module beneath it is unverified.
 
         A unit on a base that is proven wrong goes into `resting_on_faults` instead.
         """
-        bases = [self.pchs[each].evidence for each in _pchs_of(screened) if each in self.pchs]
-        for provider in filter(None, map(self._providers.get, self._beneath(screened))):
+        bases = [self.pchs[each].evidence for each in _pchs_of(signs) if each in self.pchs]
+        for provider in filter(None, map(self._providers.get, self._beneath(signs))):
             examined = self.examined.get(provider.unit.output)
-            bases += examined.evidence if examined else []
+            bases += examined.outputs if examined else []
             bases += [self.pchs[each].evidence for each in _pchs_of(provider) if each in self.pchs]
         if any(judge(each).verdict == "stale" for each in bases):
-            self.resting_on_faults.update(screened.artefacts)
+            self.resting_on_faults.update(signs.artefacts)
             return None
-        base = self._unverified_base(screened)
+        base = self._unverified_base(signs)
         return base and f"it was compiled with {base}, which is not verified"
 
-    def _final(self, examined: Examined) -> Examined:
-        screened = examined.task.screened
-        is_accused = any(judge(each).verdict == "stale" for each in examined.evidence)
-        if base := self._unverified_base(screened):
-            why = self._obstacle(screened)
-            examined = undecided(examined, error=why, rebuild=f"{base} is wrong", deep=None)
+    def _final(self, examined: Observation) -> Observation:
+        signs, is_accused = self.screened[examined.path], examined.is_wrong
+        if base := self._unverified_base(signs):
+            why = self._obstacle(signs)
+            examined = examined.with_evidence(error=why, rebuild=f"{base} is wrong", deep=None)
         elif is_accused and running_build(self.tree.root):
-            examined = undecided(examined, in_flux=True)
+            examined = examined.with_evidence(in_flux=True)
         elif is_accused and _lacks_an_explanation(examined) and not self._is_borne_out:
             why = "it differs from a fresh compile, but the build's variables are not known"
-            examined = undecided(examined, error=f"{why}; {RECORD_IT}")
-        self.examined[screened.unit.output] = examined
+            examined = examined.with_evidence(error=f"{why}; {RECORD_IT}")
+        self.examined[signs.unit.output] = examined
         return examined
 
     @cached_property
@@ -336,8 +321,8 @@ class Audit:
         return right >= sum(map(_lacks_an_explanation, self.examined.values()))
 
 
-def _pchs_of(screened: Screened) -> Sequence[str]:
-    return screened.set_up.pchs if screened.set_up else ()
+def _pchs_of(signs: Signs) -> Sequence[str]:
+    return signs.set_up.pchs if signs.set_up else ()
 
 
 def _was_compiled(pch: Observation) -> bool:
@@ -350,9 +335,9 @@ def _was_compiled(pch: Observation) -> bool:
     return evidence.cache is None and origin.variables is not None
 
 
-def _lacks_an_explanation(examined: Examined) -> bool:
+def _lacks_an_explanation(examined: Observation) -> bool:
     """Whether it differs for no reason that we see, and under variables that we cannot know."""
-    origin = examined.task.origin
-    results = (each.deep for each in examined.evidence)
+    origin = examined.origin
+    results = (each.deep for each in examined.outputs)
     is_unexplained = any(e and e.outcome == "differs" and not e.differences for e in results)
     return is_unexplained and (origin is None or origin.variables is None)

@@ -3,12 +3,12 @@
 import os
 from collections.abc import Iterator, Sequence, Set
 
-from pchwatch.checks.observation import is_system
 from pchwatch.checks.recompile import Comparison
-from pchwatch.checks.screen import Screened
+from pchwatch.checks.signs import Signs
 from pchwatch.model.command import CompileCommand
 from pchwatch.model.evidence import Difference
 from pchwatch.model.record import Origin
+from pchwatch.system.paths import is_system
 from pchwatch.util.errors import RECORD_IT
 from pchwatch.util.files import Snapshot
 
@@ -26,7 +26,7 @@ class Reading:
 
 
 def differences(
-    screened: Screened,
+    signs: Signs,
     reading: Reading,
     comparison: Comparison,
     assembled: Sequence[str],
@@ -34,24 +34,24 @@ def differences(
     files: Snapshot,
 ) -> list[Difference]:
     """The surest explanation that there is. `overlooked` are PCHs that its cache cannot see."""
-    unseen = (*screened.embedded, *assembled)
+    unseen = (*signs.embedded, *assembled)
     explanations = (
         (Difference(each, "damaged", None, None) for each in comparison.damaged),
-        _of_the_search(screened, reading),
-        _of_another_compiler(screened, comparison),
+        _of_the_search(signs, reading),
+        _of_another_compiler(signs, comparison),
         _of_a_checkout(reading),
-        (Difference(each, "missing", None, None) for each in screened.lost),
+        (Difference(each, "missing", None, None) for each in signs.lost),
         (Difference(each, "untracked", None, None) for each in unseen),
-        (Difference(each, "module", None, None) for each in screened.modules.imported),
-        _of_later_changes(screened, reading, files),
+        (Difference(each, "module", None, None) for each in signs.modules.imported),
+        _of_later_changes(signs, reading, files),
         (Difference(each, "untracked", None, None) for each in overlooked),
-        _of_a_script(screened),
+        _of_a_script(signs),
     )
     return next(filter(None, (list(dict.fromkeys(each)) for each in explanations)), [])
 
 
 def doubt(
-    screened: Screened,
+    signs: Signs,
     command: CompileCommand,
     reading: Reading,
     comparison: Comparison,
@@ -59,8 +59,8 @@ def doubt(
     origin: Origin | None,
 ) -> str | None:
     """Why the difference may come from our own compile, and not from the build's."""
-    assert screened.set_up
-    tools, compiler = screened.set_up.tools, screened.set_up.installed
+    assert signs.set_up
+    tools, compiler = signs.set_up.tools, signs.set_up.installed
     fields = {each.field for each in found}
     if not command.is_observed:
         return f"its command here may not be the build's; {RECORD_IT}"
@@ -91,12 +91,12 @@ def knows_variables(origin: Origin | None) -> bool:
     return origin is not None and origin.variables is not None
 
 
-def _of_the_search(screened: Screened, reading: Reading) -> Iterator[Difference]:
+def _of_the_search(signs: Signs, reading: Reading) -> Iterator[Difference]:
     """GCC lists no file that was only asked for, so nothing can confirm such a one."""
-    confirmed = [each for each in screened.candidates if each.found in reading.fresh]
+    confirmed = [each for each in signs.candidates if each.found in reading.fresh]
     for each in (each for each in confirmed if each.hidden):
         yield Difference(each.found, "shadowed", each.hidden, None)
-    probed = [e for e in confirmed or screened.candidates if not e.hidden]
+    probed = [e for e in confirmed or signs.candidates if not e.hidden]
     for each in probed:
         if each.found in reading.fresh or not is_system(each.found):
             yield Difference(each.found, "new", None, None)
@@ -109,16 +109,14 @@ def _of_a_checkout(reading: Reading) -> Iterator[Difference]:
             yield Difference(path, "checkout", other, None)
 
 
-def _of_another_compiler(screened: Screened, comparison: Comparison) -> Iterator[Difference]:
+def _of_another_compiler(signs: Signs, comparison: Comparison) -> Iterator[Difference]:
     old, new = comparison.signatures
-    if screened.set_up and old != new:
-        yield Difference(screened.set_up.tools.compiler, "compiler", old or None, new or None)
+    if signs.set_up and old != new:
+        yield Difference(signs.set_up.tools.compiler, "compiler", old or None, new or None)
 
 
-def _of_later_changes(
-    screened: Screened, reading: Reading, files: Snapshot
-) -> Iterator[Difference]:
-    built = files[screened.unit.output]
+def _of_later_changes(signs: Signs, reading: Reading, files: Snapshot) -> Iterator[Difference]:
+    built = files[signs.unit.output]
     for path in sorted(reading.fresh):
         if path in reading.new:
             yield Difference(path, "untracked", None, None)
@@ -127,10 +125,10 @@ def _of_later_changes(
             yield Difference(path, "untracked" if is_newer else "mtime", None, None)
 
 
-def _of_a_script(screened: Screened) -> Iterator[Difference]:
-    if screened.set_up is None:
+def _of_a_script(signs: Signs) -> Iterator[Difference]:
+    if signs.set_up is None:
         return
-    compiler, earlier = screened.set_up.installed, screened.earlier
+    compiler, earlier = signs.set_up.installed, signs.earlier
     has_changed = earlier and not earlier.surroundings.startswith(f"{compiler.fingerprint} ")
     for path in compiler.files if compiler.is_script or has_changed else ():
         yield Difference(path, "compiler", None, None)

@@ -1,4 +1,4 @@
-"""One look at one PCH."""
+"""One look at the output of one compile: a PCH, a module or an object."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -8,40 +8,61 @@ from pchwatch.compilers.base import Compiler
 from pchwatch.model.command import CompileCommand
 from pchwatch.model.evidence import MAX_DIFFERENCES, Difference, Evidence
 from pchwatch.model.record import Origin
+from pchwatch.model.verdict import judge
+from pchwatch.system.paths import is_system
 from pchwatch.util.files import Stamp, canonical
 
 if TYPE_CHECKING:
     from pchwatch.caches.base import Usage
-
-# Not all of /usr: containers keep their projects in /usr/src, and FreeBSD its users in /usr/home.
-_SYSTEM_PREFIXES = (
-    *(f"/usr/{under}{name}" for under in ("", "local/") for name in ("include/", "lib/", "lib64/")),
-    *("/usr/bin/", "/usr/local/cuda", "/lib/", "/lib64/", "/nix/store/", "/Library/"),
-    "/Applications/",
-)
-_SYSTEM_PARTS = ("/lib/clang/", "/lib/gcc/", "/include/c++/", "/sysroot/", "-gnu/include/")
+    from pchwatch.checks.signs import Signs
 
 
 class Observation(NamedTuple):
-    """The evidence on one PCH, and what is needed to act on it."""
+    """The evidence on an artefact, and what is needed to prove and to cure it."""
 
     evidence: Evidence
     tree: Tree
     step: Step
-    stamps: dict[str, Stamp | None]  # the PCH and its inputs, as they were seen
+    stamps: dict[str, Stamp | None]  # the artefact and its inputs, as they were seen
     command: CompileCommand | None = None
-    inputs: Sequence[str] = ()
+    inputs: Sequence[str] = ()  # absolute
     hashes: Sequence[str] = ()  # of the inputs, where they were hashed
-    tracked: Sequence[str] | None = None
+    tracked: Sequence[str] | None = None  # see `BuildPlan`
     compiler: Compiler[Any] | None = None
     origin: Origin | None = None
     searched: Mapping[str, Stamp | None] = {}  # directories in which a new header would count
+    cpu_seconds: float = 0.0  # that its proof took
+    cannot_be_proven: bool = False  # there is no command to run, or no right to run it
+    # An object or a module holds no records of its own, so these stand in for them.
+    signs: "Signs | None" = None
+    module: Evidence | None = None  # made beside the object
+    listed: Sequence[str] = ()  # by the last compile of it, as that spelled them
+    unlisted: Sequence[str] = ()  # real paths that its proof read, and the build does not list
+    # The hash of the cache's copy, where only the build can make the file that belongs in the tree.
+    cached_hash: str = ""
+
+    @property
+    def path(self) -> str:
+        return self.step.output
+
+    @property
+    def is_pch(self) -> bool:
+        return self.evidence.kind == "pch"
+
+    @property
+    def outputs(self) -> list[Evidence]:
+        return [self.evidence, self.module] if self.module else [self.evidence]
+
+    @property
+    def is_wrong(self) -> bool:
+        return any(judge(each).verdict == "stale" for each in self.outputs)
 
     def usage(self, consumers: Callable[[], Sequence[CompileCommand]] = list) -> "Usage":
-        """What a cache needs to know of this PCH."""
+        """What a cache needs to know of this artefact."""
         from pchwatch.caches.base import Usage
 
-        usage = Usage(self.step.output, consumers, (), built_at=self.evidence.written_at)
+        kind = self.outputs[-1].kind
+        usage = Usage(self.path, consumers, (), built_at=self.evidence.written_at, kind=kind)
         if self.compiler and self.command and self.command.compiler:
             usage = usage._replace(
                 flags_to_list_pch=self.compiler.flags_to_list_pch,
@@ -51,7 +72,11 @@ class Observation(NamedTuple):
         return usage._replace(recorded=self.origin.compile if self.origin else None)
 
     def with_evidence(self, **facts: object) -> "Observation":
-        return self._replace(evidence=self.evidence._replace(**facts))  # type: ignore[arg-type]
+        """The facts hold for each of its outputs."""
+        return self.with_outputs([each._replace(**facts) for each in self.outputs])  # type: ignore[arg-type]
+
+    def with_outputs(self, outputs: Sequence[Evidence]) -> "Observation":
+        return self._replace(evidence=outputs[0], module=outputs[1] if outputs[1:] else None)
 
     def explain(self, differences: Iterable[Difference]) -> tuple[Difference, ...]:
         """Add what is known of each differing file. Generated files come first."""
@@ -76,7 +101,3 @@ class Observation(NamedTuple):
             key=lambda d: (d.field != "compiler", not d.generated, d.system),
         )
         return tuple(unique[:MAX_DIFFERENCES])
-
-
-def is_system(path: str) -> bool:
-    return path.startswith(_SYSTEM_PREFIXES) or any(part in path for part in _SYSTEM_PARTS)

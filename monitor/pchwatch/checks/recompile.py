@@ -67,7 +67,8 @@ class Recompile:
                 raise Inconclusive(
                     "two fresh compiles differ from each other, as when code depends on __TIME__"
                 )
-            wrong += [path] * (served != first)
+            if served != first:
+                wrong.append(path)
             names_others |= not self._is_module(path) and sameness.spell_paths_unalike(
                 served, first
             )

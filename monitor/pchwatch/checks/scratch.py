@@ -78,9 +78,7 @@ def confirmed(
             found = set(sandbox.files_read(compiler.syntax))
             askers = {c.found: c.asker for c in candidates if not c.hidden and c.found not in found}
             if askers:
-                found.update(
-                    compiler.probes_found(sandbox, observation.step.output, records, askers)
-                )
+                found.update(compiler.probes_found(sandbox, observation.path, records, askers))
     except (Inconclusive, CannotRun) as error:
         raise CannotRun(
             f"{candidates[0].found} may be a header that is new to it, but {error}"

@@ -11,11 +11,11 @@ import os
 from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from typing import NamedTuple
 
-from pchwatch.checks.observation import is_system
 from pchwatch.compilers.syntax import Syntax
 from pchwatch.formats import includes
 from pchwatch.formats.includes import COMPUTED, Include
 from pchwatch.model.command import CompileCommand
+from pchwatch.system.paths import is_system
 from pchwatch.util.files import Snapshot, Stamp, stamp_or_none
 
 Places = tuple[str, ...]

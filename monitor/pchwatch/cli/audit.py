@@ -7,26 +7,20 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from pchwatch.builds.audited import with_plain_trees
-from pchwatch.builds.base import Tree
-from pchwatch.builds.discover import select
 from pchwatch.checks.audit import Scope
 from pchwatch.cli import settings, verdicts
-from pchwatch.ledger.ledger import Ledger
 from pchwatch.ledger.statedir import open_ledger
 from pchwatch.model.evidence import Evidence
 from pchwatch.model.report import wrong_report_of
-from pchwatch.model.state import RepairResult
 from pchwatch.model.verdict import judge
-from pchwatch.repair.guard import TreeBusy, Turn
 from pchwatch.system.limits import usable_cores
 from pchwatch.system.scratch import remove_abandoned
 from pchwatch.system.signals import interrupt_when_told_to_end
 from pchwatch.util.console import print_json, progress, say, warn
-from pchwatch.util.errors import FOUND, OK, RECORD_IT, UNCERTAIN, PchwatchError, describe
-from pchwatch.util.files import canonical, is_within
+from pchwatch.util.errors import FOUND, OK, RECORD_IT, UNCERTAIN, PchwatchError
+from pchwatch.util.files import canonical
 from pchwatch.util.text import plural
-from pchwatch.workflows.auditing import TreeAudit
+from pchwatch.workflows.auditing import Audited, audit_tree, trees_below
 from pchwatch.workflows.session import Session
 
 JUST_COMPILED_SECONDS = 3600
@@ -60,7 +54,7 @@ def run(args: argparse.Namespace) -> int:
     interrupt_when_told_to_end()
     remove_abandoned()
     session = Session(open_ledger(config.state_dir), config.builder)
-    trees, problems = _trees(args.dir, session.ledger)
+    trees, problems = trees_below(args.dir, session.ledger)
     scope = Scope(
         everything=args.all,
         until=time.monotonic() + budget if budget else 0,
@@ -69,15 +63,16 @@ def run(args: argparse.Namespace) -> int:
         may_guess=True,
         jobs=jobs,
     )
+    wait_seconds = args.timeout if args.wait else None
     try:
-        audits = [_audit(session, tree, scope, args) for tree in trees]
+        audits = [audit_tree(session, tree, scope, args.repair, wait_seconds) for tree in trees]
     finally:
         progress("")
-    if strangers := set(scope.only).difference(*(each.artefacts for each in audits)):
+    if strangers := set(scope.only).difference(*(each.found.artefacts for each in audits)):
         raise PchwatchError(
             f"{min(strangers)} is not an object, module or PCH that {args.dir} builds"
         )
-    if not problems and not any(each.artefacts for each in audits):
+    if not problems and not any(each.found.artefacts for each in audits):
         problems = [
             (os.path.realpath(args.dir), f"pchwatch cannot tell what is built here; {RECORD_IT}")
         ]
@@ -91,17 +86,6 @@ def run(args: argparse.Namespace) -> int:
     return _exit_status(report, args)
 
 
-def _trees(directory: str, ledger: Ledger) -> tuple[list[Tree], list[tuple[str, str]]]:
-    top = os.path.realpath(directory)
-    selection = select(directory, ledger.builds.recorded_pchs())
-    roots = {root for root in ledger.audits.last_steps() if is_within(root, top)}
-    trees = [tree for tree, _ in selection.trees]
-    if not any(is_within(top, tree.root) for tree in trees):
-        roots.add(top)
-    problems = [(place, str(problem)) for place, problem in selection.problems]
-    return with_plain_trees(trees, roots - dict(problems).keys()), problems
-
-
 def _named(names: Sequence[str], directory: str) -> frozenset[str]:
     """Each may start here, or in the directory."""
     spellings = ((name, os.path.join(directory, name)) for name in names)
@@ -109,31 +93,13 @@ def _named(names: Sequence[str], directory: str) -> frozenset[str]:
     return frozenset(canonical(os.path.abspath(each)) for each in chosen)
 
 
-def _audit(session: Session, tree: Tree, scope: Scope, args: argparse.Namespace) -> TreeAudit:
-    audit = TreeAudit(session, tree, scope, progress)
-    if args.repair and audit.to_repair():
-        try:
-            with Turn(args.timeout if args.wait else 0, progress) as turn:
-                audit.settle(turn)
-                audit.repair_pchs()
-                audit.repair_units()
-        except (PchwatchError, OSError) as error:
-            is_busy = isinstance(error, TreeBusy)
-            advice = "; try later, or add --wait" if is_busy and not args.wait else ""
-            warn(f"cannot repair {tree.root}: {describe(error)}{advice}")
-            for path in {each.path for each in audit.wrong} - audit.repairs.keys():
-                outcome = RepairResult(path, "deferred" if is_busy else "failed", describe(error))
-                audit.repairs[path] = outcome
-    return audit
-
-
-def _report(audits: Sequence[TreeAudit], problems: Sequence[tuple[str, str]]) -> Row:
-    undecided = [(e.path, _why_undecided(e)) for each in audits for e in each.undecided]
+def _report(audits: Sequence[Audited], problems: Sequence[tuple[str, str]]) -> Row:
+    undecided = [(e.path, _why_undecided(e)) for each in audits for e in each.found.undecided]
     return {
-        "artefacts": sum(len(each.artefacts) for each in audits),
-        "verified": sum(len(each.verified) for each in audits),
-        "unverified": sum(len(each.unverified) for each in audits),
-        "wrong": [wrong_report_of(e) for each in audits for e in each.wrong],
+        "artefacts": sum(len(each.found.artefacts) for each in audits),
+        "verified": sum(len(each.found.verified) for each in audits),
+        "unverified": sum(len(each.found.unverified) for each in audits),
+        "wrong": [wrong_report_of(e) for each in audits for e in each.found.wrong],
         "unknown": [{"path": path, "why": why} for path, why in (*problems, *undecided)],
         "repairs": [
             {"path": path, "outcome": outcome, "message": message}
@@ -159,7 +125,7 @@ def _exit_status(report: Row, args: argparse.Namespace) -> int:
     return UNCERTAIN if is_undecided or "unverified" in outcomes.values() else OK
 
 
-def _show(report: Row, audits: Sequence[TreeAudit], args: argparse.Namespace) -> None:
+def _show(report: Row, audits: Sequence[Audited], args: argparse.Namespace) -> None:
     indent, repaired = verdicts.INDENT, {each["path"] for each in report["repairs"]}
     for row in report["wrong"]:
         verdicts.show_wrong(row, with_fix=row["path"] not in repaired)
@@ -173,7 +139,7 @@ def _show(report: Row, audits: Sequence[TreeAudit], args: argparse.Namespace) ->
         say(f"{len(report['unknown']) - _SHOWN} more are unknown; --json lists them")
     counts = f"{len(report['wrong'])} wrong, {report['verified']} verified"
     say(f"{plural(report['artefacts'], 'artefact')}: {counts}, {report['unverified']} unverified")
-    if resting := sum(len(each.audit.resting_on_faults) for each in audits):
+    if resting := sum(len(each.found.resting_on_faults) for each in audits):
         say(f"Of the unverified, {resting} were compiled with a wrong PCH or module.")
     elif report["unverified"] > len(report["unknown"]) and not args.all and not args.only:
         say("--all compiles each one again and compares; --budget SECONDS does that for some.")

@@ -3,12 +3,13 @@
 import argparse
 
 from pchwatch.builds.discover import select
-from pchwatch.checks.collect import collect
 from pchwatch.checks.observation import Observation
+from pchwatch.checks.pch_records import collect
 from pchwatch.cli import settings, verdicts
 from pchwatch.ledger.statedir import existing_ledger
 from pchwatch.model.evidence import Evidence
 from pchwatch.model.report import report_of
+from pchwatch.model.verdict import proof_can_tell_more
 from pchwatch.util.console import print_json, progress, say
 from pchwatch.util.text import plural
 
@@ -32,11 +33,11 @@ def run(args: argparse.Namespace) -> int:
             wanted = [pch for pch in pchs if pch not in expected]
             expected.update(wanted)
             for observation in collect(tree, wanted, ledger):
-                observations[observation.step.output] = observation
+                observations[observation.path] = observation
         for directory, problem in selection.problems:
             evidence.append(Evidence(directory, in_flux=problem.in_flux, error=str(problem)))
     if args.deep:
-        _deepen(observations)
+        _prove(observations)
     evidence += [observation.evidence for observation in observations.values()]
     reports = [report_of(each) for each in sorted(evidence, key=lambda each: each.path)]
     if args.json:
@@ -51,13 +52,13 @@ def run(args: argparse.Namespace) -> int:
     return verdicts.despite_ledger(ledger, verdicts.exit_status(reports))
 
 
-def _deepen(observations: dict[str, Observation]) -> None:
-    from pchwatch.checks import deep
+def _prove(observations: dict[str, Observation]) -> None:
+    from pchwatch.checks.proof import prove
 
-    todo = [pch for pch, observation in observations.items() if deep.can_tell_more(observation)]
+    todo = [pch for pch, each in observations.items() if proof_can_tell_more(each.evidence)]
     try:
         for number, pch in enumerate(todo, 1):
             progress(f"[{number}/{len(todo)}] compiling afresh: {pch}")
-            observations[pch] = deep.deepened(observations[pch])
+            observations[pch] = prove(observations[pch])
     finally:
         progress("")

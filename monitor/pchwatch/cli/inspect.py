@@ -3,7 +3,7 @@
 import argparse
 
 from pchwatch.builds.discover import tree_of
-from pchwatch.checks.collect import collect
+from pchwatch.checks.pch_records import collect
 from pchwatch.compilers import pch
 from pchwatch.util.console import print_json, say
 from pchwatch.util.errors import OK, FormatError, PchwatchError

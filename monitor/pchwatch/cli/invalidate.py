@@ -10,7 +10,7 @@ from pchwatch.system.scratch import remove_abandoned
 from pchwatch.system.signals import interrupt_when_told_to_end
 from pchwatch.util.console import print_json, progress, say, warn
 from pchwatch.util.errors import BAD_INPUT, FOUND, OK, UNCERTAIN, PchwatchError
-from pchwatch.workflows.invalidation import Row, Wish, choose, preview, treat
+from pchwatch.workflows.invalidation import Invalidation, Row, Wish, choose
 from pchwatch.workflows.session import Session
 
 _COLOURS = {"repaired": "green", "failed": "red"}
@@ -49,11 +49,12 @@ def run(args: argparse.Namespace) -> int:
         for tree, _ in trees:
             require_owner(tree.root)
         ledger = open_ledger(config.state_dir)
-    session = Session(ledger, config.builder, keep_records=not args.dry_run)
+    session = Session(ledger, config.builder, keeps_verdicts=not args.dry_run)
     rows: list[Row] = []
     try:
         for tree, pchs in trees:
-            rows += (preview if args.dry_run else treat)(session, tree, pchs, wish)
+            invalidation = Invalidation(session, tree, pchs, wish)
+            rows += invalidation.preview() if args.dry_run else invalidation.carry_out()
     finally:
         progress("")
     if trouble := session.ledger.database.trouble:

@@ -97,7 +97,7 @@ class Compiler(ABC, Generic[R]):
         """What the sandbox's compiler would record of itself."""
         return None
 
-    def deep_compare(self, sandbox: Sandbox, path: str, records: R) -> DeepResult:
+    def compare_afresh(self, sandbox: Sandbox, path: str, records: R) -> DeepResult:
         """Hold the PCH against a fresh compile. Raises Inconclusive."""
         raise self._unreadable()
 

@@ -1,6 +1,6 @@
 """Clang. Its PCH holds each input's path and size, and perhaps its mtime and a hash.
 
-The deep check compares the AST block alone. The other blocks hold what may rightly differ: the
+A proof compares the AST block alone. The other blocks hold what may rightly differ: the
 colour of diagnostics, which a cache may switch on, and the output directory.
 """
 
@@ -128,7 +128,7 @@ class Clang(Compiler[ClangPch]):
     def identity(self, sandbox: Sandbox, records: ClangPch) -> str | None:
         return str(pch.read_file(sandbox.precompile_nothing("c++", *self.gnu_mode)).identity)
 
-    def deep_compare(self, sandbox: Sandbox, path: str, records: ClangPch) -> DeepResult:
+    def compare_afresh(self, sandbox: Sandbox, path: str, records: ClangPch) -> DeepResult:
         sandbox.variables["PWD"] = _directory_as_spelled(sandbox.command.cwd, records)
         # A path that the cache rewrites can end up in the AST, and nowhere else.
         launcher, variables = sandbox.path_rewriter(sandbox.scratch) or ((), {})

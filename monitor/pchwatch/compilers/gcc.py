@@ -1,6 +1,6 @@
 """GCC. Its PCH holds the size and MD5 of each input, but not which path had which.
 
-The deep check compares macros, since two compiles never give the same bytes.
+A proof compares macros, since two compiles never give the same bytes.
 """
 
 from __future__ import annotations
@@ -107,7 +107,7 @@ class Gcc(Compiler[GccPch]):
         self, sandbox: Sandbox, path: str, records: GccPch, askers: Mapping[str, str]
     ) -> Iterable[str]:
         """GCC lists no probe, so one counts if a macro of the header that asks has changed."""
-        homes = {each.input for each in self.deep_compare(sandbox, path, records).differences}
+        homes = {each.input for each in self.compare_afresh(sandbox, path, records).differences}
         return [found for found, asker in askers.items() if asker in homes]
 
     def refuses(self, sandbox: Sandbox, path: str) -> bool:
@@ -121,7 +121,7 @@ class Gcc(Compiler[GccPch]):
     def identity(self, sandbox: Sandbox, records: GccPch) -> str | None:
         return str(pch.read_file(sandbox.precompile_nothing(records.language)).identity)
 
-    def deep_compare(self, sandbox: Sandbox, path: str, records: GccPch) -> DeepResult:
+    def compare_afresh(self, sandbox: Sandbox, path: str, records: GccPch) -> DeepResult:
         fresh = os.path.join(sandbox.scratch, "fresh.gch")
         recompile = self.syntax.redirect(sandbox.command, fresh)
         try:

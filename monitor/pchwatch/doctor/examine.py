@@ -10,8 +10,9 @@ from pchwatch.builds.graph import Graph
 from pchwatch.builds.recorded import recorded_users
 from pchwatch.builds.toolchain import Toolchain, identify, is_script
 from pchwatch.caches.base import Workload
-from pchwatch.checks.collect import History, collect
+from pchwatch.checks.history import History
 from pchwatch.checks.observation import Observation
+from pchwatch.checks.pch_records import collect
 from pchwatch.compilers import registry as compilers
 from pchwatch.doctor import graph
 from pchwatch.doctor.objects import with_the_time
@@ -25,7 +26,7 @@ from pchwatch.util.errors import RECORD_IT, PchwatchError, describe
 
 
 def examine(tree: Tree, pchs: Sequence[str], history: History | None) -> list[Finding]:
-    seen = {each.step.output: each for each in collect(tree, pchs, history)}
+    seen = {each.path: each for each in collect(tree, pchs, history)}
     whole = tree.graph()
     findings: list[Finding] = []
     for pch in pchs:
@@ -57,7 +58,8 @@ def _advice(
     users = tree.consumers(whole, step.output)
     errors = (e.id for e in compiler.advice(command, True, generator) if e.severity == "error")
     opened = None if cache.holds_pchs() else next(errors, None)
-    for each in cache.advice(observation.usage(lambda: recorded_users(origin) or users), generator):
+    usage = observation.usage(lambda: recorded_users(origin) or users)
+    for each in cache.advisor.on_pchs(usage, generator):
         yield each.held_back(opened and f"caching this PCH as it is would cause {opened}")
     sources = compiler.syntax.sources(command.flat_arguments)
     work = Workload(
@@ -68,7 +70,7 @@ def _advice(
         partial(with_the_time, observation.inputs),
         os.path.join(command.cwd, sources[-1]) if sources else step.output,
     )
-    yield from cache.advice_on_settings(work)
+    yield from cache.advisor.on_settings(work)
     yield from compiler.advice(command, cache.holds_pchs(), generator)
     if unseen := _unseen(command, tools, origin):
         yield Finding("not-examined", "unknown", f"Cannot tell: {unseen}.", f"# {RECORD_IT}")

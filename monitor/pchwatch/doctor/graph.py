@@ -5,11 +5,12 @@ import re
 from collections.abc import Iterator
 
 from pchwatch.builds.graph import Graph
-from pchwatch.checks.observation import Observation, is_system
+from pchwatch.checks.observation import Observation
 from pchwatch.checks.scratch import open_sandbox
 from pchwatch.doctor.subject import Subject
 from pchwatch.model.command import CompileCommand
 from pchwatch.model.findings import Finding
+from pchwatch.system.paths import is_system
 from pchwatch.util.files import canonical, read_bytes
 from pchwatch.util.masking import masked_flag
 from pchwatch.util.text import printable

@@ -31,7 +31,7 @@ def examine(directory: str, ledger: Ledger) -> Iterator[Finding]:
             used = ledger.entries.used_bytes().get(place, 0)
             wasted = Wasted(is_reinstalled, toolchain.is_script(tools.compiler), evicted, used)
             try:
-                yield from tools.open_cache(root, command).advice_on_hits(wasted)
+                yield from tools.open_cache(root, command).advisor.on_hits(wasted)
             except PchwatchError as error:
                 yield Finding("not-examined", "unknown", f"Cannot tell: {describe(error)}.")
     last = [each for each in builds[-1].losses.causes if each.avoidable] if builds else []

@@ -8,13 +8,13 @@ from typing import Literal
 from pchwatch.builds.base import Tree
 from pchwatch.caches.base import Cache, Hole, Workload
 from pchwatch.checks.audit import Audit, Scope
-from pchwatch.checks.observation import is_system
-from pchwatch.checks.screen import Screened
+from pchwatch.checks.signs import Signs
 from pchwatch.formats import includes
 from pchwatch.ledger.ledger import Ledger
 from pchwatch.model.findings import MAX_NAMED, Finding
 from pchwatch.model.report import in_one_line, report_of
 from pchwatch.model.verdict import judge
+from pchwatch.system.paths import is_system
 from pchwatch.util.errors import PchwatchError, describe
 from pchwatch.util.files import read_if_present
 
@@ -63,10 +63,10 @@ def examine(tree: Tree, ledger: Ledger) -> tuple[list[Finding], int]:
 
     @cache
     def closing(key: int, hole: Hole, files: tuple[str, ...]) -> str | None:
-        return caches[key].closing(hole, files)
+        return caches[key].advisor.closing(hole, files)
 
     paths: dict[Finding, list[str]] = {}
-    users: dict[int, list[Screened]] = {}
+    users: dict[int, list[Signs]] = {}
     for each in audit.screened.values():
         if each.set_up is None or each.set_up.tools.cache is None:
             continue
@@ -85,8 +85,8 @@ def examine(tree: Tree, ledger: Ledger) -> tuple[list[Finding], int]:
                 finding = Finding("not-examined", "unknown", f"Cannot tell: {describe(error)}.")
             paths.setdefault(finding, []).append(each.unit.output)
     findings = [each._replace(pchs=tuple(named[:MAX_NAMED])) for each, named in paths.items()]
-    for key, screened in users.items():
-        findings += _of_settings(caches[key], screened, audit.screen.files_read)
+    for key, signs in users.items():
+        findings += _of_settings(caches[key], signs, audit.screen.files_read)
     return [*findings, *_present_state(audit, ledger)], len(audit.artefacts)
 
 
@@ -100,7 +100,7 @@ def with_the_time(read: Iterable[str]) -> str | None:
     return next((each for each in own if includes.uses_time(read_if_present(each) or b"")), None)
 
 
-def _of_settings(found: Cache, users: Sequence[Screened], read: Set[str]) -> list[Finding]:
+def _of_settings(found: Cache, users: Sequence[Signs], read: Set[str]) -> list[Finding]:
     set_ups = {id(each.set_up): each.set_up for each in users if each.set_up}.values()
     listings = {each.compiler.syntax.listing(each.command) for each in set_ups}
     work = Workload(
@@ -113,19 +113,19 @@ def _of_settings(found: Cache, users: Sequence[Screened], read: Set[str]) -> lis
     )
     named = tuple(each.unit.output for each in users[:MAX_NAMED])
     try:
-        return [each._replace(pchs=named) for each in found.advice_on_settings(work)]
+        return [each._replace(pchs=named) for each in found.advisor.on_settings(work)]
     except PchwatchError as error:
         return [Finding("not-examined", "unknown", f"Cannot tell: {describe(error)}.", None, named)]
 
 
-def _holes_near(screened: Screened) -> Iterator[tuple[Hole, tuple[str, ...]]]:
-    assert screened.set_up
+def _holes_near(signs: Signs) -> Iterator[tuple[Hole, tuple[str, ...]]]:
+    assert signs.set_up
     yield "new-header", ()
     present: Sequence[tuple[Hole, tuple[str, ...]]] = (
-        ("script-compiler", screened.set_up.installed.scripted),
-        ("embed", screened.embedded),
-        ("assembler", screened.assembling),
-        ("module", screened.modules.imported),
+        ("script-compiler", signs.set_up.installed.scripted),
+        ("embed", signs.embedded),
+        ("assembler", signs.assembling),
+        ("module", signs.modules.imported),
     )
     yield from (each for each in present if each[1])
 
@@ -136,7 +136,7 @@ def _finding(hole: Hole, found: Cache, fix: str, run: str) -> Finding:
         return Finding(name, "note", message.format(cache="a cache behind the launcher"), run)
     lines = [run, fix] if hole == "new-header" or not fix else [fix]
     text, fix = message.format(cache=found.name), "\n".join(filter(None, lines))
-    return Finding(name, severity, text, fix, (), found.changes_in(fix))
+    return Finding(name, severity, text, fix, (), found.advisor.changes_in(fix))
 
 
 def _present_state(audit: Audit, ledger: Ledger) -> Iterator[Finding]:

@@ -7,8 +7,8 @@ from pchwatch.model.state import RepairResult
 
 
 class Controls(Protocol):
-    def request_deep_check(self, pch: str) -> bool:
-        """Deep-check a watched PCH, even if background checks are off. False: not watched.
+    def request_proof(self, pch: str) -> bool:
+        """Prove a watched PCH, even if background proofs are off. False: not watched.
 
         The result arrives as `Evidence.deep` in a later state.
         """

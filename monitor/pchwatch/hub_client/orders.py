@@ -65,7 +65,7 @@ class OrderTaker:
 
         refusal = None
         if order.kind == "deep-check":
-            if all(map(self._controls.request_deep_check, order.pchs)):
+            if all(map(self._controls.request_proof, order.pchs)):
                 done([])
             else:
                 refusal = "the agent does not watch that PCH"

@@ -9,7 +9,6 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from sqlite3 import Connection
 from typing import NamedTuple
 
-from pchwatch.builds.recorded import output_of
 from pchwatch.ledger import incidents
 from pchwatch.ledger.builds import Builds
 from pchwatch.ledger.database import Database, Stored, despite_damage
@@ -19,9 +18,9 @@ from pchwatch.model.evidence import Evidence
 from pchwatch.model.limits import MAX_FAILURES
 from pchwatch.model.record import Compile, Made, Origin, Proof
 from pchwatch.model.report import in_one_line, report_of
-from pchwatch.model.state import RECURRENCE_WINDOW_SECONDS, AuditState, RepairResult
+from pchwatch.model.state import RECURRENCE_WINDOW_SECONDS, AuditState
 from pchwatch.model.verdict import judge
-from pchwatch.util.files import Stamp, canonical, stamp_or_none
+from pchwatch.util.files import Stamp, stamp_or_none
 
 COUNTED = "audited "  # in front of an outcome, among the counters
 
@@ -33,7 +32,7 @@ class Failure(NamedTuple):
 
     evidence: Evidence
     version: str  # of the file
-    cache_proof: str = ""  # by which a repair knows the build's cache
+    known_entry: str = ""  # by which a repair knows the build's cache
 
     @property
     def is_current(self) -> bool:
@@ -42,7 +41,7 @@ class Failure(NamedTuple):
 
     @property
     def is_from_a_repair(self) -> bool:
-        return bool(self.cache_proof) and judge(self.evidence).verdict == "fresh"
+        return bool(self.known_entry) and judge(self.evidence).verdict == "fresh"
 
 
 class Audits(Stored):
@@ -84,13 +83,8 @@ class Audits(Stored):
         rows = self.database.rows("SELECT tree, max(last_ns) FROM steps GROUP BY tree")
         return {_text(tree): int(last) for tree, last in rows}
 
-    def logged(self, build: float) -> dict[str, Compile]:
-        calls = (each for each in self._builds.compiles_of(build) if each.result != "failed")
-        return {
-            canonical(os.path.join(call.cwd, output)): call
-            for call in calls
-            if (output := output_of(call))
-        }
+    def compiles_of(self, build: float) -> list[Compile]:
+        return self._builds.compiles_of(build)
 
     @despite_damage
     def proofs_in(self, root: str) -> dict[str, Proof]:
@@ -104,27 +98,23 @@ class Audits(Stored):
         builder: str,
         proofs: Mapping[str, Proof],
         judged: Sequence[Failure] = (),
-        repairs: Sequence[RepairResult] = (),
+        is_a_repair: bool = False,
     ) -> list[HistoryEntry]:
         """`judged` holds the right ones too, which end the incidents at their paths."""
         now = time.time()
         rows = [(_blob(root), _blob(path), json.dumps(each), now) for path, each in proofs.items()]
-        outcomes = Counter(_outcome(each.evidence) for each in judged if not repairs)
+        outcomes = Counter(_outcome(each.evidence) for each in judged if not is_a_repair)
 
         def work(db: Connection) -> list[HistoryEntry]:
             db.executemany("INSERT OR REPLACE INTO proofs VALUES (?, ?, ?, ?)", rows)
             for outcome in filter(None, outcomes):
                 count(db, now, root, COUNTED + outcome, outcomes[outcome])
             entries = []
-            for result in repairs:
-                count(db, now, root, result.outcome)
-                detail = f"{result.outcome}: {result.message}"
-                entries.append(HistoryEntry(now, result.pch, "repair", detail))
             for each in judged:
                 entries += _save_failure(db, now, root, builder, each)
             return log(db, entries)
 
-        return self.database.change(work) if rows or judged or repairs else []
+        return self.database.change(work) if rows or judged else []
 
     @despite_damage
     def record_totals(
@@ -149,8 +139,8 @@ class Audits(Stored):
     def failures(self, root: str | None = None) -> list[Failure]:
         sql = "SELECT evidence, version, cache_proof FROM failures WHERE ?1 IS NULL OR tree = ?1"
         return [
-            Failure(restored(Evidence, json.loads(evidence)), _text(version), _text(proof))
-            for evidence, version, proof in self.database.rows(sql, root and _blob(root))
+            Failure(restored(Evidence, json.loads(evidence)), _text(version), _text(entry))
+            for evidence, version, entry in self.database.rows(sql, root and _blob(root))
         ]
 
     @despite_damage
@@ -204,8 +194,8 @@ def _save_failure(
     if outcome != "wrong" and not (old and outcome == "right"):
         return []
     is_same_file = old and old[0] == new.version
-    proof = _blob(new.cache_proof) or (old[1] if is_same_file else b"")
-    row = (path, _blob(root), new.version, json.dumps(evidence), proof, now)
+    entry = _blob(new.known_entry) or (old[1] if is_same_file else b"")
+    row = (path, _blob(root), new.version, json.dumps(evidence), entry, now)
     db.execute("INSERT OR REPLACE INTO failures VALUES (?, ?, ?, ?, ?, ?)", row)
     entries = []
     if outcome == "wrong" and not is_same_file:

@@ -9,10 +9,10 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 from sqlite3 import Connection
 
-from pchwatch.builds.traces import aside_of
 from pchwatch.ledger.database import Database, Stored, despite_damage
 from pchwatch.ledger.values import restored
 from pchwatch.model.record import Compile, Origin
+from pchwatch.system.traces import aside_of
 from pchwatch.util.files import Stamp, stamp_or_none
 
 _CHUNK = 1 << 14

@@ -3,12 +3,9 @@
 import json
 import os
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from sqlite3 import Connection
-from typing import NamedTuple
 
-from pchwatch.builds import traces
-from pchwatch.checks.observation import Observation
 from pchwatch.ledger import incidents
 from pchwatch.ledger.audits import COUNTED, Audits
 from pchwatch.ledger.builds import Builds
@@ -17,8 +14,8 @@ from pchwatch.ledger.entries import Entries, drop_unused_tables
 from pchwatch.ledger.history import HistoryEntry, count, log
 from pchwatch.ledger.losses import LostHits
 from pchwatch.ledger.values import restored
-from pchwatch.model.evidence import DeepResult, Difference, Evidence, Strength
-from pchwatch.model.record import Origin
+from pchwatch.model.evidence import DeepResult, Evidence, Strength
+from pchwatch.model.record import Doubt, Origin, Recalled, Sighting
 from pchwatch.model.report import Report, in_one_line, report_of
 from pchwatch.model.state import (
     AUDIT_OUTCOMES,
@@ -65,11 +62,6 @@ _TOUCH_SECONDS = 3600
 _KEPT_DIGITS = 16  # of each input's hash: enough to tell which one changed
 
 _blob, _text = os.fsencode, os.fsdecode
-
-
-class Doubt(NamedTuple):
-    why: str  # empty: no repair made this file, but one has got as far as the proof
-    proof: str  # by which a repair knows the build's cache
 
 
 class Ledger(Stored):
@@ -119,53 +111,40 @@ class Ledger(Stored):
         return self.builds.origin(pch, stamp)
 
     @despite_damage
-    def doubt_about(self, observation: Observation) -> Doubt | None:
+    def doubt_about(self, pch: str, stamp: Stamp | None) -> Doubt | None:
         """What is left of the repair that made this very file, if it was not proven a cure."""
-        pch = observation.step.output
-        built = observation.stamps.get(pch)
         sql = "SELECT why, served_hash FROM doubts WHERE path = ? AND version = ?"
-        rows = self.database.rows(sql, _blob(pch), built.version if built else "")
-        return next((Doubt(_text(why), _text(proof)) for why, proof in rows), None)
+        rows = self.database.rows(sql, _blob(pch), stamp.version if stamp else "")
+        return next((Doubt(_text(why), _text(entry)) for why, entry in rows), None)
 
     @despite_damage
-    def recall(self, observation: Observation) -> Observation:
-        """Add what is known of these PCH bytes from earlier observations."""
-        self._recall_withheld()  # a deep check may follow, and an agent outlives many steps
-        doubt, pch = self.doubt_about(observation), observation.step.output
-        why = (doubt and doubt.why) or traces.doubt_about(pch, observation.stamps.get(pch))
-        observation = observation.with_evidence(cache_doubt=why)
-        evidence = observation.evidence
+    def recall(self, evidence: Evidence) -> Recalled:
+        self._recall_withheld()  # a proof may follow, and an agent outlives many steps
         sql = "SELECT inputs_hash, input_hashes, bad, deep FROM pairs WHERE pch_hash = ?"
-        deep, other = None, None
+        proof, others = None, None
         for inputs_hash, hashes, bad, stored in self.database.rows(
             f"{sql} ORDER BY seen_at", evidence.pch_hash
         ):
             if inputs_hash == evidence.inputs_hash:
-                deep = restored(DeepResult, json.loads(stored)) if stored else None
+                proof = restored(DeepResult, json.loads(stored)) if stored else None
             elif not bad:
-                other = hashes.hex()
-        if other is None:
-            return observation.with_evidence(deep=deep)
-        before = [other[at : at + _KEPT_DIGITS] for at in range(0, len(other), _KEPT_DIGITS)]
-        changed = [
-            Difference(path, "hash", old, new[:_KEPT_DIGITS])
-            for path, old, new in zip(observation.inputs, before, observation.hashes, strict=False)
-            if not new.startswith(old) and len(before) == len(observation.hashes)
-        ]
-        return observation.with_evidence(
-            deep=deep, seen_with_other_inputs=True, changed_since_seen=observation.explain(changed)
-        )
+                others = hashes.hex(" ", _KEPT_DIGITS // 2).split()
+        return Recalled(proof, others)
 
     @despite_damage
-    def record(self, observations: Sequence[Observation], builder: str) -> list[HistoryEntry]:
-        """Note observations of one tree. Returns the new verdicts, incidents and header changes."""
+    def record(
+        self,
+        root: str,
+        builder: str,
+        pchs: Sequence[Sighting],
+        is_generated: Callable[[str], bool] = lambda _: False,
+    ) -> list[HistoryEntry]:
+        """Returns the new verdicts, the incidents, and the changes of generated headers."""
         now = time.time()
         unsaved, self._unsaved = self._unsaved, {}
-        tree = observations[0].tree if observations else None
-        generated = {p for p in unsaved if tree and p not in tree.steps and tree.is_generated(p)}
+        generated = set(filter(is_generated, unsaved))
         # Only plain data goes into the closure: it is kept for as long as the disk is full.
-        seen = [(each.evidence, _packed(each.hashes)) for each in observations]
-        root = tree.root if tree else ""
+        seen = [(each.evidence, _packed(each.hashes)) for each in pchs]
 
         def work(db: Connection) -> list[HistoryEntry]:
             entries = _save_hashes(db, now, root, unsaved, generated)
@@ -189,9 +168,9 @@ class Ledger(Stored):
             self.database.change(lambda db: _save_hashes(db, now, "", unsaved, set()))
 
     @despite_damage
-    def record_deep(self, observation: Observation) -> None:
-        """Keep a deep result for its pair of hashes, whatever is in the tree by now."""
-        now, evidence, hashes = time.time(), observation.evidence, _packed(observation.hashes)
+    def record_proof(self, pch: Sighting) -> None:
+        """Keep its proof for its pair of hashes, whatever is in the tree by now."""
+        now, evidence, hashes = time.time(), pch.evidence, _packed(pch.hashes)
         self.database.change(lambda db: _save_pair(db, now, evidence, hashes))
 
     @despite_damage
@@ -204,34 +183,20 @@ class Ledger(Stored):
             )
 
     @despite_damage
-    def record_repair(
-        self,
-        before: Observation,
-        result: RepairResult,
-        after: Observation | None = None,
-        proof: str = "",
-    ) -> None:
-        """`after` is the PCH that the repair left, which takes over the origin of the old one."""
-        now, tree, pch = time.time(), before.tree.root, result.pch
-        built = after.stamps[pch] if after else None
-        if after and built and after.origin and after.origin.version:
-            self.builds.save_origins({pch: after.origin._replace(version=built.version)})
-        if after is None:
-            self.record_proof(pch, before.stamps[pch], proof)
-        elif after.evidence.cache_doubt:
-            self.record_proof(pch, built, proof, after.evidence.cache_doubt)
+    def record_repair(self, root: str, result: RepairResult) -> None:
+        now, detail = time.time(), f"{result.outcome}: {result.message}"
 
         def work(db: Connection) -> None:
-            count(db, now, tree, result.outcome)
-            log(db, [HistoryEntry(now, pch, "repair", f"{result.outcome}: {result.message}")])
+            count(db, now, root, result.outcome)
+            log(db, [HistoryEntry(now, result.pch, "repair", detail)])
 
         self.database.change(work)
 
     @despite_damage
-    def record_proof(self, pch: str, built: Stamp | None, proof: str, doubt: str = "") -> None:
-        """For the next repair of this very file. A doubt that is on record for it stays."""
-        if built and (proof or doubt):
-            row = (_blob(pch), built.version, _blob(doubt), _blob(proof), time.time())
+    def record_doubt(self, pch: str, built: Stamp | None, doubt: Doubt) -> None:
+        """For the next repair of this very file. A reason that is on record for it stays."""
+        if built and any(doubt):
+            row = (_blob(pch), built.version, *map(_blob, doubt), time.time())
             sql = (
                 "INSERT INTO doubts VALUES (?1, ?2, ?3, ?4, ?5) ON CONFLICT (path) DO UPDATE SET"
                 " why = iif(version = ?2 AND length(?3) = 0, why, ?3),"
@@ -271,19 +236,20 @@ class Ledger(Stored):
         since = time.time() - RECURRENCE_WINDOW_SECONDS
         return [incidents.from_row(row) for row in self.database.rows(incidents.RECENT, since)]
 
-    def awaits_proof(self, observation: Observation) -> bool:
+    def awaits_proof(self, evidence: Evidence) -> bool:
         """Whether it looks fresh, but on evidence too weak to close its open incident."""
-        judgement = judge(observation.evidence)
-        return any(is_too_weak(proof, judgement) for proof in self._open_proofs(observation))
+        judgement = judge(evidence)
+        return any(is_too_weak(each, judgement) for each in self._open_incidents(evidence.path))
 
-    def awaits_cure(self, observation: Observation) -> bool:
+    def awaits_cure(self, evidence: Evidence) -> bool:
         """Whether its incident is open only because its repair may have missed the cache."""
-        return judge(observation.evidence).cache_in_doubt and bool(self._open_proofs(observation))
+        return judge(evidence).cache_in_doubt and bool(self._open_incidents(evidence.path))
 
     @despite_damage
-    def _open_proofs(self, observation: Observation) -> list[Strength | None]:
+    def _open_incidents(self, path: str) -> list[Strength | None]:
+        """The strength of the evidence that opened each."""
         sql = "SELECT proven_by FROM incidents WHERE pch = ? AND closed_at IS NULL"
-        return [proof for (proof,) in self.database.rows(sql, _blob(observation.step.output))]
+        return [strength for (strength,) in self.database.rows(sql, _blob(path))]
 
     @despite_damage
     def reports(self) -> list[Report]:

@@ -7,12 +7,11 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from sqlite3 import Connection
 from typing import NamedTuple
 
-from pchwatch.caches.lookup import Counts
 from pchwatch.ledger.database import Database, Stored, despite_damage
 from pchwatch.ledger.history import count
 from pchwatch.ledger.values import restored
 from pchwatch.model.details import MAX_BUILDS, RecordedBuild, recorded_build
-from pchwatch.model.misses import Losses
+from pchwatch.model.misses import Counts, Losses
 from pchwatch.model.record import Origin
 from pchwatch.model.state import CacheUse
 from pchwatch.util.files import is_within

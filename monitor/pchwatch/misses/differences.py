@@ -8,10 +8,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property, lru_cache
 
 from pchwatch.caches.lookup import Lookup
-from pchwatch.checks.observation import is_system
 from pchwatch.formats import stamps
 from pchwatch.misses.earlier import Moves
 from pchwatch.model.misses import UNKNOWN_HASH, Entry, Given, Reason
+from pchwatch.system.paths import is_system
 from pchwatch.util.masking import MASK, masked_flag, masked_value
 from pchwatch.util.text import printable
 

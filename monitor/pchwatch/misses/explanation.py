@@ -8,10 +8,19 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple, Protocol
 
-from pchwatch.caches.lookup import Counts, Lookup
+from pchwatch.caches.lookup import Lookup
 from pchwatch.misses.differences import Differences, Relocator, short_name
 from pchwatch.misses.earlier import earlier_of
-from pchwatch.model.misses import Cause, Entry, Given, Losses, Reason, costliest_first, grouped
+from pchwatch.model.misses import (
+    Cause,
+    Counts,
+    Entry,
+    Given,
+    Losses,
+    Reason,
+    costliest_first,
+    grouped,
+)
 from pchwatch.util.text import in_bytes, plural
 
 

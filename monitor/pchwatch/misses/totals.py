@@ -26,7 +26,7 @@ def unlogged_losses(
             causes = grouped([(why, 0.0)] * len(outputs))
             yield with_example(cache, Losses(uncacheable=len(outputs), causes=causes))
     before, seen = {each.before.name: each.before for each in step.counted}, set()
-    for cache in (each for each in _caches_used(step, audits) if not each.has_log):
+    for cache in (each for each in _caches_used(step, audits) if not each.logs):
         if (after := cache.counts()) and after.name not in seen:
             seen.add(after.name)
             last = kept.exchange_counts(after)

@@ -3,6 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
 
+from pchwatch.model.evidence import DeepResult, Evidence
+
 Result = Literal["hit", "miss", "uncacheable", "failed"]
 # A log has local times, and all time zones differ by a multiple of this.
 ZONE_STEP_SECONDS = 900
@@ -83,3 +85,24 @@ class Proof(NamedTuple):
     surroundings: str  # a hash of what bears on it, but is in no list of its inputs
     unlisted: Sequence[str] = ()  # files that the proof saw it read. They are among those
     why: str = ""  # it is unknown
+
+
+class Doubt(NamedTuple):
+    """What is left of a repair that was not proven a cure."""
+
+    why: str  # empty: no repair made this file, but one has found the build's entry
+    known_entry: str  # by which a repair knows the build's cache
+
+
+class Sighting(NamedTuple):
+    """A PCH as it goes on record."""
+
+    evidence: Evidence
+    hashes: Sequence[str]  # of its inputs
+
+
+class Recalled(NamedTuple):
+    """What is on record of a PCH's very bytes."""
+
+    proof: DeepResult | None = None  # with the same inputs
+    other_hashes: Sequence[str] | None = None  # how those of other inputs began, if it had others

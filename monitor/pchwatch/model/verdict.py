@@ -113,18 +113,24 @@ def _of_the_file(evidence: Evidence) -> Judgement:
 
 
 def is_unsettled(judgement: Judgement) -> bool:
-    """Whether there are signs of a fault that a deep check could confirm or weigh."""
+    """Whether there are signs of a fault that a proof could confirm or weigh."""
     return judgement.verdict == "suspect" or judgement.impact == "undetermined"
 
 
+def proof_can_tell_more(evidence: Evidence) -> bool:
+    if evidence.deep:
+        return evidence.deep.outcome == "inconclusive"
+    return judge(evidence).verdict == "fresh" or is_unsettled(judge(evidence))
+
+
 def is_unverified(evidence: Evidence) -> bool:
-    """Whether it is fresh, but for the content of some inputs, which a deep check would compare."""
+    """Whether it is fresh, but for the content of some inputs, which a proof would compare."""
     judgement = judge(evidence)
     is_whole = judgement.evidence == "content" and not evidence.unlisted_count
     return judgement.verdict == "fresh" and not is_whole and evidence.deep is None
 
 
-def deep_check_could_object(evidence: Evidence) -> bool:
+def proof_could_object(evidence: Evidence) -> bool:
     """An earlier result counts, unless some inputs are unlisted and so may have changed since."""
     if judge(evidence).verdict != "fresh":
         return False
@@ -176,7 +182,7 @@ def _stale(evidence: Evidence) -> Judgement:
     return Judgement(
         "stale",
         _STALE_BECAUSE[cause],
-        _proof(evidence),
+        _strength_shown(evidence),
         cause,
         _impact(evidence, cause, mismatches),
         cure(evidence.tree, evidence.path),
@@ -193,7 +199,7 @@ def _wrong(evidence: Evidence) -> Judgement:
     return Judgement("stale", reason, "content", cause, "breaks", fix, mismatches)
 
 
-def _proof(evidence: Evidence) -> Strength:
+def _strength_shown(evidence: Evidence) -> Strength:
     """The weakest kind of evidence that shows the fault, and so can later show it gone."""
     fields = {difference.field for difference in evidence.differences}
     if evidence.rejects_changed_inputs and fields & {"size", "missing", "compiler"}:

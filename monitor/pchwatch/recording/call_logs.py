@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator, Mapping
 from itertools import chain, islice
 
-from pchwatch.caches.base import Cache
+from pchwatch.caches.base import Cache, Logs
 from pchwatch.model.record import Compile
 from pchwatch.recording.logs import may_be_replayed
 from pchwatch.system.descendants import Descendant
@@ -31,10 +31,12 @@ class CallLogs:
     Those that the user has asked for are read where they lie, when the step has ended.
     """
 
-    def __init__(self, cache: Cache, started_ns: int, cleanup: contextlib.ExitStack) -> None:
+    def __init__(
+        self, cache: Cache, logs: Logs, started_ns: int, cleanup: contextlib.ExitStack
+    ) -> None:
         self.variables: Mapping[str, str] = {}  # for the step
         self.troubles: dict[str, None] = {}  # why some calls may be missing
-        self._kind, self._started_ns = type(cache), started_ns
+        self._name, self._logs, self._started_ns = cache.name, logs, started_ns
         self._drop: Drop | None = None
         self._round: Iterator[Compile | None] = iter(())
         self._next_round_at = 0.0
@@ -55,7 +57,7 @@ class CallLogs:
             is_told = any(map(is_a_drop, process.environment.values()))
             if not is_told or not self._drop.is_reached_by(process.pid):
                 where = "in a sandbox" if is_told else "with other variables"
-                self._note(f"{process.name} ran {where}, out of reach of {self._kind.name}'s log")
+                self._note(f"{process.name} ran {where}, out of reach of {self._name}'s log")
 
     def keep_room(self) -> None:
         if self._drop and self._drop.is_intact and not _has_room(self._drop.directory):
@@ -75,7 +77,7 @@ class CallLogs:
         """The user's logs also tell of other builds, so only the calls in `places` count there."""
         if self._drop:
             if not self._drop.is_intact and not self.troubles:
-                self._note(f"the step deleted {self._kind.name}'s log of its compiles")
+                self._note(f"the step deleted {self._name}'s log of its compiles")
             self._drop.close()
             yield from filter(None, self._take_all(self._drop.directory, is_last=True))
         elif self._theirs is not None:
@@ -92,7 +94,7 @@ class CallLogs:
             raise PchwatchError(f"{os.path.dirname(scratch)} has too little room")
         cleanup.enter_context(removed_if_we_die(scratch))  # or what outlives us would fill it
         drop = Drop(scratch)
-        self.variables, self._drop = self._kind.logging_to(drop.path), drop
+        self.variables, self._drop = self._logs.variables_for_calls(drop.path), drop
 
     def _take_all(self, top: str, is_last: bool) -> Iterator[Compile | None]:
         """None for each other file and directory. One output's logs sort by their time."""
@@ -108,13 +110,13 @@ class CallLogs:
 
     def _take(self, file: Dropped, is_last: bool) -> Compile | None:
         """A log that is not whole stays, since its call may still be writing it."""
-        if not file.name.endswith(self._kind.call_log_suffix):
+        if not file.name.endswith(self._logs.suffix):
             file.remove()
             return None
         log, author = file.read(_MAX_LOG_BYTES)
         if (call := self._call_in(log)) is None:
             if is_last and not self.troubles:
-                self._note(f"a log of {self._kind.name}'s was cut short")
+                self._note(f"a log of {self._name}'s was cut short")
             return None
         file.remove()
         if self._outer:
@@ -128,7 +130,7 @@ class CallLogs:
     def _new_calls_below(self, top: str) -> Iterator[Compile]:
         for file in chain.from_iterable(files_below(top, lambda _: None)):
             with contextlib.suppress(OSError):
-                is_log = file.name.endswith(self._kind.call_log_suffix)
+                is_log = file.name.endswith(self._logs.suffix)
                 if is_log and file.modified_ns() >= self._started_ns:
                     log, author = file.read(_MAX_LOG_BYTES)
                     if (call := self._call_in(log)) and may_be_replayed(author, call):
@@ -136,7 +138,7 @@ class CallLogs:
 
     def _call_in(self, log: bytes) -> Compile | None:
         try:
-            return self._kind.call_in(log)
+            return self._logs.call_in(log)
         except FormatError as error:
             self._stop(str(error))
             return None
@@ -147,7 +149,7 @@ class CallLogs:
             self._stop(f"its files are out of reach ({error.strerror})")
 
     def _stop(self, why: str) -> None:
-        self._note(f"not all of {self._kind.name}'s compiles were logged: {why}")
+        self._note(f"not all of {self._name}'s compiles were logged: {why}")
         if self._drop:
             self._drop.close()
 

@@ -11,7 +11,7 @@ from pchwatch.builds.discover import root_around
 from pchwatch.builds.recorded import output_of, pch_made_by
 from pchwatch.caches import credentials
 from pchwatch.caches import registry as caches
-from pchwatch.caches.base import Cache
+from pchwatch.caches.base import Logs
 from pchwatch.ledger.builds import Compiles
 from pchwatch.model.record import COMPILE_VARIABLES, Compile, Origin
 from pchwatch.system.endpoints import open_without_waiting
@@ -24,11 +24,11 @@ _MAX_USER_COMMANDS = 8
 
 
 class FollowedLog:
-    def __init__(self, kind: type[Cache], path: str, backlog: int = 0) -> None:
+    def __init__(self, logs: Logs, path: str, backlog: int = 0) -> None:
         """Reading begins `backlog` bytes before the present end."""
-        self.kind, self.path = kind, path
+        self.path = path
         self.trouble: str | None = None
-        self._reader = kind.open_log()
+        self._reader = logs.open_shared()
         found = stamp_or_none(path)
         self._identity = found.identity if found else None
         self.offset = max(0, found.size - backlog) if found else 0
@@ -148,7 +148,7 @@ class Tally:
 
 def kept_of(environment: Mapping[str, str]) -> dict[str, str]:
     """The variables that go on record. A cache's log is not among its settings for a replay."""
-    logs = {name for kind in caches.kinds() for name in kind.log_variables}
+    logs = {name for each in caches.logs().values() for name in each.variables}
     names = {*COMPILE_VARIABLES, *caches.kept_variables(environment)} - logs
     kept = {name: value for name, value in environment.items() if name in names}
     for name, value in kept.items():

@@ -12,16 +12,16 @@ from pchwatch.builds.activity import directories_of, directory_of
 from pchwatch.builds.discover import markers_of, root_around, survey
 from pchwatch.builds.recorded import objects_since
 from pchwatch.builds.shell import parse
-from pchwatch.builds.traces import mark_of
 from pchwatch.caches import registry as caches
 from pchwatch.caches.base import Cache
-from pchwatch.caches.lookup import Counts
+from pchwatch.model.misses import Counts
 from pchwatch.model.record import COMPILE_VARIABLES, Compile, Made, Origin
 from pchwatch.recording.call_logs import CallLogs
 from pchwatch.recording.logs import Tally, assignments_in, kept_of
 from pchwatch.system import descendants
 from pchwatch.system.opened import noting_opens
 from pchwatch.system.scratch import remove_abandoned
+from pchwatch.system.traces import mark_of
 from pchwatch.util import harmless
 from pchwatch.util.files import is_within, stamp_or_none
 from pchwatch.util.masking import without_credentials
@@ -81,8 +81,8 @@ class RecordedStep:
             self.caches[kind.name] = cache = kind("", command, program)
             if counts := program and cache.counts():
                 self.counted.append(Counted(cache, counts))
-            if kind.has_log:
-                self._logs.append(CallLogs(cache, self.started_ns, self._cleanup))
+            if kind.logs:
+                self._logs.append(CallLogs(cache, kind.logs, self.started_ns, self._cleanup))
                 self.environment |= self._logs[-1].variables
         # A build that has nothing to do is over too soon to be seen, but it opens its manifest.
         unsure = [top for top in self.named if not build_systems.is_generated(top)]

@@ -9,8 +9,8 @@ from typing import NamedTuple
 from pchwatch.builds.activity import directories_of
 from pchwatch.builds.base import Tree
 from pchwatch.builds.discover import Selection, root_around, select, with_recorded
-from pchwatch.builds.traces import is_under_repair
 from pchwatch.recording.step import RecordedStep
+from pchwatch.system.traces import is_under_repair
 from pchwatch.util.files import is_within_any
 
 

@@ -12,9 +12,8 @@ from pchwatch.builds.recorded import objects_since
 from pchwatch.builds.toolchain import identify
 from pchwatch.caches import registry as caches
 from pchwatch.caches.base import Cache
-from pchwatch.caches.lookup import Counts
 from pchwatch.checks.audit import Audit
-from pchwatch.model.misses import Reason
+from pchwatch.model.misses import Counts, Reason
 from pchwatch.recording.step import RecordedStep
 from pchwatch.util.errors import PchwatchError
 from pchwatch.util.files import is_within_any, read_if_present, stamp_or_none
@@ -102,7 +101,7 @@ class UnloggedWork:
             return False
         if step.troubles or any(self._strays.values()):
             return True
-        if caches.kind_of(name).has_log and step.tally.compiles.results:
+        if caches.kind_of(name).logs and step.tally.compiles.results:
             return False
         trees = self._hand_written
         return name in step.caches_seen or not trees or any(map(self._has_changed, trees))

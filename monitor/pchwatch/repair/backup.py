@@ -9,9 +9,9 @@ import os
 import shutil
 import zlib
 
-from pchwatch.builds import traces
 from pchwatch.builds.base import Step
 from pchwatch.compilers import pch as pch_file
+from pchwatch.system import traces
 from pchwatch.system.process_table import is_open_for_writing
 from pchwatch.util.errors import FormatError
 from pchwatch.util.files import read_if_present
@@ -24,7 +24,7 @@ class Backup:
         directory, name = traces.split(step.output)
         self.drafts = f"{directory}/{traces.DRAFTS_PREFIX}{zlib.crc32(os.fsencode(name)):08x}"
         self._outputs = [path for path in (step.output, step.side_output) if path]
-        self._proof = f"{self.drafts}/.proof"
+        self._entry = f"{self.drafts}/.proof"
         self._old_depfile = f"{self.drafts}/.old-depfile"  # there if the repair compiles in place
 
     def begin(self, empty_the_place: bool, in_place: bool) -> None:
@@ -37,12 +37,12 @@ class Backup:
             depfile = self._step.depfile
             self._write(self._old_depfile, (depfile and read_if_present(depfile)) or b"")
 
-    def note_proof(self, proof: str) -> None:
-        self._write(self._proof, os.fsencode(proof))
+    def note_entry(self, entry: str) -> None:
+        self._write(self._entry, os.fsencode(entry))
 
-    def proof(self) -> str:
-        """By which the next repair knows the build's cache. See `Replay.proof`."""
-        return os.fsdecode(read_if_present(self._proof) or b"")
+    def known_entry(self) -> str:
+        """By which the next repair knows the build's cache. See `Replay.known_entry`."""
+        return os.fsdecode(read_if_present(self._entry) or b"")
 
     def holds_the_place(self) -> bool:
         """Whether the old PCH is the one that a build would use."""
@@ -70,7 +70,7 @@ class Backup:
             stem, suffix = map(glob.escape, os.path.splitext(self._step.output))
             _remove(*glob.glob(f"{stem}-{'[0-9a-f]' * 8}{suffix}.tmp"))  # clang's own draft
             _remove(*filter(None, [self._step.consumed_depfile]))
-        _remove(self._proof)  # first: a new PCH with no proof beside it is finished work
+        _remove(self._entry)  # first: a new PCH with no entry beside it is finished work
         shutil.rmtree(self.drafts, ignore_errors=True)
         _remove(*map(traces.aside_of, reversed(self._outputs)))
 

@@ -9,7 +9,7 @@ import os
 import shutil
 from collections.abc import Sequence
 
-from pchwatch.builds import toolchain, traces
+from pchwatch.builds import toolchain
 from pchwatch.builds.base import BuildPlan, Step, Tree
 from pchwatch.builds.shell import with_arguments
 from pchwatch.checks.observation import Observation
@@ -18,6 +18,7 @@ from pchwatch.formats import depfile
 from pchwatch.model.command import CompileCommand
 from pchwatch.model.record import Origin
 from pchwatch.repair.backup import Backup
+from pchwatch.system import traces
 from pchwatch.util.files import Snapshot, canonical, read_bytes, read_if_present
 
 

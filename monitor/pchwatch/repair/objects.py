@@ -1,8 +1,4 @@
-"""The repair of an object or a module.
-
-1. Replay the build's own compile, so that the cache stores a new result under the build's own key.
-2. Run the compile once more as the build would, and see that the cache serves that result.
-3. Put it in the object's place in one step, which has the build link again.
+"""The repair of an object or a module. See `replay` for the steps.
 
 The replays write to a scratch directory. Where the output's path is part of the object or of the
 cache's key, they write to the object's own place.
@@ -11,182 +7,131 @@ cache's key, they write to the object's own place.
 import contextlib
 import os
 import shutil
-from collections.abc import Mapping
-from typing import NamedTuple
+from collections.abc import Sequence
 
 from pchwatch.builds import automake
-from pchwatch.builds.base import BuildPlan, first_rule_of
+from pchwatch.builds.base import first_rule_of
 from pchwatch.builds.shell import expanded, with_arguments
-from pchwatch.caches.base import Overwritten, Usage, given
-from pchwatch.checks.proof import Examined, prove, undecided
-from pchwatch.model.command import CompileCommand, Kind
+from pchwatch.caches.base import Overwritten, given
+from pchwatch.checks.observation import Observation
+from pchwatch.checks.proof import prove
+from pchwatch.model.command import CompileCommand
 from pchwatch.model.evidence import DeepResult
 from pchwatch.model.state import RepairOutcome
 from pchwatch.model.verdict import judge
 from pchwatch.repair import users
 from pchwatch.repair.guard import TreeBusy, require_idle
-from pchwatch.system.process import Supervisor, in_shell, run_for_tree
+from pchwatch.repair.replay import Repair, Replaying, stopped_by
+from pchwatch.system.process import Supervisor
 from pchwatch.system.scratch import scratch_directory
-from pchwatch.util.errors import RECORD_IT, CannotRun, PchwatchError, describe
-from pchwatch.util.files import canonical, hash_file, read_bytes, stamp_or_none, unchanged
+from pchwatch.util.errors import RECORD_IT, CannotRun, PchwatchError
+from pchwatch.util.files import Stamp, canonical, hash_file, read_bytes, stamp_or_none, unchanged
 
 _NEW_SUFFIX = ".pchwatch-new"
 
 
-class Recompiled(NamedTuple):
-    before: Examined
-    outcome: RepairOutcome
-    message: str
-    after: Examined | None = None
-    rebuild_with: Mapping[str, str] = {}  # without these, the cache serves the wrong one again
-    proof: str = ""  # for the next repair. See `Replay.proof`
-    shared_keys: tuple[str, ...] = ()
-    is_left_to_the_build: bool = False  # the file is deleted, and the next build makes it
-
-
-def repair(examined: Examined, supervisor: Supervisor, proof: str = "") -> Recompiled:
+def repair_object(observation: Observation, known_entry: str, supervisor: Supervisor) -> Repair:
     """The caller has the turn to repair."""
-    root = examined.task.tree.root
     try:
-        with scratch_directory(root) as scratch:
-            return _Replay(examined, scratch, supervisor, proof).carry_out()
-    except TreeBusy as error:
-        return Recompiled(examined, "deferred", f"stopped: {error}")
+        with scratch_directory(observation.tree.root) as scratch:
+            return _ObjectReplay(observation, scratch, known_entry, supervisor).carry_out()
     except (PchwatchError, OSError) as error:
-        return Recompiled(examined, "failed", describe(error))
+        return stopped_by(error, observation)
 
 
-class _Replay:
+class _ObjectReplay(Replaying):
     def __init__(
-        self, examined: Examined, scratch: str, supervisor: Supervisor, proof: str
+        self, before: Observation, scratch: str, known_entry: str, supervisor: Supervisor
     ) -> None:
-        task, set_up = examined.task, examined.task.screened.set_up
-        if set_up is None or task.command is None or not task.command.is_observed:
+        signs, command = before.signs, before.command
+        if not (signs and signs.set_up and command and command.is_observed):
             raise CannotRun(f"refused: its command may not be the build's; {RECORD_IT}")
-        self._before, self._root, self._output = examined, task.tree.root, task.screened.unit.output
-        self._set_up = set_up
-        self._supervisor = supervisor
-        self._kind: Kind = "module" if task.screened.modules.made else "object"
-        self._original = command = expanded(task.command, self._root)
-        self._spelled = self._output
+        self._signs, self._syntax = signs, signs.set_up.compiler.syntax
+        self._output = self._spelled = before.path
         self._draft = f"{scratch}/{os.path.basename(self._output)}"
-        moved = self._moved(command)
+        self._command = expanded(command, before.tree.root)
+        moved = self._moved(self._command)
+        super().__init__(before, moved or self._command, signs.set_up.tools, supervisor)
         self._is_in_place = moved is None
-        self._command = moved or command
         self._made = self._output if self._is_in_place else self._draft
-        self._cache = set_up.tools.open_cache(self._root, self._command)
-        cached = "" if self._is_in_place else examined.cached_hash
-        self._old = cached or hash_file(self._output)
-        self._last = self._compiled = ""
+        cached = "" if self._is_in_place else before.cached_hash
+        self._old_hash = cached or hash_file(self._output)
         self.scratch = scratch
-        self.proof = proof or self._old
-        causes = {judge(each).cause for each in examined.evidence}
-        self.may_be_from_cache = not causes <= {"mtime", None}
-        changes = (each for found in examined.evidence for each in judge(found).mismatches)
+        self.known_entry = known_entry or self._old_hash
+        judgements = [judge(each) for each in before.outputs]
+        self.may_be_from_cache = not {each.cause for each in judgements} <= {"mtime", None}
+        changes = (change for each in judgements for change in each.mismatches)
         self.has_new_compiler = any(e.field == "compiler" and e.recorded for e in changes)
 
-    def carry_out(self) -> Recompiled:
-        origin = self._before.task.origin
-        usage = Usage(self._output, list, (), recorded=origin and origin.compile, kind=self._kind)
+    def _cure_the_cache(self) -> tuple[Overwritten, RepairOutcome, str]:
         try:
-            with self._cache.repairing():
-                overwritten = self._cache.overwrite(self, usage)
-                outcome, message = self._prove(overwritten)
+            return super()._cure_the_cache()
         except BaseException:
             if self._is_in_place:  # so that the build does not take what is left there
                 users.outdate_object(self._output)
             raise
-        message += f"; {overwritten.caveat}" if overwritten.caveat else ""
-        variables = given(self._cache.variables("overwrite")) if outcome == "failed" else {}
-        if self._before.cached_hash:
-            users.remove_object(self._output)
-            message += (
-                "; its rule does more than compile it, so it is deleted for the build to make"
-            )
-            keys = overwritten.shared_keys
-            return Recompiled(self._before, outcome, message, None, variables, "", keys, True)
-        after = self._install()
-        if bad := next((e for e in after.evidence if judge(e).verdict != "fresh"), None):
-            outcome = "failed" if judge(bad).verdict == "stale" else "unverified"
-            message = f"compiled again, but not proven right: {judge(bad).reason}"
-        after = undecided(after, cache_doubt=None if outcome == "repaired" else message)
-        variables = given(self._cache.variables("overwrite")) if outcome == "failed" else {}
-        is_stored = overwritten.is_the_builds and outcome != "failed"
-        proof = self._last if is_stored else self.proof
-        keys = overwritten.shared_keys
-        return Recompiled(self._before, outcome, message, after, variables, proof, keys)
 
-    def run(self, command: str) -> str:
-        require_idle(self._root)
+    def _clear_the_way(self) -> None:
         with contextlib.suppress(FileNotFoundError):
             os.unlink(self._draft)
-        temporary = {} if self._cache.may_start_server else {"TMPDIR": self.scratch}
-        variables = {**(self._command.inherited or {}), **temporary}
-        done = run_for_tree(
-            self._root, in_shell(command), self._root, variables, self._supervise, is_long=True
-        )
-        require_idle(self._root)
-        if done.status:
-            raise CannotRun(f"the compile failed: {done.complaint}")
-        self._last = hash_file(self._made)
-        return self._last
 
-    def prove(self, entry: str) -> None:
-        self.proof = entry
+    def _fetch(self) -> bool:
+        return os.path.exists(self._made)
 
-    def keep(self, has_builds_key: bool = False) -> None:
-        self._compiled = self._last
+    def _doubt_of_no_cache(self) -> str | None:
+        origin = self._before.origin
+        if self._tools.depends_on_path and (origin is None or origin.variables is None):
+            return "its command names no cache, but the build's PATH may add one"
+        return None
 
-    def is_right(self) -> bool:
-        return False  # two compiles of an object mostly give the same bytes, which needs no proof
-
-    def _prove(self, overwritten: Overwritten) -> tuple[RepairOutcome, str]:
-        tools, doubt = self._set_up.tools, overwritten.doubt
-        absent = self._before.task.screened.absent
-        if absent:
+    def _fault_in_what_is_served(self) -> str | None:
+        if absent := self._signs.absent:
             os.unlink(absent)  # which shows whether the next hit restores it
-        served = self.run(self._command.text)
-        is_partial = absent is not None and not os.path.exists(absent)
-        if tools.cache is None:
+        served = self.run(self._cache.command.text)
+        if self._tools.cache is None:
             self.keep()
-            origin = self._before.task.origin
-            if tools.depends_on_path and (origin is None or origin.variables is None):
-                doubt = "its command names no cache, but the build's PATH may add one"
-        elif is_partial or (served == self._old != self._compiled and self._was_wrong()):
-            past_it = {**self._cache.variables("bypass"), **self._cache.variables("overwrite")}
-            self.run(self._command.with_environment(past_it))
-            self._compiled = ""
-            why = f"the cache still serves the wrong {self._kind}, so the next clean build gets it"
-            if is_partial:
-                why = "the cache keeps no module for it, so the next clean build fails again"
-            return "failed", f"the tree is repaired, but {why}" + (f": {doubt}" if doubt else "")
-        if doubt:
-            return "unverified", f"the tree is repaired, but the cache is unverified: {doubt}"
-        if tools.cache is None:
-            return "repaired", "compiled again; its command uses no cache"
-        if not overwritten.keeps_it:
-            return "repaired", "compiled again; the cache does not keep such a compile"
-        return "repaired", f"the build's cache now serves the right {self._kind}"
+            return None
+        was_wrong = bool(self._compiled_hash) or self._before.is_wrong
+        if absent and not os.path.exists(absent):
+            fault = "the cache keeps no module for it, so the next clean build fails again"
+        elif served == self._old_hash != self._compiled_hash and was_wrong:
+            kind = self._before.outputs[-1].kind
+            fault = f"the cache still serves the wrong {kind}, so the next clean build gets it"
+        else:
+            return None
+        self._compiled_hash = ""  # so that what is made past the cache gets a proof
+        return fault
 
-    def _was_wrong(self) -> bool:
-        return bool(self._compiled) or any(
-            judge(e).verdict == "stale" for e in self._before.evidence
-        )
+    def _install(self, done: Repair) -> Repair:
+        if self._before.cached_hash:
+            users.remove_object(self._output)
+            how = "its rule does more than compile it, so it is deleted for the build to make"
+            done = done._replace(message=f"{done.message}; {how}", mended=[self._output])
+        else:
+            after = self._judged(self._put_in_place())
+            right = [each.path for each in after.outputs if judge(each).verdict == "fresh"]
+            done = done._replace(after=after, mended=right)
+            if bad := next((judge(e) for e in after.outputs if e.path not in right), None):
+                done = done._replace(
+                    outcome="failed" if bad.verdict == "stale" else "unverified",
+                    message=f"rebuilt, but not proven: {bad.reason}",
+                )
+        variables = given(self._cache.variables("overwrite")) if done.outcome == "failed" else {}
+        return done._replace(rebuild_with=variables)
 
-    def _install(self) -> Examined:
-        before, task = self._before, self._before.task
-        artefacts, step = task.screened.artefacts, task.screened.unit.step()
-        inputs = {path: was for path, was in before.stamps.items() if path not in artefacts}
-        named = self._set_up.compiler.syntax.depfile(self._original)
+    def _put_in_place(self) -> Sequence[str]:
+        """Returns the files that its compile has read."""
+        before, step, inputs = self._before, self._before.step, self._input_stamps()
+        named = self._syntax.depfile(self._command)
         kept = automake.kept_depfile(named, self._output)
         listing = named if self._is_in_place else self._draft_depfile()
-        read = first_rule_of(listing) or before.read
+        read = first_rule_of(listing) or before.listed
         require_idle(self._root)
         if not self._is_in_place:
             # Not by its times, which a hit changes if the cache holds a hard link to it.
             was, now = before.stamps[self._output], stamp_or_none(self._output)
             is_same = was and now and was.identity == now.identity
-            if not (is_same and hash_file(self._output) == self._old and unchanged(inputs)):
+            if not (is_same and hash_file(self._output) == self._old_hash and unchanged(inputs)):
                 raise TreeBusy(f"{self._output} or one of its inputs has changed")
             if kept and listing and canonical(kept) != step.consumed_depfile:
                 self._put(self._with_real_target(read_bytes(listing)), kept)
@@ -200,28 +145,23 @@ class _Replay:
         if not unchanged(inputs):
             users.outdate_object(self._output)  # or it would be newer than the edit
             raise TreeBusy(f"an input of {self._output} has changed")
-        modules = task.screened.modules
-        modules = modules._replace(made=modules.made or task.screened.absent)
-        screened = task.screened._replace(
-            earlier=None, modules=modules, absent=None, is_untracked=False
-        )
-        task = task._replace(
-            screened=screened, plan=BuildPlan(()), listed=read, supervisor=self._supervise
-        )
-        if self._last != self._compiled:
-            return prove(task)._replace(read=read)
-        evidence = [
-            each._replace(
-                error=None,
-                rebuild=None,
-                recorded="content",
-                pch_hash=hash_file(each.path),
-                deep=DeepResult("same"),
-            )
-            for each in before.evidence
-        ]
-        stamps = inputs | {path: stamp_or_none(path) for path in artefacts}
-        return before._replace(task=task, evidence=evidence, stamps=stamps, read=read)
+        return read
+
+    def _judged(self, read: Sequence[str]) -> Observation:
+        """The file in its place. Bytes that the repair saw a compiler make need no other proof."""
+        modules = self._signs.modules._replace(made=self._signs.modules.made or self._signs.absent)
+        signs = self._signs._replace(earlier=None, modules=modules, absent=None, is_untracked=False)
+        after = self._before._replace(signs=signs, tracked=(), listed=read)
+        after = after.with_evidence(error=None, rebuild=None)
+        if self._last_hash != self._compiled_hash:
+            return prove(after, self._supervise)._replace(listed=read)
+        stamps = self._input_stamps() | {p: stamp_or_none(p) for p in self._signs.artefacts}
+        hashed = [each._replace(pch_hash=hash_file(each.path)) for each in after.outputs]
+        after = after._replace(stamps=stamps).with_outputs(hashed)
+        return after.with_evidence(recorded="content", deep=DeepResult("same"))
+
+    def _input_stamps(self) -> dict[str, Stamp | None]:
+        return {p: was for p, was in self._before.stamps.items() if p not in self._signs.artefacts}
 
     def _put(self, content: bytes, path: str) -> None:
         """A file that a kill leaves behind is taken over by the next repair."""
@@ -257,10 +197,5 @@ class _Replay:
             self._spelled = spelled
             return self._draft
 
-        syntax = self._set_up.compiler.syntax
-        changes = syntax.moved(command, move_output, lambda _: self._draft_depfile())
+        changes = self._syntax.moved(command, move_output, lambda _: self._draft_depfile())
         return with_arguments(command, changes) if changes else None
-
-    def _supervise(self, session: int) -> None:
-        self._supervisor(session)
-        require_idle(self._root, session)

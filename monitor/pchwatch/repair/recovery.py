@@ -2,11 +2,12 @@
 
 import os
 
-from pchwatch.builds import traces
 from pchwatch.builds.base import Tree
 from pchwatch.ledger.ledger import Ledger
+from pchwatch.model.record import Doubt
 from pchwatch.repair.backup import Backup
 from pchwatch.repair.users import renew
+from pchwatch.system import traces
 from pchwatch.util.files import hash_file, stamp_or_none
 
 
@@ -21,18 +22,18 @@ def recover(tree: Tree, ledger: Ledger) -> list[str]:
         return []
     for pch in list(pchs):
         backup = Backup(tree.steps[pch])
-        old, proof = stamp_or_none(backup.path), backup.proof()
+        old, entry = stamp_or_none(backup.path), backup.known_entry()
         backup.put_back(is_idle=True)
         left = stamp_or_none(pch)
         if old and left and left.identity == old.identity:
-            ledger.record_proof(pch, old, proof)
-        elif traces.mark_of(left) and not proof:
+            ledger.record_doubt(pch, old, Doubt("", entry))
+        elif traces.mark_of(left) and not entry:
             pchs.remove(pch)
         elif old and left:
             if mark := traces.mark_of(left):
                 renew(pch, mark)  # a build may have had the old PCH open as this one came
                 ledger.carry_over(pch, [old, left], stamp_or_none(pch))
-            why = traces.CUT_SHORT
-            ledger.record_proof(pch, stamp_or_none(pch), proof or hash_file(backup.path), why)
+            doubt = Doubt(traces.CUT_SHORT, entry or hash_file(backup.path))
+            ledger.record_doubt(pch, stamp_or_none(pch), doubt)
         backup.drop(is_idle=True)
     return list(filter(os.path.exists, pchs))

@@ -4,10 +4,11 @@ import contextlib
 import os
 from collections.abc import Iterable, Mapping
 
-from pchwatch.builds import automake, external_project, toolchain, traces
+from pchwatch.builds import automake, external_project, toolchain
 from pchwatch.builds.recorded import RecordedTree, objects_since, recorded_users
 from pchwatch.caches.base import given
 from pchwatch.checks.observation import Observation
+from pchwatch.system import traces
 from pchwatch.util.files import Stamp
 
 _LONG_AGO = 86_400  # seconds after 1970. Make takes 0 for a file that is not there
@@ -64,7 +65,7 @@ def have_outer_trees_build(root: str, others: Iterable[str] = ()) -> None:
 
 def outdate_objects(observation: Observation) -> None:
     """Where the build may not know that they depend on the PCH: all that are newer than it."""
-    tree, built = observation.tree, observation.stamps[observation.step.output]
+    tree, built = observation.tree, observation.stamps[observation.path]
     if tree.lists_users or built is None:
         return
     recorded = observation.origin.users if observation.origin else ()
@@ -82,9 +83,6 @@ def variables_to_replace_objects(observation: Observation) -> Mapping[str, str]:
         return {}
     cache = toolchain.identify(command).open_cache(tree.root, command)
     usage = observation.usage(
-        lambda: (
-            recorded_users(observation.origin)
-            or tree.consumers(tree.graph(), observation.step.output)
-        )
+        lambda: recorded_users(observation.origin) or tree.consumers(tree.graph(), observation.path)
     )
     return given(cache.variables("overwrite")) if cache.key_omits(usage) else {}

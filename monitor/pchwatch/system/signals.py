@@ -23,6 +23,10 @@ def interrupt_when_told_to_end() -> None:
     _handle(ENDING, interrupt)
 
 
+def ask_to_end(pid: int) -> None:
+    os.kill(pid, signal.SIGTERM)
+
+
 def overlook_user_signals() -> None:
     """They are meant for a command of ours, which may be over or yet to start."""
     _handle((signal.SIGUSR1, signal.SIGUSR2), lambda *_: None)

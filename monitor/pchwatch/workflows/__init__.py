@@ -1,7 +1,8 @@
 """What the commands do, apart from reading arguments and printing.
 
-`session` examines and repairs PCHs and keeps the ledger, and `auditing` does so for a whole tree.
-`invalidation` drives the first for `invalidate`. `run` runs a build step, and asks `after_build`
-what to do next. That has `healing` and `object_healing` cure what is wrong, and `summary` and
-`markdown` say what was found.
+An `Examination` (`examine`) looks at one tree and proves what it is asked to, and `cure` repairs
+what its caller chooses from that. Both keep the ledger through a `Session`. `audit`, `invalidate`,
+`run` and `watch` differ only in what they ask for. `run` runs a build step, and asks `after_build`
+what to do next. That has `healing` decide what to cure and whether to build again, and `summary`
+and `markdown` say what was found.
 """

@@ -1,12 +1,12 @@
 """What `pchwatch run` does after each run of the build: examine, repair, and decide."""
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from pchwatch.builds.audited import with_plain_trees
-from pchwatch.builds.worker import builder_of
 from pchwatch.caches import registry as caches
+from pchwatch.checks.audit import Audit
 from pchwatch.checks.observation import Observation
 from pchwatch.ledger.statedir import open_ledger
 from pchwatch.misses.accounting import Setting, account
@@ -22,12 +22,13 @@ from pchwatch.recording.trees import Built, built_by
 from pchwatch.recording.unlogged import UnloggedWork
 from pchwatch.repair import users
 from pchwatch.repair.guard import TreeBusy, Turn
+from pchwatch.util.console import progress
 from pchwatch.util.errors import PchwatchError, describe
-from pchwatch.workflows.auditing import TreeAudit
+from pchwatch.workflows.examine import Examination
 from pchwatch.workflows.healing import Healing
-from pchwatch.workflows.object_healing import ObjectHealing
 from pchwatch.workflows.session import Session
-from pchwatch.workflows.summary import Screened, summary
+from pchwatch.workflows.step_examining import StepExamining
+from pchwatch.workflows.summary import Screened, first_few, summary
 
 
 class Decision(NamedTuple):
@@ -38,12 +39,7 @@ class Decision(NamedTuple):
 
 class AfterBuild:
     def __init__(
-        self,
-        config: AgentSettings,
-        options: RunOptions,
-        turn: Turn,
-        tell: Callable[[str], None],
-        progress: Callable[[str], None],
+        self, config: AgentSettings, options: RunOptions, turn: Turn, tell: Callable[[str], None]
     ) -> None:
         self._config = config
         self._trees = options.trees
@@ -54,17 +50,8 @@ class AfterBuild:
         self._has_gaps = False  # in any run of the build, since a later one keeps what it made
         self.losses: list[Losses] = []  # of each run of the build
         self._session = Session(open_ledger(config.state_dir), config.builder)
-        self.healing = Healing(
-            self._session, turn, options.is_deep, options.may_repair, tell, progress
-        )
-        self._objects = ObjectHealing(
-            self._session, turn, options.audit_seconds, options.may_repair, tell, progress
-        )
-
-    @property
-    def variables(self) -> dict[str, str]:
-        """What the next run of the build needs."""
-        return self.healing.variables | self._objects.variables
+        self.healing = Healing(turn, options.may_repair, tell)
+        self._examining = StepExamining(self._session, options, self.healing.can_repair, tell)
 
     def after_build(self, step: RecordedStep, passed: bool) -> Decision:
         ledger = self._session.ledger
@@ -75,115 +62,79 @@ class AfterBuild:
         built = built_by(step, self._trees, ledger.builds.recorded_pchs())
         with contextlib.suppress(TreeBusy):  # the traces of that repair still show
             self._turn.to_build([tree.root for tree, pchs in built.selection.trees if pchs])
-        observations = self._examine(step, built)
-        not_remade = self._objects.not_remade()
-        if not passed:
-            self._objects.note_failure(step, observations)
-        audits, are_all_screened = self._audit(step, built, observations, passed)
-        known = [tree for tree, _ in built.selection.trees] + [e.audit.tree for e in audits]
-        trees = with_plain_trees(known, built.roots)
-        work = UnloggedWork(step, trees, [each.audit for each in audits])
-        self._account(step, audits, work)
-        proven = {path for each in audits for path in each.verified}
-        proven |= {evidence.path for each in audits for evidence in each.wrong}
-        left_out = uncovered(step, [each.audit for each in audits], work, proven)
-        self._has_gaps |= left_out.is_in_doubt
-        deepened = {path: pch for each in audits for path, pch in each.audit.pchs.items()}
-        observations = [deepened.get(each.step.output, each) for each in observations]
-        self._report(observations if built.roots else self._only_for_the_hub(built), audits)
-        self._tell(summary(step, built, observations, _screened(audits), left_out))
-        for _, problem in built.selection.problems:
-            self._tell(f"unknown: {problem}")
-        for report in (report_of(each.evidence) for each in observations):
-            if report["verdict"] in ("stale", "suspect", "unknown"):
-                self._tell(f"{report['verdict']} {report['path']}: {in_one_line(report)}")
-        for audit in audits:
-            self._objects.tell_findings(audit)
+        not_remade = self.healing.not_remade()
+        examinations = self._examining.examine(step, built, passed)
+        pchs = [pch for each in examinations for pch in each.pchs.values()]
+        self._report(pchs if built.roots else self._only_for_the_hub(built), examinations)
+        self._sum_up(step, built, examinations, pchs)
         if passed:
             self._tell_what_was_not_remade(missed, not_remade)
-        is_wrong, settled = bool(missed or not_remade), []
-        for tree, pchs in built.selection.trees:
-            seen = [each for each in observations if each.tree is tree]
-            if passed and not missed:
-                self.healing.note_replaced_objects(step, seen)
-            seen, is_healed = self.healing.heal(step, tree, pchs, seen)
-            settled += seen
-            is_wrong |= not is_healed
-        for audit in audits:
-            run_again, is_healed = self._objects.heal(step, audit)
-            self.healing.to_build_again |= {audit.audit.tree.root} if run_again else set()
-            is_wrong |= not is_healed
+        for each in examinations if passed and not missed else ():
+            self.healing.note_replaced_objects(step, each)
+        healed = [self.healing.heal(step, each) for each in examinations]
         for root in self.healing.to_build_again:
             users.have_outer_trees_build(root, step.roots)
-        has_changed = [each.evidence for each in settled] != [
-            each.evidence for each in observations
-        ]
-        if has_changed or any(each.repairs for each in audits):
-            self._report(settled, audits)
+        settled = [pch for each in healed for pch in each.pchs]
+        has_changed = [each.evidence for each in settled] != [each.evidence for each in pchs]
+        if has_changed or any(each.has_repaired for each in healed):
+            self._report(settled, examinations)
         ledger.tidy(self._config.retention_days, only_if_due=True)
         if trouble := ledger.database.trouble:
             self._tell(trouble)
             self._has_gaps = True
-        verdicts = {judge(each.evidence).verdict for each in settled}
-        verdicts |= {judge(e).verdict for each in audits for e in each.undecided if e.kind != "pch"}
-        is_whole = bool(built.roots and are_all_screened and not built.selection.problems)
-        is_unsure = self._has_gaps or not is_whole or bool(verdicts & {"suspect", "unknown"})
+        is_wrong = bool(missed or not_remade) or not all(each.is_right for each in healed)
+        is_unsure = self._has_gaps or _is_unsure(built, examinations, settled)
         return Decision(bool(self.healing.to_build_again), is_wrong, is_unsure)
+
+    def _sum_up(
+        self,
+        step: RecordedStep,
+        built: Built,
+        examinations: Sequence[Examination],
+        pchs: Sequence[Observation],
+    ) -> None:
+        audits = [each.audit for each in examinations if each.audit]
+        trees = with_plain_trees((each.tree for each in examinations), built.roots)
+        work = UnloggedWork(step, trees, audits)
+        self._account(step, audits, work)
+        proven = {p for each in examinations for p in set(each.artefacts) - each.unverified}
+        left_out = uncovered(step, audits, work, proven)
+        self._has_gaps |= left_out.is_in_doubt
+        self._tell(summary(step, built, pchs, _screened(examinations), left_out))
+        for _, problem in built.selection.problems:
+            self._tell(f"unknown: {problem}")
+        for report in (report_of(each.evidence) for each in pchs):
+            if report["verdict"] in ("stale", "suspect", "unknown"):
+                self._tell(f"{report['verdict']} {report['path']}: {in_one_line(report)}")
+        for each in examinations:
+            for line in first_few(list(_findings_on_objects(each))):
+                self._tell(line)
 
     def _tell_what_was_not_remade(self, roots: Sequence[str], files: Sequence[str]) -> None:
         for root in roots:
             self._tell(f"the repeated command did not build {root} again; it may only work once")
         for path in files if not roots else ():
             self._tell(f"the repeated command did not make {path} again")
-        if (roots or files) and self.healing.is_cache_cured and self._objects.is_cache_cured:
+        if (roots or files) and self.healing.is_cache_cured:
             self._tell("the cache is cured, and a clean build will be right")
 
-    def _examine(self, step: RecordedStep, built: Built) -> list[Observation]:
-        builds = self._session.ledger.builds
-        builds.save(step.directory, step.origin_in(step.directory).variables, step.tally.compiles)
-        observations: list[Observation] = []
-        for tree, pchs in built.selection.trees:
-            made = {pch: step.origin_of(pch, tree.root, not tree.lists_users) for pch in pchs}
-            builds.save_origins({pch: each for pch, each in made.items() if each})
-            observations += self.healing.look(step, tree, pchs)
-        return observations
-
-    def _audit(
-        self, step: RecordedStep, built: Built, observations: Sequence[Observation], passed: bool
-    ) -> tuple[list[TreeAudit], bool]:
-        trees = [tree for tree, _ in built.selection.trees]
-        audits = self._session.ledger.audits
-        # A step that had nothing to do in a hand-written tree has logged nothing there.
-        earlier = audits.last_steps().keys() & built.roots
-        work = step.work_by_tree({*(tree.root for tree in trees), *earlier})
-        for root, made in work.items():
-            audits.save_step(root, made)
-        found = [
-            self._objects.look(
-                step, tree, [each for each in observations if each.tree is tree], passed
-            )
-            for tree in with_plain_trees(trees, work)
-        ]
-        return list(filter(None, found)), all(found)
-
-    def _account(self, step: RecordedStep, audits: Sequence[TreeAudit], work: UnloggedWork) -> None:
+    def _account(self, step: RecordedStep, audits: Sequence[Audit], work: UnloggedWork) -> None:
         """Before any repair changes the files. A failure here must not keep one from being made."""
-        ledger, named = self._session.ledger, self._config.builder
-        used = {each.tools.cache for audit in audits for each in audit.audit.screen.set_ups}
+        ledger = self._session.ledger
+        used = {each.tools.cache for audit in audits for each in audit.screen.set_ups}
         used |= {each.cache.name for each in step.counted}
-        uses_no_log = any(kind.name in used and not kind.has_log for kind in caches.kinds())
+        uses_no_log = any(kind.name in used and not kind.logs for kind in caches.kinds())
         if not (step.tally.compiles.results or work.uses or uses_no_log):
             return
-        trees = [each.audit.tree for each in audits]
+        trees = [each.tree for each in audits]
         try:
-            screens = [each.audit for each in audits]
-            unlogged = list(unlogged_losses(step, screens, work.uses, ledger.lost_hits))
+            unlogged = list(unlogged_losses(step, audits, work.uses, ledger.lost_hits))
             setting = Setting(
                 step.directory,
                 step.started_ns,
                 trees,
                 step.origin_in,
-                lambda root: named or builder_of(root),
+                self._session.builder,
             )
             self.losses.append(account(ledger, step.tally.compiles, setting, unlogged))
         except Exception as error:
@@ -193,18 +144,18 @@ class AfterBuild:
     def _only_for_the_hub(self, built: Built) -> list[Observation]:
         """`run -- true` reports the trees below it. They have no bearing on the step's status."""
         trees = built.passed_over if self._config.hub else []
-        return [each for tree in trees for each in self._session.examine(tree, tree.steps)]
+        looks = (Examination(self._session, tree, progress).look_at_pchs() for tree in trees)
+        return [pch for each in looks for pch in each.pchs.values()]
 
-    def _report(self, observations: list[Observation], audits: Sequence[TreeAudit]) -> None:
-        trees = [each.audit.tree for each in audits if each.artefacts]
+    def _report(self, observations: list[Observation], examinations: Sequence[Examination]) -> None:
+        trees = [each.tree for each in examinations if each.artefacts]
         if self._config.hub and not self._hub_failed and (observations or trees):
             from pchwatch.hub_client.once import send_once
 
             state = self._session.state_of(
                 observations, trees, self._config.worker, self._config.owner
             )
-            named = self._config.builder
-            builds = self._session.ledger.lost_hits.recent(lambda root: named or builder_of(root))
+            builds = self._session.ledger.lost_hits.recent(self._session.builder)
             try:
                 send_once(self._config, state, Details(builds))
             except PchwatchError as error:
@@ -212,8 +163,25 @@ class AfterBuild:
                 self._tell(f"not reported to the hub: {error}")
 
 
-def _screened(audits: Sequence[TreeAudit]) -> Screened:
-    pchs = {path for each in audits for path in each.audit.pchs}
-    total = sum(len(each.artefacts) for each in audits) - len(pchs)
-    verified = sum(len(each.verified - pchs) for each in audits)
-    return Screened(total, verified, sum(len(each.unverified - pchs) for each in audits))
+def _screened(examinations: Sequence[Examination]) -> Screened:
+    pchs = {path for each in examinations for path in each.pchs}
+    total = sum(len(set(each.artefacts) - pchs) for each in examinations)
+    verified = sum(len(each.verified - pchs) for each in examinations)
+    return Screened(total, verified, sum(len(each.unverified - pchs) for each in examinations))
+
+
+def _findings_on_objects(examination: Examination) -> Iterator[str]:
+    for each in (each for each in examination.wrong if each.kind != "pch"):
+        yield f"wrong {each.path}: {in_one_line(report_of(each))}"
+    for each in examination.undecided:
+        if each.kind != "pch" and judge(each).verdict == "unknown":
+            yield f"unknown {each.path}: {each.error}"
+
+
+def _is_unsure(
+    built: Built, examinations: Sequence[Examination], pchs: Sequence[Observation]
+) -> bool:
+    objects = [e for each in examinations for e in each.undecided if e.kind != "pch"]
+    verdicts = {judge(each).verdict for each in (*objects, *(pch.evidence for pch in pchs))}
+    is_whole = built.roots and not built.selection.problems and all(e.audit for e in examinations)
+    return not is_whole or bool(verdicts & {"suspect", "unknown"})

@@ -1,179 +1,214 @@
-"""See to it that nothing of a step's rests on a stale PCH, whoever repairs that PCH."""
+"""See to it that nothing of a step's rests on a wrong artefact, whoever repairs that."""
 
 import contextlib
 import os
 from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
 
-from pchwatch.builds import traces
-from pchwatch.builds.base import Tree
-from pchwatch.builds.discover import reopen
+from pchwatch.checks.linked import Linked
 from pchwatch.checks.observation import Observation
-from pchwatch.model.verdict import deep_check_could_object, is_unsettled, judge
+from pchwatch.model.verdict import judge
 from pchwatch.recording.step import RecordedStep
 from pchwatch.repair import users
 from pchwatch.repair.guard import TreeBusy, Turn, require_idle, require_owner
-from pchwatch.repair.recovery import cut_short_in, recover
+from pchwatch.repair.recovery import cut_short_in
+from pchwatch.repair.replay import Repair
+from pchwatch.system import traces
 from pchwatch.util.errors import PchwatchError, describe
 from pchwatch.util.files import stamp_or_none
-from pchwatch.util.text import pasteable
-from pchwatch.workflows.session import Session
+from pchwatch.util.text import pasteable, plural
+from pchwatch.workflows.cure import Cure
+from pchwatch.workflows.examine import Examination, may_be_wrong
+from pchwatch.workflows.summary import first_few
+
+
+class Healed(NamedTuple):
+    pchs: list[Observation]  # as they are afterwards
+    has_repaired: bool
+    is_right: bool  # or will be, after one more run
 
 
 class Healing:
-    def __init__(
-        self,
-        session: Session,
-        turn: Turn,
-        deep: bool,
-        may_repair: bool,
-        tell: Callable[[str], None],
-        progress: Callable[[str], None],
-    ) -> None:
+    """It lasts for all runs of one step."""
+
+    def __init__(self, turn: Turn, may_repair: bool, tell: Callable[[str], None]) -> None:
         self.variables: dict[str, str] = {}  # what the next run of the build needs
         self.to_build_again: set[str] = set()  # the roots of the trees in which it has work
         self.is_cache_cured = True  # by each repair so far
-        self._session = session
         self._turn = turn
-        self._deep = deep
         self._may_repair = may_repair
         self._tell = tell
-        self._progress = progress
-        self._attempted: set[str] = set()  # each PCH gets one repair,
+        self._linked: list[Linked] = []  # which the next run has to make again
+        self._attempted: set[str] = set()  # each artefact gets one repair,
         self._treated: set[str] = set()  # and gives the step one more run
 
-    def look(self, step: RecordedStep, tree: Tree, pchs: Sequence[str]) -> list[Observation]:
-        try:
-            return self._session.examine(
-                tree, pchs, self._wants_proof, self._deepening, step.origin_in(tree.root)
-            )
-        finally:
-            self._progress("")
-
-    def _deepening(self, pch: str) -> None:
-        self._progress(f"compiling afresh: {pch}")
-
-    def _wants_proof(self, observation: Observation) -> bool:
-        judgement = judge(observation.evidence)
-        if self._deep and deep_check_could_object(observation.evidence):
-            return True
-        # Where it will be repaired anyway, how much harm it does is not worth a compile.
-        return self._session.is_in_doubt(observation) or (
-            is_unsettled(judgement) and not self._can_repair(observation)
-        )
-
-    def heal(
-        self, step: RecordedStep, tree: Tree, pchs: Sequence[str], seen: list[Observation]
-    ) -> tuple[list[Observation], bool]:
-        """The tree's PCHs as they are afterwards, and whether one more run will set all right."""
-        tainted = {each.step.output for each in seen if self._taints(step, each)}
-        unfinished: set[str] = set()
-        while self._wants_turn(step, tree, pchs, seen):
-            try:
-                require_owner(tree.root)
-                self._turn.to_repair([tree.root])
-                tree = reopen(tree)
-                unfinished.update(recover(tree, self._session.ledger))
-                seen = self.look(step, tree, [pch for pch in pchs if pch in tree.steps])
-                tainted |= unfinished | {e.step.output for e in seen if self._taints(step, e)}
-                for index, each in enumerate(seen):
-                    if self._needs_repair(step, each) or each.step.output in unfinished:
-                        seen[index] = self._repair(step, each, each.step.output in tainted)
-                        unfinished.discard(each.step.output)
-            except _Deferred:
-                continue
-            except (PchwatchError, OSError) as error:
-                self._tell(f"cannot repair {tree.root}: {describe(error)}")
-            finally:
-                self._progress("")
-            break
-        return seen, self._plan_another_run(step, tree, tainted, seen)
-
-    def _taints(self, step: RecordedStep, observation: Observation) -> bool:
-        """Whether what the step built, or found built, may rest on a stale PCH."""
-        judgement, pch = judge(observation.evidence), observation.step.output
-        if judgement.verdict == "stale":
-            return judgement.impact != "harmless"
-        if pch in self._treated or pch in self._attempted:
-            return False
-        if traces.is_under_repair(pch) or _gets_old_objects(step.environment, observation):
-            return True
-        # Another pchwatch has repaired it since the step began.
-        built = observation.stamps[pch]
-        return bool(built and traces.mark_of(built) and built.mtime_ns >= step.started_ns)
-
-    def _needs_repair(self, step: RecordedStep, observation: Observation) -> bool:
-        is_stale = judge(observation.evidence).verdict == "stale"
-        return is_stale or _gets_old_objects({**step.environment, **self.variables}, observation)
-
-    def _wants_turn(
-        self, step: RecordedStep, tree: Tree, pchs: Sequence[str], seen: list[Observation]
-    ) -> bool:
-        if cut_short_in(tree):
-            return True
-        if wanted := [each for each in seen if self._needs_repair(step, each)]:
-            return any(map(self._can_repair, wanted))
-        if any(self._taints(step, each) for each in seen):
-            return True  # so that the next run has the tree to itself
-        # Another build may be writing a PCH that was stale while this step used it.
-        is_gone = any(pch in step.tally.pchs and not os.path.exists(pch) for pch in pchs)
-        if is_gone or any(_is_being_made(step, each) for each in seen):
-            try:
-                require_idle(tree.root)
-            except TreeBusy:
-                return True
-        return False
-
-    def _can_repair(self, observation: Observation) -> bool:
-        is_first = observation.step.output not in self._attempted
+    def can_repair(self, observation: Observation) -> bool:
+        is_first = observation.path not in self._attempted
         return self._may_repair and is_first and observation.tree.has_build
 
-    def _repair(self, step: RecordedStep, observation: Observation, taints: bool) -> Observation:
-        pch = observation.step.output
-        if not self._can_repair(observation):
-            return observation
-        self._progress(f"rebuilding {pch}")
-        done = self._session.repair(_with_users_from(step, observation), taints)
-        self._progress("")
-        self._tell(f"{done.result.outcome} {pch}: {done.result.message}")
-        if done.result.outcome == "deferred":
-            self._turn.spend(1)
-            raise _Deferred
-        self.variables.update(done.rebuild_with)
-        self.is_cache_cured &= done.result.outcome == "repaired"
-        # A twin's PCH has had no deep check, and may hide a fault of its own.
-        if done.after and observation.evidence.is_twin:
-            self.to_build_again.add(observation.tree.root)
-        self._attempted.add(pch)
-        return done.after or observation
+    def not_remade(self) -> list[str]:
+        """After a run that followed a cure: files that may still hold what was wrong."""
+        left = {each: path for each in self._linked if (path := each.left_as_it_was())}
+        self._linked = list(left)  # a further run, for another reason, does not excuse them
+        return sorted(set(left.values()))
 
-    def _plan_another_run(
-        self, step: RecordedStep, tree: Tree, tainted: set[str], seen: list[Observation]
-    ) -> bool:
-        still_bad = {each.step.output for each in seen if self._needs_repair(step, each)}
-        for each in (each for each in seen if each.step.output in still_bad):
-            if fix := judge(each.evidence).fix:
-                self._tell(f"fix: {pasteable(fix)}")
-        if mended := tainted - still_bad - set(cut_short_in(tree)) - self._treated:
-            for pch in sorted(mended - self._attempted):
-                self._tell(f"{pch} was stale, and was made again by someone else")
-            self.to_build_again.add(tree.root)
-        self._treated |= tainted
-        return tainted == mended
+    def heal(self, step: RecordedStep, examination: Examination) -> Healed:
+        root, tainted = examination.tree.root, self._tainted(step, examination)
 
-    def note_replaced_objects(self, step: RecordedStep, seen: list[Observation]) -> None:
+        def choose() -> list[Observation]:
+            tainted.update(examination.unfinished, self._tainted(step, examination))
+            wanted = (e for e in examination.observations if self._needs_cure(step, examination, e))
+            return [_with_users_from(step, each) for each in wanted if self.can_repair(each)]
+
+        cure = Cure(examination, choose, self._note_repair, tainted)
+        if self._wants_turn(step, examination):
+            self._note_linked(step, examination)
+            try:
+                cure.carry_out(self._turn)
+            except (PchwatchError, OSError) as error:
+                self._tell(f"cannot repair {root}: {describe(error)}")
+            examination.progress("")
+            done = (e for e in cure.results.values() if e.pch not in examination.pchs)
+            self._tell_some([f"{each.outcome} {each.pch}: {each.message}" for each in done])
+        self._outdate_objects_of_older_compiler(examination)
+        tainted |= self._repaired_by_others(step, examination) - cure.mended
+        is_right = self._plan_another_run(step, examination, cure, tainted)
+        pchs = [_after(cure, each) for each in examination.pchs.values()]
+        return Healed(pchs, bool(cure.repairs), is_right)
+
+    def note_replaced_objects(self, step: RecordedStep, examination: Examination) -> None:
         """Clear a PCH's mark once a good run has overwritten the cache's objects built on it."""
-        for observation in seen:
-            pch = observation.step.output
+        for pch, observation in examination.pchs.items():
             built = observation.stamps[pch]
             is_marked = traces.mark_of(built) == traces.OLD_OBJECTS_CACHED
             if built and is_marked and not _gets_old_objects(step.environment, observation):
                 with contextlib.suppress(OSError):
                     users.change_mark(pch, built, traces.UNPROVEN)
-                    self._session.ledger.carry_over(pch, [built], stamp_or_none(pch))
+                    examination.session.ledger.carry_over(pch, [built], stamp_or_none(pch))
+
+    def _tainted(self, step: RecordedStep, examination: Examination) -> set[str]:
+        """The artefacts on whose wrong version the step's work may rest."""
+        return {each.path for each in examination.observations if self._taints(step, each)}
+
+    def _taints(self, step: RecordedStep, observation: Observation) -> bool:
+        path, built = observation.path, observation.stamps.get(observation.path)
+        if observation.is_wrong:
+            return not observation.is_pch or judge(observation.evidence).impact != "harmless"
+        if not observation.is_pch:
+            return may_be_wrong(observation)
+        if path in self._treated or path in self._attempted:
+            return False
+        if traces.is_under_repair(path) or _gets_old_objects(step.environment, observation):
+            return True
+        # Another pchwatch has repaired it since the step began.
+        return bool(built and traces.mark_of(built) and built.mtime_ns >= step.started_ns)
+
+    def _repaired_by_others(self, step: RecordedStep, examination: Examination) -> set[str]:
+        """An object bears no mark of its repair, so only the ledger can tell of one."""
+        failures = examination.session.ledger.audits.failures(examination.tree.root)
+        paths = {each.evidence.path for each in failures if each.is_from_a_repair}
+        stamps = {path: stamp_or_none(path) for path in paths - self._treated}
+        current = {each.evidence.path for each in failures if each.is_current}
+        return {p for p, at in stamps.items() if at and at.mtime_ns >= step.started_ns} & current
+
+    def _needs_cure(
+        self, step: RecordedStep, examination: Examination, observation: Observation
+    ) -> bool:
+        return examination.needs_cure(observation) or self._is_bad(step, observation)
+
+    def _is_bad(self, step: RecordedStep, observation: Observation) -> bool:
+        variables = {**step.environment, **self.variables}
+        return observation.is_wrong or _gets_old_objects(variables, observation)
+
+    def _wants_turn(self, step: RecordedStep, examination: Examination) -> bool:
+        if cut_short_in(examination.tree):
+            return True
+        bad = [e for e in examination.observations if self._is_bad(step, e) or may_be_wrong(e)]
+        if bad:
+            return any(map(self.can_repair, bad))
+        if self._tainted(step, examination):
+            return True  # so that the next run has the tree to itself
+        # Another build may be writing a PCH that was stale while this step used it.
+        made = (pch for pch in examination.tree.steps if pch in step.tally.pchs)
+        is_being_made = any(_is_being_made(step, each) for each in examination.pchs.values())
+        if is_being_made or not all(map(os.path.exists, made)):
+            try:
+                require_idle(examination.tree.root)
+            except TreeBusy:
+                return True
+        return False
+
+    def _note_linked(self, step: RecordedStep, examination: Examination) -> None:
+        tree = examination.tree
+        objects = [e.path for e in examination.to_cure() if not e.is_pch and self.can_repair(e)]
+        if objects and not tree.lists_users:
+            self._linked.append(Linked({tree.root, *step.roots}, objects))
+
+    def _note_repair(self, done: Repair) -> None:
+        before = done.before
+        if before.is_pch:  # it takes long, and there are few
+            self._tell(f"{done.outcome} {before.path}: {done.message}")
+        if done.outcome == "deferred":
+            return
+        self._attempted.add(before.path)
+        self.variables |= done.rebuild_with
+        self.is_cache_cured &= done.outcome == "repaired"
+        # A twin's PCH has had no proof, and may hide a fault of its own.
+        if done.after and before.evidence.is_twin:
+            self.to_build_again.add(before.tree.root)
+
+    def _outdate_objects_of_older_compiler(self, examination: Examination) -> None:
+        """They were right when they were made. The build remakes them."""
+        root, audit = examination.tree.root, examination.audit
+        stamps = {p: stamp_or_none(p) for p in (audit.outdated - self._treated if audit else ())}
+        paths = [p for p, found in stamps.items() if found and not users.is_outdated_already(found)]
+        if not paths:
+            return
+        try:
+            require_owner(root)
+            self._turn.to_repair([root])
+            for path in paths:
+                users.outdate_object(path)
+        except (PchwatchError, OSError) as error:
+            self._tell(f"cannot repair {root}: {describe(error)}")
+            return
+        self._tell(f"an older compiler made {plural(len(paths), 'object')} in {root}")
+        self.to_build_again.add(root)
+
+    def _plan_another_run(
+        self, step: RecordedStep, examination: Examination, cure: Cure, tainted: set[str]
+    ) -> bool:
+        """Whether that will set all right."""
+        mended = cure.mended
+        left = [
+            each.with_evidence(in_flux=False)
+            for each in examination.observations
+            if not mended.issuperset(e.path for e in each.outputs)
+            if self._is_bad(step, _after(cure, each) if each.is_pch else each) or may_be_wrong(each)
+        ]
+        fixes = (judge(evidence).fix for each in left for evidence in each.outputs)
+        self._tell_some([f"fix: {pasteable(fix)}" for fix in fixes if fix])
+        still_bad = {*(each.path for each in left), *cut_short_in(examination.tree)}
+        if healed := tainted - still_bad - self._treated:
+            words = {path: "stale" if path in examination.pchs else "wrong" for path in healed}
+            self._tell_some(
+                [
+                    f"{path} was {words[path]}, and was made again by someone else"
+                    for path in sorted(healed - self._attempted)
+                ]
+            )
+            self.to_build_again.add(examination.tree.root)
+        self._treated |= tainted | (mended - examination.pchs.keys())
+        return tainted == healed
+
+    def _tell_some(self, lines: Sequence[str]) -> None:
+        for line in first_few(lines):
+            self._tell(line)
 
 
-class _Deferred(Exception):
-    pass
+def _after(cure: Cure, observation: Observation) -> Observation:
+    done = cure.repairs.get(observation.path)
+    return (done and done.after) or observation
 
 
 def _is_being_made(step: RecordedStep, observation: Observation) -> bool:
@@ -183,7 +218,7 @@ def _is_being_made(step: RecordedStep, observation: Observation) -> bool:
 
 def _gets_old_objects(environment: Mapping[str, str], observation: Observation) -> bool:
     """Whether a build with these variables is served objects that were built on the stale PCH."""
-    built = stamp_or_none(observation.step.output)
+    built = stamp_or_none(observation.path) if observation.is_pch else None
     if traces.mark_of(built) != traces.OLD_OBJECTS_CACHED:
         return False
     return not users.variables_to_replace_objects(observation).keys() <= environment.keys()
@@ -192,7 +227,7 @@ def _gets_old_objects(environment: Mapping[str, str], observation: Observation) 
 def _with_users_from(step: RecordedStep, observation: Observation) -> Observation:
     """A PCH's record names only the users of the step that made it, which may be an earlier one."""
     tree, origin = observation.tree, observation.origin
-    if origin is None or tree.lists_users or step.has_made(observation.step.output):
+    if not observation.is_pch or not origin or tree.lists_users or step.has_made(observation.path):
         return observation
     objects = [*origin.users, *step.objects_in(tree.root)]
     return observation._replace(origin=origin._replace(users=objects))

@@ -1,20 +1,22 @@
 """Choose the PCHs that `invalidate` rebuilds, and rebuild them when the tree is free."""
 
 import os
-import time
+from collections.abc import Collection, Iterator
 from typing import Any, NamedTuple
 
 from pchwatch.builds.base import Tree
-from pchwatch.builds.discover import reopen, select
+from pchwatch.builds.discover import select
 from pchwatch.checks.observation import Observation
 from pchwatch.model.report import report_of
-from pchwatch.model.verdict import deep_check_could_object, is_unverified, judge
+from pchwatch.model.verdict import is_unverified, judge, proof_could_object
 from pchwatch.repair.guard import TreeBusy, Turn
-from pchwatch.repair.rebuild import describe_repair
-from pchwatch.repair.recovery import cut_short_in, recover
+from pchwatch.repair.pchs import describe_repair
+from pchwatch.repair.recovery import cut_short_in
 from pchwatch.util.console import progress
 from pchwatch.util.errors import RECORD_IT, PchwatchError
 from pchwatch.util.files import canonical
+from pchwatch.workflows.cure import Cure
+from pchwatch.workflows.examine import Examination
 from pchwatch.workflows.session import Session
 
 Row = dict[str, Any]  # one entry of `invalidate --json`
@@ -54,70 +56,61 @@ def choose(wish: Wish, recorded: dict[str, str]) -> list[tuple[Tree, list[str]]]
     return trees
 
 
-def _split(
-    session: Session, tree: Tree, pchs: list[str], wish: Wish, unfinished: list[str]
-) -> tuple[list[Observation], list[Row]]:
-    """What to repair, and a row for each other PCH that is in doubt."""
-    if wish.everything or wish.pchs:
-        observations = session.examine(tree, pchs)
-        if wish.pchs and (unbuilt := set(pchs) - {each.step.output for each in observations}):
-            raise PchwatchError(f"{min(unbuilt)} is not built yet; build, then invalidate it")
-        return observations, []
+class Invalidation:
+    """Of one tree."""
 
-    def wants_proof(each: Observation) -> bool:
-        return session.is_in_doubt(each) or (
-            wish.is_deep and deep_check_could_object(each.evidence)
-        )
+    def __init__(self, session: Session, tree: Tree, pchs: list[str], wish: Wish) -> None:
+        self._pchs = pchs
+        self._wish = wish
+        self._is_forced = wish.everything or bool(wish.pchs)
+        self._examination = Examination(session, tree, progress, pchs, self._wants_proof)
 
-    chosen, rows = [], []
-    for each in session.examine(tree, pchs, deepen=wants_proof, on_deepen=_show_deepening):
-        verdict, reason, evidence, *_ = judge(each.evidence)
-        if verdict == "stale" or each.step.output in unfinished or session.ledger.awaits_cure(each):
-            chosen.append(each)
-        elif verdict in ("suspect", "unknown"):
-            rows.append(_row(each, "skipped", f"{verdict}: {reason}; --pch rebuilds it anyway"))
-        elif is_unverified(each.evidence) and evidence != "size+mtime":
-            rows.append(_row(each, "skipped", f"{reason}; --deep compiles it afresh and compares"))
-    return chosen, rows
+    def preview(self) -> list[Row]:
+        examination = self._examination
+        examination.unfinished.update(cut_short_in(examination.tree))
+        examination.look_at_pchs()
+        chosen = self._choose()
+        planned = [_row(e, "planned", "would be rebuilt", describe_repair(e)) for e in chosen]
+        return [*planned, *self._skipped({each.path for each in chosen})]
 
-
-def _show_deepening(pch: str) -> None:
-    progress(f"compiling afresh: {pch}")
-
-
-def preview(session: Session, tree: Tree, pchs: list[str], wish: Wish) -> list[Row]:
-    chosen, rows = _split(session, tree, pchs, wish, cut_short_in(tree))
-    planned = (_row(each, "planned", "would be rebuilt", describe_repair(each)) for each in chosen)
-    return [*planned, *rows]
-
-
-def treat(session: Session, tree: Tree, pchs: list[str], wish: Wish) -> list[Row]:
-    deadline = time.monotonic() + (wish.wait_seconds or 0)
-    rows: dict[str, Row] = {}
-    unfinished: list[str] = []
-    while pchs:
+    def carry_out(self) -> list[Row]:
+        cure, waits = Cure(self._examination, self._choose), self._wish.wait_seconds
+        left: list[str] = []
         try:
-            with Turn(deadline - time.monotonic(), progress) as turn:
-                turn.to_repair([tree.root])
-                tree = reopen(tree)
-                pchs = [pch for pch in pchs if pch in tree.steps]
-                unfinished += recover(tree, session.ledger)
-                chosen, skipped = _split(session, tree, pchs, wish, unfinished)
-                rows = {p: row for p, row in rows.items() if p not in pchs}
-                rows |= {row["path"]: row for row in skipped}
-                for number, each in enumerate(chosen, 1):
-                    progress(f"[{number}/{len(chosen)}] rebuilding {each.step.output}")
-                    result, after, *_ = session.repair(each, each.step.output in unfinished)
-                    rows[result.pch] = _row(after or each, result.outcome, result.message)
+            with Turn(waits or 0, progress) as turn:
+                cure.carry_out(turn)
         except TreeBusy as error:
-            advice = "try later, or add --wait" if wish.wait_seconds is None else "try later"
-            for pch in pchs:
-                rows[pch] = {"path": pch, "outcome": "deferred", "message": f"{error}; {advice}"}
-                rows[pch] |= {"verdict": None, "evidence": None, "steps": []}
-            break
-        may_retry = time.monotonic() < deadline
-        pchs = [pch for pch, row in rows.items() if row["outcome"] == "deferred" and may_retry]
-    return list(rows.values())
+            why = f"{error}; try later, or add --wait" if waits is None else f"{error}; try later"
+            chosen = [each.path for each in self._choose()] if cure.repairs else self._pchs
+            left = [pch for pch in chosen if pch not in cure.repairs]
+        rows = [_row(e.after or e.before, e.outcome, e.message) for e in cure.repairs.values()]
+        unseen: Row = {"verdict": None, "evidence": None, "steps": []}
+        rows += [{"path": pch, "outcome": "deferred", "message": why} | unseen for pch in left]
+        return [*self._skipped({*cure.repairs, *left}), *rows]
+
+    def _wants_proof(self, pch: Observation) -> bool:
+        is_asked_for = self._wish.is_deep and proof_could_object(pch.evidence)
+        return not self._is_forced and (is_asked_for or self._examination.session.is_in_doubt(pch))
+
+    def _choose(self) -> list[Observation]:
+        examination, ledger = self._examination, self._examination.session.ledger
+        unbuilt = (examination.tree.steps.keys() & self._pchs) - examination.pchs.keys()
+        if self._wish.pchs and unbuilt:
+            raise PchwatchError(f"{min(unbuilt)} is not built yet; build, then invalidate it")
+        return [
+            each
+            for each in examination.pchs.values()
+            if self._is_forced or examination.needs_cure(each) or ledger.awaits_cure(each.evidence)
+        ]
+
+    def _skipped(self, chosen: Collection[str]) -> Iterator[Row]:
+        """A row for each other PCH that is in doubt."""
+        for each in (each for each in self._examination.pchs.values() if each.path not in chosen):
+            verdict, reason, evidence, *_ = judge(each.evidence)
+            if verdict in ("suspect", "unknown"):
+                yield _row(each, "skipped", f"{verdict}: {reason}; --pch rebuilds it anyway")
+            elif is_unverified(each.evidence) and evidence != "size+mtime":
+                yield _row(each, "skipped", f"{reason}; --deep compiles it afresh and compares")
 
 
 def _row(

@@ -11,7 +11,7 @@ from pchwatch.recording.trees import named_by
 from pchwatch.repair.guard import Turn
 from pchwatch.system.passthrough import input_rewinder, run_step
 from pchwatch.system.signals import ToldToEnd
-from pchwatch.util.console import progress, warn
+from pchwatch.util.console import warn
 from pchwatch.util.errors import FOUND, OK, UNCERTAIN, PchwatchError, describe
 from pchwatch.workflows.after_build import AfterBuild
 from pchwatch.workflows.markdown import report
@@ -138,11 +138,11 @@ class _Runs:
         step.finish()
         was_shared = self._was_shared or self._turn.is_shared()
         self._after_build = self._after_build or AfterBuild(
-            self._config, self._options, self._turn, self._tell, progress
+            self._config, self._options, self._turn, self._tell
         )
         decision = self._after_build.after_build(step, passed=not status)
         if decision.run_again:
-            variables = self._after_build.variables
+            variables = self._after_build.healing.variables
             self._environment |= variables
             given = f" with {' and '.join(variables)}" if variables else ""
             self._tell(f"running the build again{given}")

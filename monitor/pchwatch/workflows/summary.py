@@ -13,6 +13,8 @@ from pchwatch.recording.step import RecordedStep
 from pchwatch.recording.trees import Built
 from pchwatch.util.text import plural
 
+_SHOWN = 10  # a new compiler can make every object wrong
+
 
 class Screened(NamedTuple):
     """Objects and modules. The rest of them are wrong."""
@@ -44,9 +46,11 @@ def summary(
         )
     if screened.total:
         wrong = screened.total - screened.verified - screened.unverified
-        counts = f"{wrong} wrong, " * bool(wrong)
-        counts += f"{screened.verified} verified, {screened.unverified} unverified"
-        counts += " (--audit verifies more)" * bool(screened.unverified)
+        counts = f"{screened.verified} verified, {screened.unverified} unverified"
+        if wrong:
+            counts = f"{wrong} wrong, {counts}"
+        if screened.unverified:
+            counts += " (--audit verifies more)"
         parts.append(f"screened {plural(screened.total, 'object')}: {counts}")
     if gone := uncovered.gone.total():
         hits = uncovered.gone["hit"]
@@ -59,11 +63,16 @@ def summary(
     parts += [
         f"{kind.name} keeps no log of its compiles, so their commands come from the build files"
         for kind in caches.kinds()
-        if kind.name in used and not kind.has_log
+        if kind.name in used and not kind.logs
     ]
     if built.passed_over:
         parts.append(f"left out {plural(len(built.passed_over), 'tree')} that it did not build")
     return "; ".join([*parts, *step.troubles])
+
+
+def first_few(lines: Sequence[str]) -> list[str]:
+    rest = len(lines) - _SHOWN
+    return [*lines[:_SHOWN], f"and {rest} more like these"] if rest > 0 else list(lines)
 
 
 def _without_pchs(step: RecordedStep, built: Built, where: str, uncovered: Uncovered) -> str:

@@ -126,7 +126,7 @@ class _Judging:
         else:
             self._keep_details()
             record = self._record._replace(
-                asked=self._orders.ask_for_deep_checks(self._record),
+                asked=self._orders.ask_for_proofs(self._record),
                 cures=self._orders.carry_out_cures(self._record, items, self._agent_is_up),
                 entries=tuple(self._incidents.entries.values()),
             )

@@ -14,7 +14,7 @@ from pchwatch_hub.store import commands, plans
 from pchwatch_hub.store.connection import Connection
 
 _ASK_AGAIN_SECONDS = 3600.0
-_MAX_DEEP_CHECKS = 50  # asked of one worker at a time
+_MAX_PROOFS = 50  # asked of one worker at a time
 # Of what one agent says, and every other worker of the plan is then sent.
 _MAX_KEYS = 8
 _MAX_KEY_LENGTH = 128
@@ -62,7 +62,7 @@ class Ordering:
             )
             plans.announce(self._redis, self._transaction, news, self._worker, self._now)
 
-    def ask_for_deep_checks(self, record: WorkerRecord) -> dict[str, float]:
+    def ask_for_proofs(self, record: WorkerRecord) -> dict[str, float]:
         """For a suspect, and for a PCH whose sizes match where its incident took content."""
         proofs = {(each.tree, each.pch): each.proven_by for each in self._incidents.open}
         asked: dict[str, float] = {}
@@ -72,7 +72,7 @@ class Ordering:
                 continue
             judgement = suspicion.judge_in_fleet(evidence, record.doubted)
             unproven = is_too_weak(proofs.get((tree.path, evidence.path)), judgement)
-            if (judgement.verdict != "suspect" and not unproven) or len(asked) >= _MAX_DEEP_CHECKS:
+            if (judgement.verdict != "suspect" and not unproven) or len(asked) >= _MAX_PROOFS:
                 continue
             key = short(f"{evidence.path} {evidence.pch_hash} {evidence.inputs_hash}")
             asked[key] = record.asked.get(key, 0.0)

@@ -1,4 +1,4 @@
-"""The doctor's advice on ccache. See `Cache` for what each method means."""
+"""The doctor's advice on ccache. See `Advisor` for what each method means."""
 
 import os
 import shlex
@@ -6,6 +6,7 @@ import shutil
 from collections.abc import Iterator, Sequence
 
 from pchwatch.caches.base import (
+    Advisor,
     Hole,
     Usage,
     Wasted,
@@ -31,8 +32,9 @@ _NOT_CLEANED = "Switching on depend mode does not clean a cache that is already 
 _FOR_DEPEND_MODE = ("depend_mode", "run_second_cpp", "direct_mode")
 
 
-class Advice:
+class Advice(Advisor):
     def __init__(self, asked: Asked) -> None:
+        super().__init__(asked.command)
         self._asked = asked
         self._changes: dict[str, Change] = {}  # by the line that makes each
 
@@ -55,8 +57,6 @@ class Advice:
             )
 
     def closing(self, hole: Hole, files: Sequence[str]) -> str | None:
-        if not self._asked.program:
-            return ""
         if self._asked.is_on("disable"):
             return None
         if hole == "new-header":

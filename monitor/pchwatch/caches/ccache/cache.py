@@ -3,45 +3,37 @@
 import contextlib
 import os
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from functools import cached_property
 
 from pchwatch.caches.base import (
+    Advisor,
     Cache,
-    Hole,
     Launch,
     Launcher,
     Mode,
-    Overwritten,
-    Replay,
+    Overwriter,
     Runner,
     Usage,
-    Wasted,
-    Workload,
 )
 from pchwatch.caches.ccache import logs as ccache_logs
 from pchwatch.caches.ccache import settings as ccache_settings
 from pchwatch.caches.ccache.advice import Advice
+from pchwatch.caches.ccache.advisor import CcacheAdvisor
 from pchwatch.caches.ccache.asked import (
-    ASK_SECONDS,
     HITS,
     Asked,
     is_blind_to,
     why_no_depend_mode,
 )
-from pchwatch.caches.ccache.logs import SharedLog
-from pchwatch.caches.ccache.lookup import CcacheLookup, switched_off
-from pchwatch.caches.ccache.loose import LooseSettings
+from pchwatch.caches.ccache.logs import CcacheLogs
+from pchwatch.caches.ccache.lookup import switched_off
 from pchwatch.caches.ccache.repair import Overwriting
 from pchwatch.caches.ccache.settings import PCH_SLOPPINESS
-from pchwatch.caches.lookup import Counts, Lookup
 from pchwatch.formats.ccache_variables import VARIABLES, variables_for, variables_for_all
 from pchwatch.model.command import Variables
-from pchwatch.model.findings import Change, Finding, Project
-from pchwatch.model.misses import Reason
-from pchwatch.model.record import Compile
+from pchwatch.model.misses import Counts, Reason
 from pchwatch.model.state import CacheStats
-from pchwatch.system.process import run_for_tree, time_limit
 from pchwatch.util.errors import PchwatchError
 from pchwatch.util.files import read_if_present
 from pchwatch.util.masking import store_names
@@ -71,39 +63,11 @@ _UNCACHEABLE = re.compile(
 
 class Ccache(Cache):
     name = "ccache"
-    has_log = True
-    log_variables = ccache_logs.VARIABLES
-    call_log_suffix = ".ccache-log"
+    logs = CcacheLogs()
 
     @classmethod
     def kept_variables(cls, names: Collection[str]) -> Collection[str]:
         return VARIABLES.intersection(names)
-
-    @classmethod
-    def configured_log(cls, directory: str, variables: Variables, root: str | None = None) -> str:
-        asking = [cls.name, "--get-config", "log_file"]
-        try:
-            done = run_for_tree(root, asking, directory, variables, time_limit(ASK_SECONDS))
-        except (PchwatchError, OSError):
-            return ""
-        path = "" if done.status else done.stdout.removesuffix("\n")
-        return "" if path in ("", "syslog") else os.path.join(directory, path)
-
-    @classmethod
-    def open_log(cls) -> SharedLog:
-        return SharedLog()
-
-    @classmethod
-    def logging_to(cls, directory: str) -> Mapping[str, str]:
-        return ccache_logs.logging_to(directory)
-
-    @classmethod
-    def call_in(cls, log: bytes) -> Compile | None:
-        return ccache_logs.call_in(log)
-
-    @classmethod
-    def lookup_of(cls, call: Compile) -> Lookup:
-        return CcacheLookup(call)
 
     @classmethod
     def drop_copies(cls, name: str, keys: Sequence[str]) -> bool:
@@ -152,7 +116,7 @@ class Ccache(Cache):
     def silent_refusal(self) -> Reason | None:
         if not self._asked.is_on("disable"):
             return None
-        return switched_off("disable", self._advice.setting("disable", "false"))
+        return switched_off("disable", Advice(self._asked).setting("disable", "false"))
 
     def variables(self, mode: Mode) -> Variables:
         unseen = {"CCACHE_NOSTATS": "1", "CCACHE_LOGFILE": "", "CCACHE_STATSLOG": ""}
@@ -232,33 +196,14 @@ class Ccache(Cache):
     def key_covers_output(self) -> bool:
         return super().key_covers_output() and self._asked.version < _KEYS_BY_FILE_NAME
 
-    def overwrite_steps(self, usage: Usage) -> list[str]:
-        return Overwriting(self._asked).steps(usage)
+    @cached_property
+    def overwriter(self) -> Overwriter:
+        return Overwriting(self._asked)
 
-    def overwrite(self, replay: Replay, usage: Usage) -> Overwritten:
-        return Overwriting(self._asked).overwrite(replay, usage)
-
-    def advice(self, usage: Usage, project: Project) -> Iterable[Finding]:
-        return (
-            self._advice.on_pchs(usage, project) if self.program else super().advice(usage, project)
-        )
-
-    def closing(self, hole: Hole, files: Sequence[str]) -> str | None:
-        return self._advice.closing(hole, files)
-
-    def advice_on_settings(self, work: Workload) -> Iterable[Finding]:
-        return LooseSettings(self._asked, self._advice, work).findings() if self.program else ()
-
-    def advice_on_hits(self, wasted: Wasted) -> Iterable[Finding]:
-        return self._advice.on_hits(wasted)
-
-    def changes_in(self, fix: str | None) -> tuple[Change, ...]:
-        return self._advice.changes_in(fix)
+    @cached_property
+    def advisor(self) -> Advisor:
+        return CcacheAdvisor(self._asked) if self.program else Advisor(self.command)
 
     @cached_property
     def _asked(self) -> Asked:
         return Asked(self.root, self.command, self.program)
-
-    @cached_property
-    def _advice(self) -> Advice:
-        return Advice(self._asked)

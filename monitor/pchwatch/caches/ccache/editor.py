@@ -47,7 +47,7 @@ class CcacheEditor:
         )
         if done.status:
             raise CannotRun(f"a trial compile failed: {done.complaint}")
-        call = ccache_logs.call_in(read_if_present(log) or b"")
+        call = ccache_logs.CcacheLogs().call_in(read_if_present(log) or b"")
         if not call or not (call.key or call.entry):
             raise CannotRun("ccache could not look a trial compile up")
 

@@ -4,15 +4,19 @@ ccache fails a compile if it cannot write the shared log, so `run` only asks for
 """
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 from pchwatch.caches import credentials
-from pchwatch.caches.ccache.asked import OLDEST, Asked, too_old_message
+from pchwatch.caches.ccache.asked import ASK_SECONDS, OLDEST, Asked, too_old_message
+from pchwatch.caches.ccache.lookup import CcacheLookup
+from pchwatch.caches.lookup import Lookup
 from pchwatch.formats import ccache_log
+from pchwatch.model.command import Variables
 from pchwatch.model.record import Compile
+from pchwatch.system.process import run_for_tree, time_limit
 from pchwatch.util.errors import FormatError, PchwatchError
 
-VARIABLES = (
+_VARIABLES = (
     "CCACHE_LOGFILE",
     "CCACHE_DEBUG",
     "CCACHE_NODEBUG",
@@ -52,21 +56,39 @@ class SharedLog:
                 yield _compile_of(call)
 
 
-def logging_to(directory: str) -> Mapping[str, str]:
-    """Before 4.9 there is no level, and each call also writes out all that it has hashed."""
-    if "$" in directory:  # ccache would expand it, and fail on a variable that is not set
-        raise PchwatchError("the temporary directory has a $ in its name")
-    return {"CCACHE_DEBUG": "1", "CCACHE_DEBUGDIR": directory, "CCACHE_DEBUGLEVEL": "1"}
+class CcacheLogs:
+    variables: Collection[str] = _VARIABLES
+    suffix = ".ccache-log"
 
+    def configured(self, directory: str, variables: Variables, root: str | None = None) -> str:
+        asking = ["ccache", "--get-config", "log_file"]
+        try:
+            done = run_for_tree(root, asking, directory, variables, time_limit(ASK_SECONDS))
+        except (PchwatchError, OSError):
+            return ""
+        path = "" if done.status else done.stdout.removesuffix("\n")
+        return "" if path in ("", "syslog") else os.path.join(directory, path)
 
-def call_in(log: bytes) -> Compile | None:
-    if (call := ccache_log.sole_call(log)) is None:
-        return None
-    if ccache_log.version_of(call.version) < OLDEST:
-        raise FormatError(too_old_message(call.version))
-    if not _is_placed(call):
-        raise FormatError(_UNKNOWN_FORMAT)
-    return _compile_of(call)
+    def open_shared(self) -> SharedLog:
+        return SharedLog()
+
+    def variables_for_calls(self, directory: str) -> Mapping[str, str]:
+        """Before 4.9 there is no level, and each call also writes out all that it has hashed."""
+        if "$" in directory:  # ccache would expand it, and fail on a variable that is not set
+            raise PchwatchError("the temporary directory has a $ in its name")
+        return {"CCACHE_DEBUG": "1", "CCACHE_DEBUGDIR": directory, "CCACHE_DEBUGLEVEL": "1"}
+
+    def call_in(self, log: bytes) -> Compile | None:
+        if (call := ccache_log.sole_call(log)) is None:
+            return None
+        if ccache_log.version_of(call.version) < OLDEST:
+            raise FormatError(too_old_message(call.version))
+        if not _is_placed(call):
+            raise FormatError(_UNKNOWN_FORMAT)
+        return _compile_of(call)
+
+    def lookup_of(self, call: Compile) -> Lookup:
+        return CcacheLookup(call)
 
 
 def directory_of(asked: Asked) -> str | None:

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 
 from pchwatch.caches.base import (
     NotThere,
+    Overwriter,
     Overwritten,
     Replay,
     Usage,
@@ -42,9 +43,7 @@ _FROZEN_SECONDS = 300  # for which a store that timed out is not tried again
 _timed_out_at: dict[str, float] = {}  # by the names of the stores, and time.monotonic
 
 
-class Overwriting:
-    """See `Cache.overwrite`."""
-
+class Overwriting(Overwriter):
     def __init__(self, asked: Asked) -> None:
         self._asked, self.command, self.program = asked, asked.command, asked.program
         self._stores = " ".join(store_names(asked.value("remote_storage")))
@@ -67,9 +66,9 @@ class Overwriting:
             settings = _settings_of(asked) or settings
             entry = f"{asked.key} {value_in(settings, 'cache_dir')}" if asked and asked.key else ""
             is_hit = bool(asked and asked.result == "hit")
-            is_the_builds = replay.proof == entry or (is_hit and replay.proof == served)
+            is_the_builds = replay.known_entry == entry or (is_hit and replay.known_entry == served)
             if is_the_builds and entry:
-                replay.prove(entry)
+                replay.note_entry(entry)
         if usage.kind != "pch" and self._stores and self._asked.version < _FIRST_TO_DELETE_SAFELY:
             # These delete the new result's key first, and give up on a store that lacks it.
             self._replay(replay, {"recache": "true", "direct_mode": "false"})
@@ -150,7 +149,7 @@ class Overwriting:
         return self.command.with_environment(variables, settings)
 
     def _replay(self, replay: Replay, settings: Mapping[str, str]) -> tuple[str, Compile | None]:
-        """The hash of the PCH, and what ccache says that it did."""
+        """The hash of the output, and what ccache says that it did."""
         made, logged = self._run_logged(replay, settings)
         return made, compile_in(logged)
 

@@ -16,13 +16,14 @@ from pchwatch.builds.units import Units
 from pchwatch.caches import registry as caches
 from pchwatch.checks import sameness
 from pchwatch.checks.installed import Installed, installed
-from pchwatch.checks.observation import is_system
 from pchwatch.checks.search import Candidate, Contest, Search, SearchPath
 from pchwatch.compilers import registry as compilers
 from pchwatch.compilers.base import Compiler
 from pchwatch.formats import includes, verbose
 from pchwatch.model.command import CompileCommand, Modules
+from pchwatch.model.evidence import Evidence
 from pchwatch.model.record import Proof
+from pchwatch.system.paths import is_system
 from pchwatch.util.errors import PchwatchError
 from pchwatch.util.files import Snapshot, Stamp, hash_file, hash_words, read_bytes
 
@@ -35,6 +36,7 @@ Hasher = Callable[[str, Stamp], str]
 class SetUp(NamedTuple):
     """What the units of one likeness share."""
 
+    units: Units  # of their tree
     command: CompileCommand  # that of one of them
     compiler: Compiler[Any]
     tools: toolchain.Toolchain
@@ -45,7 +47,9 @@ class SetUp(NamedTuple):
     may_have_modules: bool
 
 
-class Screened(NamedTuple):
+class Signs(NamedTuple):
+    """What the screen has found of one unit."""
+
     unit: Unit
     set_up: SetUp | None = None  # None: its command cannot be read
     modules: Modules = Modules()
@@ -63,6 +67,12 @@ class Screened(NamedTuple):
     @property
     def artefacts(self) -> list[str]:
         return list(dict.fromkeys(filter(None, (self.unit.output, self.modules.made))))
+
+    def blank_evidence(self, root: str) -> list[Evidence]:
+        return [
+            Evidence(path, root, kind="module" if path == self.modules.made else "object")
+            for path in self.artefacts
+        ]
 
 
 class Screen:
@@ -95,12 +105,12 @@ class Screen:
     def set_ups(self) -> list[SetUp]:
         return list(filter(None, self._set_ups.values()))
 
-    def screen(self) -> Iterator[Screened]:
+    def screen(self) -> Iterator[Signs]:
         """A unit that the build's own compiler has made comes with a new proof as `standing`."""
         batch: list[tuple[Unit, SetUp, list[str]]] = []
         for unit, listed in self._units.listed(self._units.all):
             if (set_up := self._set_up(unit)) is None:
-                yield Screened(unit, earlier=self._proofs.get(unit.output))
+                yield Signs(unit, earlier=self._proofs.get(unit.output))
                 continue
             batch.append((unit, set_up, list(map(self._resolver(set_up).__getitem__, listed))))
             if len(batch) == _BATCH:
@@ -108,40 +118,40 @@ class Screen:
                 batch = []
         yield from self._weigh(batch)
 
-    def again(self, screened: Screened, listed: Sequence[str]) -> Screened:
+    def again(self, signs: Signs, listed: Sequence[str]) -> Signs:
         """One unit after a repair, which has given it this list of inputs."""
-        for path in (*screened.artefacts, *screened.modules.imported):
+        for path in (*signs.artefacts, *signs.modules.imported):
             self.files.pop(path, None)
         self.hash.cache_clear()
-        if (set_up := screened.set_up) is None or not self.files[screened.unit.output]:
-            return screened
+        if (set_up := signs.set_up) is None or not self.files[signs.unit.output]:
+            return signs
         paths = list(map(self._resolver(set_up).__getitem__, listed))
-        return next(self._weigh([(screened.unit, set_up, paths)]))
+        return next(self._weigh([(signs.unit, set_up, paths)]))
 
-    def after_failure(self, screened: Screened, since: float) -> Screened:
+    def after_failure(self, signs: Signs, since: float) -> Signs:
         """Flag a hit of a failed step if it is no object, or has come without its module."""
-        unit, set_up = screened.unit, screened.set_up
+        unit, set_up = signs.unit, signs.set_up
         made = self._units.made(unit.output)
-        if not (set_up and made) or made.first_ns / 1e9 < since or screened.standing:
-            return screened
+        if not (set_up and made) or made.first_ns / 1e9 < since or signs.standing:
+            return signs
         if made.results.get(unit.output) != "hit":
-            return screened
-        if not screened.modules.made and (absent := self._modules(unit, set_up).made):
-            return screened._replace(is_flagged=True, absent=absent)
-        is_object = bool(screened.modules.made) or sameness.starts_as_an_object(unit.output)
-        return screened._replace(is_flagged=screened.is_flagged or not is_object)
+            return signs
+        if not signs.modules.made and (absent := self._modules(unit, set_up).made):
+            return signs._replace(is_flagged=True, absent=absent)
+        is_object = bool(signs.modules.made) or sameness.starts_as_an_object(unit.output)
+        return signs._replace(is_flagged=signs.is_flagged or not is_object)
 
-    def has_older_compiler(self, screened: Screened) -> bool:
+    def has_older_compiler(self, signs: Signs) -> bool:
         """Whether it names another version of its compiler, which was installed after it."""
-        return bool(screened.set_up and self._has_other_compiler(screened.set_up, screened.unit))
+        return bool(signs.set_up and self._has_other_compiler(signs.set_up, signs.unit))
 
-    def surroundings(self, screened: Screened, unlisted: Sequence[str]) -> str:
+    def surroundings(self, signs: Signs, unlisted: Sequence[str]) -> str:
         """The compiler's fingerprint, a space, and a hash of the rest."""
-        paths = (*screened.watched, *unlisted)
+        paths = (*signs.watched, *unlisted)
         rest = hash_words(f"{each!a}={self.hash(each)}" for each in paths) if paths else ""
-        return f"{screened.set_up.installed.fingerprint if screened.set_up else ''} {rest}"
+        return f"{signs.set_up.installed.fingerprint if signs.set_up else ''} {rest}"
 
-    def _weigh(self, batch: list[tuple[Unit, SetUp, list[str]]]) -> Iterator[Screened]:
+    def _weigh(self, batch: list[tuple[Unit, SetUp, list[str]]]) -> Iterator[Signs]:
         groups: dict[SearchPath, list[tuple[Unit, SetUp, list[str]]]] = {}
         for each in batch:
             groups.setdefault(each[1].path, []).append(each)
@@ -166,7 +176,7 @@ class Screen:
 
     def _weigh_one(
         self, unit: Unit, set_up: SetUp, listed: list[str], read: set[str], contests: list[Contest]
-    ) -> Screened:
+    ) -> Signs:
         built = self.files[unit.output]
         assert built
         candidates = tuple(sorted(_candidates(contests, read, set_up, bool(listed)), key=str))
@@ -180,7 +190,7 @@ class Screen:
         earlier = self._proofs.get(unit.output)
         gone = sorted(self._gone & read) if set_up.tools.cache else ()
         lost = tuple(each for each in gone if self._gone_by(each) < built.mtime_ns)
-        screened = Screened(
+        signs = Signs(
             unit, set_up, modules, candidates, embedded, assembles, watched, lost, earlier=earlier
         )
         later = [
@@ -195,11 +205,11 @@ class Screen:
         is_same_file = bool(earlier and earlier.version == built.version)
         outcome = earlier and earlier.outcome
         if outcome == "wrong" or (outcome == "mended" and not is_same_file):
-            return screened._replace(is_flagged=True)  # only a proof ends its incident
+            return signs._replace(is_flagged=True)  # only a proof ends its incident
         if self._has_untracked_change(unit, listed, built):
-            return screened._replace(is_flagged=True, is_untracked=True)
-        if not is_same_file and not is_outrun and not assembles and self._was_compiled(screened):
-            at, surroundings = built.mtime_ns / 1e9, self.surroundings(screened, ())
+            return signs._replace(is_flagged=True, is_untracked=True)
+        if not is_same_file and not is_outrun and not assembles and self._was_compiled(signs):
+            at, surroundings = built.mtime_ns / 1e9, self.surroundings(signs, ())
             earlier = Proof("compiled", at, built.version, self.hash(unit.output), surroundings)
             is_same_file = True
         has_sign = bool(is_outrun or embedded or imported or assembles or lost or not built.size)
@@ -208,16 +218,16 @@ class Screen:
             bool(listed) and (each.hidden or not is_system(each.found)) for each in candidates
         )
         if earlier:
-            has_changed = earlier.surroundings != self.surroundings(screened, earlier.unlisted)
+            has_changed = earlier.surroundings != self.surroundings(signs, earlier.unlisted)
             if is_same_file and not has_changed:
                 inputs = (*read.difference(lost), *modules.imported, *set_up.pchs)
                 if max(map(self._changed_at, inputs)) <= earlier.at * 1e9:
-                    return screened._replace(standing=earlier)
-                return screened._replace(is_flagged=has_sign)
+                    return signs._replace(standing=earlier)
+                return signs._replace(is_flagged=has_sign)
             is_telling = has_changed or (has_sign and earlier.outcome != "unknown")
             if is_telling and (is_same_file or earlier.hash == self.hash(unit.output)):
-                return screened._replace(is_flagged=has_changed)
-        return screened._replace(is_flagged=has_sign or self._has_other_compiler(set_up, unit))
+                return signs._replace(is_flagged=has_changed)
+        return signs._replace(is_flagged=has_sign or self._has_other_compiler(set_up, unit))
 
     def _has_untracked_change(self, unit: Unit, listed: list[str], built: Stamp) -> bool:
         """A cache that rewrites paths gives the depfile a target that make does not know."""
@@ -226,14 +236,14 @@ class Screen:
         newer = {e for e in listed if (found := self.files[e]) and found.mtime_ns > built.mtime_ns}
         return bool(newer) and unit.source not in newer and self._units.has_lost_its_depfile(unit)
 
-    def _was_compiled(self, screened: Screened) -> bool:
-        made, set_up = self._units.made(screened.unit.output), screened.set_up
+    def _was_compiled(self, signs: Signs) -> bool:
+        made, set_up = self._units.made(signs.unit.output), signs.set_up
         if made is None or set_up is None:
             return False
-        built = self.files[screened.unit.output]
+        built = self.files[signs.unit.output]
         if built and max(map(self._changed_at, set_up.installed.files), default=0) > built.mtime_ns:
             return False
-        if result := made.results.get(screened.unit.output):
+        if result := made.results.get(signs.unit.output):
             return result != "hit"
         is_seen = set_up.command.is_observed and made.origin.variables is not None
         return is_seen and set_up.tools.cache is None
@@ -276,7 +286,7 @@ class Screen:
         path = self._search.path_of(command, syntax, now.directories)
         lists_all = syntax.listing(command) != "user"
         has_modules = any(each.startswith(_MAY_NAME_MODULES) for each in command.arguments)
-        return SetUp(command, compiler, tools, now, path, pchs, lists_all, has_modules)
+        return SetUp(self._units, command, compiler, tools, now, path, pchs, lists_all, has_modules)
 
     def _modules(self, unit: Unit, set_up: SetUp) -> Modules:
         if unit.output.endswith(".pcm") or set_up.may_have_modules:

@@ -1,20 +1,19 @@
-"""Which PCH the agent deep-checks next, and when its CPU budget allows."""
+"""Which PCH the agent proves next, and what comes of that."""
 
+import contextlib
 import logging
-import math
-import time
 from collections import Counter
 from collections.abc import Callable, Iterable
+from functools import partial
 
 from pchwatch.agent.budget import CpuBudget
 from pchwatch.agent.jobs import JobRunner
 from pchwatch.builds import toolchain
-from pchwatch.checks import deep
 from pchwatch.checks.observation import Observation
+from pchwatch.checks.proof import prove
 from pchwatch.ledger.ledger import Ledger
-from pchwatch.model.evidence import DeepResult
-from pchwatch.model.verdict import is_unsettled, judge
-from pchwatch.util.errors import PchwatchError, describe
+from pchwatch.model.verdict import is_unsettled, judge, proof_can_tell_more
+from pchwatch.util.errors import PchwatchError
 
 _MAX_REMEMBERED = 10_000
 
@@ -27,7 +26,7 @@ def pair_of(observation: Observation) -> Pair:
     return observation.evidence.pch_hash, observation.evidence.inputs_hash
 
 
-class DeepChecks:
+class PchProofs:
     def __init__(
         self,
         budget: CpuBudget,
@@ -45,20 +44,15 @@ class DeepChecks:
         self._from_safe_cache: set[Pair] = set()
         self._impossible: set[Pair] = set()
 
-    def start_next(self, observations: Iterable[Observation]) -> float:
-        """Returns when to ask again, by time.monotonic, if nothing happens before then."""
+    def next(self, observations: Iterable[Observation]) -> tuple[float, Callable[[], None]] | None:
+        """When the most urgent proof is due, by time.monotonic, and what starts it."""
         ranked = [(rank, each) for each in observations if (rank := self._urgency(each))]
         if not ranked:
-            return math.inf
-        rank, observation = max(ranked, key=lambda entry: entry[0])
-        affordable_at = self._budget.affordable_at
-        if observation.step.output not in self.requested and affordable_at > time.monotonic():
-            return affordable_at
-        self._runner.start(
-            lambda: self._check(observation, skip_if_safe=rank == 1),
-            lambda done: self._finish(observation, done),
-        )
-        return math.inf
+            return None
+        rank, pch = max(ranked, key=lambda entry: entry[0])
+        work = partial(self._prove, pch, skip_if_safe=rank == 1)
+        due = 0 if pch.path in self.requested else self._budget.affordable_at
+        return due, partial(self._runner.start, work, partial(self._finish, pch))
 
     def waiting(self, observations: Iterable[Observation]) -> int:
         return sum(self._urgency(each) > 0 for each in observations)
@@ -68,7 +62,7 @@ class DeepChecks:
         judgement = judge(evidence)
         if judgement.verdict == "pending":
             return 0
-        if evidence.deep or pair in self._impossible or not deep.can_tell_more(observation):
+        if evidence.deep or pair in self._impossible or not proof_can_tell_more(evidence):
             self.requested.discard(evidence.path)
             return 0
         if evidence.path in self.requested:
@@ -79,43 +73,39 @@ class DeepChecks:
             return 3
         if evidence.recorded != "size":
             return 0
-        if self._ledger.awaits_proof(observation):
+        if self._ledger.awaits_proof(evidence):
             return 2
         if pair in self._from_safe_cache:
             return 0
         return 2 if _an_input_changed_later(observation) else 1
 
-    def _check(self, observation: Observation, skip_if_safe: bool) -> deep.DeepCheck | str:
-        """A result, or why there is none. No reason means that none is needed."""
-        try:
-            if skip_if_safe and _is_from_safe_source(observation):
-                return ""
-            return deep.deep_check(observation, self._runner.check_for_stop, background=True)
-        except (PchwatchError, OSError) as error:
-            return describe(error)
+    def _prove(self, pch: Observation, skip_if_safe: bool) -> Observation:
+        """The very same observation if it needs no proof."""
+        with contextlib.suppress(PchwatchError, OSError):
+            if skip_if_safe and _is_from_safe_source(pch):
+                return pch
+        return prove(pch, self._runner.check_for_stop, background=True)
 
-    def _finish(self, observation: Observation, done: deep.DeepCheck | str | None) -> None:
-        pch = observation.step.output
-        if not isinstance(done, deep.DeepCheck):
-            remembered = self._from_safe_cache if done == "" else self._impossible
+    def _finish(self, pch: Observation, proven: Observation | None) -> None:
+        if proven is None or proven is pch or proven.cannot_be_proven:
+            remembered = self._from_safe_cache if proven is pch else self._impossible
             if len(remembered) > _MAX_REMEMBERED:
                 remembered.clear()
-            remembered.add(pair_of(observation))
-            if done:
-                log.warning("cannot deep-check %s: %s", pch, done)
-            if done and pch in self.requested:
-                reason = f"the deep check cannot run: {done}"
-                self._on_result(observation.with_evidence(deep=DeepResult("inconclusive", reason)))
+            remembered.add(pair_of(pch))
+            if proven and proven.evidence.deep:
+                log.warning("cannot deep-check %s: %s", pch.path, proven.evidence.deep.reason)
+                if pch.path in self.requested:
+                    self._on_result(proven)
             return
-        self.cpu_seconds += done.cpu_seconds
-        self._budget.spend(done.cpu_seconds)
-        if done.result:
-            self.outcomes[done.result.outcome] += 1
-        self._on_result(observation.with_evidence(deep=done.result))
+        self.cpu_seconds += proven.cpu_seconds
+        self._budget.spend(proven.cpu_seconds)
+        if proven.evidence.deep:
+            self.outcomes[proven.evidence.deep.outcome] += 1
+        self._on_result(proven)
 
 
 def _an_input_changed_later(observation: Observation) -> bool:
-    built = observation.stamps[observation.step.output]
+    built = observation.stamps[observation.path]
     stamps = (observation.stamps[path] for path in observation.inputs)
     return built is not None and any(each and each.ctime_ns > built.mtime_ns for each in stamps)
 

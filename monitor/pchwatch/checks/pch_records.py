@@ -1,14 +1,15 @@
-"""Gather the evidence on a tree's PCHs. It only reads, so it is safe during a build."""
+"""Hold each PCH's own records against the files. It only reads, so a build may be running."""
 
 import os
 from collections.abc import Iterable
-from typing import Any, Protocol
+from typing import Any
 
-from pchwatch.builds import toolchain, traces
+from pchwatch.builds import toolchain
 from pchwatch.builds.base import BuildPlan, Step, Tree, outdated
 from pchwatch.caches.registry import UNKNOWN, is_keyed_by_text
 from pchwatch.checks import checkout
-from pchwatch.checks.observation import Observation, is_system
+from pchwatch.checks.history import History, with_history
+from pchwatch.checks.observation import Observation
 from pchwatch.checks.search import Search
 from pchwatch.compilers import pch as pch_file
 from pchwatch.compilers import registry as compilers
@@ -16,31 +17,12 @@ from pchwatch.compilers.base import Compiler, Records, UnreadablePch
 from pchwatch.model.command import CompileCommand
 from pchwatch.model.evidence import Difference, Evidence
 from pchwatch.model.record import Origin
+from pchwatch.system import traces
+from pchwatch.system.paths import is_system
 from pchwatch.util.errors import CannotRun, FormatError, PchwatchError, describe
-from pchwatch.util.files import Snapshot, Stamp, hash_file, hash_words, stamp_or_none, unchanged
+from pchwatch.util.files import Snapshot, Stamp, hash_words, stamp_or_none, unchanged
 
 _UNREAD = ("shadowed", "new", "checkout")
-
-
-class History(Protocol):
-    def hash_of(self, path: str, stamp: Stamp) -> str: ...
-
-    def recall(self, observation: Observation) -> Observation: ...
-
-    def origin(self, pch: str, stamp: Stamp) -> Origin | None: ...
-
-
-class NoHistory:
-    """Hashes files, and remembers nothing."""
-
-    def hash_of(self, path: str, stamp: Stamp) -> str:
-        return hash_file(path)
-
-    def recall(self, observation: Observation) -> Observation:
-        return observation
-
-    def origin(self, pch: str, stamp: Stamp) -> Origin | None:
-        return None
 
 
 def collect(
@@ -57,7 +39,7 @@ def collect(
     PCHs were made behind the build tool's back, so that its plans for them mean nothing.
     """
     pchs = list(pchs)
-    found = {each.step.output: each for each in _collect(tree, pchs, history, assumed, just_built)}
+    found = {each.path: each for each in _collect(tree, pchs, history, assumed, just_built)}
     for pch in pchs:
         if each := found.get(pch):
             doubt = each.evidence.cache_doubt or traces.doubt_about(pch, each.stamps[pch])
@@ -94,7 +76,7 @@ def _collect(
         if not changed.isdisjoint(each.stamps):
             observations[index] = each.with_evidence(in_flux=True)
         elif history and each.evidence.pch_hash:
-            observations[index] = history.recall(each)
+            observations[index] = with_history(each, history)
     return observations
 
 
@@ -306,7 +288,7 @@ class _Gatherer:
         unread = (each for each in observation.evidence.differences if each.field in _UNREAD)
         inputs_hash = hash_words([*hashes, *(self._hash(str(each.input)) for each in unread)])
         return observation._replace(hashes=hashes).with_evidence(
-            pch_hash=self._hash(observation.step.output), inputs_hash=inputs_hash
+            pch_hash=self._hash(observation.path), inputs_hash=inputs_hash
         )
 
     def _hash(self, path: str) -> str:

@@ -1,0 +1,113 @@
+"""What `run` examines after each run of a step, and how much time it gives to proofs."""
+
+import math
+import time
+from collections.abc import Callable, Sequence
+
+from pchwatch.builds.audited import with_plain_trees
+from pchwatch.checks.audit import Scope
+from pchwatch.checks.observation import Observation
+from pchwatch.model.settings import RunOptions
+from pchwatch.model.verdict import is_unsettled, judge, proof_could_object
+from pchwatch.recording.step import RecordedStep
+from pchwatch.recording.trees import Built
+from pchwatch.system.limits import usable_cores
+from pchwatch.util.console import progress
+from pchwatch.util.errors import PchwatchError, describe
+from pchwatch.workflows.examine import Examination
+from pchwatch.workflows.session import Session
+
+# A step that failed though all its compiles passed may have been served a wrong object.
+_SHARE_OF_A_FAILED_STEP, _LEAST_SECONDS_ON_FAILURE = 0.1, 5.0
+
+
+class StepExamining:
+    """It lasts for all runs of one step, which share one budget."""
+
+    def __init__(
+        self,
+        session: Session,
+        options: RunOptions,
+        can_repair: Callable[[Observation], bool],
+        tell: Callable[[str], None],
+    ) -> None:
+        self._session = session
+        self._options = options
+        self._can_repair = can_repair
+        self._tell = tell
+        self._seconds = options.audit_seconds  # for proofs beyond what is flagged
+        self._has_had_failure_budget = False
+        self._since = math.inf
+
+    def examine(self, step: RecordedStep, built: Built, passed: bool) -> list[Examination]:
+        """One whose objects could not be screened has no audit."""
+        self._since = min(self._since, step.started_ns / 1e9)
+        examinations = self._recorded(step, built)
+        try:
+            for each in examinations:
+                each.look_at_pchs()
+            if not passed:
+                self._allow_for_failure(step, examinations)
+            for each in examinations:
+                self._audit(step, each, passed)
+        finally:
+            progress("")
+        return examinations
+
+    def _recorded(self, step: RecordedStep, built: Built) -> list[Examination]:
+        """Put the step's work on record, where each examination will find it."""
+        ledger, pchs = self._session.ledger, {t.root: pchs for t, pchs in built.selection.trees}
+        variables = step.origin_in(step.directory).variables
+        ledger.builds.save(step.directory, variables, step.tally.compiles)
+        for tree, paths in built.selection.trees:
+            made = {pch: step.origin_of(pch, tree.root, not tree.lists_users) for pch in paths}
+            ledger.builds.save_origins({pch: each for pch, each in made.items() if each})
+        # A step that had nothing to do in a hand-written tree has logged nothing there.
+        work = step.work_by_tree({*pchs, *(ledger.audits.last_steps().keys() & built.roots)})
+        for root, made_there in work.items():
+            ledger.audits.save_step(root, made_there)
+        return [
+            Examination(
+                self._session,
+                tree,
+                progress,
+                pchs.get(tree.root, ()),
+                self._wants_proof,
+                step.origin_in(tree.root),
+            )
+            for tree in with_plain_trees((tree for tree, _ in built.selection.trees), work)
+        ]
+
+    def _wants_proof(self, pch: Observation) -> bool:
+        if self._options.is_deep and proof_could_object(pch.evidence):
+            return True
+        # Where it will be repaired anyway, how much harm it does is not worth a compile.
+        is_to_be_weighed = is_unsettled(judge(pch.evidence)) and not self._can_repair(pch)
+        return is_to_be_weighed or self._session.is_in_doubt(pch)
+
+    def _allow_for_failure(self, step: RecordedStep, examinations: Sequence[Examination]) -> None:
+        """Allow some proofs of a failed step's hits, unless something else explains it."""
+        results, pchs = step.tally.compiles.results, (e.pchs.values() for e in examinations)
+        is_explained = results["failed"] or any(pch.is_wrong for each in pchs for pch in each)
+        if results["hit"] and not is_explained and not self._has_had_failure_budget:
+            self._has_had_failure_budget = True
+            share = _SHARE_OF_A_FAILED_STEP * (step.ended_ns - step.started_ns) / 1e9
+            self._seconds = max(self._seconds, share, _LEAST_SECONDS_ON_FAILURE)
+
+    def _audit(self, step: RecordedStep, examination: Examination, passed: bool) -> None:
+        began = time.monotonic()
+        scope = Scope(
+            everything=self._seconds == math.inf,
+            until=began + self._seconds if self._seconds > 0 else 0,
+            trusts_compiles_since=self._since,
+            trusts_proofs_since=self._since,
+            suspects_hits_since=math.inf if passed else step.started_ns / 1e9,
+            skips_outdated=self._options.may_repair,
+            jobs=usable_cores(),
+        )
+        try:
+            examination.audit_all(scope)
+        except (PchwatchError, OSError) as error:
+            root = examination.tree.root
+            self._tell(f"the objects in {root} were not screened: {describe(error)}")
+        self._seconds -= time.monotonic() - began
