@@ -83,6 +83,16 @@ def test_an_external_project_is_built_again(source, generator):
     assert "1 wrong" in done.stderr
 
 
+def assert_fails_until(source, cleaning, *command):
+    """Each later step has a new ledger."""
+    done = pchwatch("run", "--state-dir", source.parent / "later", "--", *command, cwd=source)
+    assert (done.returncode, "build it from clean" in done.stderr) == (1, True), done.stderr
+    sh(cleaning, source)
+    done = pchwatch("run", "--state-dir", source.parent / "last", "--", *command, cwd=source)
+    assert (done.returncode, sh("./app", source)) == (0, b"20"), done.stderr
+    assert not list(source.rglob(".pchwatch-*"))
+
+
 COMPILE = "ccache gcc -Ilib/over -Ilib/stock -MD -c lib/limit.c -o limit.o"
 
 
@@ -94,7 +104,7 @@ def test_an_archive_that_keeps_the_wrong_object_fails_the_step(source):
     done = pchwatch("run", "--", "make", cwd=source)
     assert (done.returncode, sh("./app", source)) == (1, b"10"), done.stderr
     assert f"did not make {source}/libl.a again" in done.stderr and CURED in done.stderr
-    assert sh("rm app libl.a limit.o && make -s && ./app", source) == b"20"
+    assert_fails_until(source, "rm app libl.a limit.o", "make")
 
 
 def test_a_program_that_is_not_linked_again_fails_the_step(source):
@@ -103,6 +113,41 @@ def test_a_program_that_is_not_linked_again_fails_the_step(source):
     hide_header(source)
     done = pchwatch("run", "--", "make", cwd=source)
     assert (done.returncode, CURED in done.stderr) == (1, True), done.stderr
+    assert_fails_until(source, "rm app", "make")
+
+
+def test_a_generated_tree_that_is_not_built_again_fails_that_step_alone(source):
+    (source / "out").mkdir()
+    (source / "out/build.ninja").write_text(
+        "rule cc\n  command = ccache gcc -I../lib/over -I../lib/stock -MD -c $in -o $out\n"
+        "  depfile = limit.d\n  deps = gcc\nrule link\n  command = gcc $in -o ../app\n"
+        "build limit.o: cc ../lib/limit.c\nbuild ../app: link ../main.c limit.o\n"
+    )
+    sh(f"{tool('ninja')} -C out && ninja -C out -t clean", source)
+    hide_header(source)
+    (source / "once").write_text("test -e stamp || { ninja -C out && touch stamp; }\n")
+    done = pchwatch("run", "--", "sh", "once", cwd=source)
+    assert (done.returncode, "may only work once" in done.stderr) == (1, True), done.stderr
+    assert pchwatch("run", "--", "true", cwd=source).returncode == 0
+    assert_fails_until(source, "rm stamp", "sh", "once")
+
+
+def test_a_program_that_is_not_made_again_after_a_stale_pch_fails_the_step(source, monkeypatch):
+    monkeypatch.setenv(
+        "CCACHE_SLOPPINESS", "pch_defines,time_macros,include_file_mtime,include_file_ctime"
+    )
+    (source / "pch.h").write_text("#include <limit.h>\n")
+    (source / "use.c").write_text("int limit(void) { return LIMIT; }\n")
+    flags = "-Ilib/over -Ilib/stock"
+    (source / "Makefile").write_text(
+        f"app: | pch.h.gch ; gcc {flags} -include pch.h main.c use.c -o $@\n"
+        f"pch.h.gch: ; ccache gcc {flags} -MD -x c-header -c pch.h -o $@\n"
+    )
+    sh("make && rm app pch.h.gch", source)
+    hide_header(source)
+    done = pchwatch("run", "--", "make", cwd=source)
+    assert (done.returncode, sh("./app", source)) == (1, b"10"), done.stderr
+    assert_fails_until(source, "rm app", "make")
 
 
 def test_a_ninja_rule_that_compiles_and_archives_runs_again(source):

@@ -1,4 +1,4 @@
-"""The programs and libraries that may hold a wrong object, where no manifest says which do."""
+"""The programs and libraries that may rest on a wrong artefact, where no manifest says which do."""
 
 import contextlib
 import os
@@ -12,23 +12,27 @@ _PROGRAM_MAGICS = (elf.MAGIC, b"MZ", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe")
 
 
 class Linked:
-    """Made before the objects are cured, and asked after the build has run again."""
+    """Made before a cure, and asked after the build has run again."""
 
-    def __init__(self, tops: Collection[str], objects: Collection[str]) -> None:
-        stamps = {path: found for path in objects if (found := stamp_or_none(path))}
+    def __init__(
+        self, tops: Collection[str], pchs: Collection[str], objects: Collection[str]
+    ) -> None:
+        stamps = {path: found for path in (*pchs, *objects) if (found := stamp_or_none(path))}
         self._tops = tops
         self._since_ns = min((each.mtime_ns for each in stamps.values()), default=0)
         self._before = dict(self._present()) if stamps else {}
-        wrong = {(found.size, hash_file(path)) for path, found in stamps.items()}
+        wrong = {(stamps[path].size, hash_file(path)) for path in stamps.keys() & objects}
         self._holders = [path for path in self._before if _holds_one_of(path, wrong)]
 
-    def left_as_it_was(self) -> str | None:
-        """An archive that still holds one of the objects, or any file if nothing was linked."""
+    def not_remade(self) -> list[list[str]]:
+        """Groups of files, of each of which the build should have made at least one again.
+
+        An archive that holds one of the objects is a group. So are all files, if none was linked.
+        """
         now = dict(self._present()) if self._before else {}
-        kept = [path for path in now if now[path] == self._before.get(path)]
-        if holder := next((each for each in self._holders if each in kept), None):
-            return holder
-        return min(kept) if kept and len(kept) == len(now) else None
+        kept = sorted(path for path in now if now[path] == self._before.get(path))
+        holders = [[each] for each in self._holders if each in kept]
+        return holders or ([kept] if kept and len(kept) == len(now) else [])
 
     def _present(self) -> Iterator[tuple[str, Stamp]]:
         for top in self._tops:

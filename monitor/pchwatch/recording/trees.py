@@ -18,6 +18,7 @@ class Built(NamedTuple):
     selection: Selection
     roots: list[str]  # also those that hold no PCH
     passed_over: list[Tree]  # those with PCHs that lie below, but that the step did not build
+    found: list[str]  # the roots of all that lie below
 
 
 def built_by(step: RecordedStep, given: Sequence[str], recorded: Mapping[str, str]) -> Built:
@@ -44,7 +45,7 @@ def built_by(step: RecordedStep, given: Sequence[str], recorded: Mapping[str, st
     selection = with_recorded(Selection(chosen, [p for p in problems if counts(p[0])]), logged)
     roots = {tree.root for tree, _ in selection.trees} | set(filter(os.path.isdir, step.roots))
     others = [tree for root, (tree, pchs) in trees.items() if pchs and root not in roots]
-    return Built(selection, sorted(roots or step.tally.directories), others)
+    return Built(selection, sorted(roots or step.tally.directories), others, list(trees))
 
 
 def _was_written(tree: Tree, step: RecordedStep) -> bool:

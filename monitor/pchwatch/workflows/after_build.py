@@ -26,6 +26,7 @@ from pchwatch.util.console import progress
 from pchwatch.util.errors import PchwatchError, describe
 from pchwatch.workflows.examine import Examination
 from pchwatch.workflows.healing import Healing
+from pchwatch.workflows.remaking import Remaking
 from pchwatch.workflows.session import Session
 from pchwatch.workflows.step_examining import StepExamining
 from pchwatch.workflows.summary import Screened, first_few, summary
@@ -39,40 +40,46 @@ class Decision(NamedTuple):
 
 class AfterBuild:
     def __init__(
-        self, config: AgentSettings, options: RunOptions, turn: Turn, tell: Callable[[str], None]
+        self,
+        config: AgentSettings,
+        options: RunOptions,
+        turn: Turn,
+        remaking: Remaking,
+        tell: Callable[[str], None],
     ) -> None:
         self._config = config
         self._trees = options.trees
         self._turn = turn
         self._tell = tell
         self._hub_failed = False
-        self._missed: list[str] = []  # cured trees that no later run has built
+        self._remaking = remaking
         self._has_gaps = False  # in any run of the build, since a later one keeps what it made
         self.losses: list[Losses] = []  # of each run of the build
         self._session = Session(open_ledger(config.state_dir), config.builder)
-        self.healing = Healing(turn, options.may_repair, tell)
+        self.healing = Healing(turn, remaking, options.may_repair, tell)
         self._examining = StepExamining(self._session, options, self.healing.can_repair, tell)
 
     def after_build(self, step: RecordedStep, passed: bool) -> Decision:
         ledger = self._session.ledger
         ledger.withhold(step.withheld)
-        expected = sorted({*self._missed, *self.healing.to_build_again})
-        self._missed = missed = [root for root in expected if not step.worked_in(root)]
-        self.healing.to_build_again = set()
+        not_remade = self._remaking.after_run(step)
         built = built_by(step, self._trees, ledger.builds.recorded_pchs())
         with contextlib.suppress(TreeBusy):  # the traces of that repair still show
             self._turn.to_build([tree.root for tree, pchs in built.selection.trees if pchs])
-        not_remade = self.healing.not_remade()
         examinations = self._examining.examine(step, built, passed)
         pchs = [pch for each in examinations for pch in each.pchs.values()]
         self._report(pchs if built.roots else self._only_for_the_hub(built), examinations)
         self._sum_up(step, built, examinations, pchs)
-        if passed:
-            self._tell_what_was_not_remade(missed, not_remade)
-        for each in examinations if passed and not missed else ():
+        known = {*built.found, *ledger.audits.last_steps(), step.directory}
+        unmade = self._remaking.left_by_earlier_steps(built.roots, known)
+        for line in (*not_remade, *unmade) if passed else ():
+            self._tell(line)
+        if passed and not_remade and self.healing.is_cache_cured:
+            self._tell("the cache is cured, and a clean build will be right")
+        for each in examinations if passed and not not_remade else ():
             self.healing.note_replaced_objects(step, each)
         healed = [self.healing.heal(step, each) for each in examinations]
-        for root in self.healing.to_build_again:
+        for root in self._remaking.expected:
             users.have_outer_trees_build(root, step.roots)
         settled = [pch for each in healed for pch in each.pchs]
         has_changed = [each.evidence for each in settled] != [each.evidence for each in pchs]
@@ -82,9 +89,9 @@ class AfterBuild:
         if trouble := ledger.database.trouble:
             self._tell(trouble)
             self._has_gaps = True
-        is_wrong = bool(missed or not_remade) or not all(each.is_right for each in healed)
+        is_wrong = bool(not_remade or unmade) or not all(each.is_right for each in healed)
         is_unsure = self._has_gaps or _is_unsure(built, examinations, settled)
-        return Decision(bool(self.healing.to_build_again), is_wrong, is_unsure)
+        return Decision(bool(self._remaking.expected), is_wrong, is_unsure)
 
     def _sum_up(
         self,
@@ -109,14 +116,6 @@ class AfterBuild:
         for each in examinations:
             for line in first_few(list(_findings_on_objects(each))):
                 self._tell(line)
-
-    def _tell_what_was_not_remade(self, roots: Sequence[str], files: Sequence[str]) -> None:
-        for root in roots:
-            self._tell(f"the repeated command did not build {root} again; it may only work once")
-        for path in files if not roots else ():
-            self._tell(f"the repeated command did not make {path} again")
-        if (roots or files) and self.healing.is_cache_cured:
-            self._tell("the cache is cured, and a clean build will be right")
 
     def _account(self, step: RecordedStep, audits: Sequence[Audit], work: UnloggedWork) -> None:
         """Before any repair changes the files. A failure here must not keep one from being made."""

@@ -5,7 +5,6 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-from pchwatch.checks.linked import Linked
 from pchwatch.checks.observation import Observation
 from pchwatch.model.verdict import judge
 from pchwatch.recording.step import RecordedStep
@@ -19,6 +18,7 @@ from pchwatch.util.files import stamp_or_none
 from pchwatch.util.text import pasteable, plural
 from pchwatch.workflows.cure import Cure
 from pchwatch.workflows.examine import Examination, may_be_wrong
+from pchwatch.workflows.remaking import Remaking
 from pchwatch.workflows.summary import first_few
 
 
@@ -31,26 +31,21 @@ class Healed(NamedTuple):
 class Healing:
     """It lasts for all runs of one step."""
 
-    def __init__(self, turn: Turn, may_repair: bool, tell: Callable[[str], None]) -> None:
+    def __init__(
+        self, turn: Turn, remaking: Remaking, may_repair: bool, tell: Callable[[str], None]
+    ) -> None:
         self.variables: dict[str, str] = {}  # what the next run of the build needs
-        self.to_build_again: set[str] = set()  # the roots of the trees in which it has work
         self.is_cache_cured = True  # by each repair so far
         self._turn = turn
         self._may_repair = may_repair
         self._tell = tell
-        self._linked: list[Linked] = []  # which the next run has to make again
+        self._remaking = remaking
         self._attempted: set[str] = set()  # each artefact gets one repair,
         self._treated: set[str] = set()  # and gives the step one more run
 
     def can_repair(self, observation: Observation) -> bool:
         is_first = observation.path not in self._attempted
         return self._may_repair and is_first and observation.tree.has_build
-
-    def not_remade(self) -> list[str]:
-        """After a run that followed a cure: files that may still hold what was wrong."""
-        left = {each: path for each in self._linked if (path := each.left_as_it_was())}
-        self._linked = list(left)  # a further run, for another reason, does not excuse them
-        return sorted(set(left.values()))
 
     def heal(self, step: RecordedStep, examination: Examination) -> Healed:
         root, tainted = examination.tree.root, self._tainted(step, examination)
@@ -62,7 +57,8 @@ class Healing:
 
         cure = Cure(examination, choose, self._note_repair, tainted)
         if self._wants_turn(step, examination):
-            self._note_linked(step, examination)
+            harmful = [e for e in examination.to_cure() if e.path in tainted and self.can_repair(e)]
+            self._remaking.before_cure(step, examination.tree, harmful)
             try:
                 cure.carry_out(self._turn)
             except (PchwatchError, OSError) as error:
@@ -138,12 +134,6 @@ class Healing:
                 return True
         return False
 
-    def _note_linked(self, step: RecordedStep, examination: Examination) -> None:
-        tree = examination.tree
-        objects = [e.path for e in examination.to_cure() if not e.is_pch and self.can_repair(e)]
-        if objects and not tree.lists_users:
-            self._linked.append(Linked({tree.root, *step.roots}, objects))
-
     def _note_repair(self, done: Repair) -> None:
         before = done.before
         if before.is_pch:  # it takes long, and there are few
@@ -155,7 +145,7 @@ class Healing:
         self.is_cache_cured &= done.outcome == "repaired"
         # A twin's PCH has had no proof, and may hide a fault of its own.
         if done.after and before.evidence.is_twin:
-            self.to_build_again.add(before.tree.root)
+            self._remaking.expected[before.tree.root] = before.tree
 
     def _outdate_objects_of_older_compiler(self, examination: Examination) -> None:
         """They were right when they were made. The build remakes them."""
@@ -173,7 +163,7 @@ class Healing:
             self._tell(f"cannot repair {root}: {describe(error)}")
             return
         self._tell(f"an older compiler made {plural(len(paths), 'object')} in {root}")
-        self.to_build_again.add(root)
+        self._remaking.expected[examination.tree.root] = examination.tree
 
     def _plan_another_run(
         self, step: RecordedStep, examination: Examination, cure: Cure, tainted: set[str]
@@ -197,7 +187,7 @@ class Healing:
                     for path in sorted(healed - self._attempted)
                 ]
             )
-            self.to_build_again.add(examination.tree.root)
+            self._remaking.expected[examination.tree.root] = examination.tree
         self._treated |= tainted | (mended - examination.pchs.keys())
         return tainted == healed
 

@@ -15,6 +15,7 @@ from pchwatch.util.console import warn
 from pchwatch.util.errors import FOUND, OK, UNCERTAIN, PchwatchError, describe
 from pchwatch.workflows.after_build import AfterBuild
 from pchwatch.workflows.markdown import report
+from pchwatch.workflows.remaking import Remaking
 
 # A shell's statuses for a command that cannot be run, and for one that is not found.
 _CANNOT_RUN, _NOT_FOUND = 126, 127
@@ -53,16 +54,21 @@ class _Runs:
         self._environment = environment
         self._turn = turn
         self._after_build: AfterBuild | None = None
+        self._remaking: Remaking | None = None
         self._said: list[str] = []
         self._was_shared = self._has_run_alone = self._has_faulted = False
 
     def until_right(self) -> int:
         rewind_input = input_rewinder()
-        while True:
-            with contextlib.ExitStack() as stack:
-                if (status := self._once(stack)) is not None:
-                    return status
-            rewind_input()
+        try:
+            while True:
+                with contextlib.ExitStack() as stack:
+                    if (status := self._once(stack)) is not None:
+                        return status
+                rewind_input()
+        finally:
+            if self._remaking:
+                self._remaking.leave_notes()
 
     def conclude(self, status: int) -> int:
         try:
@@ -117,7 +123,7 @@ class _Runs:
         try:
             with contextlib.suppress(PchwatchError):  # a repair that takes too long is stopped
                 self._turn.to_build(named_by(self._command, self._options.trees))
-            expected = self._after_build.healing.to_build_again if self._after_build else ()
+            expected = self._remaking.expected if self._remaking else ()
             step = RecordedStep(self._command, self._environment, expected)
             stack.callback(self._close, step)
             step.prepare()
@@ -137,8 +143,9 @@ class _Runs:
         assert self._config
         step.finish()
         was_shared = self._was_shared or self._turn.is_shared()
+        self._remaking = self._remaking or Remaking(step, self._tell)
         self._after_build = self._after_build or AfterBuild(
-            self._config, self._options, self._turn, self._tell
+            self._config, self._options, self._turn, self._remaking, self._tell
         )
         decision = self._after_build.after_build(step, passed=not status)
         if decision.run_again:
