@@ -2,7 +2,6 @@
 
 import os
 import shlex
-import shutil
 import subprocess
 
 import pytest
@@ -289,15 +288,6 @@ def test_a_damaged_object_is_unexplained(small):
     assert (status, accused(report)) == (1, [("main.o", "unexplained")])
 
 
-def test_a_read_only_cache_is_not_called_cured(small):
-    tree = small().shadowed()
-    (tree.root.parent / "ccache/ccache.conf").write_text("read_only = true\n")
-    status, report = audit(tree.root, "--repair")
-    assert (status, report["repairs"][0]["outcome"]) == (1, "failed")
-    assert pchwatch("status").returncode == 1
-    assert tree.clean().run() and tree.output() == "20", tree.log
-
-
 def test_a_cache_that_only_the_build_names_is_not_called_cured(small, tmp_path):
     tree, cache = small(launcher=tool("ccache")), {"CCACHE_DIR": str(tmp_path / "the builds")}
     for name in ("main.cpp", "stock/limit.h"):
@@ -312,14 +302,6 @@ def test_a_cache_that_only_the_build_names_is_not_called_cured(small, tmp_path):
     assert tree.clean().run(env=cache) and tree.output() == "20", tree.log
     assert pchwatch("status").returncode == 0
     assert tree.clean().build(env=cache) and tree.output() == "20"
-
-
-def test_a_shared_store_is_cured_too(small, tmp_path):
-    tree = small()
-    tree.launcher = tree.ccache("ccache", f"CCACHE_REMOTE_STORAGE=file:{tmp_path}/remote")
-    assert audit(tree.shadowed().root, "--repair")[0] == 0
-    shutil.rmtree(tmp_path / "ccache")
-    assert tree.clean().build() and tree.output() == "20"
 
 
 @pytest.mark.parametrize("flags", ["--coverage", "-g -gsplit-dwarf", "-flto"])

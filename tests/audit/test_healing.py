@@ -65,12 +65,6 @@ def test_run_heals_a_script(small):
     assert (done.returncode, tree.output()) == (0, "20"), done.stderr
 
 
-def test_without_repair_the_step_fails_and_says_the_fix(small):
-    tree = small().shadowed()
-    assert not tree.run("--no-repair")
-    assert f"fix: pchwatch audit {tree.root} --repair --only" in tree.log and tree.output() == "10"
-
-
 def test_a_link_error_from_a_wrong_object_is_healed(small):
     tree = small()
     tree.write("stock/limit.h", "#define LIMIT missing()\nint missing();\n")

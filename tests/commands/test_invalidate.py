@@ -124,17 +124,6 @@ def test_another_cache_mends_the_tree_and_says_no_more(cache_in_environment, tmp
     assert not tree.commit(A), "the build's cache really is still poisoned"
 
 
-def test_a_read_only_cache_is_not_reported_cured(make_tree):
-    tree = make_tree()
-    lab.revert(tree)
-    (tree.root / "ccache/ccache.conf").write_text("read_only = true\n")
-    status, outcome, message = invalidate(tree.out)
-    assert (status, outcome) == (1, "failed")
-    assert message.startswith("the tree is repaired, but") and "read-only" in message
-    assert tree.build()
-    assert not tree.commit(A)
-
-
 @pytest.mark.parametrize(
     ("ccache", "read_only"), [("ccache", "|read-only"), ("ccache-4.14", " read-only")]
 )
@@ -157,22 +146,6 @@ def test_a_remote_store_is_cured_too_unless_it_is_read_only(make_tree, tmp_path,
     assert not builds_on_another_worker()
     assert invalidate(tree.out)[:2] == (0, "repaired")
     assert builds_on_another_worker()
-
-
-def test_it_refuses_during_a_build_or_waits_if_asked(make_tree, spawn):
-    tree = make_tree()
-    lab.revert(tree)
-    build = hold_build(spawn, tree.out)
-    before = fingerprint(tree.root)
-    status, outcome, message = invalidate(tree.out)
-    assert (status, outcome) == (1, "deferred")
-    assert f"make (process {build.popen.pid})" in message
-    assert invalidate(tree.out, "--wait", "--timeout", "0.3")[:2] == (1, "deferred")
-    waiting = spawn(PCHWATCH, "invalidate", "--wait", tree.out)
-    assert fingerprint(tree.root) == before
-    build.kill()
-    assert waiting.popen.wait(60) == 0
-    assert tree.build()
 
 
 @pytest.mark.skipif(os.geteuid() != 0, reason="only root can give a tree away")

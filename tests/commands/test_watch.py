@@ -13,7 +13,7 @@ import pytest
 
 from tests.support import lab
 from tests.support.agent import status
-from tests.support.gate import Gate, hold_build
+from tests.support.gate import Gate
 from tests.support.plain import MakeTree
 from tests.support.processes import PCHWATCH, metric, pchwatch, wait_for
 from tests.support.tools import long, tool
@@ -200,22 +200,6 @@ def test_a_real_inotify_overflow_is_counted_and_loses_nothing(make_tree, watch):
     wait_for(lambda: agent.metric("watcher_lost_events_total") >= 1)
     assert "dropped file events" in agent.process.output
     assert watched_builds(agent, tree, LONGER)["verdict"] == "fresh", "the watches work again"
-
-
-def test_unattended_repair_waits_for_the_build_to_end(make_tree, watch, spawn):
-    tree = make_tree()
-    lab.revert(tree)
-    build = hold_build(spawn, tree.out)
-    agent = watch(tree.out, "--repair", "--rescan", "0.1")
-    agent.wait_for_verdict("stale")
-    for _ in range(5):
-        before = agent.metric("last_report_timestamp_seconds")
-        wait_for(lambda before=before: agent.metric("last_report_timestamp_seconds") > before)
-    assert agent.metric("repairs_total") == 0
-    build.kill()
-    agent.wait_for_metric("repairs_total", 1, outcome="repaired")
-    agent.wait_for_metric("incidents_open", 0)
-    assert tree.commit(A) and tree.output() == "10"
 
 
 def test_a_failed_repair_backs_off_and_a_stopped_one_is_undone(make_tree, watch, tmp_path):

@@ -9,13 +9,13 @@ from pchwatch.builds.base import Tree
 from pchwatch.builds.discover import select
 from pchwatch.checks.audit import Scope
 from pchwatch.ledger.ledger import Ledger
-from pchwatch.model.state import RepairResult
+from pchwatch.model.state import RepairOutcome, RepairResult
 from pchwatch.repair.guard import TreeBusy, Turn
 from pchwatch.util.console import progress, warn
 from pchwatch.util.errors import PchwatchError, describe
 from pchwatch.util.files import is_within
 from pchwatch.workflows.cure import Cure
-from pchwatch.workflows.examine import Examination
+from pchwatch.workflows.examine import Examination, may_be_wrong
 from pchwatch.workflows.session import Session
 
 
@@ -51,8 +51,8 @@ def audit_tree(
         is_busy = isinstance(error, TreeBusy)
         advice = "; try later, or add --wait" if is_busy and wait_seconds is None else ""
         warn(f"cannot repair {tree.root}: {describe(error)}{advice}")
-        untried = {
-            each.path: RepairResult(each.path, "deferred" if is_busy else "failed", describe(error))
-            for each in found.wrong
-        }
+        outcome: RepairOutcome = "deferred" if is_busy else "failed"
+        paths = {each.path for each in found.wrong}
+        paths |= {each.path for each in found.observations if may_be_wrong(each)}
+        untried = {path: RepairResult(path, outcome, describe(error)) for path in sorted(paths)}
     return Audited(found, untried | cure.results, cure.rebuild_with)
