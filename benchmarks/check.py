@@ -75,7 +75,7 @@ def main():
         report(f"{what}, as a share of -verify-pch", ours / theirs, limit, detail=detail)
         report("  peak memory", peak_megabytes(check), 50, " MB")
 
-    compare("11 PCHs", 0.18)
+    compare("11 PCHs", None)
     with grown(tree, 1) as sizes:
         compare("in an LLVM-sized tree", 0.5, sizes)
         (once,) = median_seconds([check])

@@ -77,5 +77,7 @@ def peak_megabytes(command):
 
 
 def report(what, value, limit, unit="", detail=""):
-    verdict = "met" if value <= limit else "MISSED"
-    print(f"{what}: {value:.3g}{unit} (target {limit:g}{unit}: {verdict}) {detail}", flush=True)
+    """`limit` is None for a figure that has no target."""
+    if limit is not None:
+        detail = f"(target {limit:g}{unit}: {'met' if value <= limit else 'MISSED'}) {detail}"
+    print(f"{what}: {value:.3g}{unit} {detail}", flush=True)

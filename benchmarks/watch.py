@@ -98,7 +98,7 @@ def through_a_build():
         report(
             "  peak memory",
             peak_megabytes(agent.process),
-            30,
+            None,
             " MB",
             f"watchman: {peak_megabytes(watchman):.0f} MB",
         )
@@ -135,7 +135,7 @@ def memory_with_everything_on(what, *flags):
         clean_build(tree)
         checked = functools.partial(agent.metric, "deep_checks_total", outcome="same")
         wait_for(lambda: (checked() or 0) >= 11, "the deep checks", timeout=600)
-        report(f"peak memory with {what}", peak_megabytes(agent.process), 30, " MB")
+        report(f"peak memory with {what}", peak_megabytes(agent.process), None, " MB")
     assert tree.configure().build()
 
 

@@ -18,6 +18,7 @@ class Order:
     done: Callable[[list[RepairResult]], None]
     results: dict[str, RepairResult] = field(default_factory=dict)
     settled: set[str] = field(default_factory=set)  # also those that turned out to need no repair
+    is_under_way: bool = False  # its files may look right before their results have come
 
     def pchs_left(self, watched: WatchedTree | None) -> list[str]:
         """Asked for, a repair is tried again where the last one may have missed the cache."""

@@ -95,8 +95,11 @@ class Schedule:
                 next_at = min(next_at, due or math.inf)
         return next_at
 
+    def _waiting_orders(self) -> list[Order]:
+        return [each for each in self.orders if not each.is_under_way]
+
     def _close_orders(self, audited: Mapping[str, Audited]) -> None:
-        for order in list(self.orders):
+        for order in self._waiting_orders():
             watched = self._trees.watched.get(order.tree)
             is_there = order.tree in audited
             has_work = order.pchs_left(watched) or (is_there and order.objects_left())
@@ -109,7 +112,7 @@ class Schedule:
 
     def _jobs(self, audited: Mapping[str, Audited]) -> Iterator[_Job]:
         """The most urgent first."""
-        for order in self.orders:
+        for order in self._waiting_orders():
             if pchs := order.pchs_left(self._trees.watched.get(order.tree)):
                 request = self._request(order.tree)._replace(pchs=tuple(pchs), is_forced=True)
             else:
@@ -161,6 +164,8 @@ class Schedule:
             if any(map(is_busy, roots)):
                 times.not_before = time.monotonic() + _BUSY_RETRY_SECONDS
                 return times.not_before
+            if order:
+                order.is_under_way = True
             runner.start(partial(_ask, request, runner), partial(self._take, request, order))
             return None
 
@@ -183,6 +188,7 @@ class Schedule:
         for result in results.values():
             self._back_off(request.root, result)
         if order:
+            order.is_under_way = False
             order.results |= results
             order.settled.update(named, results)
         if watched := self._trees.watched.get(request.root):

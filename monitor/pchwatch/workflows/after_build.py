@@ -68,8 +68,8 @@ class AfterBuild:
             self._turn.to_build([tree.root for tree, pchs in built.selection.trees if pchs])
         examinations = self._examining.examine(step, built, passed)
         pchs = [pch for each in examinations for pch in each.pchs.values()]
-        self._report(pchs if built.roots else self._only_for_the_hub(built), examinations)
         self._sum_up(step, built, examinations, pchs)
+        self._report(pchs if built.roots else self._only_for_the_hub(built), examinations)
         known = {*built.found, *ledger.audits.last_steps(), step.directory}
         unmade = self._remaking.left_by_earlier_steps(built.roots, known)
         for line in (*not_remade, *unmade) if passed else ():
