@@ -79,7 +79,7 @@ class _Exchange(asyncio.Protocol):
 
 async def exchange(port: int, head: str, body: bytes = b"") -> bytes:
     """Empty if nothing answered."""
-    protocol = _Exchange(f"{head}\r\nHost: hub\r\nConnection: close\r\n\r\n".encode() + body)
+    protocol = _Exchange(f"{head}\r\nHost: localhost\r\nConnection: close\r\n\r\n".encode() + body)
     loop = asyncio.get_running_loop()
     try:
         transport, _ = await loop.create_connection(lambda: protocol, "127.0.0.1", port)
