@@ -2,12 +2,10 @@
 
 import asyncio
 import contextlib
-import re
 import time
 from typing import cast
 
 from fastapi import APIRouter, Request, Response
-from starlette.types import ASGIApp, Receive, Scope, Send
 
 from pchwatch.protocol import wire
 from pchwatch.protocol.wire import Batch, Orders, Poll, Receipt, Snapshot
@@ -65,26 +63,6 @@ async def poll_orders(request: Request) -> Response:
             woken.clear()
             found = await hub.call(look_again)
     return bodies.answer(found)
-
-
-_ENDPOINTS = {"reports": post_reports, "snapshots": post_snapshot, "orders": poll_orders}
-_ROUTE = re.compile(rf"{wire.API}/workers/([^/]+)/({'|'.join(_ENDPOINTS)})")
-
-
-def with_direct_routes(app: ASGIApp) -> ASGIApp:
-    """Serve these routes ahead of the framework, whose dispatch costs more than their work."""
-
-    async def serve(scope: Scope, receive: Receive, send: Send) -> None:
-        if scope.get("method") != "POST" or not (match := _ROUTE.fullmatch(scope["path"])):
-            return await app(scope, receive, send)
-        scope["app"], scope["path_params"] = app, {"worker": match[1]}
-        try:
-            response = await _ENDPOINTS[match[2]](Request(scope, receive))
-        except Problem as problem:
-            response = bodies.refusal(problem)
-        return await response(scope, receive, send)
-
-    return serve
 
 
 async def _submit(request: Request, kind: Kind) -> Response:

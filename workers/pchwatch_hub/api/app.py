@@ -70,7 +70,7 @@ def make_app(hub: Hub) -> ASGIApp:
     app.state.hub = hub
     for each in ROUTERS:
         app.include_router(each)
-    return agents.with_direct_routes(app)
+    return app
 
 
 async def _refuse(request: Request, problem: Problem) -> Response:

@@ -69,7 +69,7 @@ def _serve(settings: HubSettings, listener: socket.socket) -> None:
     hub = Hub(settings)
     # Uvicorn raises the signal again once it has stopped in good order.
     on_terminate(lambda: sys.exit(OK))
-    Server(make_app(hub), settings, listener, hub.notifier.close).run()
+    Server(make_app(hub), settings, hub.notifier.close).run([listener])
 
 
 def _admin_token(settings: HubSettings) -> str | None:

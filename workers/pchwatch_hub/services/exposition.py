@@ -1,7 +1,8 @@
 """The fleet's metrics in Prometheus's text format.
 
 prometheus-client builds and escapes every sample anew, and a scrape of 4,000 agents has 157,000.
-This keeps the lines of each group of samples until what they were made from has changed.
+With it such a scrape took over 3 s, and the hub failed its benchmark. So this keeps the lines of
+each group of samples until what they were made from has changed.
 """
 
 from collections.abc import Iterable
