@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Iterable, Iterator
-from pathlib import PurePath
 
 from pchwatch.util.files import is_within, read_if_present
 
@@ -14,7 +13,8 @@ _BUILD_STEP = rb'cd (?:"([^"\n]+)"|(\S+)) && [^\n]*-E touch (?:"([^"\n]+-build)"
 def build_stamps(root: str, others: Iterable[str] = ()) -> list[str]:
     """Those that keep a tree around this one, or one of the others, from building it again."""
     found = []
-    for outer in sorted({*map(str, PurePath(root).parents), *others} - {root}):
+    above = (root[:at] or "/" for at, letter in enumerate(root) if letter == "/")
+    for outer in sorted({*above, *others} - {root}):
         for manifest in _manifests(outer):
             for line in (each for each in manifest.splitlines() if b"-E touch " in each):
                 if step := re.search(_BUILD_STEP, line):

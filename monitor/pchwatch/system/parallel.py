@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Callable, Generator, Iterable
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from typing import TypeVar
 
 from pchwatch.system.process import Supervisor
@@ -22,6 +21,8 @@ def in_parallel(
 
     If the caller is interrupted, the supervisor ends the programs that are still running.
     """
+    from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+
     abandoned = threading.Event()
 
     def supervise(_: int) -> None:
