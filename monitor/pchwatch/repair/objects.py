@@ -7,6 +7,7 @@ cache's key, they write to the object's own place.
 import contextlib
 import os
 import shutil
+import zlib
 from collections.abc import Sequence
 
 from pchwatch.builds import automake
@@ -164,8 +165,12 @@ class _ObjectReplay(Replaying):
         return {p: was for p, was in self._before.stamps.items() if p not in self._signs.artefacts}
 
     def _put(self, content: bytes, path: str) -> None:
-        """A file that a kill leaves behind is taken over by the next repair."""
-        new = os.path.join(os.path.dirname(path), f".{os.path.basename(path)}{_NEW_SUFFIX}")
+        """A file that a kill leaves behind is taken over by the next repair of this object.
+
+        Under libtool two objects share a depfile, and their repairs may run side by side.
+        """
+        own = f"{zlib.crc32(os.fsencode(self._output)):08x}"
+        new = os.path.join(os.path.dirname(path), f".{os.path.basename(path)}.{own}{_NEW_SUFFIX}")
         try:
             with open(new, "wb") as file:
                 file.write(content)
