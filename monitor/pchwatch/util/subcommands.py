@@ -13,6 +13,8 @@ from pchwatch.util.console import open_closed_streams
 from pchwatch.util.errors import BAD_INPUT, PchwatchError, describe
 from pchwatch.util.text import printable
 
+_OBJECTS_PER_COLLECTION = 20_000
+
 
 class Subcommand(NamedTuple):
     summary: str
@@ -77,7 +79,12 @@ class Program:
     def main(self, argv: Sequence[str] | None = None) -> int:
         open_closed_streams()
         words = sys.argv[1:] if argv is None else list(argv)
+        # Without this, `check` and a `run` with nothing to do miss their targets for time.
+        gc.disable()  # importing makes many objects and no garbage
         args = self.make_parser(load=words[:1]).parse_args(words)
+        gc.freeze()
+        gc.set_threshold(_OBJECTS_PER_COLLECTION)
+        gc.enable()
         try:
             status: int = args.handler(args)
             sys.stdout.flush()
