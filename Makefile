@@ -44,6 +44,7 @@ model: .venv/dev
 	$(BIN)/python -m tests.stress.model $(HISTORIES)
 	$(BIN)/python -m tests.stress.ci_model $(HISTORIES)
 	$(BIN)/python -m tests.stress.object_model $(HISTORIES)
+	$(BIN)/python -m tests.stress.runner_model $(HISTORIES)
 
 chaos: .venv/dev
 	scripts/install-tools test

@@ -17,8 +17,8 @@ inputs:
     description: With `true`, each PCH whose content is unverified is compiled again and compared.
     default: "false"
   audit:
-    description: Seconds to spend on proving objects that came from the cache, or `all`.
-    default: "0"
+    description: Seconds to spend on proving objects that no receipt vouches for, or `all`. By default, a tenth of the step.
+    default: ""
   python:
     description: A Python of version 3.11 or newer, for pchwatch alone.
     default: python3

@@ -1,5 +1,7 @@
+import http.server
 import os
 import signal
+import threading
 from pathlib import Path
 
 import pytest
@@ -63,3 +65,37 @@ def sccache(tmp_path):
     cache = Sccache(tool("sccache"), tmp_path / "sccache", free_port())
     yield cache
     cache.ask("--stop-server")
+
+
+@pytest.fixture
+def http_store():
+    held = {}
+
+    class Store(http.server.BaseHTTPRequestHandler):
+        def reply(self, status, body=b""):
+            self.send_response(status)
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            if self.command == "GET":
+                self.wfile.write(body)
+
+        def do_GET(self):
+            self.reply(*((200, held[self.path]) if self.path in held else (404,)))
+
+        def do_HEAD(self):
+            self.do_GET()
+
+        def do_PUT(self):
+            held[self.path] = self.rfile.read(int(self.headers["Content-Length"]))
+            self.reply(201)
+
+        def do_DELETE(self):
+            self.reply(404 if held.pop(self.path, None) is None else 204)
+
+        def log_message(self, *_):
+            pass
+
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Store) as server:
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}/cache"
+        server.shutdown()

@@ -270,7 +270,7 @@ def test_an_object_of_another_checkout(small):
             f"-I{tree.root}/inc",
             tree.ccache("ccache", "'CCACHE_IGNOREOPTIONS=-I*'"),
         )
-        assert tree.run() and tree.output() == "10", tree.log
+        assert tree.run("--no-repair") == (tree is first) and tree.output() == "10", tree.log
     (wrong,) = audit(second.root, "--all")[1]["wrong"]
     assert (wrong["cause"], wrong["inputs"]) == (
         "other-checkout",

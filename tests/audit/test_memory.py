@@ -67,8 +67,7 @@ def test_what_the_build_just_compiled_needs_no_proof_but_all_trusts_nothing(logg
     assert audit(tree.root, "--budget", 60)[1]["verified"] == 4 and compiled() == []
     assert audit(tree.root, "--all")[1]["verified"] == 4 and len(compiled()) == 4
     assert audit(tree.root, "--all")[1]["verified"] == 4 and len(compiled()) == 4
-    assert tree.clean().run() and "0 verified, 4 unverified" in tree.log and compiled() == []
-    assert tree.clean().run("--audit", 60) and "4 verified" in tree.log and len(compiled()) == 4
+    assert tree.clean().run("--audit", 60) and "4 by receipts" in tree.log and compiled() == []
 
 
 def test_a_harmless_namesake_is_compiled_once_and_again_when_it_changes(logged):
@@ -76,7 +75,7 @@ def test_a_harmless_namesake_is_compiled_once_and_again_when_it_changes(logged):
     tree.warm().write("override/limit.h", "#define LIMIT 10\n")
     compiled()
     for wanted in (["main.cpp"], []):
-        assert tree.clean().run() and compiled() == wanted
+        assert tree.clean().run("--audit", 0) and compiled() == wanted
     tree.write("override/limit.h", "#define LIMIT 20\n")
     assert tree.clean().run() and tree.output() == "20"
 

@@ -1,51 +1,15 @@
 """A cure reaches a remote store, and a store or a cache that takes nothing costs little."""
 
 import contextlib
-import http.server
 import os
 import shlex
 import socket
 import subprocess
-import threading
 
 import pytest
 
 from tests.support.processes import PCHWATCH
 from tests.support.tools import long, tool
-
-
-@pytest.fixture
-def http_store():
-    held = {}
-
-    class Store(http.server.BaseHTTPRequestHandler):
-        def reply(self, status, body=b""):
-            self.send_response(status)
-            self.send_header("Content-Length", str(len(body)))
-            self.end_headers()
-            if self.command == "GET":
-                self.wfile.write(body)
-
-        def do_GET(self):
-            self.reply(*((200, held[self.path]) if self.path in held else (404,)))
-
-        def do_HEAD(self):
-            self.do_GET()
-
-        def do_PUT(self):
-            held[self.path] = self.rfile.read(int(self.headers["Content-Length"]))
-            self.reply(201)
-
-        def do_DELETE(self):
-            self.reply(404 if held.pop(self.path, None) is None else 204)
-
-        def log_message(self, *_):
-            pass
-
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), Store) as server:
-        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}/cache"
-        server.shutdown()
 
 
 def on_worker(tmp_path, name, store):

@@ -114,7 +114,9 @@ def test_a_proof_takes_the_prefix_that_the_cache_would(small, tmp_path):
 def with_a_compiler_of_its_own(small, tmp_path):
     """A copy of clang, so that it can be upgraded. The prefix counts the compiles."""
     compiler, counter = tmp_path / "clang++", tmp_path / "count"
-    counter.write_text(f'#!/bin/sh\necho >>{tmp_path}/compiles\nexec "$@"\n')
+    counter.write_text(
+        f'#!/bin/sh\ncase $* in *.cpp*) echo >>{tmp_path}/compiles; esac\nexec "$@"\n'
+    )
     counter.chmod(0o755)
 
     def install(name):

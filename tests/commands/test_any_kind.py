@@ -62,12 +62,13 @@ def test_a_read_only_cache_is_not_called_cured_but_run_gives_the_right_program(t
     assert (done.returncode, tree.output(), "read-only" in done.stderr) == (0, "20", True)
 
 
-def test_nothing_is_cured_during_a_build_but_a_cure_waits_if_asked(tree, cure, spawn):
+def test_nothing_is_cured_during_a_build_but_a_cure_waits_if_asked(kind, tree, cure, spawn):
     build = hold_build(spawn, tree.out)
     before = fingerprint(tree.root)
     done = pchwatch(*cure)
     assert f"make (process {build.popen.pid})" in done.stdout + done.stderr
-    assert done.returncode == pchwatch(*cure, "--wait", "--timeout", "0.3").returncode == 1
+    assert done.returncode == pchwatch(*cure, "--wait", "--timeout", "0.3").returncode
+    assert done.returncode == (1 if kind == "pch" else 3), "no object is accused during a build"
     waiting = spawn(PCHWATCH, *cure, "--wait")
     assert fingerprint(tree.root) == before
     build.kill()

@@ -195,7 +195,9 @@ def test_a_repair_under_run_has_the_attributes_that_the_record_lacks(tmp_path, c
 
 def test_a_run_inside_a_run_and_the_outer_one_both_record(tmp_path):
     done = Project(tmp_path).warm().run("--strict", script=f"{PCHWATCH} run -- make")
-    assert (done.returncode, done.stderr.count("recorded 2 compiles (2 hits)")) == (0, 2)
+    assert (done.returncode, done.stderr.count("recorded 2 compiles (2 hits)")) == (0, 2), (
+        done.stderr
+    )
 
 
 @pytest.mark.parametrize(
@@ -271,9 +273,9 @@ def test_the_hits_of_sccache_are_unverified(tmp_path, sccache, is_on_path):
 def test_what_a_manifest_lists_can_be_proven_with_no_log(tmp_path):
     job = Job(tmp_path, settings={"CCACHE_NODEBUG": "1"}).create().configure()
     assert job.build().returncode == 0
-    done = job.configure().run("--strict")
+    done = job.configure().run("--strict", "--audit", "0")
     assert (done.returncode, "up to 1 hit of ccache" in done.stderr) == (3, True), done.stderr
-    assert job.configure().run("--strict", "--audit", "all").returncode == 0
+    assert job.configure().run("--strict").returncode == 0
 
 
 @pytest.mark.parametrize(

@@ -24,9 +24,8 @@ def test_a_healthy_tree_is_fresh_until_its_header_is_regenerated(make_tree, cxx,
     lab.healthy(tree)
     report = check(tree.out)
     assert (report["path"], report["verdict"]) == (str(tree.pch), "fresh")
-    assert report["reason"] == (
-        "contents match" if cxx == "g++" else "sizes match, content unverified"
-    )
+    assert report["reason"] == ("contents match" if cxx == "g++" else "it matches a fresh compile")
+    assert check("--quick", tree.out)["verdict"] == ("fresh" if cxx == "g++" else "unknown")
     assert check("--deep", tree.out)["reason"] == "it matches a fresh compile"
     tree.write("Calls.td", lab.header(table=100))
     assert tree.build("gen")
@@ -201,7 +200,7 @@ def test_a_missing_path_is_bad_input_and_a_tree_without_a_pch_is_fine(make_tree,
 
 
 def test_check_imports_nothing_heavy(make_tree):
-    tree = make_tree()
+    tree = make_tree("g++")
     lab.healthy(tree)
     imported = pchwatch("check", tree.out, env={"PYTHONPROFILEIMPORTTIME": "1"}).stderr.split()
     assert "pchwatch.checks.pch_records" in imported

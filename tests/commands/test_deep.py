@@ -34,9 +34,9 @@ def flip_and_revert(tree, first, second):
 def test_a_same_size_revert_is_found_and_its_macro_named(make_tree, cxx, generator):
     tree = make_tree(cxx, generator)
     lab.silent_clang(tree)
-    assert check(tree.out)["evidence"] == "size"
+    assert check("--quick", tree.out)["verdict"] == "unknown"
     before = fingerprint(tree.root)
-    report = check("--deep", tree.out)
+    report = check(tree.out)
     assert fingerprint(tree.root) == before
     assert outcome(report) == ("stale", "poisoned-cache", "breaks")
     assert (report["evidence"], named(report)) == ("content", {str(tree.inc)})
@@ -138,7 +138,7 @@ def test_two_headers_that_swap_contents_pass_gccs_table_but_not_the_deep_check(m
 def test_flags_that_the_makefile_does_not_show_accuse_nobody(tmp_path, compiler, pch):
     tree = MakeTree(tmp_path / "tree", compiler, pch, launcher="")
     assert tree.build("FLAGS=-I. -DONLY_ON_THE_COMMAND_LINE")
-    assert check("--deep", tree.out)["verdict"] == "fresh"
+    assert check("--deep", tree.out)["verdict"] == ("fresh" if compiler == "g++" else "unknown")
 
 
 def test_a_result_is_discarded_if_an_input_changes_meanwhile(make_tree):

@@ -117,9 +117,9 @@ def test_no_validation(make_tree):
         assert rebuild(tree, A)
         tree.inc.write_text(TOP)
         os.utime(tree.inc, (1, 1))
-        return check(tree.out)["verdict"]
+        return check("--quick", tree.out)["verdict"]
 
-    assert verdict_after_a_backdated_edit() == "fresh"
+    assert verdict_after_a_backdated_edit() == "unknown"
     apply(doctor(tree)["no-validation"])
     assert verdict_after_a_backdated_edit() == "stale"
 

@@ -326,8 +326,7 @@ def test_blind_depend_mode(tmp_path):
             job.run()
         return job.output(), set(findings(job)[1])
 
-    assert after_an_edit("-MMD") == ("10", {"blind-depend-mode"})
-    assert (job.run("--deep").returncode, job.output()) == (0, "20")
+    assert after_an_edit("-MMD") == ("20", {"blind-depend-mode"})
     assert after_an_edit("-MD") == ("20", set())
 
 

@@ -1,5 +1,6 @@
 import os
 import pty
+import re
 import signal
 import subprocess
 
@@ -31,9 +32,10 @@ def test_a_poisoned_build_ends_green_with_the_right_program(make_tree, generator
     assert (done.returncode, runs, tree.output()) == (0, 2, right)
     done, runs = run(tree.configure())
     assert (done.returncode, runs, tree.output()) == (0, 1, right)
-    assert done.stderr == (
+    assert re.sub("; the cache saved.*", "", done.stderr) == (
         f"pchwatch: examined 1 PCH in {tree.out}: 1 fresh; recorded 2 compiles (2 hits); "
-        "screened 1 object: 0 verified, 1 unverified (--audit verifies more)\n"
+        "screened 1 object: 1 verified, 0 unverified\n"
+        "pchwatch: verified 2 of 2: 2 by receipts\n"
         "pchwatch: cache: 2 hits, 0 misses\n"
     )
 
@@ -58,11 +60,10 @@ def test_each_build_of_a_silent_revert_is_right_when_all_run_under_it(make_tree)
         assert (done.returncode, runs, tree.output()) == (0, expected_runs, right)
 
 
-def test_deep_finds_a_silent_fault_that_came_before_the_ledger(make_tree):
+def test_a_silent_fault_that_came_before_any_receipt_is_found(make_tree):
     tree = make_tree()
     lab.silent_clang(tree)
-    assert run(tree)[1] == 1
-    assert run(tree, "--deep")[0].returncode == 0
+    assert run(tree)[0].returncode == 0
     assert tree.output() == "10"
 
 

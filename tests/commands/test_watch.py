@@ -82,7 +82,8 @@ def test_without_deep_checks_history_makes_a_suspect_across_a_restart(make_tree,
     report = agent.wait_for_sighting(tree.pch)
     assert (report["verdict"], report["mismatches"][0]["input"]) == ("suspect", str(tree.inc))
     assert agent.metric("deep_checks_total") == agent.metric("incidents_open") == 0
-    assert pchwatch("check", tree.out).returncode == 3, "check uses the ledger"
+    said = pchwatch("check", "--quick", tree.out).stdout
+    assert said.startswith("suspect"), "check uses the ledger"
 
 
 def test_each_pair_is_deep_checked_once(make_tree, watch):

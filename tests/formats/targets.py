@@ -7,6 +7,7 @@ import contextlib
 import io
 import os
 import struct
+import zlib
 from pathlib import Path
 
 from pchwatch.builds import compdb, recorded
@@ -29,7 +30,13 @@ from pchwatch.formats import (
 )
 from pchwatch.formats.makefile import Makefile
 from pchwatch.model import owners
+from pchwatch.model.receipt import CompileReceipt, Pack, Recipe
 from pchwatch.protocol import codec, wire
+from pchwatch.receipts import shelf
+from pchwatch.receipts.compare import SELF_CONTRADICTION, PackComparison
+from pchwatch.receipts.disk import Disk
+from pchwatch.receipts.make import packed
+from pchwatch.receipts.recipes import Described
 from pchwatch.triage.reading import triage
 from pchwatch.util.errors import PchwatchError
 
@@ -111,7 +118,30 @@ def _small_files(data):
     assert len(scripts.read(data).files) + len(module_map.parse(data)) <= len(data)
     printed = os.fsdecode(data)
     verbose.directories_in(printed)
+    verbose.invoked_in(printed)
     verbose.is_signed_by(verbose.signature_of(data), verbose.version_in(printed))
+
+
+def _receipts(data):
+    """Also as the text of a pack, from which a shelf's checksum would keep the fuzzer."""
+    disk = Disk(os.path.dirname(__file__), lambda *_: "")
+    for stored in (*shelf.read(data), shelf.Stored(b"", zlib.compress(data))):
+        comparison = PackComparison(stored.opened(), disk)
+        for receipt in comparison.pack.receipts:
+            with contextlib.suppress(*SELF_CONTRADICTION):
+                now = Described(_RECIPE, command.parse("cc -c a.c", "/"), (), (), (), ())
+                comparison.compare(receipt, now, lambda *_: True)
+
+
+_RECIPE = Recipe("f", "p", "/cc", "t", "", (), (), ("<0>",))
+_PACK = Pack(
+    {"<0>/a.c": "1"},
+    ("a.h",),
+    {"<0>": (0,)},
+    {"<0>": (0,)},
+    (_RECIPE,),
+    (CompileReceipt("00", "<0>/a.c", 0, packed([0]), {"<1>/p.gch": "2"}, "k", 1.5, 2, "m"),),
+)
 
 
 def _build_log(data):
@@ -186,6 +216,7 @@ TARGETS = {
         stamps.split,
         b'#define BUILD_ID 4\nv = "1-gab12cd3", "/a", "Jan  1 2026 12:00:00"\n',
     ),
+    "receipts": (_receipts, codec.dumps(_PACK)),
     "admin": (_admin, b'A <a@b.c> (x) and d [at] e dot f; g@h.i (G), "J" <mailto:j@k.l>\n'),
     "depfile": (depfile.parse, b"a.pch: b\\ c.h $$d \\\n e.h\ne.h:\n"),
     "makefile": (_makefile, b"A := a $(B)\nB += b\nx.gch: $(A) | d\n\tcc $(A) $$x\n-include x.d\n"),

@@ -71,7 +71,7 @@ def test_an_embedded_file_has_no_entry_and_is_not_accused(tmp_path):
     text = '#include <cstdio>\nconst char data[] = {\n#embed "data.bin"\n};\n'
     for flag in ("-MD", "-MMD"):
         report = check(precompile(tmp_path, "g++-16", text, flag))
-        assert report["verdict"] == "fresh"
+        assert report["verdict"] == "unknown"
         assert "unverified" in report["reason"]
 
 

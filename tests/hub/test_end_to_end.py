@@ -57,7 +57,7 @@ def test_a_worker_with_no_history_is_caught_through_a_shared_cache(hub, spawn, m
     shutil.rmtree(tree.root / "ccache")
     assert tree.commit(lab.header()) and tree.output() == "20"  # it should print 10
     assert tree.pch.read_bytes() == built_by_first
-    assert pchwatch("check", tree.out).returncode == 0  # alone, it has no way to tell
+    assert pchwatch("check", "--quick", tree.out).returncode == 3  # its records cannot tell
     watch(spawn, hub, hub.token("second", "agent"), "second", tree.out, tmp_path / "second", *quiet)
     wait_for(lambda: pchs(hub, "second", "stale") == 1, "the second worker to be caught")
     assert [each["impact"] for each in hub.incidents("second")] == ["breaks"]

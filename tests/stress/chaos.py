@@ -265,7 +265,8 @@ class World:
             self.counts["clean builds after a cure"] += 1
 
     def leftovers(self):
-        return [*self.tree.root.rglob("*pchwatch*"), *(self.directory / "tmp").glob("pchwatch*")]
+        found = [*self.tree.root.rglob("*pchwatch*"), *(self.directory / "tmp").glob("pchwatch*")]
+        return [each for each in found if each.name != "pchwatch-receipts"]
 
 
 def play(seed, rounds=ROUNDS):

@@ -1,6 +1,6 @@
 import pytest
 
-from tests.stress import ci_model, object_model
+from tests.stress import ci_model, object_model, runner_model
 from tests.stress.model import run_history
 from tests.support.tools import long, tool
 
@@ -25,3 +25,9 @@ def test_no_wrong_program_passes_run_and_no_repair_makes_one(seed):
 def test_an_audit_finds_each_wrong_object_and_accuses_no_right_one(seed):
     steps = object_model.run_history(seed)
     assert any(each.wrong for each in steps) and [each for each in steps if each.violation] == []
+
+
+@pytest.mark.parametrize("seed", [8, long(13), long(16), long(21)])
+def test_plain_run_passes_no_wrong_program_on_runners_that_keep_only_the_cache(seed):
+    jobs = runner_model.run_history(seed)
+    assert any(each.was_healed for each in jobs) and [e for e in jobs if e.violation] == []

@@ -30,7 +30,9 @@ _SHOWN = 10
 
 
 def answer(request: Request) -> Answer:
-    session = Session(open_ledger(request.state_dir), request.builder, keeps_verdicts=False)
+    session = Session(
+        open_ledger(request.state_dir), request.builder, False, request.shares_receipts
+    )
     if (found := _examination(session, request)) is None:
         return Answer()  # the agent says itself that the tree cannot be read
 
@@ -90,7 +92,9 @@ def _examination(session: Session, request: Request) -> Examination | None:
         background=True,
         gives_way=lambda: running_build(root) is not None,
     )
-    return Examination(session, tree, lambda _: None).look_at_pchs().audit_all(scope)
+    found = Examination(session, tree, lambda _: None).look_at_pchs().audit_all(scope)
+    found.keep_receipts()
+    return found
 
 
 def main() -> None:

@@ -11,6 +11,7 @@ class Request(NamedTuple):
     state_dir: str
     builder: str
     may_repair: bool = False
+    shares_receipts: bool = True
     seconds: float = 0.0  # for proofs beyond what is flagged
     pchs: tuple[str, ...] = ()  # to cure. With these, no object is looked at
     is_forced: bool = False  # they are rebuilt whatever their verdict

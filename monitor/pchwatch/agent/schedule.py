@@ -153,7 +153,10 @@ class Schedule:
     def _request(self, root: str) -> Request:
         spared = tuple(p for p, each in self._backoff.items() if each.until > time.monotonic())
         builder = self._trees.builder_of(root)
-        return Request(root, self._config.state_dir, builder, self._config.repair, spared=spared)
+        config = self._config
+        return Request(
+            root, config.state_dir, builder, config.repair, config.share_receipts, spared=spared
+        )
 
     def _in_child(self, request: Request, due: float, order: Order | None = None) -> _Job:
         runner = self._pch_runner if request.pchs else self._object_runner

@@ -38,7 +38,7 @@ class Units:
         self._planned = {unit.output: unit for unit in tree.units() if files[unit.output]}
         found = dict(self._planned)
         for output in sorted({path for each in steps for path in each.results} - found.keys()):
-            if call := self._call(output):
+            if call := self.call(output):
                 found[output] = self._recorded(output, call)
         for unit in self._guessed() if may_guess and not tree.lists_users else ():
             if not automake.is_libtool_object(unit.output):
@@ -62,7 +62,7 @@ class Units:
 
     def has_lost_its_depfile(self, unit: Unit) -> bool:
         """Whether the command names its output by an absolute path, and the depfile does not."""
-        call, path = self._call(unit.output), unit.step().depfile
+        call, path = self.call(unit.output), unit.step().depfile
         if call is None or path is None or any(e.startswith(("-MT", "-MQ")) for e in call.words):
             return False
         name = os.path.basename(unit.output)
@@ -84,7 +84,7 @@ class Units:
     def origin(self, unit: Unit, with_compile: bool = True) -> Origin | None:
         made = self.made(unit.output)
         return made and made.origin._replace(
-            compile=self._call(unit.output) if with_compile else None
+            compile=self.call(unit.output) if with_compile else None
         )
 
     def command(self, unit: Unit, is_rough: bool = False) -> CompileCommand | None:
@@ -112,7 +112,8 @@ class Units:
         if unit.output in self._planned:
             self.tree.note_built(unit.step(), read)
 
-    def _call(self, output: str) -> Compile | None:
+    def call(self, output: str) -> Compile | None:
+        """The logged compile that made this very file."""
         made = self.made(output)
         return self._logged(made.build).get(output) if made and output in made.results else None
 

@@ -106,6 +106,20 @@ class Logs(Protocol):
     def lookup_of(self, call: Compile) -> Lookup: ...
 
 
+class Carrier(Protocol):
+    """Keeps files of ours wherever the cache keeps its own. It moves none of the counters."""
+
+    directory: str
+    is_writable: bool
+    has_remote: bool
+
+    def fetch(self, key: str, limit: int) -> bytes | None:
+        """From the remote store. None if it has nothing, or does not answer."""
+
+    def store(self, key: str, data: bytes) -> None:
+        """In the remote store, if that takes it."""
+
+
 class NotThere(Exception):
     """A cache that was only suspected behind a launcher did not show itself."""
 
@@ -207,6 +221,10 @@ class Cache:
     def advisor(self) -> Advisor:
         return Advisor(self.command)
 
+    def carrier(self) -> Carrier | None:
+        """None if receipts cannot travel with this cache."""
+        return None
+
     def statistics(self) -> CacheStats | None:
         return None
 
@@ -248,6 +266,10 @@ class Cache:
         Returns the key of the entry. None: it holds none, or cannot be asked in this way.
         """
         return None
+
+    def entry_by_text(self, arguments: Sequence[str], scratch: str, run: Runner) -> str:
+        """Its key for the present preprocessed text. It compiles nothing. Empty: it has none."""
+        return ""
 
     def path_rewriter(self, scratch: str, seen_below: str = "") -> Launcher | None:
         """A launcher that changes a compile as this cache does, but serves and keeps nothing.

@@ -6,19 +6,17 @@ compile. The cache still holds what the compiler made, so that copy is judged in
 
 import os
 import re
-from collections.abc import Sequence
 from typing import NamedTuple
 
 from pchwatch.builds.shell import parse
 from pchwatch.caches.base import Cache
 from pchwatch.checks.recompile import Comparison, Recompile
+from pchwatch.checks.scratch import ask_the_cache
 from pchwatch.checks.signs import Signs
 from pchwatch.compilers.sandbox import Sandbox
-from pchwatch.model.command import Variables
 from pchwatch.model.evidence import DeepResult, Evidence
 from pchwatch.model.record import ZONE_STEP_SECONDS, Origin
 from pchwatch.model.verdict import judge
-from pchwatch.system.process import run_for_tree
 from pchwatch.util.files import Stamp, hash_file
 
 _MAY_BE_CHANGED = "it differs from a fresh compile, but the build may change it after its compile"
@@ -85,19 +83,6 @@ class Review:
 
     def _served_now(self) -> _Served | None:
         """What the cache gives for this command. None if it has nothing, or cannot be asked."""
-        sandbox, syntax = self._sandbox, self._set_up.compiler.syntax
-        command, directory = sandbox.command, sandbox.make_directory("served")
-        path = f"{directory}/{os.path.basename(self._unit.output)}"
-        if not (changes := syntax.moved(command, lambda _: path, lambda _: f"{path}.d")):
-            return None
-        numbered = enumerate(command.arguments)
-        arguments = [new for at, old in numbered for new in changes.get(at, [old])]
-
-        def run(words: Sequence[str], variables: Variables) -> None:
-            # The sandbox's own locale would give the compile another key.
-            given = {**command.variables, "PWD": sandbox.variables.get("PWD"), **variables}
-            given["TMPDIR"] = sandbox.scratch
-            run_for_tree(sandbox.root, words, command.cwd, given, sandbox.supervisor, is_long=True)
-
-        entry = self._cache.serve(arguments, directory, run)
+        syntax = self._set_up.compiler.syntax
+        path, entry = ask_the_cache(self._sandbox, syntax, self._unit.output, self._cache.serve)
         return _Served(path, entry) if entry is not None and os.path.exists(path) else None

@@ -6,6 +6,7 @@ equals a fresh compile on the same one, so it counts as verified only if all ben
 
 import contextlib
 import math
+import os
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
@@ -17,16 +18,20 @@ from pchwatch.builds.base import BuildPlan, Tree
 from pchwatch.builds.units import Units
 from pchwatch.checks.observation import Observation
 from pchwatch.checks.proof import prove
-from pchwatch.checks.signs import Screen, Signs
+from pchwatch.checks.signs import Receipts, Screen, Signs
 from pchwatch.model.evidence import Evidence
+from pchwatch.model.receipt import Way
 from pchwatch.model.record import Compile, Made, Proof
 from pchwatch.model.verdict import judge
 from pchwatch.system.parallel import in_parallel
 from pchwatch.system.process import Supervisor
 from pchwatch.util.errors import RECORD_IT
 from pchwatch.util.files import Snapshot, Stamp, canonical
+from pchwatch.util.text import plural
 
 _PLANNED_AT_ONCE = 256
+_FEW = 8  # proofs of objects, which need no warning
+_SCREENED_FOR = {"shadowed", "new", "missing", "module", "checkout"}
 
 
 class Memory(Protocol):
@@ -48,6 +53,10 @@ class Scope(NamedTuple):
     trusts_compiles_since: float = math.inf  # what the build itself compiled since needs no proof
     trusts_proofs_since: float = math.inf
     suspects_hits_since: float = math.inf  # a step that began then has failed
+    is_for_hits: bool = False  # the budget goes to what came from a cache, in random order
+    spends_if_built_since: float = -math.inf  # and only in a tree with a file as new as this
+    proves_cached_pchs: bool = False  # that nothing else verifies
+    trusts_receipts: bool = True
     skips_outdated: bool = False  # those of an older compiler, which the build is to make again
     may_guess: bool = False  # see `Units`
     jobs: int = 1
@@ -57,7 +66,12 @@ class Scope(NamedTuple):
 
 class Audit:
     def __init__(
-        self, tree: Tree, pchs: Iterable[Observation], memory: Memory, scope: Scope
+        self,
+        tree: Tree,
+        pchs: Iterable[Observation],
+        memory: Memory,
+        scope: Scope,
+        receipts: Receipts | None = None,
     ) -> None:
         self.tree = tree
         self.pchs = {each.path: each for each in pchs}
@@ -68,7 +82,9 @@ class Audit:
         files = Snapshot()
         self.steps = memory.steps_in(tree.root)
         self.units = Units(tree, self.steps, memory.compiles_of, files, scope.may_guess)
-        self.screen = Screen(self.units, memory.proofs_in(tree.root), files, memory.hash_of)
+        self.screen = Screen(
+            self.units, memory.proofs_in(tree.root), files, memory.hash_of, receipts
+        )
         self.screened = {
             each.unit.output: self.screen.after_failure(each, scope.suspects_hits_since)
             for each in self.screen.screen()
@@ -80,34 +96,33 @@ class Audit:
         }
         self._providers = {e.modules.made: e for e in self.screened.values() if e.modules.made}
         self._left = self._total = 0
-        self._has_begun = False
+        self._has_begun = self._is_spreading = False
         self.has_more = False  # to prove, for which this scope left no time
 
     @property
     def artefacts(self) -> list[str]:
         return [*self.pchs, *(path for each in self.screened.values() for path in each.artefacts)]
 
-    def prove(self, progress: Callable[[str], None]) -> Iterator[Observation]:
-        """Each result as soon as it is final."""
+    def prove(
+        self, progress: Callable[[str], None], warn: Callable[[str], None]
+    ) -> Iterator[Observation]:
+        """Each result as soon as it is final. `warn` hears of work that may take long."""
         flagged = self._with_modules(filter(self._is_flagged, self.screened.values()))
-        others = [
-            each
-            for output, each in self.screened.items()
-            if output not in flagged and self._may_be_proven(each)
-        ]
-        others.sort(key=lambda each: (bool(each.standing), each.earlier.at if each.earlier else 0))
+        others = self._others(flagged)
         needed = {pch for each in flagged.values() for pch in _pchs_of(each)}
         pchs = [each for each in self.pchs.values() if self._wants_proof(each, needed)]
         self._left = self._total = len(pchs) + len(flagged) + len(others)
+        if pchs or len(flagged) + (len(others) if self._scope.everything else 0) > _FEW:
+            warn(f"verifying up to {plural(self._total, 'file')} in {self.tree.root} by compiling")
 
         def announced(path: str) -> None:
             self._left -= 1
             progress(f"[{self._total - self._left}/{self._total}] compiling afresh: {path}")
 
         def is_due(path: str) -> bool:
-            is_suspect = path in self.pchs and judge(self.pchs[path].evidence).verdict == "suspect"
             is_asked = path in flagged or path in needed or path in self._scope.only
-            return is_asked or is_suspect or self._has_time()
+            is_owed = path in self.pchs and self._is_owed_a_proof(self.pchs[path])
+            return is_asked or is_owed or self._is_spreading or self._has_time()
 
         due = (each.with_evidence(deep=None) for each in pchs if is_due(each.path))
         for proven in self._prove(due, announced) if pchs else ():
@@ -120,14 +135,45 @@ class Audit:
         held = []
         for stage in (modules, [each for each in queue if each.unit.output not in first]):
             ready = list(filter(self._is_worth_proving, stage))
-            units = takewhile(lambda each: is_due(each.path), self.observe(ready))
-            for proven in self._prove(units, announced) if ready else ():
-                self.examined[proven.path] = proven
-                if stage is modules or _lacks_an_explanation(proven):
-                    held.append(proven)
-                else:
-                    yield self._final(proven)
+            while ready:
+                was_spreading = self._is_spreading
+                units = takewhile(lambda each: is_due(each.path), self.observe(ready))
+                for proven in self._prove(units, announced):
+                    self.examined[proven.path] = proven
+                    if not self._is_spreading and others and self._may_share_its_cause(proven):
+                        self._is_spreading, self.has_more = True, False
+                        warn(f"{proven.path} is wrong, so every unverified hit gets a proof")
+                    if stage is modules or _lacks_an_explanation(proven):
+                        held.append(proven)
+                    else:
+                        yield self._final(proven)
+                left = [each for each in ready if each.unit.output not in self.examined]
+                ready = left if self._is_spreading and not was_spreading else []
         yield from map(self._final, held)
+
+    def _others(self, flagged: Collection[str]) -> list[Signs]:
+        """Those that the budget may pay for, in their order."""
+        scope = self._scope
+        found = [
+            e for path, e in self.screened.items() if path not in flagged and self._may_be_proven(e)
+        ]
+        if not scope.is_for_hits:
+            return sorted(found, key=lambda e: (bool(e.standing), e.earlier.at if e.earlier else 0))
+        stamps = filter(None, map(self.screen.files.get, self.screened))
+        if not any(each.mtime_ns >= scope.spends_if_built_since * 1e9 for each in stamps):
+            return []
+        hits = [each for each in found if each.set_up and each.set_up.tools.cache]
+        return sorted(
+            hits, key=lambda _: os.urandom(4)
+        )  # so that jobs cover the cache between them
+
+    def _may_share_its_cause(self, proven: Observation) -> bool:
+        """The screen has flagged all that share a cause which it can see."""
+        fields = {each.field for e in proven.outputs for each in judge(e).mismatches}
+        is_seen = bool(
+            proven.signs and proven.signs.is_flagged and fields and fields <= _SCREENED_FOR
+        )
+        return self._scope.is_for_hits and proven.is_wrong and not is_seen
 
     def evidence(self) -> list[Evidence]:
         """Of all that was proven, or could not be."""
@@ -149,6 +195,20 @@ class Audit:
             if self._is_right(each) and not self._unverified_base(each):
                 found.update(each.artefacts)
         return found
+
+    def way_of_verifying(self, path: str) -> Way:
+        """Of a verified PCH, or of the output of a verified unit."""
+        if pch := self.pchs.get(path):
+            is_proven = pch.evidence.deep and (
+                path in self._proven_pchs or not pch.vouching.is_verified
+            )
+            return "compile" if was_compiled(pch) else "proof" if is_proven else "receipt"
+        standing, made = self.screened[path].standing, self.units.made(path)
+        if path in self.examined or standing is None:
+            return "proof"
+        if standing.outcome == "compiled" or (made and made.results.get(path, "hit") != "hit"):
+            return "compile"
+        return "receipt" if standing.outcome == "vouched" else "proof"
 
     def importers_of(self, modules: Collection[str]) -> list[Signs]:
         """Direct or not, each after the modules that it imports."""
@@ -202,6 +262,8 @@ class Audit:
             or not (scope.everything or scope.until)
         ):
             return False
+        if proof and proof.outcome == "vouched":
+            return False
         is_compiled = proof is not None and proof.outcome == "compiled"
         since = min(
             scope.trusts_proofs_since, scope.trusts_compiles_since if is_compiled else math.inf
@@ -230,12 +292,24 @@ class Audit:
         scope, path = self._scope, pch.path
         if judge(pch.evidence._replace(deep=None)).verdict not in ("fresh", "suspect"):
             return False
-        if scope.everything or path in scope.only:
+        if path in scope.only or (scope.everything and scope.trusts_proofs_since > -math.inf):
             is_new = (pch.evidence.written_at or 0) >= scope.trusts_compiles_since
-            return not (is_new and _was_compiled(pch))
+            return not (is_new and was_compiled(pch)) and not (
+                scope.trusts_receipts and not scope.only and pch.vouching.is_verified
+            )
         is_open = not self._is_verified_pch(path) and pch.evidence.deep is None
-        is_suspect = judge(pch.evidence).verdict == "suspect"
-        return is_open and (path in needed or is_suspect or bool(scope.until and not scope.only))
+        is_budgeted = scope.everything or (scope.until and not scope.only and not scope.is_for_hits)
+        return self._is_owed_a_proof(pch) or (is_open and (path in needed or bool(is_budgeted)))
+
+    def _is_owed_a_proof(self, pch: Observation) -> bool:
+        """Whatever that costs: all the objects rest on it."""
+        if pch.evidence.deep is not None:
+            return False
+        is_hit = self._scope.proves_cached_pchs and pch.evidence.cache is not None
+        is_open = judge(pch.evidence).verdict == "suspect" or (
+            is_hit and not self._is_verified_pch(pch.path)
+        )
+        return is_open or (pch.vouching.has_receipt and not pch.vouching.is_verified)
 
     def _is_verified_pch(self, path: str) -> bool:
         pch = self.pchs[path]
@@ -243,7 +317,7 @@ class Audit:
         is_whole = judgement.evidence == "content" and (
             not pch.evidence.unlisted_count or path in self._proven_pchs
         )
-        return judgement.verdict == "fresh" and (is_whole or _was_compiled(pch))
+        return judgement.verdict == "fresh" and (is_whole or was_compiled(pch))
 
     def _prove(
         self, due: Iterable[Observation], announce: Callable[[str], None]
@@ -325,7 +399,7 @@ def _pchs_of(signs: Signs) -> Sequence[str]:
     return signs.set_up.pchs if signs.set_up else ()
 
 
-def _was_compiled(pch: Observation) -> bool:
+def was_compiled(pch: Observation) -> bool:
     """Whether the build's own compiler was seen to make this very file."""
     origin, evidence = pch.origin, pch.evidence
     if origin is None or not origin.version:

@@ -38,6 +38,7 @@ def differences(
     explanations = (
         (Difference(each, "damaged", None, None) for each in comparison.damaged),
         _of_the_search(signs, reading),
+        _of_a_new_header(signs, reading),
         _of_another_compiler(signs, comparison),
         _of_a_checkout(reading),
         (Difference(each, "missing", None, None) for each in signs.lost),
@@ -45,7 +46,9 @@ def differences(
         (Difference(each, "module", None, None) for each in signs.modules.imported),
         _of_later_changes(signs, reading, files),
         (Difference(each, "untracked", None, None) for each in overlooked),
+        signs.vouching.differences,
         _of_a_script(signs),
+        _of_the_processor(signs),
     )
     return next(filter(None, (list(dict.fromkeys(each)) for each in explanations)), [])
 
@@ -100,6 +103,23 @@ def _of_the_search(signs: Signs, reading: Reading) -> Iterator[Difference]:
     for each in probed:
         if each.found in reading.fresh or not is_system(each.found):
             yield Difference(each.found, "new", None, None)
+
+
+def _of_a_new_header(signs: Signs, reading: Reading) -> Iterator[Difference]:
+    """One that its receipt did not know, and that the fresh compile has read."""
+    hidden = {os.path.basename(each): each for each in reading.gone}
+    for each in (each for each in signs.vouching.differences if each.field == "new"):
+        if (path := os.path.realpath(str(each.input))) in reading.fresh:
+            other = hidden.get(os.path.basename(path))
+            yield Difference(path, "shadowed" if other else "new", other, None)
+
+
+def _of_the_processor(signs: Signs) -> Iterator[Difference]:
+    """With no receipt, this is what is left where a flag asks for the machine's own."""
+    if signs.set_up and any(
+        each.endswith("=native") for each in signs.set_up.command.flat_arguments
+    ):
+        yield Difference(signs.set_up.tools.compiler, "processor", None, None)
 
 
 def _of_a_checkout(reading: Reading) -> Iterator[Difference]:

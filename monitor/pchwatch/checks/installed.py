@@ -37,7 +37,7 @@ def installed(
     program = os.path.realpath(tools.compiler)
     try:
         is_readable = toolchain.is_script(program) and os.path.getsize(program) < _MAX_SCRIPT_BYTES
-        found = _script(program, command) if is_readable else _asked(root, command, tools)
+        found = script_files(program, command) if is_readable else _asked(root, command, tools)
     except (OSError, PchwatchError):
         found = Installed()
     files = (program, *found.files)
@@ -45,7 +45,7 @@ def installed(
     return found._replace(files=files, fingerprint=hash_words(words))
 
 
-def _script(program: str, command: CompileCommand) -> Installed:
+def script_files(program: str, command: CompileCommand) -> Installed:
     script = scripts.read(read_bytes(program))
     search = command.variables.get("PATH") or os.environ.get("PATH", os.defpath)
     paths = [os.path.join(command.cwd, name) for name in script.files]

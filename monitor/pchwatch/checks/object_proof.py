@@ -5,18 +5,19 @@ import os
 from collections.abc import Sequence
 
 from pchwatch.builds.base import outdated
-from pchwatch.caches.base import Usage
+from pchwatch.caches.base import Cache
 from pchwatch.checks import afterwards, causes
 from pchwatch.checks.observation import Observation
 from pchwatch.checks.recompile import Comparison, Recompile
-from pchwatch.checks.signs import SetUp
+from pchwatch.checks.scratch import ask_the_cache
+from pchwatch.checks.signs import SetUp, overlooked_pchs
 from pchwatch.compilers.sandbox import Sandbox
 from pchwatch.formats import includes
 from pchwatch.model.command import CompileCommand
 from pchwatch.model.evidence import MAX_DIFFERENCES, DeepResult, Difference, Evidence
 from pchwatch.system.paths import is_system
 from pchwatch.util.errors import RECORD_IT, CannotRun, describe
-from pchwatch.util.files import Snapshot, Stamp, hash_file
+from pchwatch.util.files import Snapshot, Stamp, hash_file, read_if_present
 
 
 class ObjectComparison:
@@ -40,9 +41,9 @@ class ObjectComparison:
         if observation.command is None or set_up is None:
             raise CannotRun(f"the command that compiles it is not known; {RECORD_IT}")
         self._listed = [os.path.join(observation.command.cwd, e) for e in observation.listed]
-        inputs = [signs.unit.source, *self._listed, *signs.modules.imported, *set_up.pchs]
-        self._files.of([*inputs, *signs.watched, *set_up.installed.files])
-        return not self._is_outdated(built, inputs)
+        inputs = [signs.unit.source, *self._listed, *signs.modules.imported]
+        self._files.of([*inputs, *set_up.pchs, *signs.watched, *set_up.installed.files])
+        return not self._is_outdated(built, [*inputs, *filter(self._may_use, set_up.pchs)])
 
     def compare(self, sandbox: Sandbox) -> None:
         signs, command, origin = self._signs, self.observation.command, self.observation.origin
@@ -55,6 +56,9 @@ class ObjectComparison:
             "SOURCE_DATE_EPOCH": command.variables.get("SOURCE_DATE_EPOCH"),
         }
         cache = self._set_up.tools.open_cache(self.observation.tree.root, command)
+        if signs.vouching.entries and self._has_same_text(sandbox, cache):
+            self._say_is_right(built)
+            return
         guess = self._rewritten_below(command)
         module = signs.modules.made or signs.absent
         recompile = Recompile(sandbox, self._set_up.compiler, module)
@@ -77,6 +81,26 @@ class ObjectComparison:
     def _say(self, **facts: object) -> None:
         self.observation = self.observation.with_evidence(**facts)
 
+    def _has_same_text(self, sandbox: Sandbox, cache: Cache) -> bool:
+        """Where only headers differ from a receipt's, the preprocessor alone can prove it."""
+        syntax = self._set_up.compiler.syntax
+        _, entry = ask_the_cache(sandbox, syntax, self.observation.path, cache.entry_by_text)
+        return bool(entry and entry.startswith(self._signs.vouching.entries))
+
+    def _say_is_right(self, built: Stamp) -> None:
+        earlier = self._signs.earlier
+        is_mended = earlier and (earlier.outcome, earlier.version) == ("mended", built.version)
+        hashed = [e._replace(pch_hash=hash_file(e.path)) for e in self.observation.outputs]
+        self.observation = self.observation.with_outputs(hashed)
+        self._say(
+            compiler=self._set_up.compiler.name,
+            written_at=built.mtime_ns / 1e9,
+            recorded="content",
+            cache=self._set_up.tools.cache,
+            deep=DeepResult("same"),
+            cache_doubt="its repair was not proven" if is_mended else None,
+        )
+
     def _conclude(
         self, sandbox: Sandbox, comparison: Comparison, built: Stamp, is_guess: bool
     ) -> None:
@@ -91,26 +115,19 @@ class ObjectComparison:
                 {source, *map(os.path.realpath, fresh)},
             )
             unlisted = [each for each in reading.new if not is_system(each)]
-        earlier = signs.earlier
-        is_mended = earlier and (earlier.outcome, earlier.version) == ("mended", built.version)
-        hashed = [e._replace(pch_hash=hash_file(e.path)) for e in self.observation.outputs]
-        self.observation = self.observation.with_outputs(hashed)._replace(
-            unlisted=[*unlisted, *assembled]
-        )
-        self._say(
-            compiler=self._set_up.compiler.name,
-            written_at=built.mtime_ns / 1e9,
-            recorded="content",
-            cache=self._set_up.tools.cache,
-            deep=DeepResult("same"),
-            cache_doubt="its repair was not proven" if is_mended else None,
-        )
+        self.observation = self.observation._replace(unlisted=[*unlisted, *assembled])
+        self._say_is_right(built)
         if not comparison.differing:
             return
         if not comparison.damaged and self._is_outdated(built, fresh):
             return
         found = causes.differences(
-            signs, reading, comparison, assembled, self._overlooked_pchs(command), self._files
+            signs,
+            reading,
+            comparison,
+            assembled,
+            overlooked_pchs(self._set_up, command),
+            self._files,
         )
         doubt = causes.doubt(signs, command, reading, comparison, found, self.observation.origin)
         if later := self._generated_later(built, found):
@@ -132,6 +149,15 @@ class ObjectComparison:
         self.observation = self.observation.with_outputs(
             [accused(e) if e.path in comparison.differing else e for e in self.observation.outputs]
         )
+
+    def _may_use(self, pch: str) -> bool:
+        """A hand-written tree does not say who uses its PCH, but a user has to name the header."""
+        command, source = self.observation.command, self._signs.unit.source
+        header = os.path.splitext(os.path.basename(pch.partition(".gch/")[0]))[0]
+        if self.observation.tree.lists_users or command is None:
+            return True
+        is_named = any(header in each for each in (*command.flat_arguments, *self._listed))
+        return is_named or os.fsencode(header) in (read_if_present(source) or b"")
 
     def _is_outdated(self, built: Stamp, inputs: Sequence[str]) -> bool:
         """A build whose rules are not known is taken to compile again when an input is newer."""
@@ -182,12 +208,6 @@ class ObjectComparison:
             for name in includes.assembled_in(text)
         )
         return [os.path.realpath(each) for each in found if each]
-
-    def _overlooked_pchs(self, command: CompileCommand) -> list[str]:
-        set_up = self._set_up
-        cache = set_up.tools.open_cache(self.observation.tree.root, command)
-        flags = set_up.compiler.flags_to_list_pch
-        return [pch for pch in set_up.pchs if cache.key_omits(Usage(pch, lambda: [command], flags))]
 
     def _explained(self, found: Sequence[Difference]) -> tuple[Difference, ...]:
         tree = self.observation.tree

@@ -1,19 +1,23 @@
 """Put a command, its compiler and its cache together in a sandbox, and ask it small questions."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+import os
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from pchwatch.builds import toolchain
 from pchwatch.builds.shell import expanded
 from pchwatch.builds.toolchain import Toolchain
+from pchwatch.caches.base import Runner
 from pchwatch.caches.registry import UNKNOWN, open_cache
 from pchwatch.checks.observation import Observation
 from pchwatch.checks.search import Candidate
 from pchwatch.compilers.base import Compiler
 from pchwatch.compilers.sandbox import Sandbox
-from pchwatch.model.command import CompileCommand
+from pchwatch.compilers.syntax import Syntax
+from pchwatch.model.command import CompileCommand, Variables
 from pchwatch.model.evidence import Difference
+from pchwatch.system.process import run_for_tree
 from pchwatch.system.scratch import scratch_directory
 from pchwatch.util.errors import CannotRun, Inconclusive, PchwatchError
 
@@ -38,6 +42,28 @@ def open_sandbox(
         )
         sandbox.prefix = tools.prefix if is_proof else ()
         yield sandbox
+
+
+def ask_the_cache(
+    sandbox: Sandbox,
+    syntax: Syntax,
+    output: str,
+    question: Callable[[Sequence[str], str, Runner], str | None],
+) -> tuple[str, str | None]:
+    """Put the compile to its cache with the output moved. Returns where to, and the answer."""
+    command, directory = sandbox.command, sandbox.make_directory(question.__name__)
+    path = f"{directory}/{os.path.basename(output)}"
+    if not (changes := syntax.moved(command, lambda _: path, lambda _: f"{path}.d")):
+        return path, None
+    arguments = [new for at, old in enumerate(command.arguments) for new in changes.get(at, [old])]
+
+    def run(words: Sequence[str], variables: Variables) -> None:
+        # The sandbox's own locale would give the compile another key.
+        given = {**command.variables, "PWD": sandbox.variables.get("PWD"), **variables}
+        given["TMPDIR"] = sandbox.scratch
+        run_for_tree(sandbox.root, words, command.cwd, given, sandbox.supervisor, is_long=True)
+
+    return path, question(arguments, directory, run)
 
 
 def identity_now(

@@ -6,14 +6,16 @@ An object is flagged if they show a sign of trouble, or differ from those of its
 """
 
 import os
+import time
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence, Set
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 from pchwatch.builds import toolchain
 from pchwatch.builds.base import Unit
 from pchwatch.builds.units import Units
 from pchwatch.caches import registry as caches
+from pchwatch.caches.base import Usage
 from pchwatch.checks import sameness
 from pchwatch.checks.installed import Installed, installed
 from pchwatch.checks.search import Candidate, Contest, Search, SearchPath
@@ -22,6 +24,7 @@ from pchwatch.compilers.base import Compiler
 from pchwatch.formats import includes, verbose
 from pchwatch.model.command import CompileCommand, Modules
 from pchwatch.model.evidence import Evidence
+from pchwatch.model.receipt import Vouching
 from pchwatch.model.record import Proof
 from pchwatch.system.paths import is_system
 from pchwatch.util.errors import PchwatchError
@@ -63,10 +66,16 @@ class Signs(NamedTuple):
     earlier: Proof | None = None  # the last for its path, whatever has changed since
     absent: str | None = None  # the module that a hit should have restored beside it
     is_untracked: bool = False  # its headers are newer, but its build does not know of them
+    vouching: Vouching = Vouching()
 
     @property
     def artefacts(self) -> list[str]:
         return list(dict.fromkeys(filter(None, (self.unit.output, self.modules.made))))
+
+    @property
+    def is_newly_compiled(self) -> bool:
+        standing = self.standing
+        return standing is not None and standing.outcome == "compiled" and standing != self.earlier
 
     def blank_evidence(self, root: str) -> list[Evidence]:
         return [
@@ -75,14 +84,31 @@ class Signs(NamedTuple):
         ]
 
 
+class Receipts(Protocol):
+    def vouch(self, signs: Signs) -> Vouching: ...
+
+    def still_vouch(self, signs: Signs, output: str) -> bool: ...
+
+    def can_vouch(self, set_up: SetUp) -> bool:
+        """Whether receipts travel with its cache."""
+
+
 class Screen:
     def __init__(
-        self, units: Units, proofs: Mapping[str, Proof], files: Snapshot, hash_of: Hasher
+        self,
+        units: Units,
+        proofs: Mapping[str, Proof],
+        files: Snapshot,
+        hash_of: Hasher,
+        receipts: Receipts | None,
     ) -> None:
+        self._receipts = receipts
+        self._omits: dict[int, bool] = {}
         self.files = files
         self._units = units
         self._root = units.tree.root
-        self._proofs = proofs
+        self._vouched = {path: e for path, e in proofs.items() if e.outcome == "vouched"}
+        self._proofs = {path: e for path, e in proofs.items() if path not in self._vouched}
         self._hash_of = hash_of
         self._search = Search(files)
         self._set_ups: dict[Hashable, SetUp | None] = {}
@@ -107,8 +133,58 @@ class Screen:
 
     def screen(self) -> Iterator[Signs]:
         """A unit that the build's own compiler has made comes with a new proof as `standing`."""
+        left: dict[str, Vouching] = {}
+        for unit in self._units.all:
+            signs = self._by_receipts(unit)
+            if signs.standing:
+                yield signs
+            else:
+                left[unit.output] = signs.vouching
+        for each in self._by_signs([unit for unit in self._units.all if unit.output in left]):
+            each = each._replace(vouching=left[each.unit.output])
+            yield each._replace(is_flagged=True) if self._contradicts_its_receipts(each) else each
+
+    def _by_receipts(self, unit: Unit) -> Signs:
+        """Only a proof ends an incident, and a new compile needs no receipt."""
+        signs = Signs(unit, self._set_up(unit), earlier=self._proofs.get(unit.output))
+        built, made, earlier = self.files[unit.output], self._units.made(unit.output), signs.earlier
+        if not (self._receipts and signs.set_up and built):
+            return signs
+        last = earlier or self._vouched.get(unit.output)
+        is_known = last and last.version == built.version
+        is_new = made and made.results.get(unit.output, "hit") != "hit" and not is_known
+        if is_new or (earlier and earlier.outcome in ("wrong", "mended")):
+            return signs
+        modules = self._modules(unit, signs.set_up)
+        if modules.made and not self.files[modules.made]:
+            return signs
+        signs = signs._replace(modules=modules)
+        if is_known and last and not earlier and self._receipts.still_vouch(signs, last.hash):
+            return signs._replace(standing=last, earlier=last)
+        vouching = self._receipts.vouch(signs)
+        proof = Proof("vouched", time.time(), built.version, vouching.output, "")
+        return signs._replace(vouching=vouching, standing=proof if vouching.is_verified else None)
+
+    def _contradicts_its_receipts(self, signs: Signs) -> bool:
+        """What changed after it was served is the build's business, unless it hides a header."""
+        built, differences = self.files[signs.unit.output], signs.vouching.differences
+        if not (signs.vouching.has_receipt and signs.set_up and built):
+            return False
+        times = []
+        if signs.set_up.command.inherited is not None and not differences:
+            times.append(0)
+        for each in differences:
+            path = str(each.input)
+            at = self._gone_by(path) if each.field != "processor" else 0
+            is_ours = each.field == "compiler" and signs.set_up.command.inherited is None
+            is_news = each.field == "new" and not self._units.is_written_by_the_build(path)
+            if not is_ours and (at <= built.mtime_ns or is_news):
+                times.append(at)
+        return any(signs.standing is None or at > signs.standing.at * 1e9 for at in times)
+
+    def _by_signs(self, units: Sequence[Unit]) -> Iterator[Signs]:
         batch: list[tuple[Unit, SetUp, list[str]]] = []
-        for unit, listed in self._units.listed(self._units.all):
+        for unit, listed in self._units.listed(units) if units else ():
             if (set_up := self._set_up(unit)) is None:
                 yield Signs(unit, earlier=self._proofs.get(unit.output))
                 continue
@@ -213,7 +289,7 @@ class Screen:
             earlier = Proof("compiled", at, built.version, self.hash(unit.output), surroundings)
             is_same_file = True
         has_sign = bool(is_outrun or embedded or imported or assembles or lost or not built.size)
-        has_sign = has_sign or _is_of_another_checkout(unit, listed)
+        has_sign = has_sign or _is_of_another_checkout(unit, listed) or self._omits_a_pch(set_up)
         has_sign = has_sign or any(
             bool(listed) and (each.hidden or not is_system(each.found)) for each in candidates
         )
@@ -271,9 +347,7 @@ class Screen:
 
     def _new_set_up(self, unit: Unit, command: CompileCommand) -> SetUp:
         tree, syntax = self._units.tree, compilers.by_command(command).syntax
-        launch = (command.compiler, command.cache, *command.wrappers, *_launch_settings(command))
-        is_relative = "/" in command.compiler and not os.path.isabs(command.compiler)
-        key = (launch, is_relative and command.cwd, *syntax.toolchain_probe(command))
+        key = (launch_of(command), *syntax.toolchain_probe(command))
         if key not in self._tools:
             found = toolchain.as_its_cache_runs(self._root, command)
             self._tools[key] = found, installed(self._root, command, found, self._hash_program)
@@ -299,11 +373,21 @@ class Screen:
 
     def _is_blind(self, set_up: SetUp) -> bool:
         """Whether the cache serves an importer again after its module has changed."""
+        if set_up.tools.cache and searches_for_modules(set_up.command):
+            return True
         key = (set_up.tools.cache, set_up.tools.cache_program)
         if key not in self._overlooks:
             cache = set_up.tools.open_cache(self._root, set_up.command)
             self._overlooks[key] = cache.overlooks_modules()
         return self._overlooks[key]
+
+    def _omits_a_pch(self, set_up: SetUp) -> bool:
+        """Where no receipt could spare the next build this proof, it would cost every hit."""
+        if not (set_up.pchs and self._receipts and self._receipts.can_vouch(set_up)):
+            return False
+        if id(set_up) not in self._omits:
+            self._omits[id(set_up)] = bool(overlooked_pchs(set_up, set_up.command))
+        return self._omits[id(set_up)]
 
     def _scan(self, paths: Set[str]) -> None:
         self._scanned |= paths
@@ -334,7 +418,7 @@ class Screen:
         return found.ctime_ns if found else float("inf")
 
     def _gone_by(self, path: str) -> int:
-        """Deleting a file changes its directory."""
+        """When it last changed or was deleted. Deleting a file changes its directory."""
         while (found := self.files[path]) is None and path != "/":
             path = os.path.dirname(path)
         return found.ctime_ns if found else 0
@@ -345,11 +429,28 @@ class Screen:
         return self._hash_of(path, found) if found and os.access(path, os.R_OK) else ""
 
 
-def _launch_settings(command: CompileCommand) -> list[object]:
-    """What may lead the same compiler's name to another program."""
+def searches_for_modules(command: CompileCommand) -> bool:
+    """No cache hashes a module that is found in this way."""
+    return any(each.startswith("-fprebuilt-module-path") for each in command.flat_arguments)
+
+
+def overlooked_pchs(set_up: SetUp, command: CompileCommand) -> list[str]:
+    """Those that the cache leaves out of this command's key."""
+    cache = set_up.tools.open_cache(set_up.units.tree.root, command)
+    flags = set_up.compiler.flags_to_list_pch
+    return [pch for pch in set_up.pchs if cache.key_omits(Usage(pch, lambda: [command], flags))]
+
+
+def launch_of(command: CompileCommand) -> Hashable:
+    """Equal for commands that reach the same compiler through the same cache."""
     variables = command.variables
     names = sorted({"PATH", *caches.kept_variables(variables)})
-    return [*((name, variables.get(name)) for name in names), *command.cache_settings.items()]
+    is_relative = "/" in command.compiler and not os.path.isabs(command.compiler)
+    return (
+        *(command.compiler, is_relative and command.cwd, command.cache, *command.wrappers),
+        *((name, variables.get(name)) for name in names),
+        *command.cache_settings.items(),
+    )
 
 
 def _hash(path: str) -> str:

@@ -21,6 +21,7 @@ from pchwatch.util.errors import FOUND, OK, RECORD_IT, UNCERTAIN, PchwatchError
 from pchwatch.util.files import canonical
 from pchwatch.util.text import plural
 from pchwatch.workflows.auditing import Audited, audit_tree, trees_below
+from pchwatch.workflows.examine import may_be_wrong
 from pchwatch.workflows.session import Session
 
 JUST_COMPILED_SECONDS = 3600
@@ -53,13 +54,16 @@ def run(args: argparse.Namespace) -> int:
         raise PchwatchError(f"{args.dir}: no such directory")
     interrupt_when_told_to_end()
     remove_abandoned()
-    session = Session(open_ledger(config.state_dir), config.builder)
+    session = Session(
+        open_ledger(config.state_dir), config.builder, shares_receipts=config.share_receipts
+    )
     trees, problems = trees_below(args.dir, session.ledger)
     scope = Scope(
         everything=args.all,
         until=time.monotonic() + budget if budget else 0,
         only=_named(args.only or (), args.dir),
         trusts_compiles_since=math.inf if args.all else time.time() - JUST_COMPILED_SECONDS,
+        trusts_receipts=not args.all,
         may_guess=True,
         jobs=jobs,
     )
@@ -83,7 +87,11 @@ def run(args: argparse.Namespace) -> int:
         print_json(**report)
     else:
         _show(report, audits, args)
-    return _exit_status(report, args)
+    status = _exit_status(report, args)
+    is_left = args.repair and any(
+        may_be_wrong(e) for each in audits for e in each.found.observations
+    )
+    return status or (UNCERTAIN if is_left else OK)
 
 
 def _named(names: Sequence[str], directory: str) -> frozenset[str]:

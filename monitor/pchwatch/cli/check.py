@@ -9,20 +9,23 @@ from pchwatch.cli import settings, verdicts
 from pchwatch.ledger.statedir import existing_ledger
 from pchwatch.model.evidence import Evidence
 from pchwatch.model.report import report_of
-from pchwatch.model.verdict import proof_can_tell_more
+from pchwatch.model.verdict import judge, rests_on_content
 from pchwatch.util.console import print_json, progress, say
 from pchwatch.util.text import plural
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("paths", nargs="+", metavar="DIR|PCH", help="build trees, or PCH files")
-    parser.add_argument("--deep", action="store_true", help="also compile afresh, and compare")
+    choose = parser.add_mutually_exclusive_group().add_argument
+    choose("--deep", action="store_true", help="compile every PCH afresh, and compare")
+    choose("--quick", action="store_true", help="compile none, and exit with 3 if that is needed")
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     settings.add_flags(parser, "state_dir")
 
 
 def run(args: argparse.Namespace) -> int:
-    ledger = existing_ledger(settings.resolve(args).state_dir)
+    config = settings.resolve(args)
+    ledger = existing_ledger(config.state_dir)
     recorded = ledger.builds.recorded_pchs() if ledger else {}
     selections = [select(path, recorded) for path in args.paths]
     observations: dict[str, Observation] = {}
@@ -36,8 +39,15 @@ def run(args: argparse.Namespace) -> int:
                 observations[observation.path] = observation
         for directory, problem in selection.problems:
             evidence.append(Evidence(directory, in_flux=problem.in_flux, error=str(problem)))
-    if args.deep:
-        _prove(observations)
+    if unsettled := [e for e in observations.values() if args.deep or _is_unsettled(e.evidence)]:
+        from pchwatch.workflows.checking import settled
+
+        depth = "deep" if args.deep else "quick" if args.quick else "plain"
+        try:
+            found = settled(unsettled, ledger, depth, config.share_receipts, progress)
+            observations |= {each.path: each for each in found}
+        finally:
+            progress("")
     evidence += [observation.evidence for observation in observations.values()]
     reports = [report_of(each) for each in sorted(evidence, key=lambda each: each.path)]
     if args.json:
@@ -52,13 +62,6 @@ def run(args: argparse.Namespace) -> int:
     return verdicts.despite_ledger(ledger, verdicts.exit_status(reports))
 
 
-def _prove(observations: dict[str, Observation]) -> None:
-    from pchwatch.checks.proof import prove
-
-    todo = [pch for pch, each in observations.items() if proof_can_tell_more(each.evidence)]
-    try:
-        for number, pch in enumerate(todo, 1):
-            progress(f"[{number}/{len(todo)}] compiling afresh: {pch}")
-            observations[pch] = prove(observations[pch])
-    finally:
-        progress("")
+def _is_unsettled(evidence: Evidence) -> bool:
+    verdict = judge(evidence).verdict
+    return verdict == "suspect" or (verdict == "fresh" and not rests_on_content(evidence))

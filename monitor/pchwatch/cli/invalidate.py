@@ -49,7 +49,7 @@ def run(args: argparse.Namespace) -> int:
         for tree, _ in trees:
             require_owner(tree.root)
         ledger = open_ledger(config.state_dir)
-    session = Session(ledger, config.builder, keeps_verdicts=not args.dry_run)
+    session = Session(ledger, config.builder, not args.dry_run, config.share_receipts)
     rows: list[Row] = []
     try:
         for tree, pchs in trees:

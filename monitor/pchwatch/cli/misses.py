@@ -5,7 +5,6 @@ import os
 import sys
 import time
 from collections.abc import Iterable, Sequence
-from typing import Any
 
 from pchwatch.cli import settings
 from pchwatch.ledger.entries import WEEK_SECONDS
@@ -13,7 +12,15 @@ from pchwatch.ledger.ledger import Ledger
 from pchwatch.ledger.losses import Build
 from pchwatch.ledger.statedir import existing_ledger
 from pchwatch.misses.against import compared
-from pchwatch.model.misses import CacheSize, Cause, Losses, added, merged, totals_in_words
+from pchwatch.model.misses import (
+    CacheSize,
+    Cause,
+    Losses,
+    added,
+    as_report,
+    merged,
+    totals_in_words,
+)
 from pchwatch.util.console import print_json, say
 from pchwatch.util.errors import OK, RECORD_IT, UNCERTAIN, PchwatchError
 from pchwatch.util.text import in_bytes, in_seconds, lines_of_fix, plural
@@ -74,7 +81,7 @@ def _show_build(build: Build | None, as_json: bool) -> None:
     if as_json:
         about = {"build": build and build.id, "against": losses.against}
         place = {"started_at": build and build.started_at, "trees": build.trees if build else []}
-        print_json(**about, **_counts(losses), **place)
+        print_json(**about, **as_report(losses), **place)
     elif build:
         say(f"Build {build.id} at {_when(build)} in {_where(build)}: {totals_in_words(losses)}.")
         _show_causes(losses.causes)
@@ -86,7 +93,7 @@ def _show_list(builds: Sequence[Build], as_json: bool) -> None:
     if as_json:
         rows = [
             {"build": each.id, "started_at": each.started_at, "trees": each.trees}
-            | _counts(each.losses)
+            | as_report(each.losses)
             for each in builds
         ]
         print_json(builds=rows)
@@ -108,7 +115,7 @@ def _show_week(ledger: Ledger, builds: Sequence[Build], as_json: bool) -> None:
     if as_json:
         print_json(
             builds=len(builds),
-            **_counts(whole._replace(causes=causes)),
+            **as_report(whole._replace(causes=causes)),
             headers=[{"path": e.header, "count": e.count, "seconds": e.seconds} for e in headers],
             caches=[{**each._asdict(), "large_enough": each.is_large_enough} for each in sizes],
         )
@@ -124,17 +131,6 @@ def _show_week(ledger: Ledger, builds: Sequence[Build], as_json: bool) -> None:
             lost = f"{plural(size.evicted, 'compile')} missed a result that it had dropped"
             say(f"The cache {size.cache} {_VERDICTS[size.is_large_enough]}.")
             say(f"{_INDENT}The builds use {in_bytes(size.used_bytes)}, with {limit}; {lost}.")
-
-
-def _counts(losses: Losses) -> dict[str, Any]:
-    return {
-        "compiles": losses.compiles,
-        "hits": losses.hits,
-        "misses": losses.misses,
-        "uncacheable": losses.uncacheable,
-        "causes": [each._asdict() for each in losses.causes],
-        "notes": losses.notes,
-    }
 
 
 def _show_causes(causes: Sequence[Cause]) -> None:

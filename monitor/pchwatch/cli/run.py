@@ -24,10 +24,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
         metavar="DIR",
         help="also examine the trees in this directory (repeatable)",
     )
-    add("--strict", action="store_true", help="exit with 3 if pchwatch cannot tell")
+    add("--strict", action="store_true", help="verify everything, or exit with 3")
     add("--deep", action="store_true", help="deep-check every PCH whose content is unverified")
-    add("--audit", metavar="SECONDS|all", help="spend this long on verifying cache hits")
+    add("--audit", metavar="SECONDS|all", help="spend this long on hits that have no receipt")
     add("--summary", metavar="FILE", help="append a report in Markdown to this file")
+    add("--report", metavar="FILE", help="write a report in JSON to this file")
     add("--no-repair", action="store_true", help="fail on what is wrong instead of repairing it")
     add(
         "--timeout",
@@ -45,15 +46,18 @@ def run(args: argparse.Namespace) -> int:
     command = args.command[1:] if args.command[:1] == ["--"] else args.command
     if not command:
         raise PchwatchError("run needs a command, as in: pchwatch run -- ninja")
-    is_all = args.audit == "all"
+    seconds = math.inf if args.audit == "all" else None
+    if args.audit and seconds is None:
+        seconds = settings.number_in("--audit", args.audit)
     options = RunOptions(
         trees=args.tree,
         is_strict=args.strict,
         is_deep=args.deep,
-        audit_seconds=math.inf if is_all else settings.number_in("--audit", args.audit or "0"),
+        audit_seconds=seconds,
         may_repair=not args.no_repair,
         wait_seconds=args.timeout,
         summary=args.summary and os.path.abspath(args.summary),
+        report=args.report and os.path.abspath(args.report),
     )
     config = None
     try:

@@ -33,6 +33,7 @@ AGENT_SETTINGS = (
     Setting("ca_file", path, None, "FILE", "certificates to trust for the hub"),
     Setting("allow_remote_invalidate", boolean, False, None, "let the hub ask for repairs"),
     Setting("spool_megabytes", number(0.01, 10_000), 50.0, "MB", "disk space for unsent reports"),
+    Setting("share_receipts", boolean, True, None, "keep receipts in the cache's remote store too"),
 )
 
 

@@ -4,12 +4,13 @@ import os
 import re
 from collections.abc import Callable, Mapping, Sequence
 
-from pchwatch.compilers import module_flags
+from pchwatch.compilers import gnu_reading, module_flags
 from pchwatch.compilers.gnu_arguments import flag_of, value_of
 from pchwatch.compilers.gnu_arguments import options as options
 from pchwatch.compilers.gnu_arguments import outputs as outputs
 from pchwatch.compilers.gnu_arguments import sources as sources
-from pchwatch.compilers.syntax import DEPFILE, Redirected
+from pchwatch.compilers.gnu_reading import without_own_files as without_own_files
+from pchwatch.compilers.syntax import DEPFILE, Redirected, Sorted
 from pchwatch.model.command import CompileCommand, Listing, Modules, Option
 from pchwatch.util.errors import CannotRun
 from pchwatch.util.files import canonical
@@ -50,6 +51,14 @@ FLAGS_TO_LIST_INPUTS: Sequence[str] = ("-MD",)
 def keyed_options(command: CompileCommand) -> list[Option]:
     flags = (each for each in options(command.flat_arguments) if each[0].startswith("-"))
     return [each for each in flags if not re.match(r"-o(?!bj)|-M[FTQ]|-Wp,-M", each[0])]
+
+
+def sorted_options(command: CompileCommand) -> Sorted:
+    found = gnu_reading.sorted_options(without_outputs(command.flat_arguments), command.cwd)
+    found.for_the_probe.extend(["-v", "-c", "-x", language(command), os.devnull])
+    if any(each.endswith((".s", ".S", ".sx")) for each in sources(command.flat_arguments)):
+        found.gaps.append("a source for the assembler")
+    return found
 
 
 def depfile(command: CompileCommand) -> str | None:

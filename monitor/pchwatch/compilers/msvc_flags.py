@@ -9,7 +9,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from pchwatch.compilers import gnu_arguments, gnu_flags
-from pchwatch.compilers.syntax import DEPFILE, Redirected
+from pchwatch.compilers.syntax import DEPFILE, Redirected, Sorted
 from pchwatch.model.command import CompileCommand, Kind, Listing, Modules, Option
 from pchwatch.util.errors import CannotRun
 from pchwatch.util.files import canonical
@@ -120,6 +120,14 @@ def toolchain_probe(command: CompileCommand) -> list[str]:
     found = (e for e in options(command.flat_arguments) if e[0][1:].startswith(_OF_TOOLCHAIN))
     as_language = "/TC" if language(command) == "c" else "/TP"
     return [*_words(found), "-v", "/E", as_language, "--", os.devnull]
+
+
+def sorted_options(command: CompileCommand) -> Sorted:
+    return Sorted([], [], [], [], [], [], ["the arguments of clang-cl"])
+
+
+def without_own_files(words: Sequence[str], source: str) -> tuple[str, ...]:
+    return ()
 
 
 def depfile(command: CompileCommand) -> str | None:

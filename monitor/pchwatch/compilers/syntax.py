@@ -1,12 +1,24 @@
 """What every family of compilers answers about its arguments."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from pchwatch.model.command import CompileCommand, Kind, Listing, Modules, Option
 
 DEPFILE = "inputs.d"
 Redirected = Mapping[str, str]  # from the real path of each output to its new one
+
+
+class Sorted(NamedTuple):
+    """A command's options, by what they make its output depend on. Paths are absolute."""
+
+    compiling: list[Option]
+    preprocessing: list[Option]  # whose whole effect shows in the preprocessed text
+    directories: list[str]  # that those add to the search path
+    forced: list[str]  # headers that those include, as they spell them
+    files: list[str]  # that the others name
+    for_the_probe: list[str]  # arguments that may bear on which programs run, and where they search
+    gaps: list[str]  # flags under which a compile may read what nothing lists
 
 
 class Syntax(Protocol):
@@ -50,6 +62,11 @@ class Syntax(Protocol):
 
     def toolchain_probe(self, command: CompileCommand) -> list[str]:
         """Arguments that print the compiler's version and its built-in search path."""
+
+    def sorted_options(self, command: CompileCommand) -> Sorted: ...
+
+    def without_own_files(self, words: Sequence[str], source: str) -> tuple[str, ...]:
+        """Equal for two commands if they differ only in their source and their outputs."""
 
     def depfile(self, command: CompileCommand) -> str | None:
         """The absolute path at which the command lists its inputs."""

@@ -8,7 +8,7 @@ from typing import Literal
 from pchwatch.builds.base import Tree
 from pchwatch.caches.base import Cache, Hole, Workload
 from pchwatch.checks.audit import Audit, Scope
-from pchwatch.checks.signs import Signs
+from pchwatch.checks.signs import Signs, searches_for_modules
 from pchwatch.formats import includes
 from pchwatch.ledger.ledger import Ledger
 from pchwatch.model.findings import MAX_NAMED, Finding
@@ -78,7 +78,10 @@ def examine(tree: Tree, ledger: Ledger) -> tuple[list[Finding], int]:
         users.setdefault(key, []).append(each)
         for hole, files in _holes_near(each):
             try:
-                if (fix := closing(key, hole, files)) is None:
+                fix = closing(key, hole, files)
+                if fix is None and hole == "module" and searches_for_modules(command):
+                    fix = "# name each module by -fmodule-file=, not by -fprebuilt-module-path"
+                if fix is None:
                     continue
                 finding = _finding(hole, found, fix, _KEEP_RUN if audit.steps else _RUN)
             except PchwatchError as error:

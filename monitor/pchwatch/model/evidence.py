@@ -21,6 +21,7 @@ Field = Literal[
     "untracked",
     "module",
     "damaged",
+    "processor",
 ]
 DeepOutcome = Literal["same", "differs", "inconclusive"]
 

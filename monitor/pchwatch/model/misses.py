@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from typing import Literal, NamedTuple, get_args
+from typing import Any, Literal, NamedTuple, get_args
 
 from pchwatch.util.text import in_seconds, plural
 
@@ -206,3 +206,14 @@ class Counts(NamedTuple):
             max(0, self.errors - before.errors),
             Counter(self.refusals) - Counter(before.refusals),
         )
+
+
+def as_report(losses: Losses) -> dict[str, Any]:
+    return {
+        "compiles": losses.compiles,
+        "hits": losses.hits,
+        "misses": losses.misses,
+        "uncacheable": losses.uncacheable,
+        "causes": [each._asdict() for each in losses.causes],
+        "notes": losses.notes,
+    }

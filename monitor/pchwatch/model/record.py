@@ -76,9 +76,10 @@ class Proof(NamedTuple):
     """The last word on an object or a module.
 
     compiled: the build's own compiler made it. mended: it is right, but the cache may not be.
+    vouched: a receipt matches it, and `hash` is the digest by which that knows it.
     """
 
-    outcome: Literal["compiled", "right", "mended", "wrong", "unknown"]
+    outcome: Literal["compiled", "vouched", "right", "mended", "wrong", "unknown"]
     at: float
     version: str  # of the file
     hash: str

@@ -61,6 +61,9 @@ def mismatch_in_words(mismatch: dict[str, Any]) -> str:
         return f"{name}: is read by the compile, but a change to it goes unnoticed"
     if mismatch["field"] == "damaged":
         return f"{name}: is not what a compiler writes, or is not there"
+    if mismatch["field"] == "processor":
+        machine = mismatch["recorded"] or "another machine"
+        return f"{name}: takes `native` to mean another processor than it did on {machine}"
     if mismatch["field"] == "module":
         return f"{name}: is imported by it"
     if mismatch["field"] == "compiler" and mismatch["recorded"] is mismatch["actual"] is None:

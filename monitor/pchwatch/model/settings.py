@@ -20,6 +20,7 @@ class AgentSettings(NamedTuple):
     ca_file: str | None
     allow_remote_invalidate: bool
     spool_megabytes: float
+    share_receipts: bool = True
 
 
 class RunOptions(NamedTuple):
@@ -28,7 +29,8 @@ class RunOptions(NamedTuple):
     trees: Sequence[str]  # directories to examine, beyond those that the step builds in
     is_strict: bool
     is_deep: bool
-    audit_seconds: float  # for proofs beyond what is flagged, over all runs of the step
+    audit_seconds: float | None  # for proofs beyond what is flagged. None: the default
     may_repair: bool
     wait_seconds: float  # for other builds and repairs
     summary: str | None  # the file to which a report is appended
+    report: str | None  # the file to which the same is written as JSON

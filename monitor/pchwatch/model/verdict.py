@@ -53,6 +53,7 @@ _WRONG_BECAUSE: dict[str, tuple[Cause, str]] = {
     "missing": ("untracked-input", "it was compiled with a header that has since been removed"),
     "module": ("stale-module", "it was compiled against another version of a module"),
     "mtime": ("mtime", "an input changed without becoming newer than it"),
+    "processor": ("toolchain-change", "it was compiled for another machine's processor"),
     "compiler": ("toolchain-change", "its compiler, or a file that the compiler uses, has changed"),
 }
 _UNEXPLAINED: tuple[Cause, str] = ("unexplained", "a fresh compile gives other code or data")
@@ -101,7 +102,7 @@ def _of_the_file(evidence: Evidence) -> Judgement:
     if evidence.recorded not in STRENGTHS or (deep and deep.outcome not in DEEP_OUTCOMES):
         return Judgement("unknown", "its evidence is of a kind that only a newer pchwatch knows")
     if deep and deep.outcome == "same":
-        return Judgement("fresh", "it matches a fresh compile", "content")
+        return Judgement("fresh", deep.reason or "it matches a fresh compile", "content")
     if evidence.seen_with_other_inputs and not _content_is_bound_to_paths(_with_habits(evidence)):
         return _suspect(evidence)
     if deep and evidence.recorded == "size":
@@ -128,6 +129,12 @@ def is_unverified(evidence: Evidence) -> bool:
     judgement = judge(evidence)
     is_whole = judgement.evidence == "content" and not evidence.unlisted_count
     return judgement.verdict == "fresh" and not is_whole and evidence.deep is None
+
+
+def rests_on_content(evidence: Evidence) -> bool:
+    """Whether a verdict of fresh has had the content of every input compared."""
+    is_proven = evidence.deep is not None and evidence.deep.outcome == "same"
+    return is_proven or (judge(evidence).evidence == "content" and not evidence.unlisted_count)
 
 
 def proof_could_object(evidence: Evidence) -> bool:

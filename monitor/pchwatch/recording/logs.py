@@ -122,6 +122,11 @@ class Tally:
             found.setdefault(path, []).append(each.result)
         return found
 
+    def seconds_of_hits(self) -> dict[str, float]:
+        """By the canonical path of the output."""
+        hits = {path: each.seconds for path, each in self.pchs.items() if each.result == "hit"}
+        return hits | {p: e.seconds for p, e in self._with_canonical_paths() if e.result == "hit"}
+
     def _with_canonical_paths(self) -> Iterator[tuple[str, LoggedObject]]:
         real = cache(os.path.realpath)
         for each in self._objects:

@@ -12,6 +12,7 @@ from pchwatch.ledger.statedir import open_ledger
 from pchwatch.misses.accounting import Setting, account
 from pchwatch.misses.totals import unlogged_losses
 from pchwatch.model.details import Details
+from pchwatch.model.evidence import Evidence
 from pchwatch.model.misses import Losses
 from pchwatch.model.report import in_one_line, report_of
 from pchwatch.model.settings import AgentSettings, RunOptions
@@ -29,7 +30,8 @@ from pchwatch.workflows.healing import Healing
 from pchwatch.workflows.remaking import Remaking
 from pchwatch.workflows.session import Session
 from pchwatch.workflows.step_examining import StepExamining
-from pchwatch.workflows.summary import Screened, first_few, summary
+from pchwatch.workflows.summary import Screened, first_few, how_verified, summary
+from pchwatch.workflows.tally import Verified, seconds_saved, verified_in
 
 
 class Decision(NamedTuple):
@@ -55,7 +57,12 @@ class AfterBuild:
         self._remaking = remaking
         self._has_gaps = False  # in any run of the build, since a later one keeps what it made
         self.losses: list[Losses] = []  # of each run of the build
-        self._session = Session(open_ledger(config.state_dir), config.builder)
+        self.verified = Verified()  # after the last run
+        self.wrong: dict[str, Evidence] = {}  # in any run
+        self.seconds_saved = 0.0
+        self._session = Session(
+            open_ledger(config.state_dir), config.builder, shares_receipts=config.share_receipts
+        )
         self.healing = Healing(turn, remaking, options.may_repair, tell)
         self._examining = StepExamining(self._session, options, self.healing.can_repair, tell)
 
@@ -107,7 +114,12 @@ class AfterBuild:
         proven = {p for each in examinations for p in set(each.artefacts) - each.unverified}
         left_out = uncovered(step, audits, work, proven)
         self._has_gaps |= left_out.is_in_doubt
+        self.verified = verified_in(examinations, left_out.gone)
+        self.wrong |= {evidence.path: evidence for each in examinations for evidence in each.wrong}
+        self.seconds_saved += seconds_saved(step, examinations)
         self._tell(summary(step, built, pchs, _screened(examinations), left_out))
+        if self.verified.total:
+            self._tell(how_verified(self.verified, self.seconds_saved))
         for _, problem in built.selection.problems:
             self._tell(f"unknown: {problem}")
         for report in (report_of(each.evidence) for each in pchs):
@@ -183,4 +195,11 @@ def _is_unsure(
     objects = [e for each in examinations for e in each.undecided if e.kind != "pch"]
     verdicts = {judge(each).verdict for each in (*objects, *(pch.evidence for pch in pchs))}
     is_whole = built.roots and not built.selection.problems and all(e.audit for e in examinations)
+    pending = {
+        p
+        for each in examinations
+        for p, e in each.evidence.items()
+        if judge(e).verdict == "pending"
+    }
+    is_whole = is_whole and not any(each.unverified - pending for each in examinations)
     return not is_whole or bool(verdicts & {"suspect", "unknown"})

@@ -15,7 +15,7 @@ from pchwatch.util.console import progress, warn
 from pchwatch.util.errors import PchwatchError, describe
 from pchwatch.util.files import is_within
 from pchwatch.workflows.cure import Cure
-from pchwatch.workflows.examine import Examination, may_be_wrong
+from pchwatch.workflows.examine import Examination
 from pchwatch.workflows.session import Session
 
 
@@ -52,7 +52,5 @@ def audit_tree(
         advice = "; try later, or add --wait" if is_busy and wait_seconds is None else ""
         warn(f"cannot repair {tree.root}: {describe(error)}{advice}")
         outcome: RepairOutcome = "deferred" if is_busy else "failed"
-        paths = {each.path for each in found.wrong}
-        paths |= {each.path for each in found.observations if may_be_wrong(each)}
-        untried = {path: RepairResult(path, outcome, describe(error)) for path in sorted(paths)}
+        untried = {e.path: RepairResult(e.path, outcome, describe(error)) for e in found.wrong}
     return Audited(found, untried | cure.results, cure.rebuild_with)

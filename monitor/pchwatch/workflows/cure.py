@@ -9,8 +9,6 @@ from pchwatch.model.state import RepairResult
 from pchwatch.model.verdict import judge
 from pchwatch.repair import users
 from pchwatch.repair.guard import Turn, require_owner
-from pchwatch.repair.objects import repair_object
-from pchwatch.repair.pchs import repair_pch
 from pchwatch.repair.replay import Repair
 from pchwatch.system.parallel import in_parallel
 from pchwatch.system.process import Supervisor
@@ -57,6 +55,9 @@ class Cure:
                 turn.to_repair([root])
                 self._examination.look_again()
                 if self._cure_in_order([e for e in self._choose() if self._is_untried(e)]):
+                    self._examination.keep_receipts_of(
+                        e.after for e in self.repairs.values() if e.after
+                    )
                     return
                 turn.spend(1)
         finally:
@@ -86,6 +87,9 @@ class Cure:
 
     def _cure(self, wanted: Sequence[Observation]) -> bool:
         """Side by side, since none of these rests on another."""
+        from pchwatch.repair.objects import repair_object
+        from pchwatch.repair.pchs import repair_pch
+
         examination = self._examination
         entries = examination.session.known_entries(wanted)
 

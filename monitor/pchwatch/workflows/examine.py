@@ -1,5 +1,6 @@
 """Examine one tree: look at its PCHs, and then perhaps audit all that it has built."""
 
+import math
 import time
 from collections.abc import Callable, Iterable
 
@@ -11,10 +12,13 @@ from pchwatch.checks.pch_records import collect
 from pchwatch.checks.proof import prove
 from pchwatch.model.evidence import Evidence
 from pchwatch.model.record import Origin
-from pchwatch.model.verdict import judge
+from pchwatch.model.verdict import judge, rests_on_content
+from pchwatch.receipts.book import Book
 from pchwatch.repair.recovery import recover
+from pchwatch.system.users import other_owner
 from pchwatch.util.files import unchanged
 from pchwatch.workflows.session import Session
+from pchwatch.workflows.vouching import keep_receipts, with_receipts
 
 _SAVE_SECONDS = 2  # so that an audit that is cut short keeps most of its proofs
 
@@ -42,6 +46,11 @@ class Examination:
         self.verified: set[str] = set()
         self.evidence: dict[str, Evidence] = {}  # of all that was proven, or could not be
         self.unfinished: set[str] = set()  # PCHs whose killed repair has been undone
+        self.warn: Callable[[str], None] = progress  # hears of work that may take long
+        self.trusts_pchs_before = -math.inf  # older ones need no receipt if they are proven
+        self._book: Book | None = None
+        self._began_ns = 0  # the last look
+        self._proven: list[Observation] = []  # since then
         self._chosen = None if pchs is None else list(pchs)
         self._wants_proof = wants_proof
         self._assumed = assumed
@@ -85,11 +94,15 @@ class Examination:
         tree, self.pchs = self.tree, {}
         chosen = tree.steps if self._chosen is None else self._chosen
         present = [pch for pch in chosen if pch in tree.steps]
+        self._began_ns, self._proven, self._book = time.time_ns(), [], self._new_book()
         for each in collect(tree, present, self.session.ledger, assumed=self._assumed):
+            is_old = (each.evidence.written_at or math.inf) < self.trusts_pchs_before
+            if not (is_old and rests_on_content(each.evidence)):
+                each = with_receipts(each, self._book)
             is_open = each.evidence.deep is None or each.evidence.unlisted_count
             if is_open and self._wants_proof(each):
                 self.progress(f"compiling afresh: {each.path}")
-                each = prove(each)
+                self._proven.append(each := prove(each))
             self.pchs[each.path] = each
         self.session.record_pchs(list(self.pchs.values()))
         return self
@@ -101,6 +114,21 @@ class Examination:
         self.evidence = {each.path: each for each in audit.evidence()}
         self.session.record_totals(audit, self.unverified)
         return self
+
+    def keep_receipts(self) -> None:
+        """After `audit_all`. Another user's files in the cache could not be replaced."""
+        if self._book and self.audit and not other_owner(self.tree.root):
+            keep_receipts(self._book, self.audit, self.verified, self._proven, self._began_ns)
+
+    def keep_receipts_of(self, cured: Iterable[Observation]) -> None:
+        """Their repairs began after the last look."""
+        book = self._new_book()
+        for each in cured:
+            if all(
+                judge(e).verdict == "fresh" and judge(e).evidence == "content" for e in each.outputs
+            ):
+                book.add_proven(each, self.verified, self._began_ns)
+        book.save()
 
     def look_again(self) -> None:
         """With the turn to repair: undo a killed repair, and judge anew what has changed."""
@@ -120,15 +148,20 @@ class Examination:
             self.evidence |= {each.path: each for each in audit.evidence() if each.path in paths}
             self.verified |= audit.verified() & paths
 
+    def _new_book(self) -> Book:
+        return Book(self.tree, self.session.ledger.hash_of, self.session.shares_receipts, self.pchs)
+
     def _audit(self, scope: Scope) -> Audit:
         session = self.session
         self.progress(f"screening {self.tree.root}")
-        audit = Audit(self.tree, self.pchs.values(), session.ledger.audits, scope)
-        session.record_compiled(audit)
+        receipts = self._book if scope.trusts_receipts and not scope.only else None
+        audit = Audit(self.tree, self.pchs.values(), session.ledger.audits, scope, receipts)
+        session.record_screened(audit)
         unsaved: list[Observation] = []
         save_at = time.monotonic() + _SAVE_SECONDS
         try:
-            for proven in audit.prove(self.progress):
+            for proven in audit.prove(self.progress, self.warn):
+                self._proven.append(proven)
                 if proven.is_pch:
                     self.pchs[proven.path] = proven
                     session.record_pch_proof(proven)

@@ -1,24 +1,29 @@
 """Run a build step under observation, and again for as long as that sets something right."""
 
 import contextlib
+import json
 import os
 from collections.abc import Callable
 
-from pchwatch.model.misses import added, in_one_line
+from pchwatch.model.misses import added, as_report, in_one_line
+from pchwatch.model.receipt import WAYS
+from pchwatch.model.report import wrong_report_of
 from pchwatch.model.settings import AgentSettings, RunOptions
 from pchwatch.recording.step import RecordedStep
 from pchwatch.recording.trees import named_by
 from pchwatch.repair.guard import Turn
 from pchwatch.system.passthrough import input_rewinder, run_step
 from pchwatch.system.signals import ToldToEnd
-from pchwatch.util.console import warn
+from pchwatch.util.console import SCHEMA, warn
 from pchwatch.util.errors import FOUND, OK, UNCERTAIN, PchwatchError, describe
 from pchwatch.workflows.after_build import AfterBuild
 from pchwatch.workflows.markdown import report
 from pchwatch.workflows.remaking import Remaking
+from pchwatch.workflows.tally import Verified
 
 # A shell's statuses for a command that cannot be run, and for one that is not found.
 _CANNOT_RUN, _NOT_FOUND = 126, 127
+_KILLED = 128  # and the signal's number
 
 
 def run_until_right(
@@ -55,6 +60,7 @@ class _Runs:
         self._turn = turn
         self._after_build: AfterBuild | None = None
         self._remaking: Remaking | None = None
+        self._runs = 0
         self._said: list[str] = []
         self._was_shared = self._has_run_alone = self._has_faulted = False
 
@@ -73,6 +79,8 @@ class _Runs:
     def conclude(self, status: int) -> int:
         try:
             self._report(status, self._options.summary)
+            if self._options.report:
+                self._write_report(status, self._options.report)
         except Exception as error:
             warn(f"the step was not summed up: {describe(error)}")
             self._has_faulted = True
@@ -93,12 +101,31 @@ class _Runs:
             except OSError as error:
                 warn(f"no summary was written: {describe(error)}")
 
+    def _write_report(self, status: int, path: str) -> None:
+        after = self._after_build
+        verified, wrong = (after.verified, after.wrong.values()) if after else (Verified(), ())
+        fields = {
+            "schema": SCHEMA,
+            "status": status if status >= 0 else _KILLED - status,
+            "runs": self._runs,
+            "artefacts": verified.artefacts,
+            "verified": verified.total,
+            "unverified": verified.unverified,
+            "verified_by": {way: verified.ways.get(way, 0) for way in WAYS},
+            "wrong": list(map(wrong_report_of, wrong)),
+            "seconds_saved": round(after.seconds_saved, 3) if after else 0,
+            "losses": as_report(added(after.losses if after else [])),
+        }
+        with open(path, "w", encoding="utf-8") as file:
+            print(json.dumps(fields), file=file)
+
     def _tell(self, text: str) -> None:
         self._said.append(text)
         warn(text)
 
     def _once(self, stack: contextlib.ExitStack) -> int | None:
         """The status to end with, negative for a signal. None: the step has to run again."""
+        self._runs += 1
         step = self._prepared(stack) if self._config else None
 
         def observe(pid: int) -> float:

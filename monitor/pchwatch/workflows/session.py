@@ -25,10 +25,15 @@ _OUTCOMES: dict[str, Literal["wrong", "unknown", "right"]] = {
 
 class Session:
     def __init__(
-        self, ledger: Ledger | None, builder: str | None, keeps_verdicts: bool = True
+        self,
+        ledger: Ledger | None,
+        builder: str | None,
+        keeps_verdicts: bool = True,
+        shares_receipts: bool = True,
     ) -> None:
         """Without `keeps_verdicts`, those of PCHs are left to an agent, or are not wanted."""
         self.ledger = ledger or Ledger(None)
+        self.shares_receipts = shares_receipts
         self._builder = builder
         self._keeps_verdicts = keeps_verdicts
 
@@ -79,10 +84,14 @@ class Session:
         root = audit.tree.root
         self.ledger.audits.record(root, self.builder(root), proofs, judged, bool(repair))
 
-    def record_compiled(self, audit: Audit) -> None:
-        """The objects that the build's own compiler was seen to make, which need no proof."""
+    def record_screened(self, audit: Audit) -> None:
+        """The objects that need no proof: the build compiled them, or a receipt matches."""
         root, screened = audit.tree.root, audit.screened.items()
-        new = {path: e.standing for path, e in screened if e.standing and e.standing != e.earlier}
+        new = {
+            path: e.standing
+            for path, e in screened
+            if e.standing and (e.is_newly_compiled or e.vouching.output)
+        }
         self.ledger.audits.record(root, self.builder(root), new)
 
     def record_totals(self, audit: Audit, unverified: set[str]) -> None:

@@ -12,17 +12,17 @@ from pchwatch.model.verdict import is_unsettled, judge, proof_could_object
 from pchwatch.recording.step import RecordedStep
 from pchwatch.recording.trees import Built
 from pchwatch.system.limits import usable_cores
-from pchwatch.util.console import progress
+from pchwatch.util.console import progress, warn
 from pchwatch.util.errors import PchwatchError, describe
 from pchwatch.workflows.examine import Examination
 from pchwatch.workflows.session import Session
 
-# A step that failed though all its compiles passed may have been served a wrong object.
-_SHARE_OF_A_FAILED_STEP, _LEAST_SECONDS_ON_FAILURE = 0.1, 5.0
+_SHARE_OF_THE_STEP, _LEAST_SECONDS = 0.1, 5.0  # for proofs of hits that have no receipt
+_ALL_THAT_IT_TAKES = 1e9
 
 
 class StepExamining:
-    """It lasts for all runs of one step, which share one budget."""
+    """It lasts for all runs of one step."""
 
     def __init__(
         self,
@@ -35,8 +35,7 @@ class StepExamining:
         self._options = options
         self._can_repair = can_repair
         self._tell = tell
-        self._seconds = options.audit_seconds  # for proofs beyond what is flagged
-        self._has_had_failure_budget = False
+        self._seconds = options.audit_seconds or 0.0  # for proofs beyond what is flagged
         self._since = math.inf
 
     def examine(self, step: RecordedStep, built: Built, passed: bool) -> list[Examination]:
@@ -45,9 +44,9 @@ class StepExamining:
         examinations = self._recorded(step, built)
         try:
             for each in examinations:
+                each.trusts_pchs_before = self._since
                 each.look_at_pchs()
-            if not passed:
-                self._allow_for_failure(step, examinations)
+            self._set_budget(step, examinations, passed)
             for each in examinations:
                 self._audit(step, each, passed)
         finally:
@@ -85,28 +84,40 @@ class StepExamining:
         is_to_be_weighed = is_unsettled(judge(pch.evidence)) and not self._can_repair(pch)
         return is_to_be_weighed or self._session.is_in_doubt(pch)
 
-    def _allow_for_failure(self, step: RecordedStep, examinations: Sequence[Examination]) -> None:
-        """Allow some proofs of a failed step's hits, unless something else explains it."""
-        results, pchs = step.tally.compiles.results, (e.pchs.values() for e in examinations)
-        is_explained = results["failed"] or any(pch.is_wrong for each in pchs for pch in each)
-        if results["hit"] and not is_explained and not self._has_had_failure_budget:
-            self._has_had_failure_budget = True
-            share = _SHARE_OF_A_FAILED_STEP * (step.ended_ns - step.started_ns) / 1e9
-            self._seconds = max(self._seconds, share, _LEAST_SECONDS_ON_FAILURE)
+    def _set_budget(self, step: RecordedStep, found: Sequence[Examination], passed: bool) -> None:
+        """A step that failed though its compiles passed may have been served a wrong object."""
+        results = step.tally.compiles.results
+        is_explained = results["failed"] or any(
+            pch.is_wrong for e in found for pch in e.pchs.values()
+        )
+        share = max(_SHARE_OF_THE_STEP * (step.ended_ns - step.started_ns) / 1e9, _LEAST_SECONDS)
+        is_mysterious = not passed and results["hit"] and not is_explained
+        if self._options.audit_seconds is not None:
+            self._seconds = max(self._seconds, share) if is_mysterious else self._seconds
+        elif passed:
+            self._seconds = math.inf if self._options.is_strict else share
+        else:
+            self._seconds = _ALL_THAT_IT_TAKES if is_mysterious else 0
 
     def _audit(self, step: RecordedStep, examination: Examination, passed: bool) -> None:
-        began = time.monotonic()
+        """What is verified already is proven again only if the user has asked for an audit."""
+        began, is_asked_for = time.monotonic(), bool(self._options.audit_seconds)
+        is_all, since = self._seconds == math.inf, self._since if is_asked_for else -math.inf
         scope = Scope(
-            everything=self._seconds == math.inf,
+            everything=is_all,
             until=began + self._seconds if self._seconds > 0 else 0,
-            trusts_compiles_since=self._since,
-            trusts_proofs_since=self._since,
+            trusts_compiles_since=since,
+            trusts_proofs_since=since,
             suspects_hits_since=math.inf if passed else step.started_ns / 1e9,
+            is_for_hits=not is_all and not is_asked_for,
+            spends_if_built_since=self._since,
+            proves_cached_pchs=True,
             skips_outdated=self._options.may_repair,
             jobs=usable_cores(),
         )
+        examination.warn = warn
         try:
-            examination.audit_all(scope)
+            examination.audit_all(scope).keep_receipts()
         except (PchwatchError, OSError) as error:
             root = examination.tree.root
             self._tell(f"the objects in {root} were not screened: {describe(error)}")

@@ -7,11 +7,13 @@ from typing import NamedTuple
 
 from pchwatch.caches import registry as caches
 from pchwatch.checks.observation import Observation
+from pchwatch.model.receipt import WAYS
 from pchwatch.model.verdict import VERDICTS, judge
 from pchwatch.recording.coverage import Uncovered
 from pchwatch.recording.step import RecordedStep
 from pchwatch.recording.trees import Built
-from pchwatch.util.text import plural
+from pchwatch.util.text import in_seconds, plural
+from pchwatch.workflows.tally import Verified
 
 _SHOWN = 10  # a new compiler can make every object wrong
 
@@ -50,7 +52,7 @@ def summary(
         if wrong:
             counts = f"{wrong} wrong, {counts}"
         if screened.unverified:
-            counts += " (--audit verifies more)"
+            counts += " (--strict verifies all)"
         parts.append(f"screened {plural(screened.total, 'object')}: {counts}")
     if gone := uncovered.gone.total():
         hits = uncovered.gone["hit"]
@@ -68,6 +70,16 @@ def summary(
     if built.passed_over:
         parts.append(f"left out {plural(len(built.passed_over), 'tree')} that it did not build")
     return "; ".join([*parts, *step.troubles])
+
+
+def how_verified(verified: Verified, seconds_saved: float) -> str:
+    ways = verified.ways
+    words = {"receipt": "by receipts", "compile": "compiled by the build", "proof": "by proofs"}
+    parts = ", ".join(f"{ways[way]} {words[way]}" for way in WAYS if ways.get(way))
+    saved = (
+        f"; the cache saved {in_seconds(seconds_saved)} of compiling" if seconds_saved >= 1 else ""
+    )
+    return f"verified {verified.total} of {verified.artefacts}: {parts}{saved}"
 
 
 def first_few(lines: Sequence[str]) -> list[str]:
@@ -93,6 +105,4 @@ def _without_pchs(step: RecordedStep, built: Built, where: str, uncovered: Uncov
 def _verdicts(observations: Sequence[Observation]) -> str:
     judgements = [judge(each.evidence) for each in observations]
     counts = Counter(each.verdict for each in judgements)
-    words = ", ".join(f"{counts[verdict]} {verdict}" for verdict in VERDICTS if counts[verdict])
-    by_size = sum(each.verdict == "fresh" and each.evidence == "size" for each in judgements)
-    return f"{words} ({by_size} by size alone; --deep compares contents)" if by_size else words
+    return ", ".join(f"{counts[verdict]} {verdict}" for verdict in VERDICTS if counts[verdict])

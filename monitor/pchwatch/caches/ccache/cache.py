@@ -3,12 +3,13 @@
 import contextlib
 import os
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import cached_property
 
 from pchwatch.caches.base import (
     Advisor,
     Cache,
+    Carrier,
     Launch,
     Launcher,
     Mode,
@@ -26,6 +27,7 @@ from pchwatch.caches.ccache.asked import (
     is_blind_to,
     why_no_depend_mode,
 )
+from pchwatch.caches.ccache.carrier import CcacheCarrier
 from pchwatch.caches.ccache.logs import CcacheLogs
 from pchwatch.caches.ccache.lookup import switched_off
 from pchwatch.caches.ccache.repair import Overwriting
@@ -33,6 +35,7 @@ from pchwatch.caches.ccache.settings import PCH_SLOPPINESS
 from pchwatch.formats.ccache_variables import VARIABLES, variables_for, variables_for_all
 from pchwatch.model.command import Variables
 from pchwatch.model.misses import Counts, Reason
+from pchwatch.model.record import Compile
 from pchwatch.model.state import CacheStats
 from pchwatch.util.errors import PchwatchError
 from pchwatch.util.files import read_if_present
@@ -83,6 +86,13 @@ class Ccache(Cache):
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(path)
         return bool(found)
+
+    def carrier(self) -> Carrier | None:
+        try:
+            is_usable = self.program and not self._asked.is_on("disable")
+            return CcacheCarrier(self._asked) if is_usable else None
+        except (PchwatchError, OSError):
+            return None
 
     def statistics(self) -> CacheStats:
         try:
@@ -137,15 +147,27 @@ class Ccache(Cache):
     def serve(self, arguments: Sequence[str], scratch: str, run: Runner) -> str | None:
         if not self.program or self._asked.is_on("hard_link"):  # a hit would touch the tree's file
             return None
-        log = os.path.join(scratch, "served.log")
-        quiet = {"read_only": "true", "recache": "false", "reshare": "false", "stats": "false"}
-        quiet |= {"stats_log": "", "debug": "false", "log_file": log}
-        own = [f"{k}={v}" for k, v in self.command.cache_settings.items() if k not in quiet]
-        front = [self.program, *own] if self.command.cache else []
-        variables = variables_for_all(quiet)
-        run([*front, self.command.compiler, *arguments], variables)
-        call = ccache_logs.compile_in(read_if_present(log) or b"")
+        call = self._ask_quietly(arguments, scratch, run, {})
         return call.entry if call and call.result == "hit" else None
+
+    def entry_by_text(self, arguments: Sequence[str], scratch: str, run: Runner) -> str:
+        if not self.program or any(map(self._asked.is_on, ("depend_mode", "hard_link"))):
+            return ""
+        settings = {"direct_mode": "false", "prefix_command": "false", "read_only_direct": "false"}
+        settings |= {"remote_storage": "", "remote_only": "false"}
+        call = self._ask_quietly(arguments, scratch, run, settings)
+        return call.entry if call else ""
+
+    def _ask_quietly(
+        self, arguments: Sequence[str], scratch: str, run: Runner, settings: Mapping[str, str]
+    ) -> Compile | None:
+        log = os.path.join(scratch, "asked.log")
+        quiet = {"read_only": "true", "recache": "false", "reshare": "false", "stats": "false"}
+        quiet |= {"stats_log": "", "debug": "false", "log_file": log, **settings}
+        own = [f"{k}={v}" for k, v in self.command.cache_settings.items() if k not in quiet]
+        front = [str(self.program), *own] if self.command.cache else []
+        run([*front, self.command.compiler, *arguments], variables_for_all(quiet))
+        return ccache_logs.compile_in(read_if_present(log) or b"")
 
     def is_safe(self, usage: Usage) -> bool:
         """Depend mode does not clean a cache, so it counts only if the cache knew nothing else."""

@@ -55,6 +55,8 @@ _SHAPES_MESSAGES = (
 )
 _READS_THE_COMPILER = r"(?:^|;)\s*(?:\S*/)?(?:cat|\w*sum)\s[^;]*%compiler%"
 _PASSES_THE_COMPILE_ON = ("distcc", "icecc", "nice", "ionice", "chrt", "taskset", "time")
+_NATIVE = r"-m(?:arch|cpu)=native"
+_KEYS_BY_PROCESSOR = (4, 14)  # the oldest that is tested to
 _ENGLISH_PREFIX = "Note: including file:"
 
 
@@ -68,6 +70,7 @@ class LooseSettings:
         yield from self._of_sloppiness()
         yield from self._of_headers()
         yield from self._of_options()
+        yield from self._of_the_processor()
         yield from self._of_programs()
         yield from self._of_directories()
         yield from self._of_storing()
@@ -136,6 +139,17 @@ class LooseSettings:
             )
             rest = " ".join(e for e in ignored if e not in harmful and e == masked_flag(e))
             yield self._error("ignored-options", message, "ignore_options", rest)
+
+    def _of_the_processor(self) -> Iterator[Finding]:
+        """A cache that is restored or mounted elsewhere is shared too, and we cannot see that."""
+        native = sorted(each for each in self._work.flags if re.fullmatch(_NATIVE, each))
+        if native and self._asked.version < _KEYS_BY_PROCESSOR:
+            message = (
+                f"ccache does not know what {native[0]} means on each machine. If machines with "
+                "different processors share this cache, one gets code that it cannot run."
+            )
+            fix = f"# name the processor in place of {native[0]}, as in -march=x86-64-v3"
+            yield Finding("processor-unseen", "warning", message, fix)
 
     def _of_programs(self) -> Iterator[Finding]:
         check = self._asked.value("compiler_check")

@@ -1,9 +1,7 @@
 """How one of ccache's entries is overwritten, and how that is proven to be the build's own."""
 
 import contextlib
-import math
 import os
-import time
 from collections.abc import Mapping
 
 from pchwatch.caches.base import (
@@ -13,6 +11,7 @@ from pchwatch.caches.base import (
     Replay,
     Usage,
 )
+from pchwatch.caches.ccache import frozen
 from pchwatch.caches.ccache.asked import (
     Asked,
     value_in,
@@ -38,9 +37,6 @@ _OTHER_KEY = (
 )
 _NOT_TAKEN = "it is read-only or unreachable"
 _FIRST_TO_DELETE_SAFELY = (4, 10)
-_FROZEN_SECONDS = 300  # for which a store that timed out is not tried again
-
-_timed_out_at: dict[str, float] = {}  # by the names of the stores, and time.monotonic
 
 
 class Overwriting(Overwriter):
@@ -84,7 +80,7 @@ class Overwriting(Overwriter):
         if usage.kind != "pch" and _NEVER_CACHED in call.events and self._is_named():
             return Overwritten(keeps_it=False)
         is_the_builds = is_the_builds or bool(key and replay.has_new_compiler)
-        if self._is_frozen():
+        if frozen.is_frozen(self._asked):
             why = f"the remote store {self._stores} did not answer in time, so it was left out"
             return Overwritten(why, is_the_builds)
         if not is_the_builds and (key or replay.may_be_from_cache or not self._is_named()):
@@ -97,7 +93,7 @@ class Overwriting(Overwriter):
                 "remote store, until they are repaired too"
             )
             is_taken = self._remote_serves(replay, stored)
-            if not is_taken and "read-only" not in remote and not self._is_frozen():
+            if not is_taken and "read-only" not in remote and not frozen.is_frozen(self._asked):
                 # A manifest is not sent again if the local copy had the entry already.
                 again, _ = self._replay(replay, _storing(settings, usage) | {"remote_only": "true"})
                 is_taken = self._remote_serves(replay, again)
@@ -114,7 +110,7 @@ class Overwriting(Overwriter):
     def _remote_serves(self, replay: Replay, wanted: str) -> bool:
         """Or another worker's, which has made the same repair at the same time."""
         served, asked = self._replay(replay, {"read_only": "true", "remote_only": "true"})
-        is_hit = asked is not None and asked.result == "hit" and not self._is_frozen()
+        is_hit = asked is not None and asked.result == "hit" and not frozen.is_frozen(self._asked)
         return is_hit and (served == wanted or replay.is_right())
 
     def _doubt_about(self, call: Compile, usage: Usage, replay: Replay) -> str | None:
@@ -156,18 +152,14 @@ class Overwriting(Overwriter):
     def _run_logged(self, replay: Replay, settings: Mapping[str, str]) -> tuple[str, bytes]:
         path = os.path.join(replay.scratch, f"{os.urandom(4).hex()}.log")
         given = {**settings, "log_file": path}
-        if self._is_frozen():
+        if frozen.is_frozen(self._asked):
             given |= {"remote_storage": "", "remote_only": "false"}
         if self._asked.is_unwritable():
             given["read_only"] = "true"
         made = replay.run(self._command_with(given))
         logged = read_if_present(path) or b""
-        if self._stores and ccache_log.has_timed_out(logged):
-            _timed_out_at[self._stores] = time.monotonic()
+        frozen.note_log(self._asked, logged)
         return made, logged
-
-    def _is_frozen(self) -> bool:
-        return time.monotonic() < _timed_out_at.get(self._stores, -math.inf) + _FROZEN_SECONDS
 
 
 def _drop_old_manifest(logged: bytes, key: str) -> None:

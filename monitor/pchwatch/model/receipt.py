@@ -1,0 +1,65 @@
+"""What an output was made from. docs/receipts.md describes the format in which these are stored.
+
+A path is *portable*: where it lies below the tree's root or a directory above that, `<N>` stands
+for the Nth such directory. Flags appear only as digests.
+"""
+
+from collections.abc import Mapping
+from typing import Literal, NamedTuple
+
+from pchwatch.model.evidence import Difference
+
+Way = Literal["compile", "receipt", "proof"]  # in which an artefact is verified
+WAYS: tuple[Way, ...] = ("receipt", "compile", "proof")
+BY_RECEIPT = "a receipt of its compile matches the files"
+
+
+class Recipe(NamedTuple):
+    """What the compiles share whose commands differ only in the names of their own files."""
+
+    flags: str  # a digest of the directory, and of the flags that outlast the preprocessor
+    preprocessing: str  # a digest of the other flags, and of the whole search path
+    compiler: str  # its path
+    toolchain: str  # a digest of what the compiler says that it runs
+    processor: str  # a digest of what "native" means. Empty if no flag says that
+    programs: tuple[str, ...]  # the files of the toolchain
+    files: tuple[str, ...]  # that an option names
+    directories: tuple[str, ...]  # in which it may look for a header
+
+
+class CompileReceipt(NamedTuple):
+    output: str  # a digest of all its outputs
+    source: str
+    recipe: int  # in the pack
+    inputs: str  # their places among the pack's files, packed
+    bases: Mapping[str, str] = {}  # the digest of each PCH and module that it was compiled on
+    entry: str = ""  # how the cache's key for its preprocessed text begins
+    seconds: float = 0.0  # that the compile took
+    made_at: float = 0.0
+    made_on: str = ""  # the machine
+
+
+class Pack(NamedTuple):
+    """Receipts that all held for one state of the disk."""
+
+    files: Mapping[str, str]  # the digest of each input, program and named file
+    names: tuple[str, ...]  # by which any input asks for a header
+    asked: Mapping[
+        str, tuple[int, ...]
+    ]  # by directory: the names that its own files look for in it
+    found: Mapping[str, tuple[int, ...]]  # by directory: the names that were files there
+    recipes: tuple[Recipe, ...]
+    receipts: tuple[CompileReceipt, ...]
+
+
+class Vouching(NamedTuple):
+    """What the receipts say of one output."""
+
+    is_verified: bool = False
+    has_receipt: bool = False
+    differences: tuple[Difference, ...] = ()  # from the nearest, as far as they can be named
+    seconds: float = 0.0  # that its compile took
+    output: str = ""  # the digest by which a stored receipt knows it, if one matches
+    entries: tuple[
+        str, ...
+    ] = ()  # it is right if the key for its present text begins as one of these

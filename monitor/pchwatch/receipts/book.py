@@ -1,0 +1,179 @@
+"""The receipts that bear on one tree, for one look at it."""
+
+import contextlib
+import time
+from collections.abc import Callable, Collection, Mapping, Sequence
+
+from pchwatch.builds.base import Tree
+from pchwatch.caches import registry as caches
+from pchwatch.checks.observation import Observation
+from pchwatch.checks.signs import SetUp, Signs
+from pchwatch.model.receipt import CompileReceipt, Vouching
+from pchwatch.model.record import ZONE_STEP_SECONDS, Compile
+from pchwatch.receipts.bases import Bases
+from pchwatch.receipts.compare import SELF_CONTRADICTION, Compared
+from pchwatch.receipts.disk import DIGITS, Disk
+from pchwatch.receipts.inputs import Inputs
+from pchwatch.receipts.make import Draft
+from pchwatch.receipts.project import Found
+from pchwatch.receipts.subjects import Subject, Subjects
+from pchwatch.system.users import host_name
+from pchwatch.util.files import Stamp, hash_words, stamp_or_none
+
+_WRITTEN_AFTER_SECONDS = 0.02  # the end of its call's log, by which another program has changed it
+
+
+class Book:
+    def __init__(
+        self,
+        tree: Tree,
+        hash_of: Callable[[str, Stamp], str],
+        may_share: bool,
+        pchs: Mapping[str, Observation] = {},
+    ) -> None:
+        """`pchs` are those on which the objects may rest. They may be added later."""
+        self._opened_at_ns = time.time_ns()
+        self._disk = Disk(tree.root, hash_of)
+        self._subjects = Subjects(tree, self._disk, may_share)
+        self._inputs = Inputs(tree.root, self._disk)
+        self._bases = Bases(tree, self._disk, pchs, self._subjects, self._inputs)
+
+    def vouch_for_pch(self, pch: Observation) -> Vouching:
+        subject = self._subjects.of_pch(pch)
+        return self._vouch(subject) if subject else Vouching()
+
+    def vouch(self, signs: Signs) -> Vouching:
+        return self._vouch(self._subjects.of_unit(signs)) if signs.set_up else Vouching()
+
+    def still_vouch(self, signs: Signs, output: str) -> bool:
+        """For a file that matched before, and so needs no look at its bytes or its command."""
+        project = signs.set_up and self._subjects.project_of_units(signs.set_up)
+        source = self._disk.portable(signs.unit.source)
+        for found in project.receipts_of(output, source, may_fetch=False) if project else ():
+            with contextlib.suppress(*SELF_CONTRADICTION):
+                if found.comparison.has_same_files(found.receipt, self._bases.is_same):
+                    return True
+        return False
+
+    def can_vouch(self, set_up: SetUp) -> bool:
+        return self._subjects.project_of_units(set_up) is not None
+
+    def add_compiled_pch(self, pch: Observation) -> None:
+        if subject := self._subjects.of_pch(pch):
+            self._add_compiled(subject, pch.inputs, ())
+
+    def add_compiled(self, signs: Signs, listed: Sequence[str], verified: Collection[str]) -> None:
+        """`verified` are the PCHs that are known to be right."""
+        self._add_compiled(self._subjects.of_unit(signs), listed, verified)
+
+    def add_proven(self, proven: Observation, verified: Collection[str], since_ns: int) -> None:
+        """Its proof, or its repair, began no earlier than `since_ns`."""
+        signs = proven.signs
+        subject = self._subjects.of_unit(signs) if signs else self._subjects.of_pch(proven)
+        if not subject or any(self._disk.stamp(e) != proven.stamps.get(e) for e in subject.outputs):
+            return
+        if signs and subject.call is None:  # as after a repair, whose file no logged call has made
+            subject = subject._replace(
+                described=lambda: self._subjects.describe(proven.path, lambda: proven.command)
+            )
+        seconds = (signs and signs.vouching.seconds) or proven.cpu_seconds
+        self._add(subject, proven.listed if signs else proven.inputs, verified, seconds, since_ns)
+
+    def save(self) -> None:
+        for project in self._subjects.projects.values():
+            with contextlib.suppress(*SELF_CONTRADICTION):
+                project.save(self._opened_at_ns)
+
+    def _vouch(self, subject: Subject) -> Vouching:
+        project, call = subject.project, subject.call
+        if project is None or not (output := self._digest_of(subject.outputs)):
+            return Vouching()
+        differing: list[tuple[Compared, Found]] = []
+        may_fetch = call is None or call.result == "hit"
+        for found in project.receipts_of(output, self._disk.portable(subject.source), may_fetch):
+            if (described := subject.described()) is None:
+                return Vouching(seconds=found.receipt.seconds)
+            with contextlib.suppress(*SELF_CONTRADICTION):
+                compared = found.comparison.compare(found.receipt, described, self._bases.is_same)
+                if compared.matches:
+                    project.note_use(found, described)
+                    return Vouching(True, True, seconds=found.receipt.seconds, output=output)
+                if not compared.differs_otherwise and _was_just_preprocessed(call, found.receipt):
+                    inputs = found.comparison.inputs_of(found.receipt)
+                    project.add(Draft(found.receipt, described, inputs, self._start_of(subject)))
+                    return Vouching(True, True, seconds=found.receipt.seconds)
+                differing.append((compared, found))
+        if not differing:
+            return Vouching()
+        nearest, found = min(
+            differing, key=lambda e: (e[0].differs_otherwise, len(e[0].differences))
+        )
+        entries = (
+            each.receipt.entry for compared, each in differing if not compared.differs_otherwise
+        )
+        return Vouching(
+            False,
+            True,
+            nearest.differences,
+            found.receipt.seconds,
+            entries=tuple(filter(None, entries)),
+        )
+
+    def _add_compiled(
+        self, subject: Subject, listed: Sequence[str], verified: Collection[str]
+    ) -> None:
+        call, built = subject.call, self._disk.stamp(subject.outputs[0])
+        if call and call.result == "miss" and built:
+            start_ns = self._start_of(subject)
+            if (built.mtime_ns - start_ns) / 1e9 <= call.seconds + _WRITTEN_AFTER_SECONDS:
+                self._add(subject, listed, verified, call.seconds, start_ns)
+
+    def _add(
+        self,
+        subject: Subject,
+        listed: Sequence[str],
+        verified: Collection[str],
+        seconds: float,
+        since_ns: float,
+    ) -> None:
+        disk, call = self._disk, subject.call
+        if subject.project is None or (described := subject.described()) is None:
+            return
+        inputs = self._inputs.of(described, subject.source, listed)
+        output, bases = self._digest_of(subject.outputs), self._bases.of(subject, described, listed)
+        is_unchanged = all(stamp_or_none(each) == disk.stamp(each) for each in subject.outputs)
+        if not (inputs and output and is_unchanged):
+            return
+        if any(disk.changed_at(each) >= since_ns or not disk.digest(each) for each in bases):
+            return
+        digests = {
+            disk.portable(each): (each in verified and self._bases.meaning_of(each))
+            or disk.digest(each)
+            for each in bases
+        }
+        # A PCH also holds macros, and no preprocessed text shows an embedded file.
+        is_all_in_text = not subject.is_pch and not any(disk.text(each).embeds for each in inputs)
+        entry = call.entry[:DIGITS] if call and is_all_in_text else ""
+        receipt = CompileReceipt(output, disk.portable(subject.source), 0, "", digests, entry)
+        receipt = receipt._replace(
+            seconds=round(seconds, 3), made_at=round(time.time()), made_on=host_name()
+        )
+        subject.project.add(Draft(receipt, described, inputs, since_ns))
+
+    def _start_of(self, subject: Subject) -> float:
+        """Of its logged call, by the clock of the files. A log has the build's own time zone."""
+        call, built = subject.call, self._disk.stamp(subject.outputs[0])
+        assert call and built
+        zone = (built.mtime_ns / 1e9 - call.started_at - call.seconds) / ZONE_STEP_SECONDS
+        return (call.started_at + round(zone) * ZONE_STEP_SECONDS) * 1e9
+
+    def _digest_of(self, outputs: Sequence[str]) -> str:
+        digests = [self._disk.stamp(each) and self._disk.digest(each) for each in outputs]
+        return hash_words(map(str, digests))[:DIGITS] if all(digests) else ""
+
+
+def _was_just_preprocessed(call: Compile | None, receipt: CompileReceipt) -> bool:
+    """Whether the cache found this hit by the very text that the receipt was made for."""
+    if call is None or call.result != "hit" or caches.lookup_of(call).is_direct_hit:
+        return False
+    return bool(receipt.entry) and call.entry[:DIGITS] == receipt.entry

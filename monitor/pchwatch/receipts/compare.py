@@ -1,0 +1,121 @@
+"""Hold a pack against the disk: its tables once, then only the compiles that a change bears on."""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import NamedTuple
+
+from pchwatch.model.evidence import Difference, Field
+from pchwatch.model.receipt import CompileReceipt, Pack
+from pchwatch.receipts.disk import Disk, Names
+from pchwatch.receipts.make import sought, unpacked
+from pchwatch.receipts.recipes import Described
+from pchwatch.util.errors import FormatError
+
+SELF_CONTRADICTION = (FormatError, LookupError, ValueError)  # what a pack may cause
+
+
+class Compared(NamedTuple):
+    differences: tuple[Difference, ...] = ()  # that can be named
+    differs_in_text: bool = False  # in what the preprocessor reads, finds or is told
+    differs_otherwise: bool = False
+
+    @property
+    def matches(self) -> bool:
+        return not (self.differs_in_text or self.differs_otherwise)
+
+
+class PackComparison:
+    """Raises one of SELF_CONTRADICTION for a pack that no pchwatch has made."""
+
+    def __init__(self, pack: Pack, disk: Disk) -> None:
+        self.pack = pack
+        self._disk = disk
+        self._of_recipes: dict[tuple[int, int], list[Difference]] = {}
+        self._paths = list(map(disk.placed, pack.files))
+
+    def inputs_of(self, receipt: CompileReceipt) -> list[str]:
+        return [self._paths[at] for at in unpacked(receipt.inputs)]
+
+    def compare(
+        self, receipt: CompileReceipt, now: Described, is_same_base: Callable[[str, str], bool]
+    ) -> Compared:
+        """`is_same_base` holds a PCH or a module, by its path, against a recorded digest."""
+        then, placed = self.pack.recipes[receipt.recipe], self._disk.placed
+        if (key := (receipt.recipe, id(now))) not in self._of_recipes:
+            self._of_recipes[key] = self._of_the_recipe(receipt, now)
+        others = list(self._of_recipes[key])
+        others += [
+            _named(placed(path), "module" if path.endswith((".pcm", ".gcm")) else "untracked")
+            for path, digest in receipt.bases.items()
+            if not is_same_base(placed(path), digest)
+        ]
+        text = []
+        if self._changed or self._came_or_went:
+            inputs = self.inputs_of(receipt)
+            for path in (
+                sought(self._disk, now, inputs, self._came_or_went) if self._came_or_went else ()
+            ):
+                text.append(_named(path, "new" if self._disk.stamp(path) else "missing"))
+            text += [
+                _named(path, "untracked" if self._disk.stamp(path) else "missing")
+                for path in sorted(self._changed.intersection(inputs))
+            ]
+        recipe = now.recipe
+        is_told_otherwise = (then.preprocessing, then.directories) != (
+            recipe.preprocessing,
+            recipe.directories,
+        )
+        return Compared(
+            (*others, *text),
+            bool(text) or is_told_otherwise,
+            bool(others) or (then.flags, then.files) != (recipe.flags, recipe.files),
+        )
+
+    def has_same_files(
+        self, receipt: CompileReceipt, is_same_base: Callable[[str, str], bool]
+    ) -> bool:
+        """A quick look, which gives up if any header of the pack has come or gone."""
+        recipe, placed = self.pack.recipes[receipt.recipe], self._disk.placed
+        if self._changed:
+            paths = (*self.inputs_of(receipt), *map(placed, (*recipe.programs, *recipe.files)))
+            if not self._changed.isdisjoint(paths):
+                return False
+        bases = receipt.bases.items()
+        return not self._came_or_went and all(is_same_base(placed(p), was) for p, was in bases)
+
+    def _of_the_recipe(self, receipt: CompileReceipt, now: Described) -> list[Difference]:
+        then, recipe = self.pack.recipes[receipt.recipe], now.recipe
+        compiler = self._disk.placed(recipe.compiler)
+        found = []
+        if then.processor != recipe.processor and then.flags == recipe.flags:
+            found.append(Difference(compiler, "processor", receipt.made_on or None, None))
+        files = zip((*now.files, *now.programs), (*recipe.files, *recipe.programs), strict=True)
+        for path, portable in files:
+            if self.pack.files.get(portable) != self._disk.digest(path):
+                found.append(_named(path, "untracked" if path in now.files else "compiler"))
+        is_other_tool = (then.toolchain, then.programs) != (recipe.toolchain, recipe.programs)
+        if not found and is_other_tool and then.flags == recipe.flags:
+            found.append(_named(compiler, "compiler"))
+        return found
+
+    @cached_property
+    def _changed(self) -> set[str]:
+        digests = zip(self._paths, self.pack.files.values(), strict=True)
+        return {path for path, was in digests if not was or self._disk.digest(path) != was}
+
+    @cached_property
+    def _came_or_went(self) -> list[tuple[str, str]]:
+        """Directories and names."""
+        pack, every = self.pack, Names(self.pack.names)
+        asked = {place: Names(pack.names[at] for at in own) for place, own in pack.asked.items()}
+        asked |= {place: every for recipe in pack.recipes for place in recipe.directories}
+        changes = []
+        for portable, names in asked.items():
+            place = self._disk.placed(portable)
+            then = {pack.names[at] for at in pack.found.get(portable, ())}
+            changes += [(place, name) for name in sorted(then ^ self._disk.found_in(place, names))]
+        return changes
+
+
+def _named(path: str, field: Field) -> Difference:
+    return Difference(path, field, None, None)

@@ -1,0 +1,88 @@
+"""The packs of one project in one cache: those that are read, and the one that is being made."""
+
+import contextlib
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from pchwatch.model.receipt import CompileReceipt
+from pchwatch.receipts import shelf
+from pchwatch.receipts.compare import PackComparison
+from pchwatch.receipts.disk import Disk
+from pchwatch.receipts.make import Draft, PackMaker
+from pchwatch.receipts.recipes import Described
+from pchwatch.receipts.shelf import Stored
+from pchwatch.receipts.stores import Stores
+from pchwatch.util.errors import FormatError
+
+_MOST_IN_USE = 8  # packs, beyond which their receipts that still hold are gathered into one
+
+
+class Found(NamedTuple):
+    stored: Stored
+    comparison: PackComparison
+    receipt: CompileReceipt
+
+
+class Project:
+    def __init__(self, stores: Stores, names: Sequence[str], disk: Disk) -> None:
+        """It is written under the first name. Earlier builds may have known it by the others."""
+        self._stores, self._name, self._disk = stores, names[0], disk
+        self._unread = [(stores.local, each) for each in names]
+        self._unread += [(stores.remote, each) for each in names]
+        self._index: dict[bytes, list[Stored]] = {}
+        self._ranks: dict[Stored, int] = {}  # in our own local shelf; beyond its end if elsewhere
+        self._opened: dict[int, dict[str, list[Found]]] = {}
+        self._used: list[tuple[Found, Described]] = []
+        self._maker = PackMaker(disk)
+        self._read_next()
+
+    def receipts_of(self, output: str, source: str, may_fetch: bool) -> Iterator[Found]:
+        """Another shelf is read only when the caller asks for more."""
+        seen = 0
+        while True:
+            holders = self._index.get(shelf.key_of(output), [])
+            for stored in holders[seen:]:
+                yield from (
+                    e for e in self._open(stored).get(output, ()) if e.receipt.source == source
+                )
+            seen = len(holders)
+            if not (may_fetch and self._unread):
+                return
+            self._read_next()
+
+    def note_use(self, found: Found, described: Described) -> None:
+        self._used.append((found, described))
+
+    def add(self, draft: Draft) -> None:
+        self._maker.add(draft)
+
+    def save(self, verified_at_ns: int) -> None:
+        """Packs in use go to the front, so that those which are dropped are the idle ones."""
+        used = list({id(found.stored): found.stored for found, _ in self._used}.values())
+        if len(used) > _MOST_IN_USE:
+            for (_, comparison, receipt), described in self._used:
+                self.add(Draft(receipt, described, comparison.inputs_of(receipt), verified_at_ns))
+            used = []
+        pack = self._maker.finish()
+        is_near_the_end = any(self._ranks[each] > shelf.MAX_PACKS // 2 for each in used)
+        if pack or is_near_the_end:
+            first = [shelf.stored(pack), *used] if pack else used
+            self._stores.save(self._name, first, is_new=bool(pack))
+
+    def _read_next(self) -> None:
+        read, name = self._unread.pop(0)
+        is_own = not self._ranks and read == self._stores.local and name == self._name
+        for rank, stored in enumerate(read(name)):
+            if stored not in self._ranks:
+                self._ranks[stored] = rank if is_own else shelf.MAX_PACKS
+                for key in stored.indexed():
+                    self._index.setdefault(key, []).append(stored)
+
+    def _open(self, stored: Stored) -> dict[str, list[Found]]:
+        if id(stored) not in self._opened:
+            by_output = self._opened[id(stored)] = {}
+            with contextlib.suppress(FormatError):
+                comparison = PackComparison(stored.opened(), self._disk)
+                for each in comparison.pack.receipts:
+                    by_output.setdefault(each.output, []).append(Found(stored, comparison, each))
+        return self._opened[id(stored)]

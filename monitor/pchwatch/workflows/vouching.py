@@ -1,0 +1,51 @@
+"""Hold a PCH against its receipts, and keep the receipts that an examination has earned."""
+
+from collections.abc import Collection, Iterable
+
+from pchwatch.checks.audit import Audit, was_compiled
+from pchwatch.checks.observation import Observation
+from pchwatch.model.evidence import DeepResult
+from pchwatch.model.receipt import BY_RECEIPT
+from pchwatch.model.verdict import judge
+from pchwatch.receipts.book import Book
+
+
+def with_receipts(pch: Observation, book: Book) -> Observation:
+    """An earlier proof knew only its inputs, so a receipt that differs has it proven anew."""
+    evidence = pch.evidence
+    if not evidence.cache or judge(evidence).verdict not in ("fresh", "suspect"):
+        return pch
+    pch = pch._replace(vouching=(vouching := book.vouch_for_pch(pch)))
+    if vouching.is_verified:
+        is_proven = evidence.deep and evidence.deep.outcome == "same"
+        proof = evidence.deep if is_proven else DeepResult("same", BY_RECEIPT)
+        return pch.with_evidence(deep=proof, unlisted_count=0)
+    if was_compiled(pch):
+        return pch._replace(vouching=vouching._replace(has_receipt=False))
+    return pch.with_evidence(deep=None) if vouching.has_receipt else pch
+
+
+def keep_receipts(
+    book: Book,
+    audit: Audit,
+    verified: Collection[str],
+    proven: Iterable[Observation],
+    since_ns: int,
+) -> None:
+    """Only a compile that was seen to run makes one. The proofs began after `since_ns`."""
+    for pch in audit.pchs.values():
+        if pch.path in verified and was_compiled(pch) and not pch.vouching.is_verified:
+            book.add_compiled_pch(pch)
+    new = [
+        each.unit
+        for path, each in audit.screened.items()
+        if path in verified
+        and each.is_newly_compiled
+        and each.set_up
+        and book.can_vouch(each.set_up)
+    ]
+    for unit, listed in audit.units.listed(new) if new else ():
+        book.add_compiled(audit.screened[unit.output], listed, verified)
+    for each in (each for each in proven if each.path in verified):
+        book.add_proven(each, verified, since_ns)
+    book.save()

@@ -1,0 +1,180 @@
+"""Plain `run` holds each hit against the receipts, on a runner that keeps nothing but the cache."""
+
+import os
+import platform
+import shutil
+
+import pytest
+
+from tests.support import lab
+from tests.support.checks import check, fingerprint
+from tests.support.processes import pchwatch, pchwatch_json
+from tests.support.runner import blamed, ways
+from tests.support.tools import long, tool
+
+
+@pytest.mark.parametrize(
+    ("cc", "ccache", "depend"),
+    [("gcc", "ccache", "-MD"), ("clang", "ccache-4.14", "-MMD"), ("gcc", "ccache-4.14", "")],
+)
+def test_the_second_job_is_verified_with_no_compile(runner, cc, ccache, depend):
+    ci = runner(cc, ccache=ccache, depend=depend)
+    assert ways(ci.job()) == (3, 0, 0), ci.log
+    report = ci.job("--strict")
+    assert ways(report) == (0, 3, 0) and "verified 3 of 3: 3 by receipts" in ci.log, ci.log
+    assert (report["runs"], report["artefacts"], report["losses"]["hits"]) == (1, 3, 3)
+    assert report["seconds_saved"] > 0
+
+
+def test_a_cache_that_was_filled_before_is_proven_once(runner):
+    ci = runner()
+    assert ci.build() == 0
+    assert (
+        ci.job("--audit", "0")["unverified"] == 3 and not (ci.cache / "pchwatch-receipts").exists()
+    )
+    assert ci.job("--audit", "0", "--strict")["status"] == 3
+    assert ways(ci.job()) == (0, 0, 3)
+    assert ways(ci.job()) == (0, 3, 0)
+
+
+def test_one_wrong_hit_has_the_rest_proven_beyond_the_budget(runner):
+    ci = runner(flags="-specs=site.specs")
+    ci.write("site.specs", "*cc1:\n+ -funsigned-char\n\n")
+    ci.variables["CCACHE_IGNOREOPTIONS"] = "-specs=*"
+    for name in ("one", "two"):
+        ci.write(f"{name}.c", f"int {name}(void) {{ return (char)255; }}\n")
+    ci.write("main.c", (ci.root / "main.c").read_text() + "int sign = (char)255;\n")
+    assert ci.build() == 0
+    ci.write("site.specs", "*cc1:\n+ -fsigned-char\n\n")
+    assert ci.build() == 0 and ci.output() == "255 255"
+    assert len(ci.job()["wrong"]) == 3 and ci.output() == "-1 -1", ci.log
+    assert "every unverified hit gets a proof" in ci.log
+
+
+@pytest.mark.parametrize("is_seen", [True, False])
+def test_an_edited_comment_costs_no_compile(runner, is_seen):
+    ci = runner(flags="-O1")
+    calls = ci.top / "calls"
+    ci.write("cc", f'#!/bin/sh\necho "$@" >>{calls}\nexec {ci.cc} "$@"\n')
+    (ci.root / "cc").chmod(0o755)
+    ci.cc = ci.root / "cc"
+    ci.job()
+    ci.write("stock/common.h", "/* another comment */\nenum { TWO = 2 };\n")
+    assert is_seen or ci.build() == 0  # which makes the next hits direct ones
+    calls.write_text("")
+    assert ways(ci.job()) == ((0, 3, 0) if is_seen else (0, 1, 2)), ci.log
+    compiles = [e for e in calls.read_text().splitlines() if " -c " in e and os.devnull not in e]
+    assert compiles == []
+    assert ways(ci.job()) == (0, 3, 0)
+
+
+def hidden(ci, directory="first"):
+    ci.write(f"{directory}/limit.h", "#define LIMIT 20\n")
+    return "shadowed-header", "limit.h"
+
+
+def edited_system_header(ci):
+    ci.write("stock/limit.h", "#define LIMIT 20\n")
+    return "untracked-input", "limit.h"
+
+
+@pytest.mark.parametrize(
+    ("flags", "variables", "fault"),
+    [
+        ("", {}, hidden),
+        ("--include-directory=odd", {}, lambda ci: hidden(ci, "odd")),
+        ("--sysroot=/ -I=$(CURDIR)/odd", {}, lambda ci: hidden(ci, "odd")),
+        long("-iprefix $(CURDIR)/ -iwithprefixbefore odd", {}, lambda ci: hidden(ci, "odd")),
+        ("", {"CPATH": ":"}, lambda ci: hidden(ci, ".")),
+        ("", {"CCACHE_SLOPPINESS": f"{lab.SLOPPINESS},system_headers"}, edited_system_header),
+    ],
+)
+def test_a_hit_that_contradicts_its_receipt_is_cured_with_no_budget(
+    runner, flags, variables, fault
+):
+    ci = runner(flags=flags, depend="")
+    ci.variables |= variables
+    ci.job()
+    expected = fault(ci)
+    assert ci.build() == 0 and ci.output() == "10 2"
+    report = ci.job("--audit", "0")
+    assert (report["status"], report["runs"], ci.output()) == (0, 2, "20 2"), ci.log
+    assert [each[1:] for each in blamed(report)] == [expected[1:]]
+    assert ways(ci.job()) == (0, 3, 0), ci.log
+
+
+def test_a_file_that_an_option_names_is_blamed(runner):
+    ci = runner("clang-19", "-fsanitize=shift -fsanitize-trap=all -fsanitize-ignorelist=ignored")
+    ci.write("one.c", "int by = 1;\nint one(void) { return 1 << by; }\n")
+    ci.write("ignored", "fun:one\n")
+    ci.job()
+    ci.write("ignored", "fun:another\n")
+    assert blamed(ci.job("--audit", "0")) == [("untracked-input", "ignored")], ci.log
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="it emulates another x86 processor")
+def test_an_object_of_another_processor_is_named_and_the_doctor_warns(runner):
+    ci = runner(flags="-march=native")
+    ci.write("one.c", "int one(void) {\n#ifdef __3dNOW__\nreturn 3;\n#endif\nreturn 0; }\n")
+    ci.job(CCACHE_PREFIX=tool("qemu-x86_64"), QEMU_CPU="max")
+    report = ci.job("--audit", "0")
+    (wrong,) = (each for each in report["wrong"] if each["path"].endswith("one.o"))
+    assert (wrong["mismatches"][0]["field"], ci.output()) == ("processor", "0 2"), ci.log
+    found = pchwatch_json("doctor", ci.root, "--state-dir", ci.top / "state2")[1]["findings"]
+    assert "processor-unseen" in [each["id"] for each in found]
+
+
+@pytest.mark.parametrize("change", ["echo >>stock/limit.h", "cp stock/limit.h first/"])
+def test_no_receipt_is_made_if_an_input_changes_after_the_compile_began(runner, change):
+    ci = runner()
+    ci.write("step", f'"$@" && {change}\n')
+    ci.job("--no-repair", "--", "sh", "step")
+    assert ci.job("--audit", "0")["verified_by"]["receipt"] == 2, ci.log
+
+
+def test_receipts_follow_a_checkout_that_moves(runner):
+    ci = runner(flags="-I$(CURDIR)/stock")
+    for place in ("one", "two"):
+        ci.root = ci.root.rename(ci.top / place)
+        report = ci.job(CCACHE_BASEDIR=str(ci.root))
+    assert ways(report) == (0, 3, 0), ci.log
+
+
+def test_an_audit_reads_receipts_and_adds_none(runner):
+    ci = runner()
+    ci.job()
+    hidden(ci)
+    ci.write("two.c", "int two(void) { return 2; }\n")
+    ci.job("--no-repair")
+    before = fingerprint(ci.cache / "pchwatch-receipts")
+    state = ("--state-dir", ci.top / "state2")
+    assert pchwatch_json("audit", ci.root, *state)[1]["verified"] == 2
+    assert pchwatch("audit", ci.root, "--all", *state).returncode == 1
+    assert fingerprint(ci.cache / "pchwatch-receipts") == before
+
+
+def test_a_pch_whose_records_hold_only_sizes_is_judged_by_content(make_tree, tmp_path):
+    tree = make_tree().create()
+    for job, (limit, right) in enumerate(
+        [("TOP", "20"), ("LOW", "10"), ("TOP", "20"), ("TOP", "20")]
+    ):
+        tree.write("Calls.td", lab.header(limit=limit))
+        tree.configure()
+        state = ("--state-dir", tmp_path / str(job))
+        done = pchwatch("run", *state, "--", "ninja", cwd=tree.out)
+        assert (done.returncode, tree.output()) == (0, right), done.stderr
+    assert "verified 2 of 2: 2 by receipts" in done.stderr
+    assert "receipt" in check("--quick", tree.out)["reason"]
+    shutil.rmtree(tree.root / "ccache/pchwatch-receipts")
+    assert check("--quick", tree.out)["verdict"] == "unknown"
+    assert check(tree.out)["evidence"] == "content"
+
+
+def test_a_pch_that_is_made_later_excuses_no_object_that_does_not_use_it(runner):
+    ci = runner()
+    ci.write("pre.h", "enum { PRE };\n")
+    ci.write("step", f'"$@" && {ci.ccache} {ci.cc} -x c-header -c pre.h -o pre.h.gch\n')
+    ci.job("--", "sh", "step")
+    hidden(ci)
+    (ci.root / "pre.h.gch").unlink()
+    assert ci.job("--", "sh", "step")["status"] == 0 and ci.output() == "20 2", ci.log
