@@ -178,3 +178,39 @@ def test_a_pch_that_is_made_later_excuses_no_object_that_does_not_use_it(runner)
     hidden(ci)
     (ci.root / "pre.h.gch").unlink()
     assert ci.job("--", "sh", "step")["status"] == 0 and ci.output() == "20 2", ci.log
+
+
+def test_a_relative_directory_is_watched_wherever_a_compile_runs(runner):
+    ci = runner(flags="--include-directory=odd")
+    ci.write("sub/three.c", "#include <limit.h>\nint three = LIMIT;\n")
+    compile_ = (
+        f"{ci.ccache} {ci.cc} --include-directory=odd -isystem ../stock -MD -c three.c -o three.o"
+    )
+    ci.write("step", f'"$@" && cd sub && {compile_}\n')
+    ci.job("--", "sh", "step")
+    hidden(ci, "sub/odd")
+    report = ci.job("--audit", "0", "--", "sh", "step")
+    assert [os.path.basename(each["path"]) for each in report["wrong"]] == ["three.o"], ci.log
+
+
+def test_a_header_that_was_only_asked_for_and_is_gone_needs_no_budget(runner):
+    ci = runner()
+    ci.write(
+        "two.c", 'int two(void) {\n#if __has_include("flag.h")\nreturn 2;\n#endif\nreturn 3; }\n'
+    )
+    ci.write("flag.h", "")
+    ci.job()
+    (ci.root / "flag.h").unlink()
+    assert blamed(ci.job("--audit", "0")) == [("untracked-input", "flag.h")], ci.log
+    assert ci.output() == "10 3"
+
+
+def test_a_build_with_nothing_to_do_keeps_its_verdicts_until_a_header_hides_another(runner):
+    ci = runner(flags="--include-directory=odd")
+    ci.job()
+    ci.job()
+    step = ("run", "--state-dir", ci.top / "state2", "--", "make")
+    assert "3 by receipts" in pchwatch(*step, cwd=ci.root, env=ci.variables).stderr
+    hidden(ci, "odd")
+    said = pchwatch(*step, cwd=ci.root, env=ci.variables).stderr
+    assert "1 unverified" in said and "odd/limit.h is newer" in said, said

@@ -178,7 +178,8 @@ class Screen:
             at = self._gone_by(path) if each.field != "processor" else 0
             is_ours = each.field == "compiler" and signs.set_up.command.inherited is None
             is_news = each.field == "new" and not self._units.is_written_by_the_build(path)
-            if not is_ours and (at <= built.mtime_ns or is_news):
+            # When a file went cannot be told, since its directory may have changed again.
+            if not is_ours and (at <= built.mtime_ns or is_news or each.field == "missing"):
                 times.append(at)
         return any(signs.standing is None or at > signs.standing.at * 1e9 for at in times)
 

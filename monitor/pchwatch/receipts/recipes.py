@@ -41,6 +41,7 @@ class _Asked(NamedTuple):
     programs: list[str]
     directories: list[str]  # in the order of its search
     absent: list[str]
+    is_placed: bool  # it names a relative path, or a script had a say
 
 
 class Recipes:
@@ -80,22 +81,19 @@ class Recipes:
         return Described(recipe, command, programs, files, directories, tuple(flags.forced))
 
     def _ask(self, command: CompileCommand, flags: Sorted) -> _Asked | None:
-        """The directory counts only where a flag or a variable may hold a relative path."""
-        words = (command.compiler, *flags.for_the_probe[:-1])
-        is_placed = any(re.search(r"(?<![\w/.-])[\w.-]+/|^-[BFI]|^[^-/].*\.", e) for e in words)
-        is_placed = is_placed or any(
-            name.endswith("PATH") and name != "PATH" and value is not None
-            for name, value in command.variables.items()
-        )
-        is_placed = is_placed or bool(flags.files) or any(e.startswith("-i") for e in words)
+        """One answer serves all directories, unless it may hold only where it was asked."""
         variables = tuple(sorted(command.variables.items(), key=str))
-        key = (launch_of(command), variables, words, is_placed and command.cwd)
-        if key not in self._asked:
+        key = (launch_of(command), variables, tuple(flags.for_the_probe))
+        if (shared := self._asked.get(key)) and not flags.files:
+            return shared
+        if (key, command.cwd) not in self._asked:
             try:
-                self._asked[key] = self._run_probe(command, flags)
+                asked = self._asked[key, command.cwd] = self._run_probe(command, flags)
+                if not asked.is_placed and not flags.files:
+                    self._asked[key] = asked
             except (PchwatchError, OSError):
-                self._asked[key] = None
-        return self._asked[key]
+                self._asked[key, command.cwd] = None
+        return self._asked[key, command.cwd]
 
     def _run_probe(self, command: CompileCommand, flags: Sorted) -> _Asked:
         """Through the cache's prefix, which may add flags or run it on another processor."""
@@ -128,7 +126,11 @@ class Recipes:
         )
         programs += filter(os.path.isfile, listed)  # a header map
         words = [verbose.version_in(done.stderr), *words]
-        return _Asked(compiler, words, list(dict.fromkeys(programs)), listed, absent)
+        is_relative = not all(
+            map(os.path.isabs, (*invoked.directories, *invoked.absent, *invoked.files))
+        )
+        is_placed = is_relative or any(map(toolchain.is_script, programs))
+        return _Asked(compiler, words, list(dict.fromkeys(programs)), listed, absent, is_placed)
 
 
 def _words_of_the_processor(words: list[str]) -> set[int]:

@@ -19,6 +19,7 @@ from pchwatch.model.record import COMPILE_VARIABLES, Compile, Made, Origin
 from pchwatch.recording.call_logs import CallLogs
 from pchwatch.recording.logs import Tally, assignments_in, kept_of
 from pchwatch.system import descendants
+from pchwatch.system.environment import HELPER_VARIABLE
 from pchwatch.system.opened import noting_opens
 from pchwatch.system.scratch import remove_abandoned
 from pchwatch.system.traces import mark_of
@@ -189,6 +190,8 @@ class RecordedStep:
     def _look(self, pid: int) -> float:
         began = time.thread_time()
         for process in descendants.named(pid, {*build_systems.PROGRAMS, *caches.CACHES}):
+            if HELPER_VARIABLE in process.environment:
+                continue  # a pchwatch inside the step is asking a question
             if process.name in caches.CACHES:
                 self.caches_seen.add(process.name)
             else:

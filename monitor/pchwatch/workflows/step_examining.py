@@ -117,8 +117,12 @@ class StepExamining:
         )
         examination.warn = warn
         try:
-            examination.audit_all(scope).keep_receipts()
+            examination.audit_all(scope)
         except (PchwatchError, OSError) as error:
             root = examination.tree.root
             self._tell(f"the objects in {root} were not screened: {describe(error)}")
         self._seconds -= time.monotonic() - began
+        try:
+            examination.keep_receipts()
+        except Exception as error:  # it must not keep what was found from being cured
+            self._tell(f"no receipts were kept: {describe(error)}")
