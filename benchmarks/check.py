@@ -8,7 +8,14 @@ import struct
 import subprocess
 import sys
 
-from benchmarks.common import eleven_pchs, median_seconds, one_pch, peak_megabytes, report
+from benchmarks.common import (
+    eleven_pchs,
+    give_receipts,
+    median_seconds,
+    one_pch,
+    peak_megabytes,
+    report,
+)
 from pchwatch.compilers import pch
 from tests.support.processes import PCHWATCH
 
@@ -65,6 +72,7 @@ def grown(tree, scale):
 
 def main():
     tree = eleven_pchs()
+    give_receipts(tree.out)
     check = [PCHWATCH, "check", tree.out]
     peer = [[tree.cxx, "-cc1", "-x", "c++", "-verify-pch", path] for path in tree.pchs]
 

@@ -13,6 +13,7 @@ from pathlib import Path
 
 import pchwatch
 from tests.support import lab
+from tests.support.processes import PCHWATCH
 
 
 @functools.cache
@@ -55,6 +56,13 @@ def poisoned():
 
 def one_pch(cxx):
     return _tree(f"one-{cxx}", cxx, lambda tree: lab.llvm_tree(tree, libraries=1))
+
+
+def give_receipts(root, *targets):
+    """Build under `run` with a ledger of its own, so that the cache has a receipt for each file."""
+    with tempfile.TemporaryDirectory() as state:
+        ours = [PCHWATCH, "run", "--strict", "--state-dir", state, "--"]
+        subprocess.run([*ours, "ninja", "-C", root, *targets], check=True, capture_output=True)
 
 
 def median_seconds(*contenders, rounds=15):

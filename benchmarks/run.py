@@ -6,7 +6,14 @@ import statistics
 import subprocess
 import time
 
-from benchmarks.common import eleven_pchs, median_seconds, new_directory, report, workspace
+from benchmarks.common import (
+    eleven_pchs,
+    give_receipts,
+    median_seconds,
+    new_directory,
+    report,
+    workspace,
+)
 from tests.support.lab import SLOPPINESS
 from tests.support.processes import PCHWATCH
 
@@ -16,7 +23,7 @@ HEADERS = "".join(f"#include <{name}>\n" for name in ("map", "memory", "string",
 
 
 def all_hits(count):
-    """A tree of `count` compiles that use the standard library, with a warm cache."""
+    """A tree of `count` compiles of the standard library, with a warm cache that has receipts."""
     root = workspace() / "hits"
     root.mkdir(exist_ok=True)
     for number in range(SOURCES):
@@ -30,7 +37,7 @@ def all_hits(count):
         f"  depfile = $out.d\n  deps = gcc\n{edges}"
     )
     one_of_each = [f"out/{n}.o" for n in range(SOURCES)]
-    subprocess.run(["ninja", "-C", root, *one_of_each], check=True, stdout=subprocess.DEVNULL)
+    give_receipts(root, *one_of_each)
     return root
 
 
@@ -62,7 +69,7 @@ def cost_of(count, state, rounds, forgets=False):
         wall, cpu, memory, said = measured(
             root, [PCHWATCH, "run", "--state-dir", state, "--", *ninja]
         )
-        assert f"recorded {count} compiles ({count} hits)" in said, said
+        assert f"({count} hits)" in said and f"{count} by receipts" in said, said
         own_cpu = cpu - sum(map(float, (root / "ninja-cpu").read_text().split()))
         rows.append((bare, wall - bare, own_cpu, memory))
     return [statistics.median(column) for column in zip(*rows, strict=True)]
@@ -71,6 +78,7 @@ def cost_of(count, state, rounds, forgets=False):
 def main():
     state = new_directory("state")
     ninja = ["ninja", "-C", eleven_pchs().out]
+    give_receipts(ninja[-1])
     ours, bare = median_seconds([[PCHWATCH, "run", "--state-dir", state, "--", *ninja]], [ninja])
     report(
         "added to a no-op build of 11 PCHs", ours - bare, 0.1, " s", f"ninja alone: {bare:.3f} s"

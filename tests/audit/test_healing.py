@@ -5,6 +5,7 @@ import pytest
 from tests.support import objects
 from tests.support.objects import audit
 from tests.support.processes import PCHWATCH, pchwatch, wait_for
+from tests.support.tools import long
 
 
 @pytest.mark.parametrize(
@@ -13,10 +14,10 @@ from tests.support.processes import PCHWATCH, pchwatch, wait_for
         ("shadow", "clang++", "Ninja", ()),
         ("shadow", "g++", "Unix Makefiles", ()),
         ("has_include", "g++", "Ninja", ()),
-        ("has_include", "clang++", "Unix Makefiles", ()),
+        long("has_include", "clang++", "Unix Makefiles", ()),
         ("module", "clang++", "Ninja", ()),
-        ("wrapper", "g++", "Ninja", ("--audit", "all")),
-        ("wrapper", "clang++", "Unix Makefiles", ("--audit", "600")),
+        ("wrapper", "g++", "Ninja", ()),
+        long("wrapper", "clang++", "Unix Makefiles", ("--audit", "600")),
     ],
 )
 def test_run_heals_a_clean_build(make_tree, scenario, cxx, generator, flags):

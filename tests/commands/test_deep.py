@@ -27,7 +27,7 @@ def flip_and_revert(tree, first, second):
         tree.commit(first)
 
 
-@pytest.mark.parametrize("generator", ["Ninja", "Unix Makefiles"])
+@pytest.mark.parametrize("generator", ["Ninja", long("Unix Makefiles")])
 @pytest.mark.parametrize(
     "cxx", ["clang++-14", long("clang++-19"), long("clang++-22"), "clang++-23"]
 )
