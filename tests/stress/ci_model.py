@@ -1,6 +1,6 @@
-"""Random histories of CI jobs, each set up in its own way, with `run --deep` in front of most.
+"""Random histories of CI jobs, each set up in its own way, with plain `run` in front of most.
 
-The truth is the value in the header that comes first on the include path.
+Each `run` has a new ledger. The truth is the value in the header that comes first on the path.
 `python -m tests.stress.ci_model [COUNT]` prints the counts for that many histories.
 """
 
@@ -84,7 +84,7 @@ class History:
         self.events.append(Event(self.seed, what, violation, detail))
 
     def build_under_run(self):
-        done = self.job.run("--deep")
+        done = self.job.run("--state-dir", self.job.root / f"state{len(self.events)}")
         is_right = self.job.output() == self.truth
         healed = "running the build again" in done.stderr
         violation = None if is_right or done.returncode else "a wrong program passed"
