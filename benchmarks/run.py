@@ -37,6 +37,7 @@ def all_hits(count):
         f"  depfile = $out.d\n  deps = gcc\n{edges}"
     )
     one_of_each = [f"out/{n}.o" for n in range(SOURCES)]
+    shutil.rmtree(root / "out", ignore_errors=True)  # or all that was left there would be proven
     give_receipts(root, *one_of_each)
     return root
 

@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import sys
 import time
 import zlib
 from collections import Counter
@@ -41,16 +42,7 @@ class Compiles:
         return b"".join([*self._parts, self._compressor.copy().flush()])
 
     def each(self) -> Iterator[Compile]:
-        """A few at a time, and sharing what they have in common, to spare memory."""
-        packed, unpacker, rest = memoryview(self.packed()), zlib.decompressobj(), b""
-        last: Compile | None = None
-        for at in range(0, len(packed), _CHUNK):
-            *lines, rest = (rest + unpacker.decompress(packed[at : at + _CHUNK])).split(b"\n")
-            for call in (Compile(*each) for each in json.loads(b"[%s]" % b",".join(lines))):
-                if last and (last.settings, last.variables) == (call.settings, call.variables):
-                    call = call._replace(settings=last.settings, variables=last.variables)
-                last = call
-                yield call
+        return _unpacked(self.packed())
 
 
 class Builds(Stored):
@@ -84,10 +76,9 @@ class Builds(Stored):
     def compiles_of(self, started_at: float) -> list[Compile]:
         rows = self.database.rows("SELECT compiles FROM builds WHERE started_at = ?", started_at)
         try:
-            lines = [line for (packed,) in rows for line in zlib.decompress(packed).splitlines()]
+            return [call for (packed,) in rows for call in _unpacked(packed)]
         except zlib.error as error:
             raise ValueError(error) from None
-        return [Compile(*json.loads(line)) for line in lines]
 
     @despite_damage
     def save_origins(self, origins: Mapping[str, Origin]) -> None:
@@ -119,6 +110,23 @@ class Builds(Stored):
             for path, version, directory in rows
             if version in _versions(os.fsdecode(path))
         }
+
+
+def _unpacked(packed: bytes) -> Iterator[Compile]:
+    """A few at a time, and sharing what they have in common, to spare memory."""
+    view, unpacker, rest = memoryview(packed), zlib.decompressobj(), b""
+    last: Compile | None = None
+    for at in range(0, len(view), _CHUNK):
+        *lines, rest = (rest + unpacker.decompress(view[at : at + _CHUNK])).split(b"\n")
+        for call in (Compile(*each) for each in json.loads(b"[%s]" % b",".join(lines))):
+            if last and (last.settings, last.variables) == (call.settings, call.variables):
+                call = call._replace(settings=last.settings, variables=last.variables)
+            if last and last.events == call.events:
+                call = call._replace(events=last.events)
+            last = call._replace(words=list(map(sys.intern, call.words)))
+            yield last
+    if not unpacker.eof:
+        raise zlib.error("a build's compiles are cut short")
 
 
 def _versions(pch: str) -> list[str]:
