@@ -32,7 +32,8 @@ def findings(job, **options):
 
 def last_compiles():
     ledger = open_ledger(os.environ["PCHWATCH_STATE_DIR"], writable=False)
-    compiles = list(ledger.builds.last_compiles())
+    last = ledger.database.rows("SELECT started_at FROM builds ORDER BY id DESC LIMIT 1")
+    compiles = [call for (at,) in last for call in ledger.builds.compiles_of(at)]
     ledger.database.close()
     return compiles
 

@@ -18,6 +18,7 @@ from pchwatch.compilers import gnu_flags as arguments
 from pchwatch.compilers import msvc_flags, pch
 from pchwatch.formats import (
     ar,
+    ccache_stores,
     depfile,
     includes,
     module_map,
@@ -103,6 +104,7 @@ def _ccache_log(data):
     log = Ccache.logs.open_shared()
     for call in (*log.feed(data[:50]), *log.feed(data[50:]), *log.flush()):
         recorded.pch_made_by(call)
+    ccache_stores.uses_in(data, ["file:/store", "redis://cache"])
 
 
 def _includes(data):
@@ -126,11 +128,11 @@ def _receipts(data):
     """Also as the text of a pack, from which a shelf's checksum would keep the fuzzer."""
     disk = Disk(os.path.dirname(__file__), lambda *_: "")
     for stored in (*shelf.read(data), shelf.Stored(b"", zlib.compress(data))):
-        comparison = PackComparison(stored.opened(), disk)
-        for receipt in comparison.pack.receipts:
-            with contextlib.suppress(*SELF_CONTRADICTION):
-                now = Described(_RECIPE, command.parse("cc -c a.c", "/"), (), (), (), ())
-                comparison.compare(receipt, now, lambda *_: True)
+        for comparison in (PackComparison(pack, disk) for pack in stored.opened()):
+            for receipt in comparison.pack.receipts:
+                with contextlib.suppress(*SELF_CONTRADICTION):
+                    now = Described(_RECIPE, command.parse("cc -c a.c", "/"), (), (), (), ())
+                    comparison.compare(receipt, now, lambda *_: True)
 
 
 _RECIPE = Recipe("f", "p", "/cc", "t", "", (), (), ("<0>",))
@@ -216,7 +218,7 @@ TARGETS = {
         stamps.split,
         b'#define BUILD_ID 4\nv = "1-gab12cd3", "/a", "Jan  1 2026 12:00:00"\n',
     ),
-    "receipts": (_receipts, codec.dumps(_PACK)),
+    "receipts": (_receipts, codec.dumps([_PACK])),
     "admin": (_admin, b'A <a@b.c> (x) and d [at] e dot f; g@h.i (G), "J" <mailto:j@k.l>\n'),
     "depfile": (depfile.parse, b"a.pch: b\\ c.h $$d \\\n e.h\ne.h:\n"),
     "makefile": (_makefile, b"A := a $(B)\nB += b\nx.gch: $(A) | d\n\tcc $(A) $$x\n-include x.d\n"),

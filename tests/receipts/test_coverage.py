@@ -90,7 +90,7 @@ def covered(ci):
     """The files whose content the receipt of one.o holds, and the paths that it looks at."""
     (path,) = (ci.cache / "pchwatch-receipts").iterdir()
     disk = Disk(str(ci.root), lambda name, _: hash_file(name))
-    pack = shelf.read(path.read_bytes())[0].opened()
+    pack = shelf.read(path.read_bytes())[0].opened()[0]
     (receipt,) = (each for each in pack.receipts if each.source.endswith("one.c"))
     recipe = pack.recipes[receipt.recipe]
     held = [*PackComparison(pack, disk).inputs_of(receipt), *recipe.programs, *recipe.files]

@@ -110,7 +110,7 @@ def test_a_damaged_shelf_verifies_no_wrong_hit(runner):
 def test_a_shelf_keeps_its_first_packs_within_its_limits():
     pick = random.Random(0)
     small = [shelf.Stored(pick.randbytes(8), pick.randbytes(99)) for _ in range(200)]
-    assert shelf.read(shelf.written(small + small)) == small[: shelf.MAX_PACKS]
+    assert shelf.read(shelf.written(small + small)) == small[: shelf.MAX_BATCHES]
     large = [shelf.Stored(b"", pick.randbytes(6 << 20)) for _ in range(3)]
     assert shelf.read(shelf.written(large + small[:1])) == [*large[:2], small[0]]
 

@@ -5,12 +5,14 @@ from collections.abc import Collection, Sequence
 from itertools import pairwise
 
 from pchwatch.builds import generators, registry
+from pchwatch.builds.toolchain import HARMLESS_WRAPPERS
 from pchwatch.system import process_table
 from pchwatch.util.files import is_within
 
 _SOURCE_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".c++", ".C", ".m", ".mm", ".h", ".hpp", ".hxx")
 # GCC gives its compiler proper -quiet. The others have to be told of a PCH.
 _MAY_USE_A_PCH = ("-quiet", "-cc1", "-include", "/Yu", "-Yu", "/Yc", "-Yc")
+_SHELLS = ("sh", "bash", "dash")
 
 
 def running_build(root: str, own_sessions: Collection[int] = ()) -> str | None:
@@ -48,6 +50,15 @@ def directories_of(command: Sequence[str]) -> list[str]:
     named = _named_in(words)
     here = ["."] if os.path.basename(words[0]) in registry.PROGRAMS and not named else []
     return [os.path.realpath(path) for path in named + here if os.path.isdir(path)]
+
+
+def keeps_its_outputs(command: Sequence[str]) -> bool:
+    """Whether it is just the tool of a generated tree, which deletes nothing that it compiles."""
+    first = os.path.basename(command[0])
+    is_direct = first in (*registry.PROGRAMS, *generators.PROGRAMS, *HARMLESS_WRAPPERS, "env")
+    has_script = any(os.path.basename(word) in _SHELLS for word in command)
+    named = directories_of(command) if is_direct and not has_script else []
+    return bool(named) and all(map(registry.is_generated, named))
 
 
 def directory_of(cwd: str, arguments: Sequence[str]) -> str:

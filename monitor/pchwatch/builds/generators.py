@@ -1,5 +1,6 @@
 """CMake and Meson, which write a tree's manifests: what they chose, and how to change that."""
 
+import contextlib
 import os
 import re
 import shlex
@@ -86,6 +87,21 @@ def is_out_of_source(root: str) -> bool:
         return os.path.exists(os.path.join(root, name))
 
     return has("meson-private") or (has("CMakeCache.txt") and not has("CMakeLists.txt"))
+
+
+def source_directory(root: str) -> str | None:
+    """That from which the tree was generated."""
+    if stored := read_if_present(f"{root}/meson-info/meson-info.json"):
+        import json
+
+        with contextlib.suppress(ValueError, LookupError, TypeError):
+            return str(json.loads(stored)["directories"]["source"])
+    return cmake_setting(root, "CMAKE_HOME_DIRECTORY")
+
+
+def is_of_a_probe(directory: str) -> bool:
+    """A generator tries the compiler out in a directory with a new name each time."""
+    return bool(re.search(r"/CMakeFiles/(CMakeScratch|CMakeTmp)\b|/meson-private/tmp", directory))
 
 
 def directories_named(program: str, arguments: Sequence[str]) -> list[str]:

@@ -1,15 +1,16 @@
 """Which compiler and which cache a command really runs, once PATH and symlinks are followed."""
 
 import os
+from collections.abc import Hashable
 from typing import TYPE_CHECKING, NamedTuple
 
-from pchwatch.caches.registry import CACHES, UNKNOWN, open_cache
+from pchwatch.caches.registry import CACHES, UNKNOWN, kept_variables, open_cache
 from pchwatch.model.command import CompileCommand
 
 if TYPE_CHECKING:
     from pchwatch.caches.base import Cache
 
-_HARMLESS_WRAPPERS = frozenset(
+HARMLESS_WRAPPERS = frozenset(
     ("chrt", "distcc", "icecc", "ionice", "nice", "nohup", "stdbuf", "taskset", "time", "timeout")
 )
 _MAX_LINKS = 40
@@ -38,7 +39,7 @@ def identify(command: CompileCommand) -> Toolchain:
         cache, program, bare = cache or posing, program or os.path.realpath(candidates[0]), True
         candidates = programs_named(os.path.basename(command.compiler), command.cwd, search)
     compiler = next((path for path in candidates if not _cache_behind(path)), None)
-    wrappers = [w for w in command.wrappers if os.path.basename(w) not in _HARMLESS_WRAPPERS]
+    wrappers = [w for w in command.wrappers if os.path.basename(w) not in HARMLESS_WRAPPERS]
     scripts = [p for w in wrappers for p in programs_named(w, command.cwd, search)[:1]]
     for script in (*scripts, *filter(None, [compiler])):
         cache = cache or _cache_in_script(script)
@@ -57,7 +58,7 @@ def as_its_cache_runs(root: str, command: CompileCommand) -> Toolchain:
     tools = identify(command)
     launch = tools.open_cache(root, command).launch()
     words = launch.prefix
-    is_harmless = all(os.path.basename(each) in _HARMLESS_WRAPPERS for each in words)
+    is_harmless = all(os.path.basename(each) in HARMLESS_WRAPPERS for each in words)
     tools = tools._replace(prefix=() if is_harmless else words)
     if not (launch.compiler or launch.search):
         return tools
@@ -71,6 +72,18 @@ def as_its_cache_runs(root: str, command: CompileCommand) -> Toolchain:
         compiler=compiler,
         links=_links(compiler) if compiler else [],
         depends_on_path=tools.depends_on_path and not launch.search,
+    )
+
+
+def launch_of(command: CompileCommand) -> Hashable:
+    """Equal for commands that reach the same compiler through the same cache."""
+    variables = command.variables
+    names = sorted({"PATH", *kept_variables(variables)})
+    is_relative = "/" in command.compiler and not os.path.isabs(command.compiler)
+    return (
+        *(command.compiler, is_relative and command.cwd, command.cache, *command.wrappers),
+        *((name, variables.get(name)) for name in names),
+        *command.cache_settings.items(),
     )
 
 

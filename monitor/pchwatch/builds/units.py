@@ -117,6 +117,10 @@ class Units:
         made = self.made(output)
         return self._logged(made.build).get(output) if made and output in made.results else None
 
+    def depfile_of(self, named: str | None, output: str) -> str | None:
+        """Where the one that its command names is now."""
+        return automake.kept_depfile(named, output)
+
     def _recorded(self, output: str, call: Compile) -> Unit:
         def step() -> Step:
             return self._step(output, as_recorded(call, None))
@@ -142,8 +146,9 @@ class Units:
 
     def _step(self, output: str, command: CompileCommand | None) -> Step:
         named = command and compilers.by_command(command).syntax.depfile(command)
-        kept = automake.kept_depfile(named, output)
-        return Step(output, output, "", command and command.text, (), kept)
+        return Step(
+            output, output, "", command and command.text, (), self.depfile_of(named, output)
+        )
 
 
 def _by_output(calls: Sequence[Compile]) -> dict[str, Compile]:

@@ -100,6 +100,12 @@ class Logs(Protocol):
     def variables_for_calls(self, directory: str) -> Mapping[str, str]:
         """They have each call write a log there, and never fail for want of one."""
 
+    def variables_for_a_gate(self, path: str) -> Mapping[str, str]:
+        """They have each call append to this file, once its outputs are written."""
+
+    def places_of_log(self, arguments: Sequence[str], cwd: str) -> Collection[str]:
+        """Where the log of such a call is likely to lie, below the directory for all."""
+
     def call_in(self, log: bytes) -> Compile | None:
         """Of one call's log. None if it is not whole. Raises FormatError if it is of no use."""
 
@@ -114,7 +120,7 @@ class Carrier(Protocol):
     has_remote: bool
 
     def fetch(self, key: str, limit: int) -> bytes | None:
-        """From the remote store. None if it has nothing, or does not answer."""
+        """From the remote store. Empty if it has nothing, and None if it does not answer."""
 
     def store(self, key: str, data: bytes) -> None:
         """In the remote store, if that takes it."""
@@ -238,6 +244,10 @@ class Cache:
         Raises PchwatchError if it is not to be asked for such logs.
         """
         return None
+
+    def own_gate(self) -> str:
+        """The file that its settings have each call append to already, if any."""
+        return ""
 
     def silent_refusal(self) -> Reason | None:
         """Why it looks no compile up, and so logs none."""

@@ -21,6 +21,10 @@ class Lookup(Protocol):
         """Whether the cache held the result afterwards."""
 
     @property
+    def is_only_local(self) -> bool:
+        """Whether the cache has no remote store, and the call was free to change it."""
+
+    @property
     def is_direct_hit(self) -> bool:
         """Whether it found the result by the very contents of the inputs."""
 

@@ -14,11 +14,14 @@ from itertools import takewhile
 from typing import NamedTuple, Protocol
 
 from pchwatch.builds.activity import running_build
-from pchwatch.builds.base import BuildPlan, Tree
+from pchwatch.builds.base import Tree
 from pchwatch.builds.units import Units
+from pchwatch.checks.object_records import observed
 from pchwatch.checks.observation import Observation
 from pchwatch.checks.proof import prove
-from pchwatch.checks.signs import Receipts, Screen, Signs
+from pchwatch.checks.screen import Screen
+from pchwatch.checks.set_ups import SetUps
+from pchwatch.checks.signs import Receipts, Signs
 from pchwatch.model.evidence import Evidence
 from pchwatch.model.receipt import Way
 from pchwatch.model.record import Compile, Made, Proof
@@ -26,10 +29,9 @@ from pchwatch.model.verdict import judge
 from pchwatch.system.parallel import in_parallel
 from pchwatch.system.process import Supervisor
 from pchwatch.util.errors import RECORD_IT
-from pchwatch.util.files import Snapshot, Stamp, canonical
+from pchwatch.util.files import Snapshot, Stamp
 from pchwatch.util.text import plural
 
-_PLANNED_AT_ONCE = 256
 _FEW = 8  # proofs of objects, which need no warning
 _SCREENED_FOR = {"shadowed", "new", "missing", "module", "checkout"}
 
@@ -54,6 +56,7 @@ class Scope(NamedTuple):
     trusts_proofs_since: float = math.inf
     suspects_hits_since: float = math.inf  # a step that began then has failed
     is_for_hits: bool = False  # the budget goes to what came from a cache, in random order
+    is_unbounded: bool = False  # one of those was wrong already, so the budget does not hold
     spends_if_built_since: float = -math.inf  # and only in a tree with a file as new as this
     proves_cached_pchs: bool = False  # that nothing else verifies
     trusts_receipts: bool = True
@@ -83,11 +86,11 @@ class Audit:
         self.steps = memory.steps_in(tree.root)
         self.units = Units(tree, self.steps, memory.compiles_of, files, scope.may_guess)
         self.screen = Screen(
-            self.units, memory.proofs_in(tree.root), files, memory.hash_of, receipts
+            SetUps(self.units, memory.hash_of), memory.proofs_in(tree.root), files, receipts
         )
         self.screened = {
             each.unit.output: self.screen.after_failure(each, scope.suspects_hits_since)
-            for each in self.screen.screen()
+            for each in self.screen.screen(self.units.all)
         }
         self.outdated = {
             output
@@ -96,7 +99,7 @@ class Audit:
         }
         self._providers = {e.modules.made: e for e in self.screened.values() if e.modules.made}
         self._left = self._total = 0
-        self._has_begun = self._is_spreading = False
+        self._has_begun, self._is_spreading = False, scope.is_for_hits and scope.is_unbounded
         self.has_more = False  # to prove, for which this scope left no time
 
     @property
@@ -137,10 +140,10 @@ class Audit:
             ready = list(filter(self._is_worth_proving, stage))
             while ready:
                 was_spreading = self._is_spreading
-                units = takewhile(lambda each: is_due(each.path), self.observe(ready))
+                units = takewhile(lambda each: is_due(each.path), observed(self.units, ready))
                 for proven in self._prove(units, announced):
                     self.examined[proven.path] = proven
-                    if not self._is_spreading and others and self._may_share_its_cause(proven):
+                    if not self._is_spreading and others and self._spreads(proven):
                         self._is_spreading, self.has_more = True, False
                         warn(f"{proven.path} is wrong, so every unverified hit gets a proof")
                     if stage is modules or _lacks_an_explanation(proven):
@@ -167,13 +170,8 @@ class Audit:
             hits, key=lambda _: os.urandom(4)
         )  # so that jobs cover the cache between them
 
-    def _may_share_its_cause(self, proven: Observation) -> bool:
-        """The screen has flagged all that share a cause which it can see."""
-        fields = {each.field for e in proven.outputs for each in judge(e).mismatches}
-        is_seen = bool(
-            proven.signs and proven.signs.is_flagged and fields and fields <= _SCREENED_FOR
-        )
-        return self._scope.is_for_hits and proven.is_wrong and not is_seen
+    def _spreads(self, proven: Observation) -> bool:
+        return self._scope.is_for_hits and may_share_its_cause(proven)
 
     def evidence(self) -> list[Evidence]:
         """Of all that was proven, or could not be."""
@@ -214,31 +212,6 @@ class Audit:
         """Direct or not, each after the modules that it imports."""
         found = [e for e in self.screened.values() if not set(modules).isdisjoint(self._beneath(e))]
         return sorted(found, key=lambda each: len(self._beneath(each)))
-
-    def observe(self, chosen: Sequence[Signs]) -> Iterator[Observation]:
-        """Reading a unit's command and plan takes time, so only the chosen ones are observed."""
-        for at in range(0, len(chosen), _PLANNED_AT_ONCE):
-            part = chosen[at : at + _PLANNED_AT_ONCE]
-            units = [each.unit for each in part]
-            plans = self.units.plans(units, Snapshot())
-            listed = {unit.output: names for unit, names in self.units.listed(units)}
-            for each, unit in zip(part, units, strict=True):
-                command, origin = self.units.command(unit), self.units.origin(unit)
-                names = listed[unit.output]
-                plan = self._plan_despite_losses(each, names) if each.lost else plans[unit.output]
-                blank = each.blank_evidence(self.tree.root)
-                observation = Observation(blank[0], self.tree, unit.step(), {}, command)._replace(
-                    tracked=plan.tracked, origin=origin, signs=each, listed=names
-                )
-                yield observation.with_outputs(blank).with_evidence(rebuild=plan.rebuild)
-
-    def _plan_despite_losses(self, signs: Signs, listed: Sequence[str]) -> BuildPlan:
-        """A lost input has every build compile again, but the cache then serves the same file."""
-        files, unit = Snapshot(), signs.unit
-        for path in self.tree.absolute(listed):
-            if canonical(path) in signs.lost:
-                files[path] = files[unit.output]
-        return self.units.plans([unit], files)[unit.output]
 
     def _is_flagged(self, signs: Signs) -> bool:
         if self._scope.only:
@@ -397,6 +370,13 @@ class Audit:
 
 def _pchs_of(signs: Signs) -> Sequence[str]:
     return signs.set_up.pchs if signs.set_up else ()
+
+
+def may_share_its_cause(proven: Observation) -> bool:
+    """With other hits. The screen has flagged all that share a cause which it can see."""
+    fields = {each.field for e in proven.outputs for each in judge(e).mismatches}
+    is_seen = bool(proven.signs and proven.signs.is_flagged and fields and fields <= _SCREENED_FOR)
+    return proven.is_wrong and not is_seen
 
 
 def was_compiled(pch: Observation) -> bool:

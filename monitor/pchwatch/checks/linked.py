@@ -15,12 +15,17 @@ class Linked:
     """Made before a cure, and asked after the build has run again."""
 
     def __init__(
-        self, tops: Collection[str], pchs: Collection[str], objects: Collection[str]
+        self,
+        tops: Collection[str],
+        pchs: Collection[str] = (),
+        objects: Collection[str] = (),
+        gone_since_ns: int = 0,
     ) -> None:
+        """`gone_since_ns` stands for the time of a wrong file that is no longer there."""
         stamps = {path: found for path in (*pchs, *objects) if (found := stamp_or_none(path))}
         self._tops = tops
-        self._since_ns = min((each.mtime_ns for each in stamps.values()), default=0)
-        self._before = dict(self._present()) if stamps else {}
+        self._since_ns = min((each.mtime_ns for each in stamps.values()), default=gone_since_ns)
+        self._before = dict(self._present()) if stamps or gone_since_ns else {}
         wrong = {(stamps[path].size, hash_file(path)) for path in stamps.keys() & objects}
         self._holders = [path for path in self._before if _holds_one_of(path, wrong)]
 

@@ -10,7 +10,7 @@ from pchwatch.checks import afterwards, causes
 from pchwatch.checks.observation import Observation
 from pchwatch.checks.recompile import Comparison, Recompile
 from pchwatch.checks.scratch import ask_the_cache
-from pchwatch.checks.signs import SetUp, overlooked_pchs
+from pchwatch.checks.set_ups import SetUp
 from pchwatch.compilers.sandbox import Sandbox
 from pchwatch.formats import includes
 from pchwatch.model.command import CompileCommand
@@ -126,7 +126,7 @@ class ObjectComparison:
             reading,
             comparison,
             assembled,
-            overlooked_pchs(self._set_up, command),
+            self._set_up.overlooked_pchs(command),
             self._files,
         )
         doubt = causes.doubt(signs, command, reading, comparison, found, self.observation.origin)

@@ -45,7 +45,8 @@ _QUOTED_WORD = re.compile(r'"((?:[^"\\]|\\.)*)"|((?:[^ \\]|\\.)+)', re.S)
 _ESCAPE = re.compile(r"\\(.)", re.S)
 _FIRST_TO_QUOTE, _FIRST_TO_ESCAPE = (4, 8), (4, 9)
 _ENDINGS = (b"Succeeded getting cached ", b"Failed; falling back", b"Compiler gave exit status ")
-_OF_THE_LOG = ("log_file", "debug", "debug_dir", "debug_level")  # no replay is to get these
+# No replay is to get these.
+_OF_THE_LOG = ("log_file", "debug", "debug_dir", "debug_level", "stats_log")
 _STORE_FAILED = rb"\] (?:Redis .*failed|Failed to .* storage|Marking remote storage )"
 _SHORTEST_TIME_OUT_SECONDS = 0.1
 _MAX_LINE_BYTES = 8 << 20

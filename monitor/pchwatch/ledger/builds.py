@@ -12,7 +12,7 @@ from sqlite3 import Connection
 
 from pchwatch.ledger.database import Database, Stored, despite_damage
 from pchwatch.ledger.values import restored
-from pchwatch.model.record import Compile, Origin
+from pchwatch.model.record import Compile, Origin, StoreUse
 from pchwatch.system.traces import aside_of
 from pchwatch.util.files import Stamp, stamp_or_none
 
@@ -68,10 +68,6 @@ class Builds(Stored):
 
         self.database.change(work)
 
-    def last_compiles(self) -> Iterator[Compile]:
-        for (packed,) in self.database.rows("SELECT compiles FROM builds ORDER BY id DESC LIMIT 1"):
-            yield from (Compile(*json.loads(line)) for line in zlib.decompress(packed).splitlines())
-
     @despite_damage
     def compiles_of(self, started_at: float) -> list[Compile]:
         rows = self.database.rows("SELECT compiles FROM builds WHERE started_at = ?", started_at)
@@ -123,6 +119,8 @@ def _unpacked(packed: bytes) -> Iterator[Compile]:
                 call = call._replace(settings=last.settings, variables=last.variables)
             if last and last.events == call.events:
                 call = call._replace(events=last.events)
+            if call.stores:
+                call = call._replace(stores=[StoreUse(*each) for each in call.stores])
             last = call._replace(words=list(map(sys.intern, call.words)))
             yield last
     if not unpacker.eof:

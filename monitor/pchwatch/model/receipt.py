@@ -11,7 +11,6 @@ from pchwatch.model.evidence import Difference
 
 Way = Literal["compile", "receipt", "proof"]  # in which an artefact is verified
 WAYS: tuple[Way, ...] = ("receipt", "compile", "proof")
-BY_RECEIPT = "a receipt of its compile matches the files"
 
 
 class Recipe(NamedTuple):
@@ -60,6 +59,6 @@ class Vouching(NamedTuple):
     differences: tuple[Difference, ...] = ()  # from the nearest, as far as they can be named
     seconds: float = 0.0  # that its compile took
     output: str = ""  # the digest by which a stored receipt knows it, if one matches
-    entries: tuple[
-        str, ...
-    ] = ()  # it is right if the key for its present text begins as one of these
+    # It is right if the key for its present text begins as one of these.
+    entries: tuple[str, ...] = ()
+    bases: tuple[str, ...] = ()  # the PCHs and modules of the receipt that matches

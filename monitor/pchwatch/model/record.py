@@ -8,6 +8,9 @@ from pchwatch.model.evidence import DeepResult, Evidence
 Result = Literal["hit", "miss", "uncacheable", "failed"]
 # A log has local times, and all time zones differ by a multiple of this.
 ZONE_STEP_SECONDS = 900
+_WRITTEN_AFTER_SECONDS = (
+    0.02  # the end of a call's log, by which another program has changed a file
+)
 
 # What bears on a compile or on its key, apart from a cache's own settings. No others are kept.
 COMPILE_VARIABLES = (
@@ -18,6 +21,20 @@ COMPILE_VARIABLES = (
     *("HOME", "XDG_CACHE_HOME", "XDG_CONFIG_HOME"),
     *("CC", "CXX", "CFLAGS", "CXXFLAGS", "CPPFLAGS"),
 )
+
+
+class StoreUse(NamedTuple):
+    """The operations of some calls on one remote store. The ledger stores it by position."""
+
+    store: str  # with no credential
+    hits: int = 0  # of reads. A compile reads a manifest and then a result
+    misses: int = 0
+    errors: int = 0
+    seconds: float = 0.0
+
+    def plus(self, other: "StoreUse") -> "StoreUse":
+        sums = (self.hits + other.hits, self.misses + other.misses, self.errors + other.errors)
+        return StoreUse(self.store, *sums, self.seconds + other.seconds)
 
 
 class Compile(NamedTuple):
@@ -42,6 +59,17 @@ class Compile(NamedTuple):
     pch: str = ""  # that the cache saw it use
     notes: Sequence[str] = ()  # the cache's remarks on why it did not serve or keep a result
     files: Sequence[str] = ()  # in the local store, for `key` and `entry`
+    stores: Sequence[StoreUse] = ()
+
+    def start_by_clock_of(self, output_mtime_ns: int) -> float:
+        """In nanoseconds. Its output shows by how much the build's time zone is off ours."""
+        zone = (output_mtime_ns / 1e9 - self.started_at - self.seconds) / ZONE_STEP_SECONDS
+        return (self.started_at + round(zone) * ZONE_STEP_SECONDS) * 1e9
+
+    def has_written(self, output_mtime_ns: int) -> bool:
+        """Whether an output of this time is still as the call left it."""
+        since_start = (output_mtime_ns - self.start_by_clock_of(output_mtime_ns)) / 1e9
+        return since_start <= self.seconds + _WRITTEN_AFTER_SECONDS
 
 
 class Origin(NamedTuple):

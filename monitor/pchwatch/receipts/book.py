@@ -7,9 +7,10 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from pchwatch.builds.base import Tree
 from pchwatch.caches import registry as caches
 from pchwatch.checks.observation import Observation
-from pchwatch.checks.signs import SetUp, Signs
+from pchwatch.checks.set_ups import SetUp
+from pchwatch.checks.signs import Signs
 from pchwatch.model.receipt import CompileReceipt, Vouching
-from pchwatch.model.record import ZONE_STEP_SECONDS, Compile
+from pchwatch.model.record import Compile
 from pchwatch.receipts.bases import Bases
 from pchwatch.receipts.compare import SELF_CONTRADICTION, Compared
 from pchwatch.receipts.disk import DIGITS, Disk
@@ -17,10 +18,12 @@ from pchwatch.receipts.inputs import Inputs
 from pchwatch.receipts.make import Draft
 from pchwatch.receipts.project import Found
 from pchwatch.receipts.subjects import Subject, Subjects
+from pchwatch.system.changes import Changes
 from pchwatch.system.users import host_name
 from pchwatch.util.files import Stamp, hash_words, stamp_or_none
 
-_WRITTEN_AFTER_SECONDS = 0.02  # the end of its call's log, by which another program has changed it
+# The objects and modules that were verified while their step ran, by path and version.
+Vouched = Mapping[tuple[str, str], Vouching]
 
 
 class Book:
@@ -30,19 +33,45 @@ class Book:
         hash_of: Callable[[str, Stamp], str],
         may_share: bool,
         pchs: Mapping[str, Observation] = {},
+        changes: Changes | None = None,
+        vouched: Vouched | None = None,
     ) -> None:
-        """`pchs` are those on which the objects may rest. They may be added later."""
-        self._opened_at_ns = time.time_ns()
-        self._disk = Disk(tree.root, hash_of)
+        """`pchs` are those on which the objects may rest. They may be added later.
+
+        With `changes`, it follows a build that is under way: call `refresh` before each look, and
+        `settle` after it.
+        """
+        self._opened_at_ns, self._vouched = time.time_ns(), vouched or {}
+        self._disk = Disk(tree.root, hash_of, changes)
         self._subjects = Subjects(tree, self._disk, may_share)
         self._inputs = Inputs(tree.root, self._disk)
-        self._bases = Bases(tree, self._disk, pchs, self._subjects, self._inputs)
+        self._bases = Bases(self._disk, pchs, self._subjects, self._inputs)
+
+    def refresh(self) -> tuple[set[str], bool]:
+        """Returns the paths that have changed, and whether a compiler may be another now."""
+        return self._disk.refresh(), self._subjects.refresh()
+
+    def settle(self) -> None:
+        for project in self._subjects.projects.values():
+            project.settle()
+
+    def note_verified(self, pch: str) -> None:
+        """What it is made of is taken down now, since its inputs may change later."""
+        self._bases.meaning_of(pch)
+
+    def bases_of(self, signs: Signs, listed: Sequence[str]) -> set[str]:
+        subject = self._subjects.of_unit(signs)
+        described = subject.described()
+        return self._bases.of(subject, described, listed) if described else set(subject.modules)
 
     def vouch_for_pch(self, pch: Observation) -> Vouching:
         subject = self._subjects.of_pch(pch)
         return self._vouch(subject) if subject else Vouching()
 
     def vouch(self, signs: Signs) -> Vouching:
+        built = self._disk.stamp(signs.unit.output) if self._vouched else None
+        if built and (known := self._vouched.get((signs.unit.output, built.version))):
+            return known
         return self._vouch(self._subjects.of_unit(signs)) if signs.set_up else Vouching()
 
     def still_vouch(self, signs: Signs, output: str) -> bool:
@@ -95,13 +124,15 @@ class Book:
                 return Vouching(seconds=found.receipt.seconds)
             with contextlib.suppress(*SELF_CONTRADICTION):
                 compared = found.comparison.compare(found.receipt, described, self._bases.is_same)
+                bases = tuple(map(self._disk.placed, found.receipt.bases))
+                verified = Vouching(True, True, seconds=found.receipt.seconds, bases=bases)
                 if compared.matches:
                     project.note_use(found, described)
-                    return Vouching(True, True, seconds=found.receipt.seconds, output=output)
+                    return verified._replace(output=output)
                 if not compared.differs_otherwise and _was_just_preprocessed(call, found.receipt):
                     inputs = found.comparison.inputs_of(found.receipt)
                     project.add(Draft(found.receipt, described, inputs, self._start_of(subject)))
-                    return Vouching(True, True, seconds=found.receipt.seconds)
+                    return verified
                 differing.append((compared, found))
         if not differing:
             return Vouching()
@@ -123,10 +154,10 @@ class Book:
         self, subject: Subject, listed: Sequence[str], verified: Collection[str]
     ) -> None:
         call, built = subject.call, self._disk.stamp(subject.outputs[0])
-        if call and call.result == "miss" and built:
-            start_ns = self._start_of(subject)
-            if (built.mtime_ns - start_ns) / 1e9 <= call.seconds + _WRITTEN_AFTER_SECONDS:
-                self._add(subject, listed, verified, call.seconds, start_ns)
+        if not (call and call.result == "miss" and built and call.has_written(built.mtime_ns)):
+            return
+        if not self._vouch(subject).output:  # one may have been made while the step ran
+            self._add(subject, listed, verified, call.seconds, self._start_of(subject))
 
     def _add(
         self,
@@ -161,11 +192,9 @@ class Book:
         subject.project.add(Draft(receipt, described, inputs, since_ns))
 
     def _start_of(self, subject: Subject) -> float:
-        """Of its logged call, by the clock of the files. A log has the build's own time zone."""
         call, built = subject.call, self._disk.stamp(subject.outputs[0])
         assert call and built
-        zone = (built.mtime_ns / 1e9 - call.started_at - call.seconds) / ZONE_STEP_SECONDS
-        return (call.started_at + round(zone) * ZONE_STEP_SECONDS) * 1e9
+        return call.start_by_clock_of(built.mtime_ns)
 
     def _digest_of(self, outputs: Sequence[str]) -> str:
         digests = [self._disk.stamp(each) and self._disk.digest(each) for each in outputs]

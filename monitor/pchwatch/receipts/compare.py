@@ -1,14 +1,14 @@
 """Hold a pack against the disk: its tables once, then only the compiles that a change bears on."""
 
-from collections.abc import Callable
-from functools import cached_property
+from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from pchwatch.model.evidence import Difference, Field
 from pchwatch.model.receipt import CompileReceipt, Pack
-from pchwatch.receipts.disk import Disk, Names
-from pchwatch.receipts.make import sought, unpacked
+from pchwatch.receipts.disk import Disk, Names, News, places_near
+from pchwatch.receipts.make import unpacked
 from pchwatch.receipts.recipes import Described
+from pchwatch.receipts.surroundings import sought
 from pchwatch.util.errors import FormatError
 
 SELF_CONTRADICTION = (FormatError, LookupError, ValueError)  # what a pack may cause
@@ -30,8 +30,14 @@ class PackComparison:
     def __init__(self, pack: Pack, disk: Disk) -> None:
         self.pack = pack
         self._disk = disk
-        self._of_recipes: dict[tuple[int, int], list[Difference]] = {}
+        self._news: News | None = None  # until the first look
+        self._of_recipes: dict[tuple[int, int], tuple[Described, list[Difference]]] = {}
         self._paths = list(map(disk.placed, pack.files))
+        self._digests: dict[str, str] = {}
+        self._every = Names()
+        self._asked: dict[str, tuple[Names, set[str]]] = {}  # by directory, with those it had
+        self._changed: set[str] = set()
+        self._came_or_went: list[tuple[str, str]] = []  # directories and names
 
     def inputs_of(self, receipt: CompileReceipt) -> list[str]:
         return [self._paths[at] for at in unpacked(receipt.inputs)]
@@ -40,10 +46,12 @@ class PackComparison:
         self, receipt: CompileReceipt, now: Described, is_same_base: Callable[[str, str], bool]
     ) -> Compared:
         """`is_same_base` holds a PCH or a module, by its path, against a recorded digest."""
+        self._look()
         then, placed = self.pack.recipes[receipt.recipe], self._disk.placed
         if (key := (receipt.recipe, id(now))) not in self._of_recipes:
-            self._of_recipes[key] = self._of_the_recipe(receipt, now)
-        others = list(self._of_recipes[key])
+            # It is kept with the answer, or another could get its id.
+            self._of_recipes[key] = now, self._of_the_recipe(receipt, now)
+        others = list(self._of_recipes[key][1])
         others += [
             _named(placed(path), "module" if path.endswith((".pcm", ".gcm")) else "untracked")
             for path, digest in receipt.bases.items()
@@ -75,6 +83,7 @@ class PackComparison:
         self, receipt: CompileReceipt, is_same_base: Callable[[str, str], bool]
     ) -> bool:
         """A quick look, which gives up if any header of the pack has come or gone."""
+        self._look()
         recipe, placed = self.pack.recipes[receipt.recipe], self._disk.placed
         if self._changed:
             paths = (*self.inputs_of(receipt), *map(placed, (*recipe.programs, *recipe.files)))
@@ -98,23 +107,34 @@ class PackComparison:
             found.append(_named(compiler, "compiler"))
         return found
 
-    @cached_property
-    def _changed(self) -> set[str]:
-        digests = zip(self._paths, self.pack.files.values(), strict=True)
-        return {path for path, was in digests if not was or self._disk.digest(path) != was}
+    def _look(self) -> None:
+        """At everything the first time, and later at what has changed."""
+        if self._news is None:
+            self._read_tables()
+            self._news = News(self._disk)
+            self._compare_tables(self._paths, self._asked)
+        elif news := self._news.take():
+            self._of_recipes.clear()
+            self._compare_tables(news, places_near(news, self._asked, self._every))
 
-    @cached_property
-    def _came_or_went(self) -> list[tuple[str, str]]:
-        """Directories and names."""
-        pack, every = self.pack, Names(self.pack.names)
+    def _read_tables(self) -> None:
+        pack, placed = self.pack, self._disk.placed
+        self._digests = dict(zip(self._paths, pack.files.values(), strict=True))
+        self._disk.note_names(self._every.add(pack.names))
         asked = {place: Names(pack.names[at] for at in own) for place, own in pack.asked.items()}
-        asked |= {place: every for recipe in pack.recipes for place in recipe.directories}
-        changes = []
-        for portable, names in asked.items():
-            place = self._disk.placed(portable)
-            then = {pack.names[at] for at in pack.found.get(portable, ())}
-            changes += [(place, name) for name in sorted(then ^ self._disk.found_in(place, names))]
-        return changes
+        asked |= {place: self._every for recipe in pack.recipes for place in recipe.directories}
+        for place, names in asked.items():
+            self._asked[placed(place)] = names, {pack.names[at] for at in pack.found.get(place, ())}
+
+    def _compare_tables(self, paths: Iterable[str], places: Iterable[str]) -> None:
+        disk, digests = self._disk, self._digests
+        paths, places = digests.keys() & paths, set(places)
+        self._changed -= paths
+        self._changed.update(e for e in paths if not digests[e] or disk.digest(e) != digests[e])
+        self._came_or_went = [each for each in self._came_or_went if each[0] not in places]
+        for place in sorted(places):
+            names, then = self._asked[place]
+            self._came_or_went += [(place, e) for e in sorted(then ^ disk.found_in(place, names))]
 
 
 def _named(path: str, field: Field) -> Difference:

@@ -1,14 +1,15 @@
-"""The files as they are now, as receipts name them. Each is read once."""
+"""The files as they are now, as receipts name them. Each is read once, or again if it changes."""
 
 import os
 import re
 import stat
-from collections.abc import Callable, Iterable
-from functools import cache
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Iterable
+from typing import Any, NamedTuple
 
 from pchwatch.formats import includes
+from pchwatch.system.changes import Changes
 from pchwatch.util.files import Stamp, hash_file, read_bytes, stamp_or_none
+from pchwatch.util.memo import Memo
 
 DIGITS = 24  # of a digest that is kept
 _LARGE_BYTES = 1 << 20  # for which a remembered hash is quicker than the file
@@ -24,9 +25,19 @@ class Text(NamedTuple):
     assembles: bool = False
 
 
+class _Listing(NamedTuple):
+    entries: set[str]
+    headers: set[str]  # a compiler passes by a directory with such a name, but GCC takes NAME.gch
+
+
 class Disk:
-    def __init__(self, root: str, hash_of: Callable[[str, Stamp], str]) -> None:
-        self._hash_of = hash_of
+    def __init__(
+        self, root: str, hash_of: Callable[[str, Stamp], str], changes: Changes | None = None
+    ) -> None:
+        """With `changes`, it can follow a build that is under way."""
+        self.news: list[str] = []  # the paths that have changed since they mattered to someone
+        self._hash_of, self._changes = hash_of, changes
+        self._parts: set[str] = set()  # of the names that were looked for
         self._tops: list[str] = []
         while root != "/":
             self._tops.append(root)
@@ -34,11 +45,30 @@ class Disk:
         self._top = re.compile(
             "|".join(f"({re.escape(e)})(?![^/=:,])" for e in self._tops) or "(?!)"
         )
-        self.stamp = cache(stamp_or_none)
-        self.digest = cache(self._digest)
-        self.text = cache(self._text)
-        self.files_in = cache(self._files_in)
-        self.real = cache(os.path.realpath)
+        stamps, digests, texts = Memo(self._stamp), Memo(self._digest), Memo(self._text)
+        reals = Memo(self._real)
+        self.stamp, self.digest = stamps.__getitem__, digests.__getitem__
+        self.text, self.real = texts.__getitem__, reals.__getitem__
+        self._of_files: tuple[dict[str, Any], ...] = (stamps, digests, texts, reals)
+        self._listings = Memo(self._listing)
+
+    def refresh(self) -> set[str]:
+        """Forget what has changed. Returns each changed entry of the directories that it knows."""
+        assert self._changes
+        entries, directories = self._changes.take()
+        if tops := tuple(f"{each}/" for each in directories):
+            for memo in (*self._of_files, self._listings):
+                for path in [each for each in memo if f"{each}/".startswith(tops)]:
+                    self.news.append(path)
+                    del memo[path]
+        for path in entries:
+            place, _, name = path.rpartition("/")
+            known = [memo.pop(path) for memo in self._of_files if path in memo]
+            if known or name.removesuffix(".gch") in self._parts:
+                self.news.append(path)
+            if listing := self._listings.get(place):
+                _list_again(listing, place, name)
+        return entries
 
     def portable(self, path: str) -> str:
         found = self._top.match(path)
@@ -62,19 +92,38 @@ class Disk:
 
     def holds(self, directory: str, name: str) -> bool:
         """Whether a search there would end, at a header or at its precompiled form."""
+        self.note_names([name])
         place, _, last = os.path.join(directory, name).rpartition("/")
-        return last in self.files_in(place)
+        return last in self._listings[place].headers
 
     def found_in(self, directory: str, names: "Names") -> set[str]:
         found: set[str] = set()
-        for place, lasts in names.below(_entries(directory)):
-            present = lasts & self.files_in(os.path.join(directory, place).rstrip("/"))
+        for place, lasts in names.below(self._listings[directory.rstrip("/")].entries):
+            present = lasts & self._listings[os.path.join(directory, place).rstrip("/")].headers
             found.update(place + each for each in present)
         return found
+
+    def note_names(self, names: Iterable[str]) -> None:
+        """Headers of these names are looked for, so that it is news if one comes or goes."""
+        if self._changes:
+            self._parts.update("/".join(names).split("/"))
+
+    def _watch(self, path: str) -> None:
+        if self._changes:
+            self._changes.watch_entry(path)
+
+    def _stamp(self, path: str) -> Stamp | None:
+        self._watch(path)
+        return stamp_or_none(path)
+
+    def _real(self, path: str) -> str:
+        self._watch(path)
+        return os.path.realpath(path)
 
     def _digest(self, path: str) -> str:
         """Empty unless it is a plain file that can be read. A pack may name anything."""
         try:
+            self._watch(path)
             status = os.stat(path)
             if not stat.S_ISREG(status.st_mode):
                 return ""
@@ -99,40 +148,79 @@ class Disk:
             includes.may_assemble_files(data),
         )
 
-    def _files_in(self, directory: str) -> frozenset[str]:
-        """A compiler passes by a directory with a header's name, but GCC takes `NAME.gch`."""
+    def _listing(self, directory: str) -> _Listing:
+        if self._changes:
+            self._changes.watch_directory(directory)
         try:
             with os.scandir(directory or "/") as listing:
-                entries = list(listing)
-            files = [each.name for each in entries if each.is_file()]
+                entries = {each.name: each.is_file() for each in listing}
         except (OSError, ValueError):
-            return frozenset()
-        return frozenset([*files, *(e.name[:-4] for e in entries if e.name.endswith(".gch"))])
+            entries = {}
+        headers = {name for name, is_file in entries.items() if is_file}
+        headers.update(name[:-4] for name in entries if name.endswith(".gch"))
+        return _Listing(set(entries), headers)
 
 
 class Names:
     """Names of headers, grouped so that a directory is asked for all of them in a few steps."""
 
-    def __init__(self, names: Iterable[str]) -> None:
+    def __init__(self, names: Iterable[str] = ()) -> None:
+        self.all: set[str] = set()
         self._groups: dict[str, dict[str, set[str]]] = {}  # by first part, then by directory
-        for name in names:
+        self.add(names)
+
+    def add(self, names: Iterable[str]) -> set[str]:
+        """Returns those that are new."""
+        new = set(names) - self.all
+        self.all |= new
+        for name in new:
             place, slash, last = name.rpartition("/")
             first = place.partition("/")[0]
             first = "" if first in (".", "..") else first
             self._groups.setdefault(first, {}).setdefault(place + slash, set()).add(last)
+        return new
 
     def below(self, entries: set[str]) -> Iterable[tuple[str, set[str]]]:
         """Those that may lie below a directory with these entries."""
-        for first in self._groups.keys() & {"", *entries}:
+        for first in self._groups.keys() & entries | self._groups.keys() & {""}:
             yield from self._groups[first].items()
+
+
+class News:
+    """What has changed on a disk, for one reader of it."""
+
+    def __init__(self, disk: Disk) -> None:
+        self._all = disk.news
+        self._read = len(disk.news)
+
+    def take(self) -> list[str]:
+        """Since the last call."""
+        start, self._read = self._read, len(self._all)
+        return self._all[start:]
+
+
+def places_near(news: Collection[str], places: Iterable[str], names: Names) -> list[str]:
+    """Those of the directories in which a search for these names may now end otherwise."""
+    if not names.all.isdisjoint(news):  # a header that is named by its whole path
+        return list(places)
+    around = set()
+    for path in news:
+        while path not in around:
+            around.add(path)
+            path = path.rpartition("/")[0]
+    return [each for each in places if each.rstrip("/") in around]
 
 
 def _numbered(top: re.Match[str]) -> str:
     return f"<{(top.lastindex or 1) - 1}>"
 
 
-def _entries(directory: str) -> set[str]:
-    try:
-        return set(os.listdir(directory))
-    except (OSError, ValueError):
-        return set()
+def _list_again(listing: _Listing, directory: str, name: str) -> None:
+    for each in {name, name.removesuffix(".gch")}:
+        path = f"{directory}/{each}"
+        listing.entries.discard(each)
+        listing.headers.discard(each)
+        if os.path.lexists(path):
+            listing.entries.add(each)
+        if os.path.isfile(path) or os.path.lexists(f"{path}.gch"):
+            listing.headers.add(each)

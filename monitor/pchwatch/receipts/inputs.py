@@ -9,7 +9,7 @@ from collections.abc import Iterable, Sequence
 
 from pchwatch.checks.scratch import open_sandbox
 from pchwatch.compilers import registry as compilers
-from pchwatch.receipts.disk import Disk
+from pchwatch.receipts.disk import Disk, News
 from pchwatch.receipts.recipes import Described
 from pchwatch.util.errors import PchwatchError
 
@@ -18,7 +18,7 @@ _BASES = (".gch", ".pch", ".pcm", ".gcm", ".modmap")
 
 class Inputs:
     def __init__(self, root: str, disk: Disk) -> None:
-        self._root, self._disk = root, disk
+        self._root, self._disk, self._news = root, disk, News(disk)
         self._searches: dict[tuple[str, ...], _Search] = {}
 
     def of(self, described: Described, source: str, listed: Sequence[str]) -> set[str] | None:
@@ -29,6 +29,8 @@ class Inputs:
         known = {source, *(each for each in paths if not each.endswith("/mapper"))}
         if listed and syntax.listing(command) == "all":
             return known
+        if self._news.take():
+            self._searches.clear()
         if (search := self._searches.get(described.directories)) is None:
             search = _Search(self._disk, described.directories)
             self._searches[described.directories] = search

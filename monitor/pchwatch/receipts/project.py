@@ -1,10 +1,10 @@
-"""The packs of one project in one cache: those that are read, and the one that is being made."""
+"""The packs of one project in one cache: those that are read, and those that are being made."""
 
 import contextlib
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from pchwatch.model.receipt import CompileReceipt
+from pchwatch.model.receipt import CompileReceipt, Pack
 from pchwatch.receipts import shelf
 from pchwatch.receipts.compare import PackComparison
 from pchwatch.receipts.disk import Disk
@@ -14,7 +14,7 @@ from pchwatch.receipts.shelf import Stored
 from pchwatch.receipts.stores import Stores
 from pchwatch.util.errors import FormatError
 
-_MOST_IN_USE = 8  # packs, beyond which their receipts that still hold are gathered into one
+_MOST_IN_USE = 8  # batches, beyond which their receipts that still hold are gathered into one
 
 
 class Found(NamedTuple):
@@ -34,6 +34,7 @@ class Project:
         self._opened: dict[int, dict[str, list[Found]]] = {}
         self._used: list[tuple[Found, Described]] = []
         self._maker = PackMaker(disk)
+        self._made: list[Pack] = []
         self._read_next()
 
     def receipts_of(self, output: str, source: str, may_fetch: bool) -> Iterator[Found]:
@@ -53,28 +54,41 @@ class Project:
     def note_use(self, found: Found, described: Described) -> None:
         self._used.append((found, described))
 
-    def add(self, draft: Draft) -> None:
-        self._maker.add(draft)
+    def add(self, draft: Draft) -> bool:
+        if self._maker.is_outdated():
+            self._finish_pack()
+        return self._maker.add(draft)
+
+    def settle(self) -> None:
+        """Before the disk changes again."""
+        self._maker.settle()
 
     def save(self, verified_at_ns: int) -> None:
-        """Packs in use go to the front, so that those which are dropped are the idle ones."""
-        used = list({id(found.stored): found.stored for found, _ in self._used}.values())
+        """Batches in use go to the front, so that those which are dropped are the idle ones."""
+        used = {found.stored: None for found, _ in self._used}
         if len(used) > _MOST_IN_USE:
-            for (_, comparison, receipt), described in self._used:
-                self.add(Draft(receipt, described, comparison.inputs_of(receipt), verified_at_ns))
-            used = []
-        pack = self._maker.finish()
-        is_near_the_end = any(self._ranks[each] > shelf.MAX_PACKS // 2 for each in used)
-        if pack or is_near_the_end:
-            first = [shelf.stored(pack), *used] if pack else used
-            self._stores.save(self._name, first, is_new=bool(pack))
+            used = {}
+            for (stored, comparison, receipt), described in self._used:
+                inputs = comparison.inputs_of(receipt)
+                if not self.add(Draft(receipt, described, inputs, verified_at_ns)):
+                    used[stored] = None
+        self._finish_pack()
+        is_near_the_end = any(self._ranks[each] > shelf.MAX_BATCHES // 2 for each in used)
+        if self._made or is_near_the_end:
+            first = [shelf.stored(self._made), *used] if self._made else list(used)
+            self._stores.save(self._name, first, is_new=bool(self._made))
+
+    def _finish_pack(self) -> None:
+        if pack := self._maker.finish():
+            self._made.append(pack)
+        self._maker = PackMaker(self._disk)
 
     def _read_next(self) -> None:
         read, name = self._unread.pop(0)
         is_own = not self._ranks and read == self._stores.local and name == self._name
         for rank, stored in enumerate(read(name)):
             if stored not in self._ranks:
-                self._ranks[stored] = rank if is_own else shelf.MAX_PACKS
+                self._ranks[stored] = rank if is_own else shelf.MAX_BATCHES
                 for key in stored.indexed():
                     self._index.setdefault(key, []).append(stored)
 
@@ -82,7 +96,9 @@ class Project:
         if id(stored) not in self._opened:
             by_output = self._opened[id(stored)] = {}
             with contextlib.suppress(FormatError):
-                comparison = PackComparison(stored.opened(), self._disk)
-                for each in comparison.pack.receipts:
-                    by_output.setdefault(each.output, []).append(Found(stored, comparison, each))
+                for pack in stored.opened():
+                    comparison = PackComparison(pack, self._disk)
+                    for each in pack.receipts:
+                        found = Found(stored, comparison, each)
+                        by_output.setdefault(each.output, []).append(found)
         return self._opened[id(stored)]

@@ -9,7 +9,6 @@ from pchwatch.builds import toolchain
 from pchwatch.builds.shell import expanded
 from pchwatch.checks.installed import script_files
 from pchwatch.checks.scratch import open_sandbox
-from pchwatch.checks.signs import launch_of
 from pchwatch.compilers import registry as compilers
 from pchwatch.compilers.syntax import Sorted
 from pchwatch.formats import verbose
@@ -48,6 +47,14 @@ class Recipes:
     def __init__(self, root: str, disk: Disk) -> None:
         self._root, self._disk = root, disk
         self._asked: dict[Hashable, _Asked | None] = {}
+        self._rests_on: set[str] = set()  # the paths on which those answers do
+
+    def forget(self, changed: Iterable[str]) -> bool:
+        """The compilers' answers, if these paths bear on them. Says whether they did."""
+        if self._rests_on.isdisjoint(changed):
+            return False
+        self._asked, self._rests_on = {}, set()
+        return True
 
     def describe(self, command: CompileCommand) -> Described | None:
         """None if there is a gap: something bears on the compile that no receipt could hold."""
@@ -83,7 +90,7 @@ class Recipes:
     def _ask(self, command: CompileCommand, flags: Sorted) -> _Asked | None:
         """One answer serves all directories, unless it may hold only where it was asked."""
         variables = tuple(sorted(command.variables.items(), key=str))
-        key = (launch_of(command), variables, tuple(flags.for_the_probe))
+        key = (toolchain.launch_of(command), variables, tuple(flags.for_the_probe))
         if (shared := self._asked.get(key)) and not flags.files:
             return shared
         if (key, command.cwd) not in self._asked:
@@ -129,6 +136,12 @@ class Recipes:
         is_relative = not all(
             map(os.path.isabs, (*invoked.directories, *invoked.absent, *invoked.files))
         )
+        rivals = (
+            f"{e}/{os.path.basename(name)}" for e in search.split(os.pathsep) for name in names
+        )
+        for path in (*programs, *flags.files, *filter(os.path.isabs, rivals)):
+            self._disk.stamp(path)  # so that the disk tells of a change
+            self._rests_on.add(path)
         is_placed = is_relative or any(map(toolchain.is_script, programs))
         return _Asked(compiler, words, list(dict.fromkeys(programs)), listed, absent, is_placed)
 

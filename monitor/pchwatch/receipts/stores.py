@@ -5,6 +5,7 @@ No trouble with either is an error. It only leaves some hits without a receipt.
 
 import contextlib
 import os
+import re
 import shutil
 from collections.abc import Callable, Sequence
 
@@ -19,6 +20,7 @@ from pchwatch.util.files import read_at_most
 FOLDER = "pchwatch-receipts"
 _MAX_FOLDER_BYTES = 256 << 20
 _MAX_SHELVES = 2000
+_A_SHELF = r"[0-9a-f]+\.\d+"
 
 
 class Stores:
@@ -34,11 +36,10 @@ class Stores:
         return []
 
     def remote(self, name: str) -> list[Stored]:
-        data = self._carrier.fetch(self._key_of(name), shelf.MAX_BYTES) if self._is_shared else None
-        return shelf.read(data or b"")
+        return self._fetched(name) or []
 
     def save(self, name: str, first: Sequence[Stored], is_new: bool) -> None:
-        """Each place is read again just before, so that few of another writer's packs are lost."""
+        """Each place is read again just before, so that another writer's batch is seldom lost."""
         if not self._carrier.is_writable:
             return
 
@@ -47,8 +48,13 @@ class Stores:
 
         with contextlib.suppress(PchwatchError, OSError):
             self._save_locally(name, merged)
-        if is_new and self._is_shared:
-            self._carrier.store(self._key_of(name), merged(self.remote(name)))
+        if is_new and (present := self._fetched(name)) is not None:
+            self._carrier.store(self._key_of(name), merged(present))
+
+    def _fetched(self, name: str) -> list[Stored] | None:
+        """None if it is not known what the remote store holds."""
+        data = self._carrier.fetch(self._key_of(name), shelf.MAX_BYTES) if self._is_shared else None
+        return None if data is None else shelf.read(data)
 
     def _save_locally(self, name: str, merged: Callable[[Sequence[Stored]], bytes]) -> None:
         """With the modes of the cache's directory, which several users may share."""
@@ -59,7 +65,7 @@ class Stores:
             shutil.copymode(self._carrier.directory, self._folder)
         if os.path.islink(self._folder) or os.path.islink(path):
             return  # it would lead our write to a file of someone else's choice
-        with locked(self._folder):  # without the lock, a race only loses a pack
+        with locked(self._folder):  # without the lock, a race only loses a batch
             with replacing(path) as file:
                 os.fchmod(file.fileno(), os.stat(self._folder).st_mode & 0o666)
                 file.write(merged(self.local(name)))
@@ -67,7 +73,8 @@ class Stores:
 
     def _drop_the_oldest(self) -> None:
         with os.scandir(self._folder) as listing:
-            found = [(each.stat(follow_symlinks=False), each.path) for each in listing]
+            shelves = (each for each in listing if re.fullmatch(_A_SHELF, each.name))
+            found = [(each.stat(follow_symlinks=False), each.path) for each in shelves]
         total = 0
         for rank, (status, path) in enumerate(sorted(found, key=lambda e: -e[0].st_mtime_ns)):
             total += status.st_size

@@ -1,25 +1,23 @@
 """One compile as receipts see it, whatever it makes, and the project that its receipts go to."""
 
-import heapq
 import os
 from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
 
 from pchwatch.builds import toolchain
 from pchwatch.builds.base import Tree
-from pchwatch.builds.units import Units
 from pchwatch.checks.observation import Observation
-from pchwatch.checks.signs import SetUp, Signs, launch_of
+from pchwatch.checks.set_ups import SetUp
+from pchwatch.checks.signs import Signs
 from pchwatch.compilers import registry as compilers
 from pchwatch.model.command import CompileCommand
 from pchwatch.model.record import Compile
-from pchwatch.receipts.disk import DIGITS, Disk
+from pchwatch.receipts.disk import Disk, News
+from pchwatch.receipts.naming import Naming
 from pchwatch.receipts.project import Project
 from pchwatch.receipts.recipes import Described, Recipes
 from pchwatch.receipts.stores import Stores
-from pchwatch.util.files import canonical, hash_words
-
-_NAMES_OF_A_PROJECT = 2
+from pchwatch.util.files import canonical
 
 
 class Subject(NamedTuple):
@@ -41,8 +39,8 @@ class Subjects:
         self._recipes = Recipes(tree.root, disk)
         self._described: dict[Hashable, Described | None] = {}
         self._stores: dict[Hashable, tuple[str, Stores] | None] = {}
-        self._by_set_up: dict[int, Project | None] = {}
-        self._sources: list[str] | None = None
+        self._by_set_up: dict[SetUp, Project | None] = {}
+        self._naming, self._news = Naming(tree.root), News(disk)
 
     def of_pch(self, pch: Observation) -> Subject | None:
         if (command := pch.command) is None:
@@ -50,11 +48,11 @@ class Subjects:
         sources = compilers.by_command(command).syntax.sources(command.flat_arguments)
         if len(sources) != 1:
             return None
-        names = [self._name_of(min(self._tree.steps, default=pch.path), command)]
+        source = canonical(os.path.join(command.cwd, sources[0]))
         return Subject(
             [pch.path],
-            canonical(os.path.join(command.cwd, sources[0])),
-            self._project(command, names),
+            source,
+            self._project(command, source),
             lambda: self.describe(pch.path, lambda: command),
             pch.origin.compile if pch.origin else None,
             is_pch=True,
@@ -68,11 +66,10 @@ class Subjects:
         def described() -> Described | None:
             made = set_up.units.made(unit.output)
             words = call and set_up.compiler.syntax.without_own_files(call.words, unit.source)
-            key = (
-                (id(set_up), made and made.build, call.cwd, words)
-                if call and words
-                else unit.output
-            )
+            # A build may write a response file anew for each compile.
+            is_shared = words and not any(each.startswith("@") for each in words)
+            about = (call.cwd, words) if call and is_shared else (unit.output, call and call.key)
+            key = (set_up, made and made.build, about)
             return self.describe(key, lambda: set_up.units.command(unit))
 
         project = self.project_of_units(set_up)
@@ -88,38 +85,27 @@ class Subjects:
             self._described[key] = command and self._recipes.describe(command)
         return self._described[key]
 
+    def refresh(self) -> bool:
+        """After the disk's own. Says whether a compiler may be another now."""
+        if news := self._news.take():
+            self._described.clear()
+        return self._recipes.forget(news)
+
     def project_of_units(self, set_up: SetUp) -> Project | None:
-        if id(set_up) not in self._by_set_up:
-            sources = self._first_sources(set_up.units) if set_up.tools.cache else []
-            names = [self._name_of(each, set_up.command) for each in sources]
-            self._by_set_up[id(set_up)] = self._project(set_up.command, names) if names else None
-        return self._by_set_up[id(set_up)]
+        if set_up not in self._by_set_up:
+            project = self._project(set_up.command, set_up.source) if set_up.tools.cache else None
+            self._by_set_up[set_up] = project
+        return self._by_set_up[set_up]
 
-    def _first_sources(self, units: Units) -> list[str]:
-        """A project has no name that every checkout knows, so it goes by one of its sources.
-
-        That with the lowest hash seldom changes as sources are added, and it then comes second.
-        """
-        if self._sources is None:
-            by_hash = {
-                hash_words([ascii(self._disk.portable(each.source))]): each.source
-                for each in units.all
-            }
-            self._sources = [by_hash[e] for e in heapq.nsmallest(_NAMES_OF_A_PROJECT, by_hash)]
-        return self._sources
-
-    def _name_of(self, path: str, command: CompileCommand) -> str:
-        family = compilers.by_command(command).name
-        return hash_words([ascii(self._disk.portable(path)), family])[:DIGITS]
-
-    def _project(self, command: CompileCommand, names: Sequence[str]) -> Project | None:
-        if (launch := launch_of(command)) not in self._stores:
+    def _project(self, command: CompileCommand, source: str) -> Project | None:
+        if (launch := toolchain.launch_of(command)) not in self._stores:
             carrier = toolchain.identify(command).open_cache(self._tree.root, command).carrier()
             self._stores[launch] = (
                 (carrier.directory, Stores(carrier, self._may_share)) if carrier else None
             )
         if (found := self._stores[launch]) is None:
             return None
+        names = self._naming.names_for(source, compilers.by_command(command).name)
         if (key := (found[0], names[0])) not in self.projects:
             self.projects[key] = Project(found[1], names, self._disk)
         return self.projects[key]

@@ -11,7 +11,8 @@ from pchwatch.caches.base import Cache, Logs
 from pchwatch.model.record import Compile
 from pchwatch.recording.logs import may_be_replayed
 from pchwatch.system.descendants import Descendant
-from pchwatch.system.drop import Drop, Dropped, files_below, is_a_drop
+from pchwatch.system.drop import Drop, Dropped, files_below, files_in, is_a_drop
+from pchwatch.system.gate import Gate, is_a_gate
 from pchwatch.system.limits import largest_file, usable_cores
 from pchwatch.system.process import removed_if_we_die
 from pchwatch.system.scratch import scratch_directory
@@ -32,8 +33,10 @@ class CallLogs:
     """
 
     def __init__(
-        self, cache: Cache, logs: Logs, started_ns: int, cleanup: contextlib.ExitStack
+        self, cache: Cache, logs: Logs, started_ns: int, cleanup: contextlib.ExitStack, holds: bool
     ) -> None:
+        """`holds`: each call is to wait at a gate, where the cache and the kernel allow that."""
+        self.gate: Gate | None = None
         self.variables: Mapping[str, str] = {}  # for the step
         self.troubles: dict[str, None] = {}  # why some calls may be missing
         self._name, self._logs, self._started_ns = cache.name, logs, started_ns
@@ -46,7 +49,7 @@ class CallLogs:
             theirs = cache.call_logs()
             if theirs is None or is_a_drop(theirs):
                 self._outer = theirs
-                self._open(cleanup)
+                self._open(cleanup, holds and (not (own := cache.own_gate()) or is_a_gate(own)))
             else:
                 self._theirs = theirs
         except (OSError, PchwatchError) as error:
@@ -73,6 +76,17 @@ class CallLogs:
             found += islice(self._round, _FILES_PER_LOOK - len(found))
         return list(filter(None, found))
 
+    def read_beside(self, process: Descendant) -> list[Compile]:
+        """Those that lie where the log of this call is likely to."""
+        top, places = self._drop, self._logs.places_of_log(process.arguments, process.cwd)
+        files = (e for place in places for e in files_in(top.real_path, place)) if top else ()
+        return list(filter(None, (self._try_to_take(each, is_last=False) for each in files)))
+
+    def read_all(self) -> list[Compile]:
+        """While the step runs, however many there are."""
+        top = self._drop
+        return list(filter(None, self._take_all(top.directory, is_last=False))) if top else []
+
     def read_rest(self, places: list[str]) -> Iterator[Compile]:
         """The user's logs also tell of other builds, so only the calls in `places` count there."""
         if self._drop:
@@ -88,13 +102,20 @@ class CallLogs:
             calls = (call for top in outermost for call in self._new_calls_below(top))
             yield from (each for each in calls if is_within_any(each.cwd, places))
 
-    def _open(self, cleanup: contextlib.ExitStack) -> None:
+    def _open(self, cleanup: contextlib.ExitStack, holds: bool) -> None:
         scratch = cleanup.enter_context(scratch_directory())
         if not _has_room(scratch):
             raise PchwatchError(f"{os.path.dirname(scratch)} has too little room")
         cleanup.enter_context(removed_if_we_die(scratch))  # or what outlives us would fill it
         drop = Drop(scratch)
         self.variables, self._drop = self._logs.variables_for_calls(drop.path), drop
+        if holds:
+            with contextlib.suppress(OSError):
+                self.gate = cleanup.enter_context(contextlib.closing(Gate(scratch)))
+                self.variables = {
+                    **self.variables,
+                    **self._logs.variables_for_a_gate(self.gate.path),
+                }
 
     def _take_all(self, top: str, is_last: bool) -> Iterator[Compile | None]:
         """None for each other file and directory. One output's logs sort by their time."""
@@ -102,11 +123,14 @@ class CallLogs:
         for files in files_below(top, self._cannot_read):
             self._next_round_at += _SECONDS_FOR_A_DIRECTORY
             yield None
-            for file in files:
-                try:
-                    yield self._take(file, is_last)
-                except OSError as error:
-                    self._cannot_read(error)
+            yield from (self._try_to_take(file, is_last) for file in files)
+
+    def _try_to_take(self, file: Dropped, is_last: bool) -> Compile | None:
+        try:
+            return self._take(file, is_last)
+        except OSError as error:
+            self._cannot_read(error)
+            return None
 
     def _take(self, file: Dropped, is_last: bool) -> Compile | None:
         """A log that is not whole stays, since its call may still be writing it."""

@@ -10,14 +10,18 @@ from pchwatch.recording.step import RecordedStep
 from pchwatch.recording.unlogged import UnloggedWork
 
 
+class Gone(NamedTuple):
+    """A logged compile whose output is gone, or was made again."""
+
+    path: str
+    started_at: float
+    is_hit: bool
+
+
 class Uncovered(NamedTuple):
-    gone: Counter[str]  # logged compiles whose output is gone or was made again, by their result
+    gone: list[Gone]
     unlogged: Counter[str]  # compiles with no log that may have been hits, by their cache
     is_blind: bool  # there may have been more
-
-    @property
-    def is_in_doubt(self) -> bool:
-        return bool(self.gone["hit"] or self.unlogged or self.is_blind)
 
 
 def uncovered(
@@ -25,9 +29,11 @@ def uncovered(
 ) -> Uncovered:
     """`settled` are the files that are proven right, or wrong."""
     examined = {path for each in audits for path in each.artefacts}
-    gone: Counter[str] = Counter()
-    for path, results in work.logged.items():
-        if path != os.devnull:
-            gone.update(results[:-1] if path in examined else results)
+    gone = [
+        Gone(path, each.started_at, each.result == "hit")
+        for path, calls in work.logged.items()
+        if path != os.devnull
+        for each in (calls[:-1] if path in examined else calls)
+    ]
     is_blind = bool(step.troubles) and work.has_unknown_commands
     return Uncovered(gone, work.possible_hits(settled), is_blind)

@@ -13,7 +13,7 @@ from pchwatch.caches import credentials
 from pchwatch.caches import registry as caches
 from pchwatch.caches.base import Logs
 from pchwatch.ledger.builds import Compiles
-from pchwatch.model.record import COMPILE_VARIABLES, Compile, Origin
+from pchwatch.model.record import COMPILE_VARIABLES, Compile, Origin, StoreUse
 from pchwatch.system.endpoints import open_without_waiting
 from pchwatch.system.users import others_can_write, owner_of, speaks_for_all
 from pchwatch.util.errors import describe
@@ -84,6 +84,7 @@ class Tally:
         self.directories: set[str] = set()
         self.results_by_cache: Counter[tuple[str, str, str]] = Counter()  # name, directory, result
         self.has_used_a_pch = False
+        self.stores: dict[str, StoreUse] = {}
         self._earlier_pchs: list[Compile] = []  # that a later compile has replaced
         self._objects: list[LoggedObject] = []
 
@@ -93,6 +94,8 @@ class Tally:
         directory = call.settings.get("cache_dir", ("", ""))[1]
         self.results_by_cache[call.cache, directory, call.result] += 1
         self.has_used_a_pch = self.has_used_a_pch or bool(call.pch)
+        for use in call.stores:
+            self.stores[use.store] = self.stores.get(use.store, StoreUse(use.store)).plus(use)
         if call.result == "failed":
             return
         if pch := pch_made_by(call):
@@ -113,13 +116,13 @@ class Tally:
             found.setdefault(root_of(each.cwd), {})[path] = each
         return found
 
-    def results(self) -> dict[str, list[str]]:
-        """Of the compiles of each output, PCHs too, in their order. By canonical path."""
-        found: dict[str, list[str]] = {}
+    def results(self) -> dict[str, list[Compile | LoggedObject]]:
+        """The compiles of each output, PCHs too, in their order. By canonical path."""
+        found: dict[str, list[Compile | LoggedObject]] = {}
         for call in (*self._earlier_pchs, *self.pchs.values()):
-            found.setdefault(pch_made_by(call) or "", []).append(call.result)
+            found.setdefault(pch_made_by(call) or "", []).append(call)
         for path, each in self._with_canonical_paths():
-            found.setdefault(path, []).append(each.result)
+            found.setdefault(path, []).append(each)
         return found
 
     def seconds_of_hits(self) -> dict[str, float]:

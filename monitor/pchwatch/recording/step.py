@@ -4,19 +4,20 @@ import contextlib
 import os
 import shutil
 import time
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from pchwatch.builds import registry as build_systems
-from pchwatch.builds.activity import directories_of, directory_of
+from pchwatch.builds.activity import directories_of, directory_of, keeps_its_outputs
 from pchwatch.builds.discover import markers_of, root_around, survey
 from pchwatch.builds.recorded import objects_since
 from pchwatch.builds.shell import parse
 from pchwatch.caches import registry as caches
-from pchwatch.caches.base import Cache
+from pchwatch.caches.base import Cache, Logs
 from pchwatch.model.misses import Counts
 from pchwatch.model.record import COMPILE_VARIABLES, Compile, Made, Origin
 from pchwatch.recording.call_logs import CallLogs
+from pchwatch.recording.holding import Ended, Holding
 from pchwatch.recording.logs import Tally, assignments_in, kept_of
 from pchwatch.system import descendants
 from pchwatch.system.environment import HELPER_VARIABLE
@@ -48,8 +49,12 @@ class RecordedStep:
         command: Sequence[str],
         environment: Mapping[str, str],
         expected: Collection[str] = (),
+        on_ended: Callable[[Sequence[Ended]], None] | None = None,
     ) -> None:
-        """`expected` are trees in which it should be at work."""
+        """`expected` are trees in which it should be at work.
+
+        If it may delete what it builds, `on_ended` hears of its compiles while it runs.
+        """
         self.environment = dict(environment)  # what the step is to get
         self.tally = Tally()
         self.troubles: list[str] = []  # why some of its compiles may not be on record
@@ -66,6 +71,9 @@ class RecordedStep:
         self._given = environment
         self._expected = expected
         self._logs: list[CallLogs] = []
+        self._on_ended = None if keeps_its_outputs(command) else on_ended
+        self._holdings: list[Holding] = []
+        self._look_at = 0.0  # by time.monotonic
         self._fault: Exception | None = None  # of our own, while the step ran
         self._tools: dict[str, descendants.Descendant] = {}  # the last one seen in each directory
         self._markers: dict[str, str] = {}
@@ -83,8 +91,7 @@ class RecordedStep:
             if counts := program and cache.counts():
                 self.counted.append(Counted(cache, counts))
             if kind.logs:
-                self._logs.append(CallLogs(cache, kind.logs, self.started_ns, self._cleanup))
-                self.environment |= self._logs[-1].variables
+                self._prepare_logs(cache, kind.logs)
         # A build that has nothing to do is over too soon to be seen, but it opens its manifest.
         unsure = [top for top in self.named if not build_systems.is_generated(top)]
         for top in {*(unsure if self.named else [self.directory]), *self._expected}:
@@ -110,6 +117,10 @@ class RecordedStep:
         if self._fault:
             raise self._fault
         self.ended_ns = time.time_ns()
+        for logs in self._logs:
+            if logs.gate:
+                logs.gate.close()
+        self.withheld.update(*(each.withheld for each in self._holdings))
         self._watching.close()
         self.counted = [each._replace(after=each.cache.counts()) for each in self.counted]
         self.roots = {self._markers[path] for path in self._opened}
@@ -187,7 +198,27 @@ class RecordedStep:
         words = (w for w in origin.tool_arguments if w.partition("=")[0] in COMPILE_VARIABLES)
         return origin._replace(tool_arguments=list(map(without_credentials, words)))
 
+    def _prepare_logs(self, cache: Cache, kind: Logs) -> None:
+        logs = CallLogs(cache, kind, self.started_ns, self._cleanup, bool(self._on_ended))
+        self._logs.append(logs)
+        self.environment |= logs.variables
+        if self._on_ended:
+            self._holdings.append(Holding(logs, self._take, self.origin_in, self._on_ended))
+
     def _look(self, pid: int) -> float:
+        """A call at a gate wakes us early."""
+        if is_due := time.monotonic() >= self._look_at:
+            self._look_at = time.monotonic() + self._look_at_processes(pid)
+            for logs in self._logs:
+                logs.keep_room()
+                # What is read now need not delay the step's end.
+                if self._pause == _LAST_PAUSE and not self._holdings:
+                    self._take(logs.read_some())
+        for each in self._holdings:
+            each.look(pid, reads_all=is_due)
+        return max(0, self._look_at - time.monotonic())
+
+    def _look_at_processes(self, pid: int) -> float:
         began = time.thread_time()
         for process in descendants.named(pid, {*build_systems.PROGRAMS, *caches.CACHES}):
             if HELPER_VARIABLE in process.environment:
@@ -199,12 +230,7 @@ class RecordedStep:
             for logs in self._logs:
                 logs.note_process(process)
         self._pause = min(self._pause * 1.05, _LAST_PAUSE)
-        pause = max(self._pause, (time.thread_time() - began) / _SHARE_OF_A_CORE - _LAST_PAUSE)
-        for logs in self._logs:
-            logs.keep_room()
-            if self._pause == _LAST_PAUSE:  # what is read now need not delay the step's end
-                self._take(logs.read_some())
-        return pause
+        return max(self._pause, (time.thread_time() - began) / _SHARE_OF_A_CORE - _LAST_PAUSE)
 
     def _take(self, calls: Iterable[Compile]) -> None:
         for call in calls:

@@ -10,7 +10,6 @@ import shutil
 import zlib
 from collections.abc import Sequence
 
-from pchwatch.builds import automake
 from pchwatch.builds.base import first_rule_of
 from pchwatch.builds.shell import expanded, with_arguments
 from pchwatch.caches.base import Overwritten, given
@@ -21,7 +20,7 @@ from pchwatch.model.evidence import DeepResult
 from pchwatch.model.state import RepairOutcome
 from pchwatch.model.verdict import judge
 from pchwatch.repair import users
-from pchwatch.repair.guard import TreeBusy, require_idle
+from pchwatch.repair.guard import TreeBusy
 from pchwatch.repair.replay import Repair, Replaying, stopped_by
 from pchwatch.system.process import Supervisor
 from pchwatch.system.scratch import scratch_directory
@@ -31,29 +30,37 @@ from pchwatch.util.files import Stamp, canonical, hash_file, read_bytes, stamp_o
 _NEW_SUFFIX = ".pchwatch-new"
 
 
-def repair_object(observation: Observation, known_entry: str, supervisor: Supervisor) -> Repair:
-    """The caller has the turn to repair."""
+def repair_object(
+    observation: Observation, known_entry: str, supervisor: Supervisor, is_held: bool = False
+) -> Repair:
+    """The caller has the turn to repair, or else holds the call that has just served it."""
     try:
         with scratch_directory(observation.tree.root) as scratch:
-            return _ObjectReplay(observation, scratch, known_entry, supervisor).carry_out()
+            return _ObjectReplay(observation, scratch, known_entry, supervisor, is_held).carry_out()
     except (PchwatchError, OSError) as error:
         return stopped_by(error, observation)
 
 
 class _ObjectReplay(Replaying):
     def __init__(
-        self, before: Observation, scratch: str, known_entry: str, supervisor: Supervisor
+        self,
+        before: Observation,
+        scratch: str,
+        known_entry: str,
+        supervisor: Supervisor,
+        is_held: bool,
     ) -> None:
         signs, command = before.signs, before.command
         if not (signs and signs.set_up and command and command.is_observed):
             raise CannotRun(f"refused: its command may not be the build's; {RECORD_IT}")
         self._signs, self._syntax = signs, signs.set_up.compiler.syntax
+        self._units = signs.set_up.units
         self._output = self._spelled = before.path
         self._draft = f"{scratch}/{os.path.basename(self._output)}"
         self._command = expanded(command, before.tree.root)
         moved = self._moved(self._command)
         super().__init__(before, moved or self._command, signs.set_up.tools, supervisor)
-        self._is_in_place = moved is None
+        self._is_in_place, self._is_held = moved is None, is_held
         self._made = self._output if self._is_in_place else self._draft
         cached = "" if self._is_in_place else before.cached_hash
         self._old_hash = cached or hash_file(self._output)
@@ -124,10 +131,10 @@ class _ObjectReplay(Replaying):
         """Returns the files that its compile has read."""
         before, step, inputs = self._before, self._before.step, self._input_stamps()
         named = self._syntax.depfile(self._command)
-        kept = automake.kept_depfile(named, self._output)
+        kept = self._units.depfile_of(named, self._output)
         listing = named if self._is_in_place else self._draft_depfile()
         read = first_rule_of(listing) or before.listed
-        require_idle(self._root)
+        self._require_idle()
         if not self._is_in_place:
             # Not by its times, which a hit changes if the cache holds a hard link to it.
             was, now = before.stamps[self._output], stamp_or_none(self._output)

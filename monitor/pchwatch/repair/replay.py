@@ -58,6 +58,7 @@ class Replaying(ABC):
     known_entry: str
     may_be_from_cache: bool
     has_new_compiler = False
+    _is_held = False  # the build is running, but waits for this very file
     _made: str  # where a replay leaves its output
 
     def __init__(
@@ -91,13 +92,13 @@ class Replaying(ABC):
     def run(self, command: str) -> str:
         """The compile command itself, so that no other step gets the cache's variables."""
         root = self._root
-        require_idle(root)
+        self._require_idle()
         self._clear_the_way()
         # Where a killed compiler's own files are cleared away too. A server would outlive it.
         temporary = {} if self._cache.may_start_server else {"TMPDIR": self.scratch}
         variables = {**(self._cache.command.inherited or {}), **temporary}
         done = run_for_tree(root, in_shell(command), root, variables, self._supervise, is_long=True)
-        require_idle(root)
+        self._require_idle()
         if not self._fetch() or done.status:
             raise PchwatchError(f"the rebuild failed: {done.complaint}")
         self._last_hash = hash_file(self._made)
@@ -138,7 +139,11 @@ class Replaying(ABC):
     def _supervise(self, session: int) -> None:
         if self._supervisor:
             self._supervisor(session)
-        require_idle(self._root, session)
+        self._require_idle(session)
+
+    def _require_idle(self, own_session: int | None = None) -> None:
+        if not self._is_held:
+            require_idle(self._root, own_session)
 
     @abstractmethod
     def _clear_the_way(self) -> None:

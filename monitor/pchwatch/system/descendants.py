@@ -18,17 +18,29 @@ class Descendant(NamedTuple):
     environment: dict[str, str]
 
 
-def named(top: int, names: Collection[str]) -> Iterator[Descendant]:
+def below(top: int) -> Iterator[int]:
     """Parents come before their children, and `top` itself counts."""
     pids = [top]
     for pid in pids:
         with contextlib.suppress(OSError):  # it has ended, or is another user's
             for thread in os.listdir(f"/proc/{pid}/task"):
                 pids += map(int, read_bytes(f"/proc/{pid}/task/{thread}/children").split())
-            if (name := os.fsdecode(read_bytes(f"/proc/{pid}/comm")).rstrip("\n")) in names:
-                program, cwd = (os.readlink(f"/proc/{pid}/{link}") for link in ("exe", "cwd"))
-                words = os.fsdecode(read_bytes(f"/proc/{pid}/cmdline")).split("\0")[1:-1]
-                environment = environment_of(pid)
-                # A child keeps its parent's name for the moment between its fork and its exec.
-                if environment and os.readlink(f"/proc/{pid}/exe") == program:
-                    yield Descendant(pid, name, program, cwd, words, environment)
+            yield pid
+
+
+def named(top: int, names: Collection[str]) -> Iterator[Descendant]:
+    return filter(None, (described(pid, names) for pid in below(top)))
+
+
+def described(pid: int, names: Collection[str] | None = None) -> Descendant | None:
+    """None if it cannot be looked at, or has none of these names."""
+    with contextlib.suppress(OSError):
+        name = os.fsdecode(read_bytes(f"/proc/{pid}/comm")).rstrip("\n")
+        if names is None or name in names:
+            program, cwd = (os.readlink(f"/proc/{pid}/{link}") for link in ("exe", "cwd"))
+            words = os.fsdecode(read_bytes(f"/proc/{pid}/cmdline")).split("\0")[1:-1]
+            environment = environment_of(pid)
+            # A child keeps its parent's name for the moment between its fork and its exec.
+            if environment and os.readlink(f"/proc/{pid}/exe") == program:
+                return Descendant(pid, name, program, cwd, words, environment)
+    return None

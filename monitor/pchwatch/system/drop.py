@@ -23,9 +23,10 @@ class Drop:
         top, depth = f"{self._link}.d", self._link.count("/") + _SPARE_DEPTH
         self.path = self._link + "/.." * (depth - 1) + _END
         self.directory = f"{top}/dev"  # holds all that is written
+        self.real_path = f"{top}/dev/null"
         self._marker = f"{top}/intact"
         os.makedirs(top + "/d" * depth)
-        os.makedirs(f"{top}/dev/null")
+        os.makedirs(self.real_path)
         for place, _, _ in os.walk(top):
             os.chmod(place, 0o777 if place.startswith(self.directory) else 0o755)
         os.close(os.open(self._marker, os.O_CREAT, 0o600))
@@ -77,6 +78,19 @@ def files_below(top: str, on_error: Callable[[OSError], object]) -> Iterator[lis
             yield [Dropped(directory, name) for name in sorted(names)]
     except OSError as error:
         on_error(error)
+
+
+def files_in(top: str, directory: str) -> Iterator[Dropped]:
+    """Those of one directory, given from `top` on. No symbolic link is followed to it."""
+    with contextlib.ExitStack() as stack, contextlib.suppress(OSError):
+        opened = None
+        for part in (top, *filter(None, os.path.normpath(f"/{directory}").split("/"))):
+            opened = os.open(part, os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW, dir_fd=opened)
+            stack.callback(os.close, opened)
+        assert opened is not None
+        with os.scandir(opened) as listing:
+            names = sorted(each.name for each in listing if not each.is_dir())
+        yield from (Dropped(opened, name) for name in names)
 
 
 def is_a_drop(path: str) -> bool:

@@ -28,7 +28,7 @@ def run_step(
 
     While it runs, `observe` is called with its process id, and returns the seconds to wait.
     """
-    ending: set[int] = {each for each in ENDING if signal.getsignal(each) != signal.SIG_IGN}
+    ending = _ending_signals()
     on_child = signal.signal(signal.SIGCHLD, signal.SIG_DFL)
     before = signal.pthread_sigmask(signal.SIG_BLOCK, _AWAITED)
     try:
@@ -41,6 +41,15 @@ def run_step(
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
     return Ended(status, cancelled or status < 0)
+
+
+def is_asked_to_end() -> bool:
+    """For `observe`, during which signals wait."""
+    return not _ending_signals().isdisjoint(signal.sigpending())
+
+
+def _ending_signals() -> set[int]:
+    return {each for each in ENDING if signal.getsignal(each) != signal.SIG_IGN}
 
 
 def exit_like(status: int) -> int:

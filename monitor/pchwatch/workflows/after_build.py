@@ -8,12 +8,12 @@ from pchwatch.builds.audited import with_plain_trees
 from pchwatch.caches import registry as caches
 from pchwatch.checks.audit import Audit
 from pchwatch.checks.observation import Observation
-from pchwatch.ledger.statedir import open_ledger
 from pchwatch.misses.accounting import Setting, account
 from pchwatch.misses.totals import unlogged_losses
 from pchwatch.model.details import Details
 from pchwatch.model.evidence import Evidence
 from pchwatch.model.misses import Losses
+from pchwatch.model.record import StoreUse
 from pchwatch.model.report import in_one_line, report_of
 from pchwatch.model.settings import AgentSettings, RunOptions
 from pchwatch.model.verdict import judge
@@ -26,12 +26,16 @@ from pchwatch.repair.guard import TreeBusy, Turn
 from pchwatch.util.console import progress
 from pchwatch.util.errors import PchwatchError, describe
 from pchwatch.workflows.examine import Examination
+from pchwatch.workflows.findings import first_few, line_on_wrong
 from pchwatch.workflows.healing import Healing
+from pchwatch.workflows.live import Live
+from pchwatch.workflows.live_tree import Judged
+from pchwatch.workflows.lost_faults import LostFaults
 from pchwatch.workflows.remaking import Remaking
 from pchwatch.workflows.session import Session
 from pchwatch.workflows.step_examining import StepExamining
-from pchwatch.workflows.summary import Screened, first_few, how_verified, summary
-from pchwatch.workflows.tally import Verified, seconds_saved, verified_in
+from pchwatch.workflows.summary import Screened, how_verified, is_in_doubt, summary
+from pchwatch.workflows.tally import Verified, of_the_gone, seconds_saved, verified_in
 
 
 class Decision(NamedTuple):
@@ -44,6 +48,7 @@ class AfterBuild:
     def __init__(
         self,
         config: AgentSettings,
+        session: Session,
         options: RunOptions,
         turn: Turn,
         remaking: Remaking,
@@ -60,28 +65,35 @@ class AfterBuild:
         self.verified = Verified()  # after the last run
         self.wrong: dict[str, Evidence] = {}  # in any run
         self.seconds_saved = 0.0
-        self._session = Session(
-            open_ledger(config.state_dir), config.builder, shares_receipts=config.share_receipts
-        )
+        self.stores: dict[str, StoreUse] = {}
+        self._session = session
         self.healing = Healing(turn, remaking, options.may_repair, tell)
+        self._lost = LostFaults(remaking, options.may_repair, tell)
         self._examining = StepExamining(self._session, options, self.healing.can_repair, tell)
 
-    def after_build(self, step: RecordedStep, passed: bool) -> Decision:
+    @property
+    def variables(self) -> dict[str, str]:
+        """What the next run of the build needs."""
+        return self.healing.variables | self._lost.variables
+
+    def after_build(self, step: RecordedStep, live: Live, passed: bool) -> Decision:
         ledger = self._session.ledger
         ledger.withhold(step.withheld)
         not_remade = self._remaking.after_run(step)
         built = built_by(step, self._trees, ledger.builds.recorded_pchs())
         with contextlib.suppress(TreeBusy):  # the traces of that repair still show
             self._turn.to_build([tree.root for tree, pchs in built.selection.trees if pchs])
-        examinations = self._examining.examine(step, built, passed)
+        examinations = self._examining.examine(step, built, live, passed)
         pchs = [pch for each in examinations for pch in each.pchs.values()]
-        self._sum_up(step, built, examinations, pchs)
+        lost = self._sum_up(step, built, live, examinations, pchs)
+        self._lost.after_run(step, lost)
+        self.healing.note_cured(each.repair for each in live.judged.values() if each.repair)
         self._report(pchs if built.roots else self._only_for_the_hub(built), examinations)
         known = {*built.found, *ledger.audits.last_steps(), step.directory}
         unmade = self._remaking.left_by_earlier_steps(built.roots, known)
         for line in (*not_remade, *unmade) if passed else ():
             self._tell(line)
-        if passed and not_remade and self.healing.is_cache_cured:
+        if passed and not_remade and self.healing.is_cache_cured and self._lost.is_right:
             self._tell("the cache is cured, and a clean build will be right")
         for each in examinations if passed and not not_remade else ():
             self.healing.note_replaced_objects(step, each)
@@ -97,27 +109,34 @@ class AfterBuild:
             self._tell(trouble)
             self._has_gaps = True
         is_wrong = bool(not_remade or unmade) or not all(each.is_right for each in healed)
+        is_wrong = is_wrong or not self._lost.is_right
         is_unsure = self._has_gaps or _is_unsure(built, examinations, settled)
-        return Decision(bool(self._remaking.expected), is_wrong, is_unsure)
+        return Decision(bool(self._remaking.expected) or self._lost.is_due, is_wrong, is_unsure)
 
     def _sum_up(
         self,
         step: RecordedStep,
         built: Built,
+        live: Live,
         examinations: Sequence[Examination],
         pchs: Sequence[Observation],
-    ) -> None:
+    ) -> list[Judged]:
+        """Returns the wrong hits whose files are gone."""
         audits = [each.audit for each in examinations if each.audit]
         trees = with_plain_trees((each.tree for each in examinations), built.roots)
         work = UnloggedWork(step, trees, audits)
         self._account(step, audits, work)
         proven = {p for each in examinations for p in set(each.artefacts) - each.unverified}
         left_out = uncovered(step, audits, work, proven)
-        self._has_gaps |= left_out.is_in_doubt
-        self.verified = verified_in(examinations, left_out.gone)
+        self._has_gaps |= is_in_doubt(left_out, gone := of_the_gone(left_out.gone, live))
+        self.verified = verified_in(examinations, gone, live)
+        self.wrong |= {e.path: e for each in live.judged.values() for e in each.wrong if each.way}
+        self.wrong |= {evidence.path: evidence for each in gone.wrong for evidence in each.wrong}
+        for name, use in step.tally.stores.items():
+            self.stores[name] = self.stores.get(name, StoreUse(name)).plus(use)
         self.wrong |= {evidence.path: evidence for each in examinations for evidence in each.wrong}
-        self.seconds_saved += seconds_saved(step, examinations)
-        self._tell(summary(step, built, pchs, _screened(examinations), left_out))
+        self.seconds_saved += seconds_saved(step, examinations, live)
+        self._tell(summary(step, built, pchs, _screened(examinations), left_out, gone))
         if self.verified.total:
             self._tell(how_verified(self.verified, self.seconds_saved))
         for _, problem in built.selection.problems:
@@ -128,6 +147,7 @@ class AfterBuild:
         for each in examinations:
             for line in first_few(list(_findings_on_objects(each))):
                 self._tell(line)
+        return gone.wrong
 
     def _account(self, step: RecordedStep, audits: Sequence[Audit], work: UnloggedWork) -> None:
         """Before any repair changes the files. A failure here must not keep one from being made."""
@@ -183,7 +203,7 @@ def _screened(examinations: Sequence[Examination]) -> Screened:
 
 def _findings_on_objects(examination: Examination) -> Iterator[str]:
     for each in (each for each in examination.wrong if each.kind != "pch"):
-        yield f"wrong {each.path}: {in_one_line(report_of(each))}"
+        yield line_on_wrong(each)
     for each in examination.undecided:
         if each.kind != "pch" and judge(each).verdict == "unknown":
             yield f"unknown {each.path}: {each.error}"

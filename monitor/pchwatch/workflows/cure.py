@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 
+from pchwatch.checks.object_records import observed
 from pchwatch.checks.observation import Observation
 from pchwatch.checks.proof import prove
 from pchwatch.model.state import RepairResult
@@ -82,7 +83,7 @@ class Cure:
             return False
         if not self._cure([each for each in wanted if not each.is_pch and each.path not in later]):
             return False
-        due = audit.observe(importers) if audit and self.mended.issuperset(modules) else ()
+        due = observed(audit.units, importers) if audit and self.mended.issuperset(modules) else ()
         return all(self._cure([prove(e.with_evidence(rebuild="its module is new"))]) for e in due)
 
     def _cure(self, wanted: Sequence[Observation]) -> bool:

@@ -1,5 +1,6 @@
 """Examine one tree: look at its PCHs, and then perhaps audit all that it has built."""
 
+import contextlib
 import math
 import time
 from collections.abc import Callable, Iterable
@@ -13,9 +14,10 @@ from pchwatch.checks.proof import prove
 from pchwatch.model.evidence import Evidence
 from pchwatch.model.record import Origin
 from pchwatch.model.verdict import judge, rests_on_content
-from pchwatch.receipts.book import Book
+from pchwatch.receipts.book import Book, Vouched
 from pchwatch.repair.recovery import recover
 from pchwatch.system.users import other_owner
+from pchwatch.util.errors import PchwatchError
 from pchwatch.util.files import unchanged
 from pchwatch.workflows.session import Session
 from pchwatch.workflows.vouching import keep_receipts, with_receipts
@@ -34,6 +36,7 @@ class Examination:
         pchs: Iterable[str] | None = None,
         wants_proof: Callable[[Observation], bool] = lambda _: False,
         assumed: Origin | None = None,
+        vouched: Vouched | None = None,
     ) -> None:
         """`pchs` are those to look at, if not all. `wants_proof` chooses some to prove at once."""
         self.session = session
@@ -46,14 +49,12 @@ class Examination:
         self.verified: set[str] = set()
         self.evidence: dict[str, Evidence] = {}  # of all that was proven, or could not be
         self.unfinished: set[str] = set()  # PCHs whose killed repair has been undone
-        self.warn: Callable[[str], None] = progress  # hears of work that may take long
-        self.trusts_pchs_before = -math.inf  # older ones need no receipt if they are proven
         self._book: Book | None = None
         self._began_ns = 0  # the last look
         self._proven: list[Observation] = []  # since then
         self._chosen = None if pchs is None else list(pchs)
         self._wants_proof = wants_proof
-        self._assumed = assumed
+        self._assumed, self._vouched = assumed, vouched
 
     @property
     def observations(self) -> list[Observation]:
@@ -90,13 +91,14 @@ class Examination:
         """Also those whose difference a running build has kept from being judged."""
         return [e for e in self.observations if self.needs_cure(e) or may_be_wrong(e)]
 
-    def look_at_pchs(self) -> "Examination":
+    def look_at_pchs(self, trusts_before: float = -math.inf) -> "Examination":
+        """One that is older than `trusts_before` needs no receipt if it is proven."""
         tree, self.pchs = self.tree, {}
         chosen = tree.steps if self._chosen is None else self._chosen
         present = [pch for pch in chosen if pch in tree.steps]
         self._began_ns, self._proven, self._book = time.time_ns(), [], self._new_book()
         for each in collect(tree, present, self.session.ledger, assumed=self._assumed):
-            is_old = (each.evidence.written_at or math.inf) < self.trusts_pchs_before
+            is_old = (each.evidence.written_at or math.inf) < trusts_before
             if not (is_old and rests_on_content(each.evidence)):
                 each = with_receipts(each, self._book)
             is_open = each.evidence.deep is None or each.evidence.unlisted_count
@@ -107,9 +109,12 @@ class Examination:
         self.session.record_pchs(list(self.pchs.values()))
         return self
 
-    def audit_all(self, scope: Scope) -> "Examination":
-        """After `look_at_pchs`: screen the objects and modules, and prove what the scope asks."""
-        audit = self._audit(scope)
+    def audit_all(self, scope: Scope, warn: Callable[[str], None] | None = None) -> "Examination":
+        """After `look_at_pchs`: screen the objects and modules, and prove what the scope asks.
+
+        `warn` hears of work that may take long.
+        """
+        audit = self._audit(scope, warn)
         self.scope, self.artefacts, self.verified = scope, audit.artefacts, audit.verified()
         self.evidence = {each.path: each for each in audit.evidence()}
         self.session.record_totals(audit, self.unverified)
@@ -123,12 +128,14 @@ class Examination:
     def keep_receipts_of(self, cured: Iterable[Observation]) -> None:
         """Their repairs began after the last look."""
         book = self._new_book()
-        for each in cured:
-            if all(
-                judge(e).verdict == "fresh" and judge(e).evidence == "content" for e in each.outputs
-            ):
-                book.add_proven(each, self.verified, self._began_ns)
-        book.save()
+        with contextlib.suppress(PchwatchError, OSError):  # the cure stands without them
+            for each in cured:
+                if all(
+                    (e.verdict, e.evidence) == ("fresh", "content")
+                    for e in map(judge, each.outputs)
+                ):
+                    book.add_proven(each, self.verified, self._began_ns)
+            book.save()
 
     def look_again(self) -> None:
         """With the turn to repair: undo a killed repair, and judge anew what has changed."""
@@ -149,9 +156,10 @@ class Examination:
             self.verified |= audit.verified() & paths
 
     def _new_book(self) -> Book:
-        return Book(self.tree, self.session.ledger.hash_of, self.session.shares_receipts, self.pchs)
+        hash_of, may_share = self.session.ledger.hash_of, self.session.shares_receipts
+        return Book(self.tree, hash_of, may_share, self.pchs, vouched=self._vouched)
 
-    def _audit(self, scope: Scope) -> Audit:
+    def _audit(self, scope: Scope, warn: Callable[[str], None] | None = None) -> Audit:
         session = self.session
         self.progress(f"screening {self.tree.root}")
         receipts = self._book if scope.trusts_receipts and not scope.only else None
@@ -160,7 +168,7 @@ class Examination:
         unsaved: list[Observation] = []
         save_at = time.monotonic() + _SAVE_SECONDS
         try:
-            for proven in audit.prove(self.progress, self.warn):
+            for proven in audit.prove(self.progress, warn or self.progress):
                 self._proven.append(proven)
                 if proven.is_pch:
                     self.pchs[proven.path] = proven
@@ -168,10 +176,10 @@ class Examination:
                     continue
                 unsaved.append(proven)
                 if time.monotonic() > save_at:
-                    session.record_objects(audit, unsaved)
+                    session.record_objects(audit.screen, unsaved)
                     unsaved, save_at = [], time.monotonic() + _SAVE_SECONDS
         finally:
-            session.record_objects(audit, unsaved)
+            session.record_objects(audit.screen, unsaved)
             session.ledger.save_hashes()
         self.audit = audit
         return audit

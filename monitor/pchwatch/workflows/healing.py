@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from pchwatch.checks.observation import Observation
@@ -18,8 +18,8 @@ from pchwatch.util.files import stamp_or_none
 from pchwatch.util.text import pasteable, plural
 from pchwatch.workflows.cure import Cure
 from pchwatch.workflows.examine import Examination, may_be_wrong
+from pchwatch.workflows.findings import first_few
 from pchwatch.workflows.remaking import Remaking
-from pchwatch.workflows.summary import first_few
 
 
 class Healed(NamedTuple):
@@ -46,6 +46,10 @@ class Healing:
     def can_repair(self, observation: Observation) -> bool:
         is_first = observation.path not in self._attempted
         return self._may_repair and is_first and observation.tree.has_build
+
+    def note_cured(self, repairs: Iterable[Repair]) -> None:
+        """The build had not seen the old files of these, so nothing rests on them."""
+        self._treated.update(path for each in repairs for path in each.mended)
 
     def heal(self, step: RecordedStep, examination: Examination) -> Healed:
         root, tainted = examination.tree.root, self._tainted(step, examination)

@@ -29,6 +29,11 @@ class Remaking:
             objects = [each.path for each in wrong if not each.is_pch]
             self._linked.append((tree.root, Linked({tree.root, *step.roots}, pchs, objects)))
 
+    def note_lost(self, step: RecordedStep, root: str) -> None:
+        """The step has deleted a wrong file there, and may have linked it first."""
+        if all(root != each for each, _ in self._linked):
+            self._linked.append((root, Linked([root], gone_since_ns=step.started_ns)))
+
     def after_run(self, step: RecordedStep) -> list[str]:
         """A line for each thing that this run should have made again, and has not."""
         due, self.expected = self._missed | self.expected, {}

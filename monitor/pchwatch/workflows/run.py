@@ -4,7 +4,9 @@ import contextlib
 import json
 import os
 from collections.abc import Callable
+from functools import cached_property
 
+from pchwatch.ledger.statedir import open_ledger
 from pchwatch.model.misses import added, as_report, in_one_line
 from pchwatch.model.receipt import WAYS
 from pchwatch.model.report import wrong_report_of
@@ -17,8 +19,10 @@ from pchwatch.system.signals import ToldToEnd
 from pchwatch.util.console import SCHEMA, warn
 from pchwatch.util.errors import FOUND, OK, UNCERTAIN, PchwatchError, describe
 from pchwatch.workflows.after_build import AfterBuild
+from pchwatch.workflows.live import Live
 from pchwatch.workflows.markdown import report
 from pchwatch.workflows.remaking import Remaking
+from pchwatch.workflows.session import Session
 from pchwatch.workflows.tally import Verified
 
 # A shell's statuses for a command that cannot be run, and for one that is not found.
@@ -115,9 +119,19 @@ class _Runs:
             "wrong": list(map(wrong_report_of, wrong)),
             "seconds_saved": round(after.seconds_saved, 3) if after else 0,
             "losses": as_report(added(after.losses if after else [])),
+            "stores": [
+                each._replace(seconds=round(each.seconds, 3))._asdict()
+                for each in (after.stores.values() if after else ())
+            ],
         }
         with open(path, "w", encoding="utf-8") as file:
             print(json.dumps(fields), file=file)
+
+    @cached_property
+    def _session(self) -> Session:
+        assert self._config
+        ledger, builder = open_ledger(self._config.state_dir), self._config.builder
+        return Session(ledger, builder, shares_receipts=self._config.share_receipts)
 
     def _tell(self, text: str) -> None:
         self._said.append(text)
@@ -126,7 +140,8 @@ class _Runs:
     def _once(self, stack: contextlib.ExitStack) -> int | None:
         """The status to end with, negative for a signal. None: the step has to run again."""
         self._runs += 1
-        step = self._prepared(stack) if self._config else None
+        live = Live(lambda: self._session, self._options, self._tell)
+        step = self._prepared(stack, live) if self._config else None
 
         def observe(pid: int) -> float:
             self._was_shared = self._was_shared or self._turn.is_shared()
@@ -141,17 +156,17 @@ class _Runs:
         if cancelled:
             return status
         try:
-            return self._decide(step, status) if step else self._unchecked(status)
+            return self._decide(step, live, status) if step else self._unchecked(status)
         except Exception as error:  # no fault of ours may fail a good build
             self._tell(f"the build's files were not checked: {describe(error)}")
             return self._unchecked(status)
 
-    def _prepared(self, stack: contextlib.ExitStack) -> RecordedStep | None:
+    def _prepared(self, stack: contextlib.ExitStack, live: Live) -> RecordedStep | None:
         try:
             with contextlib.suppress(PchwatchError):  # a repair that takes too long is stopped
                 self._turn.to_build(named_by(self._command, self._options.trees))
             expected = self._remaking.expected if self._remaking else ()
-            step = RecordedStep(self._command, self._environment, expected)
+            step = RecordedStep(self._command, self._environment, expected, live.take)
             stack.callback(self._close, step)
             step.prepare()
             return step
@@ -166,17 +181,18 @@ class _Runs:
             self._tell(f"the step's logs were not removed: {describe(error)}")
             self._has_faulted = True
 
-    def _decide(self, step: RecordedStep, status: int) -> int | None:
+    def _decide(self, step: RecordedStep, live: Live, status: int) -> int | None:
         assert self._config
         step.finish()
+        live.finish()
         was_shared = self._was_shared or self._turn.is_shared()
         self._remaking = self._remaking or Remaking(step, self._tell)
         self._after_build = self._after_build or AfterBuild(
-            self._config, self._options, self._turn, self._remaking, self._tell
+            self._config, self._session, self._options, self._turn, self._remaking, self._tell
         )
-        decision = self._after_build.after_build(step, passed=not status)
+        decision = self._after_build.after_build(step, live, passed=not status)
         if decision.run_again:
-            variables = self._after_build.healing.variables
+            variables = self._after_build.variables
             self._environment |= variables
             given = f" with {' and '.join(variables)}" if variables else ""
             self._tell(f"running the build again{given}")

@@ -8,6 +8,7 @@ from pchwatch.builds.base import Tree
 from pchwatch.builds.worker import builder_of, identify
 from pchwatch.checks.audit import Audit
 from pchwatch.checks.observation import Observation
+from pchwatch.checks.screen import Screen
 from pchwatch.ledger.audits import Failure
 from pchwatch.ledger.history import HistoryEntry
 from pchwatch.ledger.ledger import Ledger
@@ -59,7 +60,7 @@ class Session:
             self.ledger.record_proof(Sighting(pch.evidence, pch.hashes))
 
     def record_objects(
-        self, audit: Audit, proven: Sequence[Observation], repair: Repair | None = None
+        self, screen: Screen, proven: Sequence[Observation], repair: Repair | None = None
     ) -> None:
         proofs, judged = {}, []
         for each in proven:
@@ -68,20 +69,20 @@ class Session:
                 continue
             worst = min(verdicts, key=lambda e: list(_OUTCOMES).index(e.verdict))
             # A repair changes what the build lists, and with that the surroundings.
-            signs = audit.screen.again(each.signs, each.listed) if repair else each.signs
+            signs = screen.again(each.signs, each.listed) if repair else each.signs
             proofs[each.path] = Proof(
                 "mended" if worst.cache_in_doubt else _OUTCOMES[worst.verdict],
                 time.time(),
                 built.version,
                 each.evidence.pch_hash or "",
-                audit.screen.surroundings(signs, each.unlisted),
+                screen.surroundings(signs, each.unlisted),
                 each.unlisted,
                 worst.reason if worst.verdict == "unknown" else "",
             )
             for evidence in each.outputs:
                 version = found.version if (found := each.stamps.get(evidence.path)) else ""
                 judged.append(Failure(evidence, version, repair.known_entry if repair else ""))
-        root = audit.tree.root
+        root = screen.set_ups.units.tree.root
         self.ledger.audits.record(root, self.builder(root), proofs, judged, bool(repair))
 
     def record_screened(self, audit: Audit) -> None:
@@ -122,7 +123,13 @@ class Session:
             self.record_pch_proof(done.after)
         elif done.after and audit:
             self._carry_over_object(done.after, audit)
-            self.record_objects(audit, [done.after], done)
+            self.record_objects(audit.screen, [done.after], done)
+
+    def record_held_repair(self, done: Repair, screen: Screen) -> None:
+        """Its file is the running step's own, so nothing has to be carried over."""
+        self.record_repair(done, None)
+        if done.after:
+            self.record_objects(screen, [done.after], done)
 
     def state_of(
         self,

@@ -13,9 +13,7 @@ from pchwatch.recording.coverage import Uncovered
 from pchwatch.recording.step import RecordedStep
 from pchwatch.recording.trees import Built
 from pchwatch.util.text import in_seconds, plural
-from pchwatch.workflows.tally import Verified
-
-_SHOWN = 10  # a new compiler can make every object wrong
+from pchwatch.workflows.tally import OfTheGone, Verified
 
 
 class Screened(NamedTuple):
@@ -32,12 +30,13 @@ def summary(
     observations: Sequence[Observation],
     screened: Screened,
     uncovered: Uncovered,
+    gone: OfTheGone,
 ) -> str:
     where = built.roots[0] if len(built.roots) == 1 else plural(len(built.roots), "tree")
     if not built.roots:
         parts = ["examined nothing: found no tree that this step built (name it with --tree)"]
     elif not observations:
-        parts = [_without_pchs(step, built, where, uncovered)]
+        parts = [_without_pchs(step, built, where, is_in_doubt(uncovered, gone))]
     else:
         parts = [
             f"examined {plural(len(observations), 'PCH')} in {where}: {_verdicts(observations)}"
@@ -54,10 +53,12 @@ def summary(
         if screened.unverified:
             counts += " (--strict verifies all)"
         parts.append(f"screened {plural(screened.total, 'object')}: {counts}")
-    if gone := uncovered.gone.total():
-        hits = uncovered.gone["hit"]
-        counts = f"{gone - hits} compiled, {hits} unverified"
-        parts.append(f"the output of {plural(gone, 'compile')} is gone: {counts}")
+    if gone.total:
+        compiled = gone.ways["compile"]
+        judged = {"wrong": len(gone.wrong), "verified": gone.ways.total() - compiled}
+        between = "".join(f"{count} {word}, " for word, count in judged.items() if count)
+        counts = f"{compiled} compiled, {between}{gone.unverified} unverified"
+        parts.append(f"the output of {plural(gone.total, 'compile')} is gone: {counts}")
     for name, count in uncovered.unlogged.items():
         cache = "a launcher's cache" if name == caches.UNKNOWN else name
         parts.append(f"no log tells of up to {plural(count, 'hit')} of {cache}: unverified")
@@ -72,6 +73,10 @@ def summary(
     return "; ".join([*parts, *step.troubles])
 
 
+def is_in_doubt(uncovered: Uncovered, gone: OfTheGone) -> bool:
+    return bool(gone.unverified or uncovered.unlogged or uncovered.is_blind)
+
+
 def how_verified(verified: Verified, seconds_saved: float) -> str:
     ways = verified.ways
     words = {"receipt": "by receipts", "compile": "compiled by the build", "proof": "by proofs"}
@@ -82,20 +87,15 @@ def how_verified(verified: Verified, seconds_saved: float) -> str:
     return f"verified {verified.total} of {verified.artefacts}: {parts}{saved}"
 
 
-def first_few(lines: Sequence[str]) -> list[str]:
-    rest = len(lines) - _SHOWN
-    return [*lines[:_SHOWN], f"and {rest} more like these"] if rest > 0 else list(lines)
-
-
-def _without_pchs(step: RecordedStep, built: Built, where: str, uncovered: Uncovered) -> str:
+def _without_pchs(step: RecordedStep, built: Built, where: str, has_gaps: bool) -> str:
     """It is said to have none only where the step's whole work shows that."""
     if not any(map(os.path.isdir, built.roots)):
-        return f"examined nothing: the step has deleted {where}"
+        return f"the step has deleted {where}"
     if step.tally.pchs:
         return f"examined {where}: the step made {plural(len(step.tally.pchs), 'PCH')}, now gone"
     trees = [tree for tree, _ in built.selection.trees]
     is_listed = bool(trees) and all(each.lists_users for each in trees)
-    is_known = is_listed or (step.tally.compiles.results and not uncovered.is_in_doubt)
+    is_known = is_listed or (step.tally.compiles.results and not has_gaps)
     has_had_one = step.tally.has_used_a_pch or any(each.steps for each in trees)
     return (
         f"examined {where}: it has no PCH" if is_known and not has_had_one else f"examined {where}"

@@ -5,8 +5,11 @@ from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 from pchwatch.model.receipt import Way
+from pchwatch.recording.coverage import Gone
 from pchwatch.recording.step import RecordedStep
 from pchwatch.workflows.examine import Examination
+from pchwatch.workflows.live import Live
+from pchwatch.workflows.live_tree import Judged
 
 
 class Verified(NamedTuple):
@@ -19,26 +22,47 @@ class Verified(NamedTuple):
         return sum(self.ways.values())
 
 
-def verified_in(examinations: Sequence[Examination], gone: Counter[str]) -> Verified:
-    """`gone` are the compiles whose output could not be examined, by their result."""
-    ways: Counter[Way] = Counter()
-    ways["compile"] = gone.total() - gone["hit"]
+class OfTheGone(NamedTuple):
+    """What is known of the compiles whose outputs could not be examined after the step."""
+
+    ways: Counter[Way]
+    wrong: list[Judged]
+    unverified: int
+
+    @property
+    def total(self) -> int:
+        return self.ways.total() + len(self.wrong) + self.unverified
+
+
+def of_the_gone(gone: Sequence[Gone], live: Live) -> OfTheGone:
+    hits = [live.judged.get((e.path, e.started_at), Judged("")) for e in gone if e.is_hit]
+    ways: Counter[Way] = Counter(each.way for each in hits if each.way)
+    ways["compile"] = len(gone) - len(hits)
+    wrong = [each for each in hits if each.wrong and not each.way]
+    return OfTheGone(ways, wrong, sum(not (each.way or each.wrong) for each in hits))
+
+
+def verified_in(examinations: Sequence[Examination], gone: OfTheGone, live: Live) -> Verified:
+    ways, last = gone.ways.copy(), live.last_of_each()
     for each in examinations:
         if audit := each.audit:
-            ways.update(map(audit.way_of_verifying, each.verified & audit.pchs.keys()))
-            for path in each.verified & audit.screened.keys():
-                ways[audit.way_of_verifying(path)] += len(audit.screened[path].artefacts)
-    artefacts = sum(len(each.artefacts) for each in examinations) + gone.total()
-    return Verified(artefacts, sum(len(e.unverified) for e in examinations) + gone["hit"], ways)
+            for path in each.verified & (audit.pchs.keys() | audit.screened.keys()):
+                way = audit.way_of_verifying(path)
+                if way == "receipt" and path in last:  # which its proof may just have made
+                    way = last[path].way or way
+                ways[way] += len(audit.screened[path].artefacts) if path in audit.screened else 1
+    artefacts = sum(len(each.artefacts) for each in examinations) + gone.total
+    return Verified(artefacts, sum(len(e.unverified) for e in examinations) + gone.unverified, ways)
 
 
-def seconds_saved(step: RecordedStep, examinations: Sequence[Examination]) -> float:
+def seconds_saved(step: RecordedStep, examinations: Sequence[Examination], live: Live) -> float:
     """By the hits whose compile a receipt or a proof has timed, less the time that they took."""
     took = {each.path: each.cpu_seconds for e in examinations for each in e.observations}
     for each in examinations:
         screened = each.audit.screened.items() if each.audit else ()
         took |= {path: e.vouching.seconds for path, e in screened if e.vouching.seconds}
         took |= {path: e.vouching.seconds for path, e in each.pchs.items() if e.vouching.seconds}
+    took |= {path: 0 if e.wrong else e.seconds for path, e in live.last_of_each().items()}
     wrong = {evidence.path for each in examinations for evidence in each.wrong}
     hits = step.tally.seconds_of_hits().items()
     return sum(

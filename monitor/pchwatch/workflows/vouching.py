@@ -5,9 +5,10 @@ from collections.abc import Collection, Iterable
 from pchwatch.checks.audit import Audit, was_compiled
 from pchwatch.checks.observation import Observation
 from pchwatch.model.evidence import DeepResult
-from pchwatch.model.receipt import BY_RECEIPT
 from pchwatch.model.verdict import judge
 from pchwatch.receipts.book import Book
+
+_BY_RECEIPT = "a receipt of its compile matches the files"
 
 
 def with_receipts(pch: Observation, book: Book) -> Observation:
@@ -18,7 +19,7 @@ def with_receipts(pch: Observation, book: Book) -> Observation:
     pch = pch._replace(vouching=(vouching := book.vouch_for_pch(pch)))
     if vouching.is_verified:
         is_proven = evidence.deep and evidence.deep.outcome == "same"
-        proof = evidence.deep if is_proven else DeepResult("same", BY_RECEIPT)
+        proof = evidence.deep if is_proven else DeepResult("same", _BY_RECEIPT)
         return pch.with_evidence(deep=proof, unlisted_count=0)
     if was_compiled(pch):
         return pch._replace(vouching=vouching._replace(has_receipt=False))

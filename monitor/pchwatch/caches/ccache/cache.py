@@ -123,6 +123,9 @@ class Ccache(Cache):
     def call_logs(self) -> str | None:
         return ccache_logs.directory_of(self._asked)
 
+    def own_gate(self) -> str:
+        return self._asked.value("stats_log") or os.environ.get("CCACHE_STATSLOG", "")
+
     def silent_refusal(self) -> Reason | None:
         if not self._asked.is_on("disable"):
             return None

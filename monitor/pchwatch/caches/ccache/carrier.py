@@ -8,11 +8,13 @@ import os
 
 from pchwatch.caches.ccache import frozen
 from pchwatch.caches.ccache.asked import Asked
+from pchwatch.formats import ccache_stores
 from pchwatch.formats.ccache_variables import variables_for_all
 from pchwatch.system.process import run_for_tree, time_limit
 from pchwatch.system.scratch import scratch_directory
 from pchwatch.util.errors import PchwatchError
 from pchwatch.util.files import read_at_most, read_if_present
+from pchwatch.util.masking import store_names
 
 _COMPILER = """\
 #!/bin/sh
@@ -61,9 +63,11 @@ class CcacheCarrier:
         try:
             with scratch_directory(self._asked.root) as scratch:
                 self._run(scratch, key, data)
-                frozen.note_log(self._asked, read_if_present(f"{scratch}/log") or b"")
-                is_there = os.path.isfile(made := f"{scratch}/carried.o")
-                return read_at_most(made, limit) if is_there else None
+                frozen.note_log(self._asked, logged := read_if_present(f"{scratch}/log") or b"")
+                if os.path.isfile(made := f"{scratch}/carried.o"):
+                    return read_at_most(made, limit)
+                stores = store_names(self._asked.value("remote_storage"))
+                return b"" if any(e.misses for e in ccache_stores.uses_in(logged, stores)) else None
         except (PchwatchError, OSError):
             self.has_remote = False
             return None

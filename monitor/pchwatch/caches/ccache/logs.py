@@ -4,17 +4,19 @@ ccache fails a compile if it cannot write the shared log, so `run` only asks for
 """
 
 import os
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from itertools import pairwise
 
 from pchwatch.caches import credentials
 from pchwatch.caches.ccache.asked import ASK_SECONDS, OLDEST, Asked, too_old_message
 from pchwatch.caches.ccache.lookup import CcacheLookup
 from pchwatch.caches.lookup import Lookup
-from pchwatch.formats import ccache_log
+from pchwatch.formats import ccache_log, ccache_stores
 from pchwatch.model.command import Variables
 from pchwatch.model.record import Compile
 from pchwatch.system.process import run_for_tree, time_limit
 from pchwatch.util.errors import FormatError, PchwatchError
+from pchwatch.util.masking import store_names
 
 _VARIABLES = (
     "CCACHE_LOGFILE",
@@ -22,6 +24,7 @@ _VARIABLES = (
     "CCACHE_NODEBUG",
     "CCACHE_DEBUGDIR",
     "CCACHE_DEBUGLEVEL",
+    "CCACHE_STATSLOG",
 )
 _UNKNOWN_FORMAT = "this ccache's log has an unknown format"
 _MIXED = (
@@ -85,7 +88,19 @@ class CcacheLogs:
             raise FormatError(too_old_message(call.version))
         if not _is_placed(call):
             raise FormatError(_UNKNOWN_FORMAT)
-        return _compile_of(call)
+        found = _compile_of(call)
+        if stores := found.settings.get("remote_storage"):
+            return found._replace(stores=ccache_stores.uses_in(log, store_names(stores[1])))
+        return found
+
+    def variables_for_a_gate(self, path: str) -> Mapping[str, str]:
+        return {"CCACHE_STATSLOG": path}
+
+    def places_of_log(self, arguments: Sequence[str], cwd: str) -> Collection[str]:
+        """Those of its output, whose path `base_dir` may have resolved."""
+        output = next((word for flag, word in pairwise(arguments) if flag == "-o"), "")
+        place = os.path.dirname(os.path.join(cwd, output))
+        return {os.path.normpath(place), os.path.realpath(place)}
 
     def lookup_of(self, call: Compile) -> Lookup:
         return CcacheLookup(call)

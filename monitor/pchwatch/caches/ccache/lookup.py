@@ -58,8 +58,12 @@ class CcacheLookup:
 
     @property
     def is_kept(self) -> bool:
-        is_read_only = "true" in (self._value("read_only"), self._value("read_only_direct"))
-        return self._call.result == "hit" or (self._call.result == "miss" and not is_read_only)
+        result = self._call.result
+        return result == "hit" or (result == "miss" and not self._is_read_only())
+
+    @property
+    def is_only_local(self) -> bool:
+        return not self._value("remote_storage") and not self._is_read_only()
 
     @property
     def is_direct_hit(self) -> bool:
@@ -189,6 +193,9 @@ class CcacheLookup:
 
     def _note(self, *starts: str) -> str:
         return next((each for each in self._call.notes if each.startswith(starts)), "")
+
+    def _is_read_only(self) -> bool:
+        return "true" in (self._value("read_only"), self._value("read_only_direct"))
 
     def _lacks_pch_sloppiness(self) -> bool:
         return any(each not in self._value("sloppiness") for each in PCH_SLOPPINESS)

@@ -1,0 +1,122 @@
+"""Keep the programs that append to one file from being seen to end, until we let each go.
+
+We hold a lease on the file, so the kernel has such a program wait in `open`, and wakes us. We trace
+it and give up the lease, for that on a new file of the same name. The program runs on, and the
+kernel stops it as it exits. Whatever goes wrong, and if we die, it simply is not held.
+"""
+
+import contextlib
+import fcntl
+import os
+import re
+import signal
+from collections.abc import Iterable
+
+from pchwatch.system import descendants
+from pchwatch.system.descendants import Descendant
+from pchwatch.util.files import read_bytes
+
+_NAME = "pchwatch-gate"
+_DETACH, _SEIZE, _INTERRUPT = 17, 0x4206, 0x4207
+_STOP_AT_EXEC_AND_EXIT = 0x10 | 0x40
+_AT_EXIT = 6  # the event of a stop
+_ANY_CHILD = 0x40000000
+
+
+class Gate:
+    """SIGCHLD says when there may be something to do. Raises OSError if there are no leases."""
+
+    def __init__(self, directory: str) -> None:
+        import ctypes
+
+        self.path = os.path.join(directory, _NAME)
+        self.held: dict[int, Descendant] = {}
+        self._ptrace = ctypes.CDLL(None).ptrace
+        self._ptrace.argtypes = [ctypes.c_long] * 4
+        self._stopped: set[int] = set()  # as they exit
+        self._lease: int | None = self._new_lease()
+
+    def take_arrivals(self, top: int) -> None:
+        """`top` is our child, which we must be free to wait for."""
+        old = self._lease
+        if old is None or fcntl.fcntl(old, fcntl.F_GETLEASE) == fcntl.F_RDLCK:
+            return
+        try:
+            self._lease = None
+            with contextlib.suppress(OSError):
+                self._lease = self._new_lease()
+                for pid in set(_waiting_for_a_lease(top)) - {top}:
+                    self._hold(pid)
+        finally:
+            _give_up(old)
+
+    def exiting(self) -> list[Descendant]:
+        """Those that have done all their work. They wait for `release`."""
+        for pid in self.held.keys() - self._stopped:
+            self._wait_for(pid, os.WNOHANG)
+        return [self.held[pid] for pid in self._stopped]
+
+    def release(self, pid: int, with_signal: int = 0) -> None:
+        del self.held[pid]
+        self._stopped.discard(pid)
+        if self._ptrace(_DETACH, pid, 0, with_signal) < 0:  # it was killed, and its parent waits
+            with contextlib.suppress(ChildProcessError):
+                os.waitpid(pid, _ANY_CHILD)
+
+    def close(self) -> None:
+        if self._lease is not None:
+            _give_up(self._lease)
+            self._lease = None
+        for pid in self.held.keys() - self._stopped:
+            self._ptrace(_INTERRUPT, pid, 0, 0)
+            self._wait_for(pid, 0)
+        for pid in list(self.held):
+            self.release(pid)
+
+    def _hold(self, pid: int) -> None:
+        process = descendants.described(pid)
+        is_ours = process is not None and self.path in process.environment.values()
+        if process and is_ours and self._ptrace(_SEIZE, pid, 0, _STOP_AT_EXEC_AND_EXIT) == 0:
+            self.held[pid] = process
+
+    def _wait_for(self, pid: int, flags: int) -> None:
+        """One that stops for any other reason than its exit is let go."""
+        found, state = os.waitpid(pid, flags | _ANY_CHILD)
+        if found and not os.WIFSTOPPED(state):
+            del self.held[pid]
+        elif found and state >> 16 == _AT_EXIT:
+            self._stopped.add(pid)
+        elif found:
+            self.release(pid, 0 if state >> 16 else os.WSTOPSIG(state))
+
+    def _new_lease(self) -> int:
+        descriptor = os.open(f"{self.path}.new", os.O_CREAT | os.O_EXCL | os.O_RDONLY, 0o600)
+        try:
+            fcntl.fcntl(descriptor, fcntl.F_SETSIG, signal.SIGCHLD)
+            fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+            os.rename(f"{self.path}.new", self.path)
+        except OSError:
+            os.close(descriptor)
+            raise
+        return descriptor
+
+
+def is_a_gate(path: str) -> bool:
+    return os.path.basename(path) == _NAME
+
+
+def _give_up(lease: int) -> None:
+    """Closing is not enough while a new child of ours has a copy of the descriptor."""
+    with contextlib.suppress(OSError):  # the kernel has taken it back, after 45 seconds
+        fcntl.fcntl(lease, fcntl.F_SETLEASE, fcntl.F_UNLCK)
+    os.close(lease)
+
+
+def _waiting_for_a_lease(top: int) -> Iterable[int]:
+    """The kernel's own list takes it some 15 ms to make, so it is the last resort."""
+    found = []
+    for pid in descendants.below(top):
+        with contextlib.suppress(OSError):
+            if read_bytes(f"/proc/{pid}/wchan").startswith(b"__break_lease"):
+                found.append(pid)
+    return found or map(int, re.findall(rb"BREAKER +WRITE +(\d+)", read_bytes("/proc/locks")))
