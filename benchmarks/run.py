@@ -1,100 +1,131 @@
-"""`run` on a healthy no-op build, and on builds in which every compile hits, beside ninja alone."""
+"""`run` on builds with nothing to do, with only misses, and with only hits, each on a new ledger.
+
+BASELINE may name the `pchwatch` of another release, which then takes turns with ours.
+"""
 
 import os
+import random
 import shutil
 import statistics
 import subprocess
 import time
+from typing import NamedTuple
 
-from benchmarks.common import (
-    eleven_pchs,
-    give_receipts,
-    median_seconds,
-    new_directory,
-    report,
-    workspace,
-)
-from tests.support.lab import SLOPPINESS
+from benchmarks.common import eleven_pchs, give_receipts, new_directory, report, workspace
 from tests.support.processes import PCHWATCH
 
 COMPILES = 2_000
-SOURCES = 100  # a hit costs the same whichever source it is for, and filling the cache is slow
-HEADERS = "".join(f"#include <{name}>\n" for name in ("map", "memory", "string", "vector"))
+HEADERS = 300  # of the project, of which each source includes six
 
 
-def all_hits(count):
-    """A tree of `count` compiles of the standard library, with a warm cache that has receipts."""
-    root = workspace() / "hits"
-    root.mkdir(exist_ok=True)
-    for number in range(SOURCES):
-        if not (source := root / f"s{number}.cpp").exists():
-            source.write_text(f"{HEADERS}int f{number}() {{ return std::string().size(); }}\n")
-            os.utime(source, (1, 1))
-    edges = "".join(f"build out/{n}.o: cxx s{n % SOURCES}.cpp\n" for n in range(count))
-    launcher = f"CCACHE_DIR={root}/ccache CCACHE_SLOPPINESS={SLOPPINESS} ccache"
+class Cost(NamedTuple):
+    build: float  # seconds, like the next two
+    added: float
+    cpu: float
+    megabytes: float
+
+
+def distinct_sources(count):
+    root = workspace() / f"distinct-{count}"
+    if (root / "build.ninja").exists():
+        return root
+    pick = random.Random(0)
+    for name in ("include", "src"):
+        (root / name).mkdir(parents=True)
+    for number in range(HEADERS):
+        (root / f"include/h{number}.h").write_text(f"enum {{ H{number} = {number} }};\n")
+    for number in range(count):
+        lines = [f'#include "h{each}.h"' for each in pick.sample(range(HEADERS), 6)]
+        lines += ["#include <stdio.h>", f"int f{number}(void) {{ return EOF; }}\n"]
+        (root / f"src/s{number}.c").write_text("\n".join(lines))
+    edges = "".join(f"build out/{number}.o: cc src/s{number}.c\n" for number in range(count))
+    launcher = f"CCACHE_DIR={root}/ccache CCACHE_SLOPPINESS=include_file_mtime,include_file_ctime"
     (root / "build.ninja").write_text(
-        f"rule cxx\n  command = {launcher} g++ -O2 -Wall -DNDEBUG -MD -MF $out.d -c $in -o $out\n"
+        f"rule cc\n  command = {launcher} ccache gcc -Iinclude -MD -MF $out.d -c $in -o $out\n"
         f"  depfile = $out.d\n  deps = gcc\n{edges}"
     )
-    one_of_each = [f"out/{n}.o" for n in range(SOURCES)]
-    shutil.rmtree(root / "out", ignore_errors=True)  # or all that was left there would be proven
-    give_receipts(root, *one_of_each)
     return root
 
 
 def clean(root):
-    shutil.rmtree(root / "out")
-    (root / ".ninja_deps").unlink()
+    shutil.rmtree(root / "out", ignore_errors=True)
+    (root / ".ninja_deps").unlink(missing_ok=True)
 
 
-def measured(root, command):
-    """Wall seconds, CPU seconds and peak megabytes of a clean build, and its stderr."""
-    clean(root)
+def cost_of(program, root, state, expected, front=()):
+    """`time` stands around `run` and around the build within it."""
+    timed = ["time", "-f", "%e %U %S %M", "-o"]
+    outer, inner = workspace() / "outer", workspace() / "inner"
+    build = [*timed, inner, *front, "ninja", "-C", root]
     start = time.perf_counter()
     done = subprocess.run(
-        ["time", "-f", "%U %S %M", *command], check=True, capture_output=True, text=True
+        [*timed, outer, program, "run", "--state-dir", state, "--", *build],
+        capture_output=True,
+        text=True,
     )
-    user, system, kilobytes = map(float, done.stderr.split()[-3:])
-    return time.perf_counter() - start, user + system, kilobytes * 1024 / 1e6, done.stderr
+    wall = time.perf_counter() - start
+    assert not done.returncode and (program != PCHWATCH or expected in done.stderr), done.stderr
+    ours, its = ([float(word) for word in each.read_text().split()] for each in (outer, inner))
+    return Cost(its[0], wall - its[0], sum(ours[1:3]) - sum(its[1:3]), ours[3] * 1024 / 1e6)
 
 
-def cost_of(count, state, rounds, forgets=False):
-    """Medians: ninja's seconds alone, the seconds that `run` adds, its own CPU time and memory."""
-    root = all_hits(count)
-    ninja = ["time", "-f", "%U %S", "-o", root / "ninja-cpu", "ninja", "-C", root]
-    rows = []
-    for _ in range(rounds):
-        if forgets:
-            shutil.rmtree(state)
-        bare = measured(root, ninja)[0]
-        wall, cpu, memory, said = measured(
-            root, [PCHWATCH, "run", "--state-dir", state, "--", *ninja]
-        )
-        assert f"({count} hits)" in said and f"{count} by receipts" in said, said
-        own_cpu = cpu - sum(map(float, (root / "ninja-cpu").read_text().split()))
-        rows.append((bare, wall - bare, own_cpu, memory))
-    return [statistics.median(column) for column in zip(*rows, strict=True)]
+def compared(what, measure, rounds, limit=None):
+    """`limit` is for the ratio of CPU times. Returns our medians."""
+    programs = list(filter(None, (PCHWATCH, os.environ.get("BASELINE"))))
+    rows = [[measure(each) for each in programs] for _ in range(rounds)]
+    ours, *others = (
+        Cost(*map(statistics.median, zip(*e, strict=True))) for e in zip(*rows, strict=True)
+    )
+    for name, cost in zip((what, "  the baseline"), (ours, *others), strict=False):
+        detail = f"{cost.megabytes:.0f} MB; adds {cost.added:.2f} s to {cost.build:.2f} s"
+        report(name, cost.cpu, None, " CPU-s", detail)
+    for other in others:
+        report("  against it", ours.cpu / other.cpu, limit, " times")
+    return ours
+
+
+def hits(count, front=()):
+    root = distinct_sources(count)
+
+    def measure(program):
+        clean(root)
+        return cost_of(program, root, new_directory("state"), f"{count} by receipts", front)
+
+    return measure
+
+
+def nothing_to_do(root, has_ledger):
+    """With a ledger, each program has first built the tree itself, where that is quick."""
+    states = {}
+
+    def measure(program):
+        if program not in states or not has_ledger:
+            states[program] = new_directory(f"state-{len(states)}")
+            if has_ledger:
+                cost_of(program, root, states[program], "examined")
+        return cost_of(program, root, states[program], "examined")
+
+    return measure
 
 
 def main():
-    state = new_directory("state")
-    ninja = ["ninja", "-C", eleven_pchs().out]
-    give_receipts(ninja[-1])
-    ours, bare = median_seconds([[PCHWATCH, "run", "--state-dir", state, "--", *ninja]], [ninja])
-    report(
-        "added to a no-op build of 11 PCHs", ours - bare, 0.1, " s", f"ninja alone: {bare:.3f} s"
+    for count in (COMPILES, 10 * COMPILES):
+        root = distinct_sources(count)
+        if not (root / "ccache").exists():
+            cold = cost_of(PCHWATCH, root, new_directory("state"), f"{count} compiled")
+            report(f"added to {count} misses", 100 * cold.added / cold.build, 3, "%", str(cold))
+        size = sum(each.stat().st_size for each in (root / "ccache/pchwatch-receipts").iterdir())
+        report(f"the receipts of {count} compiles, for each", size / count, 2000, " bytes")
+    few = compared(f"{COMPILES} hits", hits(COMPILES), 7, limit=1)
+    for has_ledger in (False, True):
+        what = f"nothing to do in that tree, {'a kept' if has_ledger else 'a new'} ledger"
+        compared(what, nothing_to_do(distinct_sources(COMPILES), has_ledger), 15, limit=1)
+    script = ("sh", "-c", '"$@"', "sh")
+    compared("the same hits from a script, so that each is held", hits(COMPILES, script), 3)
+    many = compared(f"{10 * COMPILES} hits", hits(10 * COMPILES), 3)
+    report("  against a tenth of them", many.cpu / few.cpu, 10, " times")
+    report("  peak memory", many.megabytes, 120, " MB")
+    give_receipts(eleven_pchs().out)
+    compared(
+        "nothing to do with 11 PCHs, a kept ledger", nothing_to_do(eleven_pchs().out, True), 15, 1
     )
-    bare, added, cpu, memory = cost_of(COMPILES, new_directory("empty"), 5, forgets=True)
-    detail = f"{added:.2f} s to {bare:.2f} s; own CPU time {cpu:.2f} s; {memory:.0f} MB"
-    report(f"added to {COMPILES} hits with an empty ledger", 100 * added / bare, 15, "%", detail)
-    costs = []
-    for count, rounds in ((COMPILES, 7), (10 * COMPILES, 3)):
-        bare, added, cpu, memory = cost_of(count, state, rounds)
-        detail = f"{added:.2f} s to {bare:.2f} s"
-        report(f"added to {count} hits", 100 * added / bare, 15, "%", detail)
-        report("  peak memory", memory, 60, " MB")
-        size = (state / "ledger.sqlite3").stat().st_size
-        print(f"  own CPU time: {cpu:.2f} s; the ledger: {size / 1e6:.1f} MB", flush=True)
-        costs.append(cpu)
-    # The wall time that is added is a small difference of two times that drift by more than it.
-    report("ten times the compiles, in own CPU time", costs[1] / costs[0], 10, " times")

@@ -106,7 +106,22 @@ def test_deep_checks_wait_for_their_budget(make_tree, watch, tmp_path):
         before = agent.metric("last_report_timestamp_seconds")
         wait_for(lambda before=before: agent.metric("last_report_timestamp_seconds") > before)
     assert agent.metric("deep_checks_total") == 1
-    assert sorted(each["evidence"] for each in status()["pchs"]) == ["content", "size"]
+    found = sorted((each["verdict"], each["evidence"]) for each in status()["pchs"])
+    assert found == [("fresh", "content"), ("pending", "size")]
+
+
+def test_with_no_deep_checks_only_a_receipt_makes_a_pch_of_sizes_fresh(make_tree, watch, tmp_path):
+    tree = make_tree()
+    lab.healthy(tree)
+    agent = watch(tree.out, *NO_DEEP)
+    agent.wait_for_verdict("unknown")
+    assert "deep checks are turned off" in status()["pchs"][0]["reason"]
+    agent.process.stop()
+    prover = watch(tree.out, "--state-dir", tmp_path / "other")
+    prover.wait_for_metric("deep_checks_total", 1, outcome="same")
+    agent = watch(tree.out, *NO_DEEP)
+    agent.wait_for_verdict("fresh")
+    assert agent.metric("deep_checks_total") == 0 and "receipt" in status()["pchs"][0]["reason"]
 
 
 def test_an_incident_outlives_its_tree_and_the_agent(make_tree, watch):

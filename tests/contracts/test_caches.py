@@ -51,12 +51,9 @@ def open_cache(tree):
     return toolchain.identify(command).open_cache(found.root, command)
 
 
-def test_it_is_recognised_and_only_no_cache_passes_for_safe(name, tree):
+def test_it_is_recognised(name, tree):
     cache = open_cache(tree)
-    assert cache.name == (name or "none")
-    assert (
-        cache.is_safe(Usage(str(tree.pch), list, ())) == (name is None) == (not cache.holds_pchs())
-    )
+    assert (cache.name, cache.holds_pchs()) == (name or "none", name is not None)
 
 
 def test_its_statistics_count_a_hit_or_are_absent(name, tree):

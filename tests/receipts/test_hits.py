@@ -63,6 +63,7 @@ def test_an_edited_comment_costs_no_compile(runner, is_seen):
     assert is_seen or ci.build() == 0  # which makes the next hits direct ones
     calls.write_text("")
     assert ways(ci.job()) == ((0, 3, 0) if is_seen else (0, 1, 2)), ci.log
+    assert is_seen or "2 by preprocessing" in ci.log
     compiles = [e for e in calls.read_text().splitlines() if " -c " in e and os.devnull not in e]
     assert compiles == []
     assert ways(ci.job()) == (0, 3, 0)

@@ -119,13 +119,13 @@ def test_a_stale_pch_that_is_gone_never_passes(runner, works_again):
 
 
 def test_a_stats_log_of_the_users_is_kept_and_a_wrong_hit_still_never_passes(runner):
-    """No call is held then, so the step has to leave its files there for a moment."""
-    ci = throwing_away(runner(), "&& while [ -e ../wait ]; do sleep 0.05; done")
+    """No call is held then, so the step itself waits until the fault is on record."""
+    ci = throwing_away(runner())
     ci.variables["CCACHE_STATSLOG"] = str(ci.top / "stats")
     assert ci.build(*STEP[1:]) == 0
     hide(ci)
     ledger = ci.top / "state2/ledger.sqlite3"
-    found = f"import sqlite3; assert sqlite3.connect('{ledger}').execute('SELECT 1 FROM failures').fetchone()"
+    found = f"import sqlite3; next(sqlite3.connect('{ledger}').execute('SELECT 1 FROM failures'))"
     throwing_away(ci, f'&& until [ -e {ledger} ] && {sys.executable} -c "{found}" 2>&-; do :; done')
     report = ci.job(*STEP)
     assert (report["status"], report["runs"], ci.output()) == (0, 2, "20 2"), ci.log

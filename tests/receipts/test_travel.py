@@ -1,5 +1,6 @@
 """Receipts reach a new runner through the cache's remote store. Trouble there only costs proofs."""
 
+import os
 import random
 import socket
 from concurrent.futures import ThreadPoolExecutor
@@ -7,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from pchwatch.receipts import shelf
+from pchwatch.receipts.stores import FOLDER, Stores
 from tests.support.processes import free_port, wait_for
 from tests.support.runner import ways
 from tests.support.tools import long, tool
@@ -47,7 +49,10 @@ def test_a_new_runner_gets_them_and_no_counter_moves(runner, store, ccache):
     ci = sharing(runner(ccache=ccache), store)
     ci.job()
     ci.lose_the_local_cache()
-    assert ways(ci.job()) == (0, 3, 0), ci.log
+    assert ways(report := ci.job()) == (0, 3, 0), ci.log
+    (use,) = report["stores"]
+    assert (use["hits"], use["misses"], use["errors"]) == (6, 0, 0) and use["seconds"] > 0
+    assert use["store"].startswith(store[:4])
     counters = ci.counters()
     ci.lose_the_local_cache()
     assert ci.build() == 0 and ci.counters() == counters
@@ -91,7 +96,39 @@ def test_a_store_in_trouble_fails_no_job(runner, tmp_path, trouble):
             "full": f"file:{tmp_path}/a file/store".replace(" ", "%20"),
         }
         ci = sharing(runner(), stores[trouble])
-        assert (ways(ci.job()), ways(ci.job())) == ((3, 0, 0), (0, 3, 0)), ci.log
+        assert (ways(report := ci.job()), ways(ci.job())) == ((3, 0, 0), (0, 3, 0)), ci.log
+    assert [(each["hits"], each["errors"] >= 3) for each in report["stores"]] == [(0, True)]
+
+
+class _Carrier:
+    """A store that takes writes, but whose reads fail."""
+
+    has_remote = is_writable = True
+
+    def __init__(self, directory):
+        self.directory, self.stored = str(directory), []
+
+    def fetch(self, key, limit):
+        return None
+
+    def store(self, key, data):
+        self.stored.append(key)
+
+
+def test_a_shelf_that_could_not_be_fetched_is_not_overwritten(tmp_path):
+    carrier, batch = _Carrier(tmp_path), shelf.Stored(b"", b"body")
+    Stores(carrier, may_share=True).save("ab", [batch], is_new=True)
+    assert (carrier.stored, Stores(carrier, may_share=True).local("ab")) == ([], [batch])
+
+
+def test_only_the_oldest_shelves_are_dropped_from_a_full_folder(tmp_path):
+    (folder := tmp_path / FOLDER).mkdir()
+    for name in ("notes", "aa.1"):
+        with open(folder / name, "wb") as file:
+            file.truncate(300 << 20)
+        os.utime(folder / name, (1, 1))
+    Stores(_Carrier(tmp_path), may_share=False).save("ab", [shelf.Stored(b"", b"")], is_new=True)
+    assert sorted(os.listdir(folder)) == ["ab.1", "notes"]
 
 
 def test_a_damaged_shelf_verifies_no_wrong_hit(runner):

@@ -5,8 +5,9 @@ that many histories.
 """
 
 import os
+import platform
 import random
-import subprocess
+import re
 import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
@@ -15,6 +16,7 @@ from typing import NamedTuple
 
 from tests.support.lab import SLOPPINESS
 from tests.support.runner import Runner
+from tests.support.tools import tool
 
 JOBS = 6
 ONE = """\
@@ -46,7 +48,34 @@ EVENTS = {
     "lost flag": ("flag.h", None),
     "behind the script": ("site.flags", "-DSCRIPTED={}\n"),
     "precompiled": ("pre.h", "enum {{ A1 = 1, A2, A3 }};\n#define PRE A{}\n"),
+    "option file": ("seed", "*cc1:\n+ -DSPECIFIED={}\n\n"),  # GCC's specs, and any text for clang
+    "module": ("m.cppm", "export module m;\nexport constexpr int imported = {};\n"),
 }
+# By feature: what it adds to two.c, and to the sum that the program prints.
+TERMS = {
+    "pch": ("", "10 * PRE"),
+    "script": ("", "100 * SCRIPTED"),
+    "specs": ("", "1000 * SPECIFIED"),
+    "layout": (
+        "struct __attribute__((randomize_layout)) box { char a, b, c, d, e, f, g, h; };",
+        "1000 * __builtin_offsetof(struct box, a)",
+    ),
+    "module": ("int three(void);", "10000 * three()"),
+    "native": ("#ifdef __3dNOW__\n#define CPU 1\n#else\n#define CPU 2\n#endif", "100000 * CPU"),
+}
+FLAGS = {
+    "specs": "-specs=seed",
+    "layout": "-frandomize-layout-seed-file=seed",
+    "native": "-march=native",
+}
+# As Conan and pip do: copy the sources, build, keep the product, and delete the rest.
+THROW_AWAY = """\
+cp -r . ../work && "$@" -C ../work
+status=$?
+cp ../work/app .
+rm -rf ../work
+exit $status
+"""
 SPELLINGS = ("--include-directory=odd", "-iprefix ./ -iwithprefixbefore odd", "-Wp,-Iodd", "-Iodd")
 SETTINGS = (
     {"CCACHE_DEPEND": "1"},
@@ -57,104 +86,164 @@ SETTINGS = (
 
 class Job(NamedTuple):
     seed: int
-    hits: int  # of a job that found receipts and no fault
-    by_receipt: int
+    features: frozenset[str]
+    right_hits: int  # of a later job that ran once
+    compiled_afresh: int  # of those
     was_healed: bool
     violation: str | None
 
 
-class _WithPch(Runner):
+class _Project(Runner):
+    def __init__(self, pick, top):
+        self.real = pick.choice(["gcc", "clang-19"])
+        self.features = features = _features_for(pick, self.real)
+        flags = [pick.choice(SPELLINGS), pick.choice(["", "-O2", "-g"])]
+        flags += [flag for name, flag in FLAGS.items() if name in features]
+        ccache, depend = pick.choice(["ccache", "ccache-4.14"]), pick.choice(["-MD", "-MMD", ""])
+        super().__init__(top, self.real, " ".join(flags), ccache, depend)
+        self.step = ("sh", "step") if "deleted" in features else ()
+        for each in SETTINGS:
+            self.variables |= each if pick.random() < 0.25 else {}
+        if "specs" in features:
+            self.variables["CCACHE_IGNOREOPTIONS"] = "-specs=*"
+        if "store" in features:
+            self.variables["CCACHE_REMOTE_STORAGE"] = f"file:{top}/store"
+        self._write_sources()
+
+    def _write_sources(self):
+        for event in ("precompiled", "behind the script", "option file", "module"):
+            self.write(EVENTS[event][0], EVENTS[event][1].format(1))
+        terms = [term for name, term in TERMS.items() if name in self.features]
+        lines = ["#include <common.h>", *(each[0] for each in terms)]
+        total = " + ".join(["TWO", *(each[1] for each in terms)])
+        self.write("two.c", "\n".join([*lines, f"int two(void) {{ return {total}; }}\n"]))
+        self.write("one.c", ONE)
+        self.write("three.cpp", 'import m;\nextern "C" int three() { return imported; }\n')
+        self.write("odd/other.h", "")
+        self.write("step", THROW_AWAY)
+        if "script" in self.features:
+            flags = f'$(cat "{self.root}/site.flags")'
+            self.write(self.real, f'#!/bin/sh\nexec {self.cc} {flags} "$@"\n')
+            self.cc = self.root / self.real
+            self.cc.chmod(0o755)
+
     def makefile(self, launcher):
         super().makefile(launcher)
+        for each in (*self.root.glob("*.[gp]ch"), *self.root.glob("*.pcm")):
+            each.unlink()
+        rules = self._rules_of_the_pch(launcher) if "pch" in self.features else []
+        if "module" in self.features:
+            cxx = f"{self.cc} -std=c++20"
+            importing = f"{launcher} {cxx} -fprebuilt-module-path=. {self.depend}"
+            rules += [
+                "app: three.o m.o",
+                f"m.pcm: m.cppm ; {cxx} --precompile $< -o $@",
+                f"m.o: m.pcm ; {cxx} -c $< -o $@",
+                f"three.o: three.cpp m.pcm ; {importing} -c $< -o $@",
+            ]
+        with open(self.root / "Makefile", "a") as file:
+            print(*rules, sep="\n", file=file)
+
+    def _rules_of_the_pch(self, launcher):
         is_clang = "clang" in self.real
         pch = "pre.h.pch" if is_clang else "pre.h.gch"
         flags = f"-Ifirst {self.flags} -isystem stock {self.depend}"
         flags += " -Xclang -fno-pch-timestamp" if is_clang else " -fpch-preprocess"
         use = f"-Xclang -include-pch -Xclang {pch}" if is_clang else "-include pre.h"
-        (self.root / pch).unlink(missing_ok=True)
-        with open(self.root / "Makefile", "a") as file:
-            print(f"{pch}: pre.h ; {launcher} {self.cc} {flags} -x c-header -c $< -o $@", file=file)
-            print(f"two.o: two.c {pch} ; {launcher} {self.cc} {flags} {use} -c $< -o $@", file=file)
+        return [
+            f"{pch}: pre.h ; {launcher} {self.cc} {flags} -x c-header -c $< -o $@",
+            f"two.o: two.c {pch} ; {launcher} {self.cc} {flags} {use} -c $< -o $@",
+        ]
+
+    def change(self, pick):
+        """What happens between two jobs. Returns its names."""
+        events = pick.sample(sorted(EVENTS), pick.randint(0, 2))
+        events += [e for f, e in _OWN_EVENTS.items() if f in self.features and pick.random() < 0.25]
+        for name, text in map(EVENTS.get, events):
+            if text is None:
+                (self.root / name).unlink(missing_ok=True)
+            else:
+                self.write(name, text.format(pick.randint(1, 3)))
+        if "native" in self.features and pick.random() < 0.4:
+            events.append("another processor")
+            if not self.variables.pop("CCACHE_PREFIX", None):
+                self.variables |= {"CCACHE_PREFIX": tool("qemu-x86_64"), "QEMU_CPU": "max"}
+        if "store" in self.features:
+            self.lose_the_local_cache()
+        return events
+
+    def program(self, **variables):
+        """What a build without `run` prints. Another processor may also change only its bytes."""
+        assert self.build(*self.step, **variables) == 0, self.log
+        return self.output(), "native" in self.features and (self.root / "app").read_bytes()
 
 
-def set_up(pick, top):
-    has_pch, is_script = pick.random() < 0.4, pick.random() < 0.3
-    ci = (_WithPch if has_pch else Runner)(
-        top,
-        pick.choice(["gcc", "clang-19"]),
-        f"{pick.choice(SPELLINGS)} {pick.choice(['', '-O2', '-g'])}",
-        pick.choice(["ccache", "ccache-4.14"]),
-        pick.choice(["-MD", "-MMD", ""]),
+_OWN_EVENTS = {"specs": "option file", "layout": "option file", "module": "module"}
+
+
+def _features_for(pick, compiler):
+    chances = {"pch": 0.4, "script": 0.3, "store": 0.3, "deleted": 0.25}
+    chances |= (
+        {"specs": 0.25, "native": 0.3} if compiler == "gcc" else {"layout": 0.25, "module": 0.25}
     )
-    ci.real = ci.cc
-    for each in SETTINGS:
-        ci.variables |= each if pick.random() < 0.25 else {}
-    if pick.random() < 0.3:
-        ci.variables["CCACHE_REMOTE_STORAGE"] = f"file:{top}/store"
-    ci.write("one.c", ONE)
-    ci.write("odd/other.h", "")
-    ci.write("pre.h", EVENTS["precompiled"][1].format(1))
-    ci.write("site.flags", "-DSCRIPTED=1\n")
-    terms = ["TWO", *(["10 * PRE"] if has_pch else []), *(["100 * SCRIPTED"] if is_script else [])]
-    ci.write("two.c", f"#include <common.h>\nint two(void) {{ return {' + '.join(terms)}; }}\n")
-    if is_script:
-        ci.cc = ci.root / os.path.basename(ci.real)
-        ci.write(ci.cc.name, f'#!/bin/sh\nexec {ci.real} $(cat "{ci.root}/site.flags") "$@"\n')
-        ci.cc.chmod(0o755)
-    return ci
+    found = {name for name, chance in chances.items() if pick.random() < chance}
+    if "script" in found or platform.machine() != "x86_64":  # the emulator runs neither
+        found.discard("native")
+    return frozenset(found)
 
 
-def output_of(ci, **variables):
-    assert ci.build(**variables) == 0, ci.log
-    return ci.output()
+def _play_job(ci, seed, is_first, events):
+    truth = ci.program(CCACHE_DISABLE="1")
+    would_be_right = ci.program(CCACHE_READONLY="1") == truth
+    report = ci.job("--", *ci.step)
+    accused = [each for each in report["wrong"] if each["kind"] != "pch"]
+    violation = None
+    if report["status"]:
+        violation = "a good build failed"
+    elif ci.output() != truth[0]:
+        violation = "a wrong program passed"
+    elif would_be_right and accused:
+        violation = "a right file was accused"
+    if violation:
+        about = (ci.cc, ci.flags, ci.depend, ci.ccache, sorted(ci.features), ci.variables)
+        violation += f": {' '.join(map(str, about))}\n{events}\n{ci.log}"
+    counts = (0, 0)
+    if not is_first and report["runs"] == 1:
+        afresh = sum(map(int, re.findall(r"(\d+) by compiling afresh", ci.log)))
+        wrong = len(report["wrong"])
+        counts = (report["losses"]["hits"] - wrong, max(0, afresh - wrong) + report["unverified"])
+    return Job(seed, ci.features, *counts, bool(report["wrong"]), violation)
 
 
 def run_history(seed):
     with tempfile.TemporaryDirectory() as directory:
         os.environ["PCHWATCH_CONFIG"] = os.devnull
         pick, jobs, events = random.Random(seed), [], []
-        ci = set_up(pick, Path(directory).resolve())
+        ci = _Project(pick, Path(directory).resolve())
         for number in range(JOBS):
-            for event in pick.sample(sorted(EVENTS), pick.randint(0, 2)) if number else ():
-                name, text = EVENTS[event]
-                events.append(event)
-                if text is None:
-                    (ci.root / name).unlink(missing_ok=True)
-                else:
-                    ci.write(name, text.format(pick.randint(1, 3)))
-            if number and "CCACHE_REMOTE_STORAGE" in ci.variables:
-                ci.lose_the_local_cache()
-            truth = output_of(ci, CCACHE_DISABLE="1")
-            would_be_right = output_of(ci, CCACHE_READONLY="1") == truth
-            report = ci.job()
-            violation = None
-            if report["status"]:
-                violation = "a good build failed"
-            elif subprocess.check_output([ci.root / "app"], text=True) != truth:
-                violation = "a wrong program passed"
-            elif would_be_right and any(each["kind"] != "pch" for each in report["wrong"]):
-                violation = "a right file was accused"
-            about = f"{ci.cc} {ci.flags} {ci.depend} {ci.ccache} {ci.variables}\n{events}\n{ci.log}"
-            events.append("job")
-            is_plain = number > 0 and report["runs"] == 1 and not report["wrong"]
-            hits, by_receipt = report["losses"]["hits"], report["verified_by"]["receipt"]
-            counts = (hits, by_receipt) if is_plain else (0, 0)
-            jobs.append(
-                Job(seed, *counts, report["runs"] > 1, violation and f"{violation}: {about}")
-            )
+            events.append(ci.change(pick) if number else [])
+            jobs.append(_play_job(ci, seed, number == 0, events))
         return jobs
 
 
 def main():
-    count, first = (int(each) for each in [*sys.argv[1:], *["500", "0"][len(sys.argv) - 1 :]])
+    count = int(sys.argv[1]) if sys.argv[1:] else 500
+    first = int(sys.argv[2]) if sys.argv[2:] else 0
+    jobs = []
     with ProcessPoolExecutor(os.cpu_count()) as pool:
-        histories = pool.map(run_history, range(first, first + count))
-        jobs = [each for history in histories for each in history]
-    hits, by_receipt = sum(e.hits for e in jobs), sum(e.by_receipt for e in jobs)
-    print(f"{count} histories, {len(jobs)} jobs, {sum(e.was_healed for e in jobs)} of them healed")
-    print(f"later jobs with no fault had {hits} hits, of which {by_receipt} needed no proof")
-    violations = [f"seed {each.seed}: {each.violation}" for each in jobs if each.violation]
-    print(*violations, f"{len(violations)} violations", sep="\n")
+        for history in pool.map(run_history, range(first, first + count)):
+            jobs += history
+            for each in (each for each in history if each.violation):
+                print(f"seed {each.seed}: {each.violation}", flush=True)
+    for feature in ("", *sorted(frozenset().union(*(each.features for each in jobs)))):
+        own = [each for each in jobs if not feature or feature in each.features]
+        hits, afresh = sum(e.right_hits for e in own), sum(e.compiled_afresh for e in own)
+        print(
+            f"{feature or 'all'}: {len(own)} jobs, {sum(e.was_healed for e in own)} healed; "
+            f"of {hits} right hits in later jobs, {hits - afresh} were verified with no compile"
+        )
+    violations = sum(bool(each.violation) for each in jobs)
+    print(f"{count} histories, {violations} violations")
     return int(bool(violations))
 
 

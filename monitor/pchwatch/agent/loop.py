@@ -55,7 +55,7 @@ class Agent:
         self._inbox: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
         self._stopping = threading.Event()
         self._stop_asked = False
-        self._trees = Trees(ledger, config.builder)
+        self._trees = Trees(ledger, config.builder, bool(config.deep_budget))
         self._known: dict[str, frozenset[str]] = {}  # each tree's PCHs, for other threads to read
         self._runners = [JobRunner(name, self._inbox.put, self._stopping) for name in _RUNNERS]
         pch_runner, survey_runner, cache_runner, audit_runner = self._runners

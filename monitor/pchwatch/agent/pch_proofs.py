@@ -1,25 +1,33 @@
-"""Which PCH the agent proves next, and what comes of that."""
+"""Which PCH the agent verifies next: by its receipts, or else by a proof."""
 
 import contextlib
 import logging
+import time
 from collections import Counter
 from collections.abc import Callable, Iterable
+from enum import IntEnum
 from functools import partial
 
 from pchwatch.agent.budget import CpuBudget
 from pchwatch.agent.jobs import JobRunner
-from pchwatch.builds import toolchain
+from pchwatch.checks.history import NoHistory
 from pchwatch.checks.observation import Observation
 from pchwatch.checks.proof import prove
-from pchwatch.ledger.ledger import Ledger
-from pchwatch.model.verdict import is_unsettled, judge, proof_can_tell_more
+from pchwatch.model.verdict import is_unsettled, is_unverified, judge, without_plan
+from pchwatch.receipts.book import Book
+from pchwatch.system.users import other_owner
 from pchwatch.util.errors import PchwatchError
+from pchwatch.workflows.vouching import with_receipts
 
 _MAX_REMEMBERED = 10_000
 
 log = logging.getLogger("pchwatch")
 
 Pair = tuple[str | None, str | None]
+
+
+class _Urgency(IntEnum):
+    NONE, UNVERIFIED, FLAGGED, UNSETTLED, REQUESTED = range(5)
 
 
 def pair_of(observation: Observation) -> Pair:
@@ -31,7 +39,7 @@ class PchProofs:
         self,
         budget: CpuBudget,
         runner: JobRunner,
-        ledger: Ledger,
+        may_share: bool,
         on_result: Callable[[Observation], None],
     ) -> None:
         self.outcomes: Counter[str] = Counter()
@@ -39,68 +47,93 @@ class PchProofs:
         self.requested: set[str] = set()
         self._budget = budget
         self._runner = runner
-        self._ledger = ledger
+        self._may_share = may_share
         self._on_result = on_result
-        self._from_safe_cache: set[Pair] = set()
-        self._impossible: set[Pair] = set()
+        self._has_receipt: dict[Pair, bool] = {}  # of those that no receipt has verified
+        self._failed: set[Pair] = set()  # by a fault of our own
 
     def next(self, observations: Iterable[Observation]) -> tuple[float, Callable[[], None]] | None:
-        """When the most urgent proof is due, by time.monotonic, and what starts it."""
-        ranked = [(rank, each) for each in observations if (rank := self._urgency(each))]
-        if not ranked:
+        """When the most urgent job is due, by time.monotonic, and what starts it."""
+        pchs = list(observations)
+        if pch := next(filter(self._awaits_receipts, pchs), None):
+            return 0, self._job(self._vouch, self._take_vouching, pch)
+        if not (ranked := [(rank, each) for each in pchs if (rank := self._urgency(each))]):
             return None
         rank, pch = max(ranked, key=lambda entry: entry[0])
-        work = partial(self._prove, pch, skip_if_safe=rank == 1)
-        due = 0 if pch.path in self.requested else self._budget.affordable_at
-        return due, partial(self._runner.start, work, partial(self._finish, pch))
+        due = 0 if rank == _Urgency.REQUESTED else self._budget.affordable_at
+        return due, self._job(self._prove, self._take_proof, pch)
 
     def waiting(self, observations: Iterable[Observation]) -> int:
-        return sum(self._urgency(each) > 0 for each in observations)
+        return sum(
+            bool(self._urgency(each) or self._awaits_receipts(each)) for each in observations
+        )
 
-    def _urgency(self, observation: Observation) -> int:
-        evidence, pair = observation.evidence, pair_of(observation)
+    def _job(
+        self,
+        work: Callable[[Observation], Observation],
+        take: Callable[[Observation, Observation | None], None],
+        pch: Observation,
+    ) -> Callable[[], None]:
+        pch = pch._replace(evidence=without_plan(pch.evidence))
+        return partial(self._runner.start, partial(work, pch), partial(take, pch))
+
+    def _awaits_receipts(self, pch: Observation) -> bool:
+        is_new = bool(pch.evidence.cache) and pair_of(pch) not in self._has_receipt
+        return is_new and is_unverified(without_plan(pch.evidence))
+
+    def _urgency(self, pch: Observation) -> _Urgency:
+        evidence = without_plan(pch.evidence)
         judgement = judge(evidence)
         if judgement.verdict == "pending":
-            return 0
-        if evidence.deep or pair in self._impossible or not proof_can_tell_more(evidence):
+            return _Urgency.NONE
+        can_tell_more = judgement.verdict == "fresh" or is_unsettled(judgement)
+        if evidence.deep or pair_of(pch) in self._failed or not can_tell_more:
             self.requested.discard(evidence.path)
-            return 0
+            return _Urgency.NONE
         if evidence.path in self.requested:
-            return 4
-        if not self._budget.share:
-            return 0
-        if is_unsettled(judgement):
-            return 3
-        if evidence.recorded != "size":
-            return 0
-        if self._ledger.awaits_proof(evidence):
-            return 2
-        if pair in self._from_safe_cache:
-            return 0
-        return 2 if _an_input_changed_later(observation) else 1
+            return _Urgency.REQUESTED
+        if self._budget.share and is_unsettled(judgement):
+            return _Urgency.UNSETTLED
+        if not (self._budget.share and is_unverified(evidence)):
+            return _Urgency.NONE
+        is_flagged = self._has_receipt.get(pair_of(pch)) or _an_input_changed_later(pch)
+        return _Urgency.FLAGGED if is_flagged else _Urgency.UNVERIFIED
 
-    def _prove(self, pch: Observation, skip_if_safe: bool) -> Observation:
-        """The very same observation if it needs no proof."""
-        with contextlib.suppress(PchwatchError, OSError):
-            if skip_if_safe and _is_from_safe_source(pch):
-                return pch
-        return prove(pch, self._runner.check_for_stop, background=True)
+    def _book_of(self, pch: Observation) -> Book:
+        """The ledger is for the agent's own thread."""
+        return Book(pch.tree, NoHistory().hash_of, self._may_share)
 
-    def _finish(self, pch: Observation, proven: Observation | None) -> None:
-        if proven is None or proven is pch or proven.cannot_be_proven:
-            remembered = self._from_safe_cache if proven is pch else self._impossible
-            if len(remembered) > _MAX_REMEMBERED:
-                remembered.clear()
-            remembered.add(pair_of(pch))
-            if proven and proven.evidence.deep:
-                log.warning("cannot deep-check %s: %s", pch.path, proven.evidence.deep.reason)
-                if pch.path in self.requested:
-                    self._on_result(proven)
+    def _vouch(self, pch: Observation) -> Observation:
+        return with_receipts(pch, self._book_of(pch))
+
+    def _take_vouching(self, pch: Observation, vouched: Observation | None) -> None:
+        if len(self._has_receipt) > _MAX_REMEMBERED:
+            self._has_receipt.clear()
+        self._has_receipt[pair_of(pch)] = bool(vouched and vouched.vouching.has_receipt)
+        if vouched and vouched.vouching.is_verified:
+            self._on_result(vouched)
+
+    def _prove(self, pch: Observation) -> Observation:
+        began_ns = time.time_ns()
+        proven = prove(pch, self._runner.check_for_stop, background=True)
+        is_right = proven.evidence.deep and judge(proven.evidence).verdict == "fresh"
+        if is_right and proven.evidence.cache and not other_owner(pch.tree.root):
+            with contextlib.suppress(PchwatchError, OSError):
+                book = self._book_of(pch)
+                book.add_proven(proven, (), began_ns)
+                book.save()
+        return proven
+
+    def _take_proof(self, pch: Observation, proven: Observation | None) -> None:
+        if proven is None:
+            self._failed.add(pair_of(pch))
             return
         self.cpu_seconds += proven.cpu_seconds
         self._budget.spend(proven.cpu_seconds)
-        if proven.evidence.deep:
-            self.outcomes[proven.evidence.deep.outcome] += 1
+        if (deep := proven.evidence.deep) and proven.cannot_be_proven:
+            log.warning("cannot deep-check %s: %s", pch.path, deep.reason)
+        elif deep:
+            self.outcomes[deep.outcome] += 1
         self._on_result(proven)
 
 
@@ -108,13 +141,3 @@ def _an_input_changed_later(observation: Observation) -> bool:
     built = observation.stamps[observation.path]
     stamps = (observation.stamps[path] for path in observation.inputs)
     return built is not None and any(each and each.ctime_ns > built.mtime_ns for each in stamps)
-
-
-def _is_from_safe_source(observation: Observation) -> bool:
-    if (command := observation.command) is None:
-        return False
-    tools = toolchain.identify(command)
-    may_hide_a_cache = tools.cache is None and (tools.depends_on_path or not command.is_observed)
-    return not may_hide_a_cache and tools.open_cache(observation.tree.root, command).is_safe(
-        observation.usage()
-    )

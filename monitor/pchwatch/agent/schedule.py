@@ -81,7 +81,7 @@ class Schedule:
         self._budget = CpuBudget(config.deep_budget)
         self._times: dict[str, _Times] = defaultdict(_Times)
         self._backoff: dict[str, _Backoff] = {}  # by artefact, after a repair that failed
-        self.pch_proofs = PchProofs(self._budget, pch_runner, ledger, trees.proven)
+        self.pch_proofs = PchProofs(self._budget, pch_runner, config.share_receipts, trees.proven)
 
     def start_next(self, audited: Mapping[str, Audited]) -> float:
         """Returns when to ask again, by time.monotonic, if nothing happens before then."""

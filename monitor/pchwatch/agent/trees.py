@@ -34,12 +34,12 @@ class Audited(NamedTuple):
 
 
 class Trees:
-    def __init__(self, ledger: Ledger, builder: str | None) -> None:
+    def __init__(self, ledger: Ledger, builder: str | None, may_prove: bool) -> None:
         self.watched: dict[str, WatchedTree] = {}
         self.recorded: dict[str, int] = {}  # when the last step in each ended
         self.detections = 0
         self.detection_seconds = 0.0
-        self._ledger = ledger
+        self._ledger, self._may_prove = ledger, may_prove
         self._session = Session(ledger, builder)
         self._started_at = time.time()
         self._tidy_at = 0.0
@@ -53,7 +53,7 @@ class Trees:
             self.watched[location.root].found_again(location)
         else:
             builder = self.builder_of(location.root)
-            self.watched[location.root] = WatchedTree(location, builder)
+            self.watched[location.root] = WatchedTree(location, builder, self._may_prove)
             log.info("found tree %s (builder %s)", location.root, builder)
 
     def adopt_recorded(self, tops: Sequence[str]) -> None:

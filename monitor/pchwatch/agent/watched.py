@@ -17,7 +17,7 @@ from pchwatch.checks.pch_records import collect
 from pchwatch.ledger.ledger import Ledger
 from pchwatch.model.evidence import Evidence
 from pchwatch.model.limits import MAX_INPUT_DIRECTORIES
-from pchwatch.model.verdict import judge
+from pchwatch.model.verdict import judge, without_plan
 from pchwatch.system.claims import REPAIRING, holders
 from pchwatch.system.paths import is_system
 from pchwatch.system.traces import is_under_repair
@@ -32,7 +32,7 @@ _canonical = lru_cache(maxsize=8192)(canonical)
 
 
 class WatchedTree:
-    def __init__(self, location: Location, builder: str) -> None:
+    def __init__(self, location: Location, builder: str, may_prove: bool) -> None:
         self.location = location
         self.builder = builder
         self.tree: Tree | None = None
@@ -45,6 +45,7 @@ class WatchedTree:
         self.cut_short: set[str] = set()  # PCHs whose repair was killed
         self.retry_at = 0.0
         self.last_seen = time.monotonic()
+        self._proof_plan = "due" if may_prove else "off"
         self._outdated: set[str] = set()
         self._retry_after = _FIRST_RETRY_SECONDS
         self._records: dict[str, list[Stamp | None]] = {}
@@ -96,6 +97,7 @@ class WatchedTree:
         self._outdated.clear()
         self._records |= {pch: self._record_stamps(pch) for pch in due}
         fresh = collect(self.tree, due, ledger) if self.tree and due else []
+        fresh = [each.with_evidence(proof_plan=self._proof_plan) for each in fresh]
         fresh = _sharing_memory(fresh, self.observations.values())
         for pch in (*gone, *due):
             self.observations.pop(pch, None)
@@ -142,7 +144,8 @@ class WatchedTree:
         now = time.monotonic()
         if restart:
             self._retry_after, self.retry_at = _FIRST_RETRY_SECONDS, 0.0
-        if not any(judge(each).verdict in ("pending", "unknown") for each in self.evidence()):
+        verdicts = {judge(without_plan(each)).verdict for each in self.evidence()}
+        if not verdicts & {"pending", "unknown"}:
             self._retry_after, self.retry_at = _FIRST_RETRY_SECONDS, math.inf
         elif self._retry_after > _LAST_RETRY_SECONDS:
             self.retry_at = math.inf

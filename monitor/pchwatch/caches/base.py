@@ -260,10 +260,6 @@ class Cache:
     def command_in(self, mode: Mode) -> str:
         return self.command.with_environment(self.variables(mode))
 
-    def is_safe(self, usage: Usage) -> bool:
-        """Whether it is proven unable to serve one version of a header for another."""
-        return False
-
     def holds_pchs(self) -> bool:
         return True
 

@@ -18,9 +18,6 @@ class NoCache(Cache):
     def advisor(self) -> Advisor:
         return _NoAdvice(self.command)
 
-    def is_safe(self, usage: Usage) -> bool:
-        return True
-
     def holds_pchs(self) -> bool:
         return False
 

@@ -202,7 +202,9 @@ class Audit:
             )
             return "compile" if was_compiled(pch) else "proof" if is_proven else "receipt"
         standing, made = self.screened[path].standing, self.units.made(path)
-        if path in self.examined or standing is None:
+        if path in self.examined:
+            return self.examined[path].way_of_proof
+        if standing is None:
             return "proof"
         if standing.outcome == "compiled" or (made and made.results.get(path, "hit") != "hit"):
             return "compile"
@@ -276,8 +278,10 @@ class Audit:
 
     def _is_owed_a_proof(self, pch: Observation) -> bool:
         """Whatever that costs: all the objects rest on it."""
-        if pch.evidence.deep is not None:
-            return False
+        if proof := pch.evidence.deep:
+            # An agent that did not know its command may have tried it in vain.
+            is_new = (pch.evidence.written_at or 0) >= self._scope.spends_if_built_since > 0
+            return proof.outcome == "inconclusive" and is_new and pch.evidence.cache is not None
         is_hit = self._scope.proves_cached_pchs and pch.evidence.cache is not None
         is_open = judge(pch.evidence).verdict == "suspect" or (
             is_hit and not self._is_verified_pch(pch.path)

@@ -57,6 +57,7 @@ class ObjectComparison:
         }
         cache = self._set_up.tools.open_cache(self.observation.tree.root, command)
         if signs.vouching.entries and self._has_same_text(sandbox, cache):
+            self.observation = self.observation._replace(way_of_proof="text")
             self._say_is_right(built)
             return
         guess = self._rewritten_below(command)

@@ -7,7 +7,7 @@ from pchwatch.builds.base import Step, Tree
 from pchwatch.compilers.base import Compiler
 from pchwatch.model.command import CompileCommand
 from pchwatch.model.evidence import MAX_DIFFERENCES, Difference, Evidence
-from pchwatch.model.receipt import Vouching
+from pchwatch.model.receipt import Vouching, Way
 from pchwatch.model.record import Origin
 from pchwatch.model.verdict import judge
 from pchwatch.system.paths import is_system
@@ -34,6 +34,7 @@ class Observation(NamedTuple):
     searched: Mapping[str, Stamp | None] = {}  # directories in which a new header would count
     vouching: Vouching = Vouching()  # of a PCH. That of an object is among its signs
     cpu_seconds: float = 0.0  # that its proof took
+    way_of_proof: Way = "proof"
     cannot_be_proven: bool = False  # there is no command to run, or no right to run it
     # An object or a module holds no records of its own, so these stand in for them.
     signs: "Signs | None" = None

@@ -24,7 +24,7 @@ from pchwatch.model.state import (
     RepairResult,
     TreeState,
 )
-from pchwatch.model.verdict import is_too_weak, judge
+from pchwatch.model.verdict import is_too_weak, judge, without_plan
 from pchwatch.util import harmless
 from pchwatch.util.files import Stamp, hash_file
 
@@ -302,7 +302,7 @@ def _packed(hashes: Sequence[str]) -> bytes:
 
 
 def _save_pair(db: Connection, now: float, evidence: Evidence, hashes: bytes) -> None:
-    verdict = judge(evidence).verdict
+    verdict = judge(without_plan(evidence)).verdict
     if evidence.pch_hash and verdict != "pending":
         deep = json.dumps(evidence.deep) if evidence.deep else None
         db.execute(

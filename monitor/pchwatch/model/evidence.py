@@ -86,3 +86,5 @@ class Evidence(NamedTuple):
     cache_doubt: str | None = None  # a repair made this file, and why that may not be a cure
     is_twin: bool = False  # it was built from another checkout, but one that is alike in all ways
     kind: Kind = "pch"
+    # What an agent has in mind for it, should its content not have been compared.
+    proof_plan: Literal["due", "off"] | None = None

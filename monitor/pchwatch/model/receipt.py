@@ -9,8 +9,8 @@ from typing import Literal, NamedTuple
 
 from pchwatch.model.evidence import Difference
 
-Way = Literal["compile", "receipt", "proof"]  # in which an artefact is verified
-WAYS: tuple[Way, ...] = ("receipt", "compile", "proof")
+# In which an artefact is verified. "text" is a proof for which the preprocessor was enough.
+Way = Literal["compile", "receipt", "text", "proof"]
 
 
 class Recipe(NamedTuple):

@@ -77,6 +77,8 @@ class Judgement(NamedTuple):
 
 def judge(evidence: Evidence) -> Judgement:
     judgement = _of_the_file(evidence)
+    if judgement.verdict == "fresh" and evidence.proof_plan and not rests_on_content(evidence):
+        return _unproven(evidence, judgement)
     if judgement.verdict == "fresh" and evidence.cache_doubt:
         reason = f"{judgement.reason}, but its repair is not proven to have cured the cache"
         return judgement._replace(
@@ -85,6 +87,18 @@ def judge(evidence: Evidence) -> Judgement:
             cache_in_doubt=True,
         )
     return judgement
+
+
+def without_plan(evidence: Evidence) -> Evidence:
+    """It is then fresh as far as its own records go."""
+    return evidence._replace(proof_plan=None)
+
+
+def _unproven(evidence: Evidence, so_far: Judgement) -> Judgement:
+    if evidence.proof_plan == "due" and evidence.deep is None:
+        return Judgement("pending", f"{so_far.reason}; a deep check is due", so_far.evidence)
+    why = evidence.deep.reason if evidence.deep else "deep checks are turned off"
+    return Judgement("unknown", f"{so_far.reason}; {why}", so_far.evidence)
 
 
 def _of_the_file(evidence: Evidence) -> Judgement:
@@ -126,15 +140,16 @@ def proof_can_tell_more(evidence: Evidence) -> bool:
 
 def is_unverified(evidence: Evidence) -> bool:
     """Whether it is fresh, but for the content of some inputs, which a proof would compare."""
-    judgement = judge(evidence)
-    is_whole = judgement.evidence == "content" and not evidence.unlisted_count
-    return judgement.verdict == "fresh" and not is_whole and evidence.deep is None
+    is_open = evidence.deep is None and not rests_on_content(evidence)
+    return is_open and judge(evidence).verdict == "fresh"
 
 
 def rests_on_content(evidence: Evidence) -> bool:
     """Whether a verdict of fresh has had the content of every input compared."""
     is_proven = evidence.deep is not None and evidence.deep.outcome == "same"
-    return is_proven or (judge(evidence).evidence == "content" and not evidence.unlisted_count)
+    return is_proven or (
+        _of_the_file(evidence).evidence == "content" and not evidence.unlisted_count
+    )
 
 
 def proof_could_object(evidence: Evidence) -> bool:

@@ -35,7 +35,7 @@ from pchwatch.workflows.remaking import Remaking
 from pchwatch.workflows.session import Session
 from pchwatch.workflows.step_examining import StepExamining
 from pchwatch.workflows.summary import Screened, how_verified, is_in_doubt, summary
-from pchwatch.workflows.tally import Verified, of_the_gone, seconds_saved, verified_in
+from pchwatch.workflows.tally import NOTHING, of_the_gone, seconds_saved, verified_in
 
 
 class Decision(NamedTuple):
@@ -62,7 +62,7 @@ class AfterBuild:
         self._remaking = remaking
         self._has_gaps = False  # in any run of the build, since a later one keeps what it made
         self.losses: list[Losses] = []  # of each run of the build
-        self.verified = Verified()  # after the last run
+        self.verified = NOTHING  # after the last run
         self.wrong: dict[str, Evidence] = {}  # in any run
         self.seconds_saved = 0.0
         self.stores: dict[str, StoreUse] = {}

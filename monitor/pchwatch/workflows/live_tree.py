@@ -197,7 +197,9 @@ class LiveTree:
             if present.signs and all(judge(e).verdict == "fresh" for e in present.outputs):
                 self._book.add_proven(present, self._verified, began_ns)
                 seconds = 0 if repair else present.signs.vouching.seconds or each.cpu_seconds
-                judged = self._verified_by("proof", present.signs, Vouching(seconds=seconds))
+                judged = self._verified_by(
+                    each.way_of_proof, present.signs, Vouching(seconds=seconds)
+                )
             if each.is_wrong:
                 stale = [e for e in each.outputs if judge(e).verdict == "stale"]
                 judged = judged._replace(wrong=stale, call=ended[each.path].call, repair=repair)

@@ -8,7 +8,6 @@ from functools import cached_property
 
 from pchwatch.ledger.statedir import open_ledger
 from pchwatch.model.misses import added, as_report, in_one_line
-from pchwatch.model.receipt import WAYS
 from pchwatch.model.report import wrong_report_of
 from pchwatch.model.settings import AgentSettings, RunOptions
 from pchwatch.recording.step import RecordedStep
@@ -23,7 +22,7 @@ from pchwatch.workflows.live import Live
 from pchwatch.workflows.markdown import report
 from pchwatch.workflows.remaking import Remaking
 from pchwatch.workflows.session import Session
-from pchwatch.workflows.tally import Verified
+from pchwatch.workflows.tally import NOTHING
 
 # A shell's statuses for a command that cannot be run, and for one that is not found.
 _CANNOT_RUN, _NOT_FOUND = 126, 127
@@ -107,7 +106,7 @@ class _Runs:
 
     def _write_report(self, status: int, path: str) -> None:
         after = self._after_build
-        verified, wrong = (after.verified, after.wrong.values()) if after else (Verified(), ())
+        verified, wrong = (after.verified, after.wrong.values()) if after else (NOTHING, ())
         fields = {
             "schema": SCHEMA,
             "status": status if status >= 0 else _KILLED - status,
@@ -115,7 +114,11 @@ class _Runs:
             "artefacts": verified.artefacts,
             "verified": verified.total,
             "unverified": verified.unverified,
-            "verified_by": {way: verified.ways.get(way, 0) for way in WAYS},
+            "verified_by": {
+                "compile": verified.ways["compile"],
+                "receipt": verified.ways["receipt"],
+                "proof": verified.ways["proof"] + verified.ways["text"],
+            },
             "wrong": list(map(wrong_report_of, wrong)),
             "seconds_saved": round(after.seconds_saved, 3) if after else 0,
             "losses": as_report(added(after.losses if after else [])),

@@ -7,13 +7,20 @@ from typing import NamedTuple
 
 from pchwatch.caches import registry as caches
 from pchwatch.checks.observation import Observation
-from pchwatch.model.receipt import WAYS
+from pchwatch.model.receipt import Way
 from pchwatch.model.verdict import VERDICTS, judge
 from pchwatch.recording.coverage import Uncovered
 from pchwatch.recording.step import RecordedStep
 from pchwatch.recording.trees import Built
 from pchwatch.util.text import in_seconds, plural
 from pchwatch.workflows.tally import OfTheGone, Verified
+
+_WAYS: dict[Way, str] = {
+    "receipt": "by receipts",
+    "compile": "compiled by the build",
+    "text": "by preprocessing",
+    "proof": "by compiling afresh",
+}
 
 
 class Screened(NamedTuple):
@@ -79,8 +86,7 @@ def is_in_doubt(uncovered: Uncovered, gone: OfTheGone) -> bool:
 
 def how_verified(verified: Verified, seconds_saved: float) -> str:
     ways = verified.ways
-    words = {"receipt": "by receipts", "compile": "compiled by the build", "proof": "by proofs"}
-    parts = ", ".join(f"{ways[way]} {words[way]}" for way in WAYS if ways.get(way))
+    parts = ", ".join(f"{ways[way]} {words}" for way, words in _WAYS.items() if ways[way])
     saved = (
         f"; the cache saved {in_seconds(seconds_saved)} of compiling" if seconds_saved >= 1 else ""
     )

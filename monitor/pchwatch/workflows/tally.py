@@ -1,7 +1,7 @@
 """How many of a step's artefacts are verified, in which way, and what the cache has saved."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from pchwatch.model.receipt import Way
@@ -13,13 +13,16 @@ from pchwatch.workflows.live_tree import Judged
 
 
 class Verified(NamedTuple):
-    artefacts: int = 0
-    unverified: int = 0
-    ways: Mapping[Way, int] = {}
+    artefacts: int
+    unverified: int
+    ways: Counter[Way]
 
     @property
     def total(self) -> int:
-        return sum(self.ways.values())
+        return self.ways.total()
+
+
+NOTHING = Verified(0, 0, Counter())
 
 
 class OfTheGone(NamedTuple):

@@ -6,7 +6,7 @@ Another worker's word can only make a PCH `suspect`. Its own agent's deep check 
 from collections.abc import Collection, Iterable, Mapping
 
 from pchwatch.model.evidence import Evidence
-from pchwatch.model.verdict import Judgement, judge
+from pchwatch.model.verdict import Judgement, judge, without_plan
 from pchwatch_hub.rules.sightings import Sighting, Standing, pair_of
 
 
@@ -22,7 +22,7 @@ def is_bad_anywhere(evidence: Evidence, judgement: Judgement) -> bool:
 def standings(seen: Iterable[Evidence]) -> dict[str, Standing]:
     """What a worker's own evidence says of each pair. A pending PCH says nothing."""
     found: dict[str, Standing] = {}
-    for evidence in seen:
+    for evidence in map(without_plan, seen):
         if (pair := pair_of(evidence)) is None:
             continue
         # An inconclusive deep check makes the verdict `unknown`, but the sighting stands.

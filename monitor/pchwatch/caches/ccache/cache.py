@@ -25,7 +25,6 @@ from pchwatch.caches.ccache.asked import (
     HITS,
     Asked,
     is_blind_to,
-    why_no_depend_mode,
 )
 from pchwatch.caches.ccache.carrier import CcacheCarrier
 from pchwatch.caches.ccache.logs import CcacheLogs
@@ -171,17 +170,6 @@ class Ccache(Cache):
         front = [str(self.program), *own] if self.command.cache else []
         run([*front, self.command.compiler, *arguments], variables_for_all(quiet))
         return ccache_logs.compile_in(read_if_present(log) or b"")
-
-    def is_safe(self, usage: Usage) -> bool:
-        """Depend mode does not clean a cache, so it counts only if the cache knew nothing else."""
-        if self._asked.is_on("disable"):
-            return True
-        if not self._asked.is_on("depend_mode") or why_no_depend_mode(self._asked.settings, usage):
-            return False
-        counted = self._asked.counters()
-        used = any(counted.get(name) for name in (*HITS, "cache_miss"))
-        past = ("preprocessed_cache_hit", "preprocessed_cache_miss", "stats_zeroed_timestamp")
-        return used and not self._asked.value("remote_storage") and not any(map(counted.get, past))
 
     def holds_pchs(self) -> bool:
         return self._asked.holds_pchs()
