@@ -49,7 +49,8 @@ def test_a_new_runner_gets_them_and_no_counter_moves(runner, store, ccache):
     ci = sharing(runner(ccache=ccache), store)
     ci.job()
     ci.lose_the_local_cache()
-    assert ways(report := ci.job()) == (0, 3, 0), ci.log
+    report = ci.job()
+    assert ways(report) == (0, 3, 0), ci.log
     (use,) = report["stores"]
     assert (use["hits"], use["misses"], use["errors"]) == (6, 0, 0) and use["seconds"] > 0
     assert use["store"].startswith(store[:4])
@@ -96,7 +97,8 @@ def test_a_store_in_trouble_fails_no_job(runner, tmp_path, trouble):
             "full": f"file:{tmp_path}/a file/store".replace(" ", "%20"),
         }
         ci = sharing(runner(), stores[trouble])
-        assert (ways(report := ci.job()), ways(ci.job())) == ((3, 0, 0), (0, 3, 0)), ci.log
+        report = ci.job()
+        assert (ways(report), ways(ci.job())) == ((3, 0, 0), (0, 3, 0)), ci.log
     assert [(each["hits"], each["errors"] >= 3) for each in report["stores"]] == [(0, True)]
 
 

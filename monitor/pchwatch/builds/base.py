@@ -10,7 +10,14 @@ from pchwatch.compilers import registry as compilers
 from pchwatch.formats import depfile
 from pchwatch.model.command import CompileCommand
 from pchwatch.model.record import Origin
-from pchwatch.util.files import Snapshot, Stamp, is_within, read_if_present, stamp_or_none
+from pchwatch.util.files import (
+    Canonical,
+    Snapshot,
+    Stamp,
+    is_within,
+    read_if_present,
+    stamp_or_none,
+)
 from pchwatch.util.text import has_flag, printable
 
 if TYPE_CHECKING:
@@ -65,7 +72,7 @@ class Tree:
         self.root = root
         self.steps: dict[str, Step] = {}  # by output
         self.manifests: dict[str, Stamp | None] = {}  # a change to one outdates this object
-        self._real_directories: dict[str, str] = {}
+        self._canonical = Canonical()
 
     def command(
         self, step: Step, origin: Origin | None = None, may_run: bool = False
@@ -147,11 +154,7 @@ class Tree:
 
     def node(self, name: str) -> str:
         """A name from a manifest as a canonical path."""
-        directory, slash, base = name.rpartition("/")
-        if (real := self._real_directories.get(directory + slash)) is None:
-            real = os.path.join(os.path.realpath(os.path.join(self.root, directory + slash)), "")
-            self._real_directories[directory + slash] = real
-        return real + base
+        return self._canonical(self.root, name)
 
     def note_manifest(self, name: str) -> str:
         """Stamp a manifest before it is read, and return its path."""

@@ -11,7 +11,7 @@ from pchwatch.util.files import Snapshot, stamp_or_none
 
 class RunningUnits(Units):
     def __init__(self, tree: Tree, started_ns: int) -> None:
-        super().__init__(tree, (), lambda _: (), Snapshot(), may_guess=False)
+        super().__init__(tree, (), lambda *_: {}, Snapshot(), may_guess=False)
         self._started_ns = started_ns
         self._present: Mapping[str, tuple[Compile, Origin]] = {}
 

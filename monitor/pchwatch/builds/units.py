@@ -2,7 +2,7 @@
 
 import os
 from bisect import bisect_right
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cache, cached_property, partial
 
 from pchwatch.builds import automake, compdb
@@ -15,11 +15,12 @@ from pchwatch.formats import depfile
 from pchwatch.model.command import CompileCommand
 from pchwatch.model.record import Compile, Made, Origin
 from pchwatch.util.errors import FormatError
-from pchwatch.util.files import Snapshot, canonical, read_if_present, stamp_or_none
+from pchwatch.util.files import Canonical, Snapshot, read_if_present, stamp_or_none
 
 _MOST_OVERLAPPING = 32  # steps and repairs
 
-Logged = Callable[[float], Sequence[Compile]]  # the compiles of the build that began then
+# The compiles of the build that began then, each under the key that a function gives it.
+Logged = Callable[[float, Callable[[Compile], str | None]], Mapping[str, Compile]]
 
 
 class Units:
@@ -30,7 +31,7 @@ class Units:
     ) -> None:
         """`may_guess`: list what has no record too, though a guessed command can accuse nothing."""
         self.tree = tree
-        self._logged = cache(lambda build: _by_output(logged(build)))
+        self._logged = cache(lambda build: logged(build, partial(_made_by, Canonical())))
         self._files = files
         self._steps = sorted(steps, key=lambda each: each.first_ns)
         self._starts = [each.first_ns for each in self._steps]
@@ -151,12 +152,9 @@ class Units:
         )
 
 
-def _by_output(calls: Sequence[Compile]) -> dict[str, Compile]:
-    return {
-        canonical(os.path.join(call.cwd, output)): call
-        for call in calls
-        if call.result != "failed" and (output := output_of(call))
-    }
+def _made_by(canonical: Canonical, call: Compile) -> str | None:
+    output = output_of(call) if call.result != "failed" else None
+    return output and canonical(call.cwd, output)
 
 
 def _source_of(text: str | None) -> str:

@@ -41,7 +41,9 @@ class Memory(Protocol):
 
     def steps_in(self, root: str) -> Sequence[Made]: ...
 
-    def compiles_of(self, build: float) -> Sequence[Compile]: ...
+    def compiles_by(
+        self, build: float, key_of: Callable[[Compile], str | None]
+    ) -> Mapping[str, Compile]: ...
 
     def proofs_in(self, root: str) -> Mapping[str, Proof]: ...
 
@@ -84,7 +86,7 @@ class Audit:
         self._proven_pchs: set[str] = set()
         files = Snapshot()
         self.steps = memory.steps_in(tree.root)
-        self.units = Units(tree, self.steps, memory.compiles_of, files, scope.may_guess)
+        self.units = Units(tree, self.steps, memory.compiles_by, files, scope.may_guess)
         self.screen = Screen(
             SetUps(self.units, memory.hash_of), memory.proofs_in(tree.root), files, receipts
         )

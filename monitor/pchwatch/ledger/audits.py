@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 import time
 import zlib
 from collections import Counter
@@ -71,9 +72,10 @@ class Audits(Stored):
             if origin not in origins:
                 origins[origin] = restored(Origin, json.loads(origin))
             try:
-                results = dict(json.loads(zlib.decompress(packed)))
+                stored = dict(json.loads(zlib.decompress(packed)))
             except zlib.error as error:
                 raise ValueError(error) from None
+            results = {sys.intern(path): sys.intern(result) for path, result in stored.items()}
             steps.append(Made(int(first), int(last), float(build), origins[origin], results))
         return steps
 
@@ -83,8 +85,10 @@ class Audits(Stored):
         rows = self.database.rows("SELECT tree, max(last_ns) FROM steps GROUP BY tree")
         return {_text(tree): int(last) for tree, last in rows}
 
-    def compiles_of(self, build: float) -> list[Compile]:
-        return self._builds.compiles_of(build)
+    def compiles_by(
+        self, build: float, key_of: Callable[[Compile], str | None]
+    ) -> Mapping[str, Compile]:
+        return self._builds.compiles_by(build, key_of)
 
     @despite_damage
     def proofs_in(self, root: str) -> dict[str, Proof]:

@@ -7,7 +7,8 @@ import sys
 import time
 import zlib
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from itertools import islice
 from sqlite3 import Connection
 
 from pchwatch.ledger.database import Database, Stored, despite_damage
@@ -17,6 +18,7 @@ from pchwatch.system.traces import aside_of
 from pchwatch.util.files import Stamp, stamp_or_none
 
 _CHUNK = 1 << 14
+_BLOCK = 8  # compiles that are unpacked to get one
 MAX_BUILDS = 500
 # Of all builds' compiles, compressed. The last build is kept whatever it takes.
 MAX_BYTES = 32 << 20
@@ -42,7 +44,30 @@ class Compiles:
         return b"".join([*self._parts, self._compressor.copy().flush()])
 
     def each(self) -> Iterator[Compile]:
-        return _unpacked(self.packed())
+        return _sharing(_lines_in(self.packed()))
+
+
+class _ByKey(Mapping[str, Compile]):
+    """A build's compiles take ten times the memory once they are unpacked, so they stay packed."""
+
+    def __init__(self, lines: Iterator[bytes], key_of: Callable[[Compile], str | None]) -> None:
+        self._places: dict[str, int] = {}
+        self._blocks: list[bytes] = []
+        while block := list(islice(lines, _BLOCK)):
+            for at, line in enumerate(block, _BLOCK * len(self._blocks)):
+                if key := key_of(_compile_in(line)):
+                    self._places[key] = at
+            self._blocks.append(zlib.compress(b"\n".join(block), 1))
+
+    def __getitem__(self, key: str) -> Compile:
+        block, at = divmod(self._places[key], _BLOCK)
+        return _compile_in(zlib.decompress(self._blocks[block]).split(b"\n")[at])
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._places)
+
+    def __len__(self) -> int:
+        return len(self._places)
 
 
 class Builds(Stored):
@@ -70,9 +95,20 @@ class Builds(Stored):
 
     @despite_damage
     def compiles_of(self, started_at: float) -> list[Compile]:
+        return list(_sharing(self._lines_of(started_at)))
+
+    @despite_damage
+    def compiles_by(
+        self, started_at: float, key_of: Callable[[Compile], str | None]
+    ) -> Mapping[str, Compile]:
+        """The last for each key."""
+        return _ByKey(self._lines_of(started_at), key_of)
+
+    def _lines_of(self, started_at: float) -> Iterator[bytes]:
         rows = self.database.rows("SELECT compiles FROM builds WHERE started_at = ?", started_at)
         try:
-            return [call for (packed,) in rows for call in _unpacked(packed)]
+            for (packed,) in rows:
+                yield from _lines_in(packed)
         except zlib.error as error:
             raise ValueError(error) from None
 
@@ -108,23 +144,29 @@ class Builds(Stored):
         }
 
 
-def _unpacked(packed: bytes) -> Iterator[Compile]:
-    """A few at a time, and sharing what they have in common, to spare memory."""
+def _lines_in(packed: bytes) -> Iterator[bytes]:
     view, unpacker, rest = memoryview(packed), zlib.decompressobj(), b""
-    last: Compile | None = None
     for at in range(0, len(view), _CHUNK):
         *lines, rest = (rest + unpacker.decompress(view[at : at + _CHUNK])).split(b"\n")
-        for call in (Compile(*each) for each in json.loads(b"[%s]" % b",".join(lines))):
-            if last and (last.settings, last.variables) == (call.settings, call.variables):
-                call = call._replace(settings=last.settings, variables=last.variables)
-            if last and last.events == call.events:
-                call = call._replace(events=last.events)
-            if call.stores:
-                call = call._replace(stores=[StoreUse(*each) for each in call.stores])
-            last = call._replace(words=list(map(sys.intern, call.words)))
-            yield last
+        yield from lines
     if not unpacker.eof:
         raise zlib.error("a build's compiles are cut short")
+
+
+def _compile_in(line: bytes) -> Compile:
+    call = Compile(*json.loads(line.decode()))
+    return call._replace(stores=[StoreUse(*e) for e in call.stores]) if call.stores else call
+
+
+def _sharing(lines: Iterable[bytes]) -> Iterator[Compile]:
+    """Compiles that share what they have in common, to spare memory."""
+    settings: Mapping[str, Sequence[str]] = {}
+    variables: Mapping[str, str] = {}
+    for call in map(_compile_in, lines):
+        if (settings, variables) != (call.settings, call.variables):
+            settings, variables = call.settings, call.variables
+        words = list(map(sys.intern, call.words))
+        yield call._replace(settings=settings, variables=variables, words=words)
 
 
 def _versions(pch: str) -> list[str]:

@@ -67,7 +67,7 @@ class Entries(Stored):
             if shared not in tables:
                 tables[shared] = self._table(shared)
             table = tables[shared]
-            toolchain, flags, spelled, bases = json.loads(about)
+            toolchain, flags, spelled, bases, *exactness = json.loads(about)
             numbers = None if packed is None else array("I", _unpacked(packed))
             return Given(
                 entry,
@@ -79,6 +79,7 @@ class Entries(Stored):
                 dict(bases),
                 str(made),
                 _reason(why),
+                all(exactness),
             )
         return None
 
@@ -149,7 +150,7 @@ def _packed(kept: Sequence[Kept]) -> tuple[bytes, list[tuple[object, ...]]]:
                 json.dumps(entry),
                 given.made,
                 given.why and json.dumps(given.why),
-                json.dumps([*shared, given.spelled, given.bases]),
+                json.dumps([*shared, given.spelled, given.bases, given.is_exact]),
                 None if given.inputs is None else zlib.compress(numbers, 1),
                 entry.result_key,
             )

@@ -3,8 +3,9 @@
 import os
 import time
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache
+from itertools import chain, islice
 from typing import Any, NamedTuple
 
 from pchwatch.builds.audited import with_plain_trees
@@ -19,8 +20,11 @@ from pchwatch.ledger.losses import Build, Example
 from pchwatch.misses.explanation import Explanation, Looked
 from pchwatch.misses.given import Gathering, Logged
 from pchwatch.model.misses import Entry, Given, Losses, Reason, added
+from pchwatch.model.receipt import Held
 from pchwatch.model.record import ZONE_STEP_SECONDS, Compile, Origin
-from pchwatch.util.files import stamp_or_none
+from pchwatch.util.files import Canonical, stamp_or_none
+
+_KEPT_AT_ONCE = 1000
 
 
 class Setting(NamedTuple):
@@ -31,6 +35,8 @@ class Setting(NamedTuple):
     trees: Sequence[Tree]  # those that are open already
     origin_in: Callable[[str], Origin]
     builder_of: Callable[[str], str]
+    # Those that have verified a hit, by its canonical output. None is of a PCH or a module.
+    receipts: Mapping[str, Held] = {}
 
 
 class Unlogged(NamedTuple):
@@ -44,8 +50,15 @@ class Unlogged(NamedTuple):
 class LedgerPast:
     """What the caches had been given before a build, leaving out what other builds stored since."""
 
-    def __init__(self, ledger: Ledger, since: float, asked_at: Mapping[str, float]) -> None:
-        self.more_bytes: Counter[str] = Counter()  # that this build has added, by cache
+    def __init__(
+        self,
+        ledger: Ledger,
+        since: float,
+        asked_at: Mapping[str, float],
+        added_bytes: Callable[[], Counter[str]] = Counter,
+    ) -> None:
+        """`added_bytes` gives what this build has used beyond those, by cache."""
+        self._added = cache(added_bytes)
         self._entries, self._asked_at = ledger.entries, asked_at
         self._named = cache(lambda name: ledger.entries.namesakes(name, since))
         self._used = cache(ledger.entries.used_bytes)
@@ -63,7 +76,7 @@ class LedgerPast:
         return self._entries.why_made(content)
 
     def used_bytes(self, cache: str) -> int:
-        return self._used().get(cache, 0) + self.more_bytes[cache]
+        return self._used().get(cache, 0) + self._added()[cache]
 
 
 def account(
@@ -92,6 +105,7 @@ class _Account:
     def __init__(self, ledger: Ledger, compiles: Compiles, setting: Setting) -> None:
         self._ledger, self._setting, self._compiles = ledger, setting, compiles
         self._root_of = cache(lambda cwd: root_around(cwd) or cwd)
+        self._canonical = Canonical()
         self._looked: list[Looked] = []
         self._roots: list[str | None] = []  # of each of those; None if it is counted already
         self._new: dict[int, Logged] = {}  # those that are not plain hits, by their place
@@ -103,11 +117,7 @@ class _Account:
         """`replaced` are the accounts that an agent has made of parts of this build."""
         self._gather()
         asked_at = {each.entry.output: each.call.started_at for each in self._new.values()}
-        past = LedgerPast(self._ledger, self._compiles.started_at, asked_at)
-        sizes = {at: _size_of(each) for at, each in self._new.items() if each.lookup.is_kept}
-        for at in {self._new[at].entry.result_key: at for at in sizes}.values():
-            if not self._ledger.entries.entry(id_of(entry := self._new[at].entry)):
-                past.more_bytes[entry.cache] += sizes[at]
+        past = LedgerPast(self._ledger, self._compiles.started_at, asked_at, self._added_bytes)
         explanation = Explanation(self._looked, past)
         reasons = explanation.reasons()
         losses = added([explanation.losses(enumerate(reasons)), *(e.losses for e in unlogged)])
@@ -118,7 +128,8 @@ class _Account:
         about = (self._setting.directory, roots, losses, self._limits, evicted)
         build = Build(0, self._compiles.started_at, *about)
         number = self._ledger.lost_hits.save(build, self._compiles.span, replaced)
-        self._ledger.entries.save(number, list(self._kept(explanation, sizes)), self._used_again)
+        self._ledger.entries.save(number, list(self._kept(explanation)), self._used_again)
+        self._keep_the_vouched(number)
         for root in roots:
             own = ((at, why) for at, why in enumerate(reasons) if self._roots[at] == root)
             self._add_use(root, explanation.losses(own), [e for e in unlogged if e.root == root])
@@ -130,6 +141,9 @@ class _Account:
         if place not in self._examples.setdefault(root, {}):
             self._examples[root][place], self._limits[place] = call, lookup.limit_bytes or 0
         self._roots.append(None if is_counted else root)
+        if is_hit and self._receipt_of(call):
+            self._looked.append(_PLAIN_HIT)
+            return
         seconds, logged = call.seconds, logged_of(call)
         if logged and call.result == "uncacheable":
             seconds = max(seconds, _until_written(call, logged.entry.output))
@@ -163,13 +177,47 @@ class _Account:
                 at = places[id(logged)]
                 self._looked[at] = self._looked[at]._replace(given=given)
 
-    def _kept(self, explanation: Explanation, sizes: Mapping[int, int]) -> Iterable[Kept]:
-        for at, (call, lookup, _, _) in self._new.items():
-            if (given := self._looked[at].given) and (lookup.is_kept or given.made):
-                entry = given.entry if lookup.is_kept else given.entry._replace(result_key="")
+    def _kept(self, explanation: Explanation) -> Iterable[Kept]:
+        for at, logged in self._new.items():
+            if (given := self._looked[at].given) and (logged.lookup.is_kept or given.made):
                 why = explanation.why_made(at) if given.made else None
-                stored_at = call.started_at + call.seconds
-                yield Kept(given._replace(entry=entry, why=why), sizes.get(at, 0), stored_at)
+                yield _as_kept(logged, given._replace(why=why))
+
+    def _receipt_of(self, call: Compile) -> Held | None:
+        receipts = self._setting.receipts
+        return receipts.get(self._canonical(call.cwd, call.output)) if receipts else None
+
+    def _vouched(self) -> Iterator[tuple[Logged, Held]]:
+        for call in self._compiles.each() if self._setting.receipts else ():
+            held = self._receipt_of(call) if call.result == "hit" else None
+            if held and (logged := logged_of(call)):
+                yield logged, held
+
+    def _keep_the_vouched(self, build: int) -> None:
+        """A part at a time, since they may be all of a large build."""
+        setting, vouched = self._setting, self._vouched()
+        trees = {each.root: each for each in setting.trees}
+        while part := list(islice(vouched, _KEPT_AT_ONCE)):
+            gathering = Gathering(setting.started_ns, setting.origin_in, self._ledger.hash_of)
+            kept, used_again = [], []
+            for logged, held in part:
+                if self._is_plain_hit(logged):
+                    used_again.append(id_of(logged.entry))
+                    continue
+                root = self._root_of(logged.call.cwd)
+                given = gathering.by_receipt(trees.get(root) or Tree(root), logged, held)
+                kept.append(_as_kept(logged, given))
+            self._ledger.entries.save(build, kept, used_again)
+
+    def _added_bytes(self) -> Counter[str]:
+        found, results = Counter[str](), set()
+        for each in chain(self._new.values(), (logged for logged, _ in self._vouched())):
+            entry = each.entry
+            if each.lookup.is_kept and entry.result_key not in results:
+                results.add(entry.result_key)
+                is_known = self._ledger.entries.entry(id_of(entry))
+                found[entry.cache] += 0 if is_known else _size_of(each)
+        return found
 
     def _add_use(self, root: str, logged: Losses, unlogged: Sequence[Unlogged]) -> None:
         examples = [each.example for each in unlogged] + [
@@ -192,6 +240,13 @@ def logged_of(call: Compile) -> Logged | None:
     source, made = (os.path.normpath(os.path.join(call.cwd, each)) for each in (source, output))
     entry = Entry(lookup.place, call.key, call.entry, call.cwd, source, made)
     return Logged(call, lookup, entry, output)
+
+
+def _as_kept(logged: Logged, given: Given) -> Kept:
+    stored_at = logged.call.started_at + logged.call.seconds
+    if logged.lookup.is_kept:
+        return Kept(given, _size_of(logged), stored_at)
+    return Kept(given._replace(entry=given.entry._replace(result_key="")), 0, stored_at)
 
 
 def _size_of(logged: Logged) -> int:

@@ -151,7 +151,9 @@ class Differences:
 
     def of_the_search(self) -> Iterator[Reason]:
         """Another set of headers is a cause only where no flag or edit has brought it about."""
-        gone, come = (sorted(one.keys() - other.keys()) for one, other in self._both_ways())
+        old, new = self._inputs
+        gone = sorted(old.keys() - new.keys()) if self.old.is_exact else []
+        come = sorted(new.keys() - old.keys()) if self.new.is_exact else []
         for path, how in [*((e, "now") for e in come), *((e, "no longer") for e in gone)][:1]:
             name = self.name(path)
             yield Reason("header-changed", f"{name} is {how} read", subject=name, header=name)
@@ -179,9 +181,6 @@ class Differences:
         moved = map(self._moved.__getitem__, self.old.inputs) if self._moves.found else None
         old, new = set(moved or self.old.inputs), set(self.new.inputs)
         return _by_path(old - new), _by_path(new - old)
-
-    def _both_ways(self) -> tuple[tuple[Mapping[str, str], Mapping[str, str]], ...]:
-        return self._inputs, self._inputs[::-1]
 
     @cached_property
     def _unknown(self) -> set[str]:

@@ -15,9 +15,10 @@ from pchwatch.compilers import registry as compilers
 from pchwatch.formats import stamps
 from pchwatch.model.command import CompileCommand, Modules
 from pchwatch.model.misses import UNKNOWN_HASH, Entry, Given, Toolchain
+from pchwatch.model.receipt import Held
 from pchwatch.model.record import Compile, Origin
 from pchwatch.util.errors import PchwatchError
-from pchwatch.util.files import Stamp, hash_file, hash_words, read_bytes, stamp_or_none
+from pchwatch.util.files import Stamp, hash_file, hash_words, read_at_most, stamp_or_none
 
 _DIGITS = 16  # of a hash: enough to tell that a file changed
 _MAX_STAMPED_BYTES = 16 << 10  # a larger header is a table, in which anything may look like one
@@ -51,6 +52,7 @@ class _Shared(NamedTuple):
     flags: Sequence[str] = ()
     toolchain: Toolchain = Toolchain()
     modules: Modules = Modules()
+    flags_hash: str = ""
 
 
 class Gathering:
@@ -70,6 +72,7 @@ class Gathering:
         self._shared: dict[object, _Shared] = {}
         self._toolchains: dict[object, Toolchain] = {}
         self._items: dict[str, _Items] = {}  # by directory
+        self._recorded: dict[str, str] = {}  # the items of the receipts' inputs, by path
         self._stamps: dict[str, Sequence[str]] = {}
         self._recent: dict[str, int] = {}  # the items that changed during the build, and when
         self._inspected = 0
@@ -84,11 +87,21 @@ class Gathering:
             if last[each.entry.output] is not each:
                 yield each, self._given(tree, each, [], is_superseded=True)
 
+    def by_receipt(self, tree: Tree, logged: Logged, held: Held) -> Given:
+        """For a hit that this receipt has verified. Hardly any file is looked at."""
+        inputs = dict(held.inputs())
+        source = inputs.pop(held.source, UNKNOWN_HASH)[:_DIGITS]
+        for path in inputs.keys() - self._recorded.keys():
+            self._recorded[path] = f"{inputs[path][:_DIGITS]} {os.path.normpath(path)}"
+            self._note_stamps(tree, os.path.normpath(path), path)
+        items = list(map(self._recorded.__getitem__, inputs))
+        items += [self._item(tree, logged.call.cwd, each) for each in logged.lookup.extra_inputs]
+        return self._with(logged, source, items)._replace(is_exact=held.receipt.is_exact)
+
     def _given(
         self, tree: Tree, logged: Logged, names: Sequence[str], is_superseded: bool = False
     ) -> Given:
         call, entry = logged.call, logged.entry
-        shared = self._shared_by(logged)
         read_by = self._started_ns if is_superseded else self._read_by(logged)
         if call.cwd not in self._items:
             self._items[call.cwd] = _Items(partial(self._item, tree, call.cwd))
@@ -98,21 +111,24 @@ class Gathering:
         late = {each for each in self._recent.keys() & inputs if self._recent[each] > read_by}
         inputs = inputs - late | {f"{UNKNOWN_HASH} {each.partition(' ')[2]}" for each in late}
         is_known = source and self._recent.get(source, 0) <= read_by
-        used = [call.pch] * bool(call.pch) + list(shared.modules.imported)
+        source_hash = source.partition(" ")[0] if is_known else UNKNOWN_HASH
+        given = self._with(logged, source_hash, list(inputs) if names else None)
+        return given._replace(made="") if is_superseded else given
+
+    def _with(self, logged: Logged, source_hash: str, inputs: Sequence[str] | None) -> Given:
+        call, shared = logged.call, self._shared_by(logged)
+        used = filter(None, (call.pch, *shared.modules.imported))
         bases = [os.path.normpath(os.path.join(call.cwd, each)) for each in used]
         made = pch_made_by(call) or shared.modules.made
         return Given(
-            entry._replace(
-                source_hash=source.partition(" ")[0] if is_known else UNKNOWN_HASH,
-                flags_hash=hash_words(map(ascii, shared.flags))[:_DIGITS],
-            ),
+            logged.entry._replace(source_hash=source_hash, flags_hash=shared.flags_hash),
             shared.toolchain,
             call.source,
             shared.flags,
-            list(inputs) if names else None,
+            inputs,
             self._stamps,
             {each: self._large_hash(each) for each in bases if each != made},
-            self._large_hash(made) if made and not is_superseded else "",
+            self._large_hash(made) if made else "",
         )
 
     def _read_by(self, logged: Logged) -> int:
@@ -131,15 +147,18 @@ class Gathering:
             return f"{UNKNOWN_HASH} {path}"
         try:
             item = f"{hash_file(real)[:_DIGITS]} {path}"
-            is_new = found.ctime_ns >= self._started_ns
-            is_small = found.size <= _MAX_STAMPED_BYTES
-            if is_small and (tree.is_generated(path) or re.search(_MAY_BE_STAMPED, path)):
-                rest, taken = stamps.split(read_bytes(real))
-                self._stamps |= {path: [hash_words([rest.hex()]), *taken]} if taken else {}
         except OSError:
             return f"{UNKNOWN_HASH} {path}"
-        self._recent |= {item: found.ctime_ns} if is_new else {}
+        self._note_stamps(tree, path, real)
+        if found.ctime_ns >= self._started_ns:
+            self._recent[item] = found.ctime_ns
         return item
+
+    def _note_stamps(self, tree: Tree, path: str, real: str) -> None:
+        if tree.is_generated(path) or re.search(_MAY_BE_STAMPED, path):
+            with contextlib.suppress(PchwatchError, OSError):
+                rest, taken = stamps.split(read_at_most(real, _MAX_STAMPED_BYTES))
+                self._stamps |= {path: [hash_words([rest.hex()]), *taken]} if taken else {}
 
     def _large_hash(self, path: str) -> str:
         with contextlib.suppress(OSError):
@@ -177,7 +196,8 @@ class Gathering:
         with contextlib.suppress(PchwatchError, OSError):
             modules = syntax.modules(command)
         flags = [_without(" ".join(each), names) for each in syntax.keyed_options(command)]
-        return _Shared(flags, self._toolchains[key], modules)
+        flags_hash = hash_words(map(ascii, flags))[:_DIGITS]
+        return _Shared(flags, self._toolchains[key], modules, flags_hash)
 
     def _toolchain(self, command: CompileCommand, logged: Logged) -> Toolchain:
         program = toolchain.identify(command).compiler

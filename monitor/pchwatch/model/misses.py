@@ -109,6 +109,7 @@ class Given(NamedTuple):
     bases: Mapping[str, str]  # the hash of each PCH and module that it used
     made: str = ""  # the hash of the PCH or module that it made
     why: Reason | None = None  # that one differs from the one before
+    is_exact: bool = True  # if not, `inputs` may also hold files that it did not read
 
 
 class CacheSize(NamedTuple):

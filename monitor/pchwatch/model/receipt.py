@@ -4,8 +4,8 @@ A path is *portable*: where it lies below the tree's root or a directory above t
 for the Nth such directory. Flags appear only as digests.
 """
 
-from collections.abc import Mapping
-from typing import Literal, NamedTuple
+from collections.abc import Iterable, Mapping
+from typing import Literal, NamedTuple, Protocol
 
 from pchwatch.model.evidence import Difference
 
@@ -36,6 +36,7 @@ class CompileReceipt(NamedTuple):
     seconds: float = 0.0  # that the compile took
     made_at: float = 0.0
     made_on: str = ""  # the machine
+    is_exact: bool = False  # if not, `inputs` may also hold files that it did not read
 
 
 class Pack(NamedTuple):
@@ -51,6 +52,19 @@ class Pack(NamedTuple):
     receipts: tuple[CompileReceipt, ...]
 
 
+class Held(Protocol):
+    """A stored receipt, in its place on this machine."""
+
+    @property
+    def receipt(self) -> CompileReceipt: ...
+
+    @property
+    def source(self) -> str: ...
+
+    def inputs(self) -> Iterable[tuple[str, str]]:
+        """The path and the recorded digest of each."""
+
+
 class Vouching(NamedTuple):
     """What the receipts say of one output."""
 
@@ -58,7 +72,12 @@ class Vouching(NamedTuple):
     has_receipt: bool = False
     differences: tuple[Difference, ...] = ()  # from the nearest, as far as they can be named
     seconds: float = 0.0  # that its compile took
-    output: str = ""  # the digest by which a stored receipt knows it, if one matches
+    matching: Held | None = None
     # It is right if the key for its present text begins as one of these.
     entries: tuple[str, ...] = ()
     bases: tuple[str, ...] = ()  # the PCHs and modules of the receipt that matches
+
+    @property
+    def output(self) -> str:
+        """The digest by which a stored receipt knows it, if one matches."""
+        return self.matching.receipt.output if self.matching else ""

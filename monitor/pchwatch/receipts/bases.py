@@ -63,7 +63,7 @@ class Bases:
         described = subject and subject.described()
         if not (pch and subject and described):
             return ""
-        inputs = self._inputs.of(described, subject.source, pch.inputs) or ()
+        inputs = self._inputs.of(described, subject.source, pch.inputs).paths
         paths = sorted({*inputs, *described.programs, *described.files}, key=self._disk.portable)
         words = [f"{self._disk.portable(each)!a} {self._disk.digest(each)}" for each in paths]
         return (

@@ -72,7 +72,10 @@ class Book:
         built = self._disk.stamp(signs.unit.output) if self._vouched else None
         if built and (known := self._vouched.get((signs.unit.output, built.version))):
             return known
-        return self._vouch(self._subjects.of_unit(signs)) if signs.set_up else Vouching()
+        vouching = self._vouch(self._subjects.of_unit(signs)) if signs.set_up else Vouching()
+        if vouching.is_verified and not signs.modules.made:
+            self._disk.forget(signs.unit.output)
+        return vouching
 
     def still_vouch(self, signs: Signs, output: str) -> bool:
         """For a file that matched before, and so needs no look at its bytes or its command."""
@@ -128,7 +131,7 @@ class Book:
                 verified = Vouching(True, True, seconds=found.receipt.seconds, bases=bases)
                 if compared.matches:
                     project.note_use(found, described)
-                    return verified._replace(output=output)
+                    return verified._replace(matching=found)
                 if not compared.differs_otherwise and _was_just_preprocessed(call, found.receipt):
                     inputs = found.comparison.inputs_of(found.receipt)
                     project.add(Draft(found.receipt, described, inputs, self._start_of(subject)))
@@ -170,7 +173,7 @@ class Book:
         disk, call = self._disk, subject.call
         if subject.project is None or (described := subject.described()) is None:
             return
-        inputs = self._inputs.of(described, subject.source, listed)
+        inputs, is_exact = self._inputs.of(described, subject.source, listed)
         output, bases = self._digest_of(subject.outputs), self._bases.of(subject, described, listed)
         is_unchanged = all(stamp_or_none(each) == disk.stamp(each) for each in subject.outputs)
         if not (inputs and output and is_unchanged):
@@ -187,7 +190,10 @@ class Book:
         entry = call.entry[:DIGITS] if call and is_all_in_text else ""
         receipt = CompileReceipt(output, disk.portable(subject.source), 0, "", digests, entry)
         receipt = receipt._replace(
-            seconds=round(seconds, 3), made_at=round(time.time()), made_on=host_name()
+            seconds=round(seconds, 3),
+            made_at=round(time.time()),
+            made_on=host_name(),
+            is_exact=is_exact,
         )
         subject.project.add(Draft(receipt, described, inputs, since_ns))
 

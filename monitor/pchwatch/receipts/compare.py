@@ -1,5 +1,6 @@
 """Hold a pack against the disk: its tables once, then only the compiles that a change bears on."""
 
+import sys
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
@@ -28,12 +29,12 @@ class PackComparison:
     """Raises one of SELF_CONTRADICTION for a pack that no pchwatch has made."""
 
     def __init__(self, pack: Pack, disk: Disk) -> None:
-        self.pack = pack
+        self.pack, self.placed = pack, disk.placed
         self._disk = disk
         self._news: News | None = None  # until the first look
         self._of_recipes: dict[tuple[int, int], tuple[Described, list[Difference]]] = {}
-        self._paths = list(map(disk.placed, pack.files))
-        self._digests: dict[str, str] = {}
+        self._paths = [sys.intern(disk.placed(each)) for each in pack.files]
+        self._digests = dict(zip(self._paths, pack.files.values(), strict=True))
         self._every = Names()
         self._asked: dict[str, tuple[Names, set[str]]] = {}  # by directory, with those it had
         self._changed: set[str] = set()
@@ -41,6 +42,11 @@ class PackComparison:
 
     def inputs_of(self, receipt: CompileReceipt) -> list[str]:
         return [self._paths[at] for at in unpacked(receipt.inputs)]
+
+    def recorded_inputs_of(self, receipt: CompileReceipt) -> Iterable[tuple[str, str]]:
+        """Each with its digest."""
+        paths = self.inputs_of(receipt)
+        return zip(paths, map(self._digests.__getitem__, paths), strict=True)
 
     def compare(
         self, receipt: CompileReceipt, now: Described, is_same_base: Callable[[str, str], bool]
@@ -119,7 +125,6 @@ class PackComparison:
 
     def _read_tables(self) -> None:
         pack, placed = self.pack, self._disk.placed
-        self._digests = dict(zip(self._paths, pack.files.values(), strict=True))
         self._disk.note_names(self._every.add(pack.names))
         asked = {place: Names(pack.names[at] for at in own) for place, own in pack.asked.items()}
         asked |= {place: self._every for recipe in pack.recipes for place in recipe.directories}

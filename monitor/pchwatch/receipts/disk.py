@@ -70,6 +70,11 @@ class Disk:
                 _list_again(listing, place, name)
         return entries
 
+    def forget(self, path: str) -> None:
+        """To spare memory."""
+        for memo in self._of_files:
+            memo.pop(path, None)
+
     def portable(self, path: str) -> str:
         found = self._top.match(path)
         return _numbered(found) + path[found.end() :] if found else path

@@ -5,7 +5,8 @@ many rather than too few, and one too many only costs a cheap proof when it chan
 """
 
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Set
+from typing import NamedTuple
 
 from pchwatch.checks.scratch import open_sandbox
 from pchwatch.compilers import registry as compilers
@@ -16,19 +17,24 @@ from pchwatch.util.errors import PchwatchError
 _BASES = (".gch", ".pch", ".pcm", ".gcm", ".modmap")
 
 
+class Read(NamedTuple):
+    paths: Set[str] = frozenset()  # none if they cannot be told
+    is_exact: bool = True
+
+
 class Inputs:
     def __init__(self, root: str, disk: Disk) -> None:
         self._root, self._disk, self._news = root, disk, News(disk)
         self._searches: dict[tuple[str, ...], _Search] = {}
 
-    def of(self, described: Described, source: str, listed: Sequence[str]) -> set[str] | None:
-        """`listed` is what the compiler said, if that is still known. None if it cannot be told."""
+    def of(self, described: Described, source: str, listed: Sequence[str]) -> Read:
+        """`listed` is what the compiler said, if that is still known."""
         command = described.command
         syntax = compilers.by_command(command).syntax
         paths = (os.path.join(command.cwd, each) for each in listed if not each.endswith(_BASES))
         known = {source, *(each for each in paths if not each.endswith("/mapper"))}
         if listed and syntax.listing(command) == "all":
-            return known
+            return Read(known)
         if self._news.take():
             self._searches.clear()
         if (search := self._searches.get(described.directories)) is None:
@@ -38,17 +44,17 @@ class Inputs:
         reached = search.reached_from([*known, *forced])
         if any(self._disk.text(each).is_opaque for each in reached):
             return self._asked_of_the_compiler(described, source)
-        return reached
+        return Read(reached, is_exact=False)
 
-    def _asked_of_the_compiler(self, described: Described, source: str) -> set[str] | None:
+    def _asked_of_the_compiler(self, described: Described, source: str) -> Read:
         """This takes as long as preprocessing."""
         command = described.command
         try:
             with open_sandbox(self._root, command, is_proof=True) as sandbox:
                 read = {source, *sandbox.files_read(compilers.by_command(command).syntax)}
         except (PchwatchError, OSError):
-            return None
-        return None if any(self._disk.text(each).embeds for each in read) else read
+            return Read()
+        return Read() if any(self._disk.text(each).embeds for each in read) else Read(read)
 
 
 class _Search:

@@ -1,7 +1,7 @@
 """The packs of one project in one cache: those that are read, and those that are being made."""
 
 import contextlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from pchwatch.model.receipt import CompileReceipt, Pack
@@ -22,6 +22,13 @@ class Found(NamedTuple):
     comparison: PackComparison
     receipt: CompileReceipt
 
+    @property
+    def source(self) -> str:
+        return self.comparison.placed(self.receipt.source)
+
+    def inputs(self) -> Iterable[tuple[str, str]]:
+        return self.comparison.recorded_inputs_of(self.receipt)
+
 
 class Project:
     def __init__(self, stores: Stores, names: Sequence[str], disk: Disk) -> None:
@@ -29,7 +36,7 @@ class Project:
         self._stores, self._name, self._disk = stores, names[0], disk
         self._unread = [(stores.local, each) for each in names]
         self._unread += [(stores.remote, each) for each in names]
-        self._index: dict[bytes, list[Stored]] = {}
+        self._index: dict[bytes, tuple[Stored, ...]] = {}
         self._ranks: dict[Stored, int] = {}  # in our own local shelf; beyond its end if elsewhere
         self._opened: dict[int, dict[str, list[Found]]] = {}
         self._used: list[tuple[Found, Described]] = []
@@ -41,7 +48,7 @@ class Project:
         """Another shelf is read only when the caller asks for more."""
         seen = 0
         while True:
-            holders = self._index.get(shelf.key_of(output), [])
+            holders = self._index.get(shelf.key_of(output), ())
             for stored in holders[seen:]:
                 yield from (
                     e for e in self._open(stored).get(output, ()) if e.receipt.source == source
@@ -89,8 +96,9 @@ class Project:
         for rank, stored in enumerate(read(name)):
             if stored not in self._ranks:
                 self._ranks[stored] = rank if is_own else shelf.MAX_BATCHES
+                alone = (stored,)
                 for key in stored.indexed():
-                    self._index.setdefault(key, []).append(stored)
+                    self._index[key] = self._index.get(key, ()) + alone
 
     def _open(self, stored: Stored) -> dict[str, list[Found]]:
         if id(stored) not in self._opened:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import sys
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache, partial
@@ -17,7 +18,7 @@ from pchwatch.model.record import COMPILE_VARIABLES, Compile, Origin, StoreUse
 from pchwatch.system.endpoints import open_without_waiting
 from pchwatch.system.users import others_can_write, owner_of, speaks_for_all
 from pchwatch.util.errors import describe
-from pchwatch.util.files import is_within, stamp_or_none
+from pchwatch.util.files import Canonical, is_within, stamp_or_none
 
 _CHUNK = 1 << 18
 _MAX_USER_COMMANDS = 8
@@ -69,7 +70,7 @@ def may_be_replayed(author: int | None, call: Compile) -> bool:
 class LoggedObject(NamedTuple):
     started_at: float
     cwd: str
-    path: str
+    path: str  # canonical
     seconds: float
     result: str
     words: str  # joined by zero bytes, which takes a fraction of a list's memory
@@ -87,6 +88,7 @@ class Tally:
         self.stores: dict[str, StoreUse] = {}
         self._earlier_pchs: list[Compile] = []  # that a later compile has replaced
         self._objects: list[LoggedObject] = []
+        self._canonical = Canonical()
 
     def add(self, call: Compile) -> None:
         self.compiles.add(call)
@@ -102,18 +104,18 @@ class Tally:
             self._earlier_pchs += [self.pchs[pch]] if pch in self.pchs else []
             self.pchs[pch] = call
         elif output := output_of(call):
-            place = (call.cwd, os.path.join(call.cwd, output))
+            cwd, path = sys.intern(call.cwd), self._canonical(call.cwd, output)
             words = "\0".join(call.words)
             self._objects.append(
-                LoggedObject(call.started_at, *place, call.seconds, call.result, words)
+                LoggedObject(call.started_at, cwd, path, call.seconds, call.result, words)
             )
 
     def objects_by_tree(self) -> dict[str, dict[str, LoggedObject]]:
         """By canonical path. Outside every known tree, a compile's directory stands for one."""
         root_of = cache(lambda cwd: root_around(cwd) or cwd)
         found: dict[str, dict[str, LoggedObject]] = {}
-        for path, each in self._with_canonical_paths():
-            found.setdefault(root_of(each.cwd), {})[path] = each
+        for each in self._objects:
+            found.setdefault(root_of(each.cwd), {})[each.path] = each
         return found
 
     def results(self) -> dict[str, list[Compile | LoggedObject]]:
@@ -121,20 +123,14 @@ class Tally:
         found: dict[str, list[Compile | LoggedObject]] = {}
         for call in (*self._earlier_pchs, *self.pchs.values()):
             found.setdefault(pch_made_by(call) or "", []).append(call)
-        for path, each in self._with_canonical_paths():
-            found.setdefault(path, []).append(each)
+        for each in self._objects:
+            found.setdefault(each.path, []).append(each)
         return found
 
     def seconds_of_hits(self) -> dict[str, float]:
         """By the canonical path of the output."""
         hits = {path: each.seconds for path, each in self.pchs.items() if each.result == "hit"}
-        return hits | {p: e.seconds for p, e in self._with_canonical_paths() if e.result == "hit"}
-
-    def _with_canonical_paths(self) -> Iterator[tuple[str, LoggedObject]]:
-        real = cache(os.path.realpath)
-        for each in self._objects:
-            directory, name = os.path.split(each.path)
-            yield os.path.join(real(directory), name), each
+        return hits | {e.path: e.seconds for e in self._objects if e.result == "hit"}
 
     def objects_in(self, root: str) -> list[str]:
         return [each.path for each in self._objects if is_within(each.cwd, root)]

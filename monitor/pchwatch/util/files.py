@@ -1,8 +1,10 @@
 """The file system as one pass saw it: each path is looked at once, and can be looked at again."""
 
 import os
+import sys
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping
+from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
 from pchwatch.util.errors import PchwatchError
@@ -134,3 +136,14 @@ def canonical(path: str) -> str:
     """An absolute path with its directory's symlinks resolved, and its own name kept."""
     directory, name = os.path.split(path)
     return os.path.join(os.path.realpath(directory), name)
+
+
+class Canonical:
+    """As `canonical`, for many files in few directories. Equal paths are one object."""
+
+    def __init__(self) -> None:
+        self._real = cache(lambda cwd, place: os.path.realpath(os.path.join(cwd, place)))
+
+    def __call__(self, cwd: str, path: str) -> str:
+        place, slash, name = path.rpartition("/")
+        return sys.intern(f"{self._real(cwd, place + slash).rstrip('/')}/{name}")

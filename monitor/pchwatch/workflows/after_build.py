@@ -13,6 +13,7 @@ from pchwatch.misses.totals import unlogged_losses
 from pchwatch.model.details import Details
 from pchwatch.model.evidence import Evidence
 from pchwatch.model.misses import Losses
+from pchwatch.model.receipt import Held
 from pchwatch.model.record import StoreUse
 from pchwatch.model.report import in_one_line, report_of
 from pchwatch.model.settings import AgentSettings, RunOptions
@@ -166,6 +167,7 @@ class AfterBuild:
                 trees,
                 step.origin_in,
                 self._session.builder,
+                _receipts_of_hits(audits, work),
             )
             self.losses.append(account(ledger, step.tally.compiles, setting, unlogged))
         except Exception as error:
@@ -199,6 +201,16 @@ def _screened(examinations: Sequence[Examination]) -> Screened:
     total = sum(len(set(each.artefacts) - pchs) for each in examinations)
     verified = sum(len(each.verified - pchs) for each in examinations)
     return Screened(total, verified, sum(len(each.unverified - pchs) for each in examinations))
+
+
+def _receipts_of_hits(audits: Sequence[Audit], work: UnloggedWork) -> dict[str, Held]:
+    """Of the objects that the step has compiled once, and with no module."""
+    return {
+        path: each.vouching.matching
+        for audit in audits
+        for path, each in audit.screened.items()
+        if each.vouching.matching and not any(each.modules) and len(work.logged.get(path, ())) == 1
+    }
 
 
 def _findings_on_objects(examination: Examination) -> Iterator[str]:

@@ -17,7 +17,7 @@ from pchwatch.checks.screen import Screen
 from pchwatch.checks.set_ups import SetUps
 from pchwatch.checks.signs import Signs
 from pchwatch.model.evidence import Evidence
-from pchwatch.model.receipt import Vouching, Way
+from pchwatch.model.receipt import Held, Vouching, Way
 from pchwatch.model.record import Compile
 from pchwatch.model.verdict import is_unsettled, judge, rests_on_content
 from pchwatch.receipts.book import Book
@@ -58,7 +58,7 @@ class Judged(NamedTuple):
     version: str  # of the file that the build went on with
     way: Way | None = None  # in which that is verified
     seconds: float = 0.0  # that its compile takes
-    receipt: str = ""  # see `Vouching.output`
+    matching: Held | None = None  # the stored receipt that has verified it
     wrong: Sequence[Evidence] = ()  # what the cache served, whether or not that was replaced
     call: Compile | None = None  # if it was wrong
     repair: Repair | None = None
@@ -234,4 +234,4 @@ class LiveTree:
     def _verified_by(self, way: Way, signs: Signs, vouching: Vouching) -> Judged:
         self._doubted.difference_update(signs.artefacts)
         built = self._screen.files[signs.unit.output]
-        return Judged(built.version if built else "", way, vouching.seconds, vouching.output)
+        return Judged(built.version if built else "", way, vouching.seconds, vouching.matching)

@@ -69,7 +69,7 @@ class StepExamining:
         for root, made_there in work.items():
             ledger.audits.save_step(root, made_there)
         vouched = {
-            (path, each.version): Vouching(True, True, seconds=each.seconds, output=each.receipt)
+            (path, each.version): Vouching(True, True, seconds=each.seconds, matching=each.matching)
             for (path, _), each in live.judged.items()
             if each.way
         }
