@@ -104,6 +104,22 @@ def test_a_hit_that_contradicts_its_receipt_is_cured_with_no_budget(
     assert ways(ci.job()) == (0, 3, 0), ci.log
 
 
+@pytest.mark.parametrize("is_held", [True, False])
+def test_a_hit_that_differs_from_its_receipt_and_that_no_proof_decides_is_made_anew(
+    runner, is_held
+):
+    ci = runner(depend="")
+    ci.variables["CCACHE_SLOPPINESS"] += ",system_headers"
+    ci.variables |= {} if is_held else {"CCACHE_STATSLOG": str(ci.top / "stats")}
+    ci.write("one.c", (ci.root / "one.c").read_text() + "char second = __TIME__[7];\n")
+    ci.job()
+    edited_system_header(ci)
+    report = ci.job()
+    assert (report["status"], report["wrong"], ci.output()) == (0, [], "20 2"), ci.log
+    assert report["runs"] == (1 if is_held else 2)
+    assert ways(ci.job()) == (0, 3, 0) and ci.output() == "20 2", ci.log
+
+
 def test_a_file_that_an_option_names_is_blamed(runner):
     ci = runner("clang-19", "-fsanitize=shift -fsanitize-trap=all -fsanitize-ignorelist=ignored")
     ci.write("one.c", "int by = 1;\nint one(void) { return 1 << by; }\n")

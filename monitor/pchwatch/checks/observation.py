@@ -57,6 +57,16 @@ class Observation(NamedTuple):
         return [self.evidence, self.module] if self.module else [self.evidence]
 
     @property
+    def is_an_undecided_hit(self) -> bool:
+        """Whether its receipts differ from the present files, and its proof could not judge it."""
+        call = self.origin.compile if self.origin else None
+        is_unmatched = self.vouching.has_receipt and not self.vouching.is_verified
+        is_contradicted = self.signs.is_contradicted if self.signs else is_unmatched
+        if not (is_contradicted and call and call.result == "hit") or self.is_wrong:
+            return False
+        return any(judge(each).verdict == "unknown" for each in self.outputs)
+
+    @property
     def is_wrong(self) -> bool:
         return any(judge(each).verdict == "stale" for each in self.outputs)
 

@@ -67,11 +67,9 @@ class Screen:
                 left[unit.output] = signs.vouching
         for each in self._by_signs([unit for unit in units if unit.output in left]):
             each = each._replace(vouching=left[each.unit.output])
-            yield (
-                each._replace(is_flagged=True)
-                if each.contradicts_its_receipts(self.files)
-                else each
-            )
+            if each.contradicts_its_receipts(self.files):
+                each = each._replace(is_flagged=True, is_contradicted=True)
+            yield each
 
     def _by_receipts(self, unit: Unit) -> Signs:
         """Only a proof ends an incident, and a new compile needs no receipt."""

@@ -28,6 +28,7 @@ class Signs(NamedTuple):
     absent: str | None = None  # the module that a hit should have restored beside it
     is_untracked: bool = False  # its headers are newer, but its build does not know of them
     vouching: Vouching = Vouching()
+    is_contradicted: bool = False  # by its receipts
 
     @property
     def artefacts(self) -> list[str]:

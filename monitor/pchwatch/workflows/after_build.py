@@ -56,7 +56,7 @@ class AfterBuild:
         tell: Callable[[str], None],
     ) -> None:
         self._config = config
-        self._trees = options.trees
+        self._trees, self._may_repair = options.trees, options.may_repair
         self._turn = turn
         self._tell = tell
         self._hub_failed = False
@@ -122,7 +122,7 @@ class AfterBuild:
         examinations: Sequence[Examination],
         pchs: Sequence[Observation],
     ) -> list[Judged]:
-        """Returns the wrong hits whose files are gone."""
+        """Returns the hits whose files are gone, and that have to be compiled again."""
         audits = [each.audit for each in examinations if each.audit]
         trees = with_plain_trees((each.tree for each in examinations), built.roots)
         work = UnloggedWork(step, trees, audits)
@@ -148,7 +148,7 @@ class AfterBuild:
         for each in examinations:
             for line in first_few(list(_findings_on_objects(each))):
                 self._tell(line)
-        return gone.wrong
+        return gone.wrong + (gone.undecided if self._may_repair else [])
 
     def _account(self, step: RecordedStep, audits: Sequence[Audit], work: UnloggedWork) -> None:
         """Before any repair changes the files. A failure here must not keep one from being made."""

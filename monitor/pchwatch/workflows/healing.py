@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
+from pchwatch.caches.base import given
 from pchwatch.checks.observation import Observation
 from pchwatch.model.verdict import judge
 from pchwatch.recording.step import RecordedStep
@@ -71,6 +72,7 @@ class Healing:
             done = (e for e in cure.results.values() if e.pch not in examination.pchs)
             self._tell_some([f"{each.outcome} {each.pch}: {each.message}" for each in done])
         self._outdate_objects_of_older_compiler(examination)
+        self._outdate_undecided_hits(step, examination)
         tainted |= self._repaired_by_others(step, examination) - cure.mended
         is_right = self._plan_another_run(step, examination, cure, tainted)
         pchs = [_after(cure, each) for each in examination.pchs.values()]
@@ -154,10 +156,27 @@ class Healing:
     def _outdate_objects_of_older_compiler(self, examination: Examination) -> None:
         """They were right when they were made. The build remakes them."""
         root, audit = examination.tree.root, examination.audit
-        stamps = {p: stamp_or_none(p) for p in (audit.outdated - self._treated if audit else ())}
+        if count := self._outdate(examination, audit.outdated - self._treated if audit else ()):
+            self._tell(f"an older compiler made {plural(count, 'object')} in {root}")
+
+    def _outdate_undecided_hits(self, step: RecordedStep, examination: Examination) -> None:
+        """Nothing accuses them, but only a new compile can make sure of the program."""
+        undecided = (each for each in examination.observations if each.is_an_undecided_hit)
+        hits = [each for each in undecided if step.has_made(each.path) and self.can_repair(each)]
+        if count := self._outdate(examination, [each.path for each in hits]):
+            self._attempted.update(each.path for each in hits)
+            for pch in (each for each in hits if each.is_pch):
+                users.outdate_objects(pch)
+            for call in filter(None, (each.origin and each.origin.compile for each in hits)):
+                self.variables |= given(step.caches[call.cache].variables("overwrite"))
+            self._tell(f"{plural(count, 'hit')} that no proof could decide will be compiled anew")
+
+    def _outdate(self, examination: Examination, files: Iterable[str]) -> int:
+        """Have the next run make them again. Returns how many that is."""
+        root, stamps = examination.tree.root, {path: stamp_or_none(path) for path in files}
         paths = [p for p, found in stamps.items() if found and not users.is_outdated_already(found)]
         if not paths:
-            return
+            return 0
         try:
             require_owner(root)
             self._turn.to_repair([root])
@@ -165,9 +184,9 @@ class Healing:
                 users.outdate_object(path)
         except (PchwatchError, OSError) as error:
             self._tell(f"cannot repair {root}: {describe(error)}")
-            return
-        self._tell(f"an older compiler made {plural(len(paths), 'object')} in {root}")
-        self._remaking.expected[examination.tree.root] = examination.tree
+            return 0
+        self._remaking.expected[root] = examination.tree
+        return len(paths)
 
     def _plan_another_run(
         self, step: RecordedStep, examination: Examination, cure: Cure, tainted: set[str]

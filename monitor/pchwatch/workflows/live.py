@@ -102,6 +102,8 @@ class Live:
                 for each in judged.wrong:
                     self._tell(line_on_wrong(each))
                 done = judged.repair
+                if not judged.wrong:
+                    self._tell(f"unknown {done.before.path}: {done.before.evidence.error}")
                 self._tell(f"{done.outcome} {done.before.path}: {done.message}")
 
 

@@ -60,7 +60,7 @@ class Judged(NamedTuple):
     seconds: float = 0.0  # that its compile takes
     matching: Held | None = None  # the stored receipt that has verified it
     wrong: Sequence[Evidence] = ()  # what the cache served, whether or not that was replaced
-    call: Compile | None = None  # if it was wrong
+    call: Compile | None = None  # if it was wrong, or may have been
     repair: Repair | None = None
 
 
@@ -114,6 +114,8 @@ class LiveTree:
         judged = Judged(built.version, way, pch.vouching.seconds or pch.cpu_seconds)
         if pch.is_wrong and judgement.impact != "harmless":
             return judged._replace(wrong=pch.outputs, call=ended.call)
+        if pch.is_an_undecided_hit:
+            return judged._replace(call=ended.call)
         return judged if is_hit else None
 
     def judge_units(
@@ -186,10 +188,10 @@ class LiveTree:
         with allowance.spending(not all(each.is_flagged for each in due)):
             proven = list(self._side_by_side(prove, observed(self._units, due)))
         self._session.record_objects(self._screen, proven)
-        wrong = [each for each in proven if each.is_wrong]
-        for each in wrong:
+        bad = {each.path: each for each in proven if each.is_wrong or each.is_an_undecided_hit}
+        for each in bad.values():
             allowance.note_wrong(each)
-        repairs = self._cure([e for e in wrong if self._may_repair and ended[e.path].is_held])
+        repairs = self._cure([e for p, e in bad.items() if self._may_repair and ended[p].is_held])
         for each in proven:
             repair, built = repairs.get(each.path), each.stamps.get(each.path)
             present = (repair and repair.after) or each
@@ -200,7 +202,7 @@ class LiveTree:
                 judged = self._verified_by(
                     each.way_of_proof, present.signs, Vouching(seconds=seconds)
                 )
-            if each.is_wrong:
+            if each.path in bad:
                 stale = [e for e in each.outputs if judge(e).verdict == "stale"]
                 judged = judged._replace(wrong=stale, call=ended[each.path].call, repair=repair)
             yield each.path, judged

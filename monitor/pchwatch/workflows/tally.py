@@ -31,6 +31,7 @@ class OfTheGone(NamedTuple):
     ways: Counter[Way]
     wrong: list[Judged]
     unverified: int
+    undecided: list[Judged]  # those of the unverified that differ from their receipts
 
     @property
     def total(self) -> int:
@@ -42,7 +43,8 @@ def of_the_gone(gone: Sequence[Gone], live: Live) -> OfTheGone:
     ways: Counter[Way] = Counter(each.way for each in hits if each.way)
     ways["compile"] = len(gone) - len(hits)
     wrong = [each for each in hits if each.wrong and not each.way]
-    return OfTheGone(ways, wrong, sum(not (each.way or each.wrong) for each in hits))
+    unverified = [each for each in hits if not (each.way or each.wrong)]
+    return OfTheGone(ways, wrong, len(unverified), [each for each in unverified if each.call])
 
 
 def verified_in(examinations: Sequence[Examination], gone: OfTheGone, live: Live) -> Verified:
