@@ -16,7 +16,11 @@ CURED = "the cache is cured, and a clean build will be right"
 
 @pytest.fixture
 def source(tmp_path, monkeypatch):
-    """A library whose header a new one can hide, and a program that prints its LIMIT."""
+    """A library whose header a new one can hide, and a program that prints its LIMIT.
+
+    With a stats log of the user's, no call is held, so a wrong hit reaches the build.
+    """
+    monkeypatch.setenv("CCACHE_STATSLOG", str(tmp_path / "stats"))
     monkeypatch.setenv("CCACHE_SLOPPINESS", "include_file_mtime,include_file_ctime")
     root = tmp_path / "a source"
     for folder in ("lib/over", "lib/stock"):
@@ -217,5 +221,6 @@ def test_a_step_whose_test_fails_has_its_hits_proven(small):
     tree.cxx.chmod(0o755)
     assert tree.build()
     tree.write("flags", "-DLIMIT=20")
-    done = pchwatch("run", "--", "sh", "-c", "ninja && ./app", cwd=tree.clean().root)
+    step = ("run", "--audit", "0", "--", "sh", "-c", "ninja && ./app")
+    done = pchwatch(*step, cwd=tree.clean().root)
     assert (done.returncode, "1 wrong" in done.stderr) == (0, True), done.stderr

@@ -45,7 +45,9 @@ def test_if_that_copy_is_wrong_the_build_makes_the_object_again(small, system):
     tree = with_objcopy(small, system)
     tree.write("override/limit.h", "#define LIMIT 20\n")
     assert tree.run() and tree.output() == "120", tree.log
-    assert "deleted for the build to make" in tree.log and pchwatch("status").returncode == 0
+    is_held = system == "make"  # and so replaced before its rule goes on
+    assert ("deleted for the build to make" in tree.log) != is_held and "unknown" not in tree.log
+    assert pchwatch("status").returncode == 0
     assert tree.clean().build() and tree.output() == "120"
 
 

@@ -113,6 +113,10 @@ def test_a_full_temporary_directory_fails_no_compile(tmp_path):
     assert (done.returncode, done.stdout.splitlines()[-1]) == (3, "built"), done.stderr
 
 
+def is_open(step):
+    return os.path.isdir(step.environment["CCACHE_DEBUGDIR"])
+
+
 def test_logs_are_deleted_as_they_are_read_and_end_when_room_is_short(tmp_path, monkeypatch):
     (tmp_path / "a.c").write_text("#include <stdio.h>\n")
     (temporary := tmp_path / "tmp").mkdir()
@@ -131,7 +135,7 @@ def test_logs_are_deleted_as_they_are_read_and_end_when_room_is_short(tmp_path, 
             )
             if name == "2.o":
                 monkeypatch.setattr(call_logs, "_ROOM_BYTES", 1 << 60)
-                step.observe(os.getpid())
+                wait_for(lambda: step.observe(os.getpid()) and not is_open(step))
         step.finish()
     assert step.tally.objects_in(str(tmp_path)) == [f"{tmp_path}/1.o", f"{tmp_path}/2.o"]
     assert "short of room" in step.troubles[0]
@@ -200,12 +204,15 @@ def test_a_run_inside_a_run_and_the_outer_one_both_record(tmp_path):
     )
 
 
+# `run` is stopped meanwhile, so that it has no chance to look.
+UNHELD = "trap 'kill -CONT $PPID' EXIT; kill -STOP $PPID; env -u CCACHE_STATSLOG make"
+
+
 @pytest.mark.parametrize(
     ("script", "said"),
     [
-        ("make && rm b.o", "the output of 1 compile is gone: 0 compiled, 1 unverified"),
-        ("make && rm a.o app && make", "the output of 1 compile is gone"),
-        ("make && rm -r $PWD", "the step has deleted"),
+        (f"{UNHELD} && rm b.o", "the output of 1 compile is gone: 0 compiled, 1 unverified"),
+        (f"{UNHELD} && rm -r $PWD", "the step has deleted"),
         ("env -u CCACHE_DEBUG make", "up to 2 hits of ccache: unverified"),
         ("make a.o && env -u CCACHE_DEBUG make", "up to 1 hit of ccache: unverified"),
     ],

@@ -151,7 +151,7 @@ def test_matching_sizes_do_not_close_an_incident_that_content_proved(make_tree, 
     agent.process.stop()
     agent = watch(tree.out, *NO_DEEP)
     report = watched_builds(agent, tree, A.replace("OFFSET 0", "OFFSET 00"))
-    assert (report["verdict"], report["evidence"]) == ("fresh", "size")
+    assert (report["verdict"], report["evidence"]) == ("unknown", "size")
     assert agent.metric("incidents_open") == 1
     agent.process.stop()
     watch(tree.out).wait_for_metric("incidents_open", 0)
@@ -206,7 +206,7 @@ def test_a_real_inotify_overflow_is_counted_and_loses_nothing(make_tree, watch):
     lab.healthy(tree)
     assert tree.commit(LONGER)
     agent = watch(tree.out, *ONLY_EVENTS, *NO_DEEP)
-    agent.wait_for_verdict("fresh")
+    agent.wait_for_verdict("unknown")
     agent.process.signal(signal.SIGSTOP)
     for number in range(int(Path("/proc/sys/fs/inotify/max_queued_events").read_text()) + 100):
         (tree.out / f"noise{number % 2}").write_bytes(b"")
@@ -215,7 +215,7 @@ def test_a_real_inotify_overflow_is_counted_and_loses_nothing(make_tree, watch):
     agent.wait_for_verdict("stale")
     wait_for(lambda: agent.metric("watcher_lost_events_total") >= 1)
     assert "dropped file events" in agent.process.output
-    assert watched_builds(agent, tree, LONGER)["verdict"] == "fresh", "the watches work again"
+    assert watched_builds(agent, tree, LONGER)["verdict"] == "unknown", "the watches work again"
 
 
 def test_a_failed_repair_backs_off_and_a_stopped_one_is_undone(make_tree, watch, tmp_path):

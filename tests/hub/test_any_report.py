@@ -50,7 +50,9 @@ def test_random_reports(hub, seed):
         incidents = tuple(each._replace(**words) for each in report.incidents if each.tree)
         report = report._replace(incidents=incidents)
         assert codec.loads(wire.Report, codec.dumps(report)) == report
-        answer = rng.choice(agents).post(wire.Batch(1, report.at, "s", sequence, (report,)))
+        answer = agents[sequence % len(agents)].post(
+            wire.Batch(1, report.at, "s", sequence, (report,))
+        )
         assert answer.status == 200 or answer.json["message"] == "a tree needs a path"
         accepted += answer.status == 200
     hub.settle()

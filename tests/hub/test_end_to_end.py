@@ -51,7 +51,7 @@ def test_a_worker_with_no_history_is_caught_through_a_shared_cache(hub, spawn, m
     quiet = ("--deep-budget", "0")
     token = hub.token("first", "agent")
     first = watch(spawn, hub, token, "first", tree.out, tmp_path / "first", *quiet)
-    wait_for(lambda: pchs(hub, "first", "fresh") == 1, "the first worker's sighting")
+    wait_for(lambda: pchs(hub, "first", "unknown") == 1, "the first worker's sighting")
     first.stop()
 
     shutil.rmtree(tree.root / "ccache")
@@ -61,7 +61,7 @@ def test_a_worker_with_no_history_is_caught_through_a_shared_cache(hub, spawn, m
     watch(spawn, hub, hub.token("second", "agent"), "second", tree.out, tmp_path / "second", *quiet)
     wait_for(lambda: pchs(hub, "second", "stale") == 1, "the second worker to be caught")
     assert [each["impact"] for each in hub.incidents("second")] == ["breaks"]
-    assert (pchs(hub, "first", "fresh"), hub.incidents("first")) == (1, [])
+    assert (pchs(hub, "first", "unknown"), hub.incidents("first")) == (1, [])
 
 
 def test_an_agent_repairs_alone_and_a_killed_one_tells_the_hub_later(

@@ -50,6 +50,20 @@ def test_a_tree_that_is_deleted_has_its_hits_verified_and_cured(runner, cc, ccac
     assert ways(ci.job(*STEP)) == (0, 3, 0), ci.log
 
 
+def test_the_receipts_of_a_deleted_tree_reach_the_remote_store(runner):
+    ci = throwing_away(runner())
+    ci.job(*STEP, CCACHE_REMOTE_STORAGE=f"file:{ci.top}/store")
+    ci.lose_the_local_cache()
+    assert ways(ci.job(*STEP, CCACHE_REMOTE_STORAGE=f"file:{ci.top}/store")) == (0, 3, 0), ci.log
+
+
+def test_an_object_that_its_rule_strips_is_verified_by_its_receipt(runner):
+    ci = runner(flags="-g")
+    ci.write("step", '"$@" && strip -g one.o\n')
+    ci.job(*STEP)
+    assert ways(ci.job("--audit", "0", *STEP)) == (0, 3, 0), ci.log
+
+
 def test_an_intermediate_of_make_from_a_cache_with_no_receipts_is_cured(runner):
     ci = runner()
     ci.write("GNUmakefile", "include Makefile\n.INTERMEDIATE: main.o one.o two.o\n")

@@ -22,8 +22,8 @@ from pchwatch.system.changes import Changes
 from pchwatch.system.users import host_name
 from pchwatch.util.files import Stamp, hash_words, stamp_or_none
 
-# The objects and modules that were verified while their step ran, by path and version.
-Vouched = Mapping[tuple[str, str], Vouching]
+# The hits that were verified while their step ran, by their output and the start of their call.
+Vouched = Mapping[tuple[str, float], Vouching]
 
 
 class Book:
@@ -69,10 +69,12 @@ class Book:
         return self._vouch(subject) if subject else Vouching()
 
     def vouch(self, signs: Signs) -> Vouching:
-        built = self._disk.stamp(signs.unit.output) if self._vouched else None
-        if built and (known := self._vouched.get((signs.unit.output, built.version))):
-            return known
-        vouching = self._vouch(self._subjects.of_unit(signs)) if signs.set_up else Vouching()
+        """What the build did to a file after it was verified is its own business."""
+        if signs.set_up is None:
+            return Vouching()
+        subject = self._subjects.of_unit(signs)
+        known = subject.call and self._vouched.get((signs.unit.output, subject.call.started_at))
+        vouching = known or self._vouch(subject)
         if vouching.is_verified and not signs.modules.made:
             self._disk.forget(signs.unit.output)
         return vouching

@@ -111,7 +111,9 @@ class CallLogs:
         self.variables, self._drop = self._logs.variables_for_calls(drop.path), drop
         if holds:
             with contextlib.suppress(OSError):
-                self.gate = cleanup.enter_context(contextlib.closing(Gate(scratch)))
+                self.gate = cleanup.enter_context(
+                    contextlib.closing(Gate(drop.real_path, drop.path))
+                )
                 self.variables = {
                     **self.variables,
                     **self._logs.variables_for_a_gate(self.gate.path),
@@ -135,7 +137,8 @@ class CallLogs:
     def _take(self, file: Dropped, is_last: bool) -> Compile | None:
         """A log that is not whole stays, since its call may still be writing it."""
         if not file.name.endswith(self._logs.suffix):
-            file.remove()
+            if not is_a_gate(file.name):
+                file.remove()
             return None
         log, author = file.read(_MAX_LOG_BYTES)
         if (call := self._call_in(log)) is None:

@@ -6,6 +6,7 @@ kernel stops it as it exits. Whatever goes wrong, and if we die, it simply is no
 """
 
 import contextlib
+import ctypes
 import fcntl
 import os
 import re
@@ -26,10 +27,9 @@ _ANY_CHILD = 0x40000000
 class Gate:
     """SIGCHLD says when there may be something to do. Raises OSError if there are no leases."""
 
-    def __init__(self, directory: str) -> None:
-        import ctypes
-
-        self.path = os.path.join(directory, _NAME)
+    def __init__(self, directory: str, spelled: str) -> None:
+        """`spelled` is that directory as the programs are told it."""
+        self.path, self._file = os.path.join(spelled, _NAME), os.path.join(directory, _NAME)
         self.held: dict[int, Descendant] = {}
         self._ptrace = ctypes.CDLL(None).ptrace
         self._ptrace.argtypes = [ctypes.c_long] * 4
@@ -90,11 +90,11 @@ class Gate:
             self.release(pid, 0 if state >> 16 else os.WSTOPSIG(state))
 
     def _new_lease(self) -> int:
-        descriptor = os.open(f"{self.path}.new", os.O_CREAT | os.O_EXCL | os.O_RDONLY, 0o600)
+        descriptor = os.open(f"{self._file}.new", os.O_CREAT | os.O_EXCL | os.O_RDONLY, 0o600)
         try:
             fcntl.fcntl(descriptor, fcntl.F_SETSIG, signal.SIGCHLD)
             fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_RDLCK)
-            os.rename(f"{self.path}.new", self.path)
+            os.rename(f"{self._file}.new", self._file)
         except OSError:
             os.close(descriptor)
             raise

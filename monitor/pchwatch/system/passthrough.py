@@ -1,11 +1,13 @@
 """Run a build step as if pchwatch were not there: same streams, same signals, same status."""
 
 import contextlib
+import ctypes
 import errno
 import os
 import resource
 import signal
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import cache
 from typing import NamedTuple, NoReturn
 
 from pchwatch.system.signals import ENDING
@@ -14,6 +16,9 @@ from pchwatch.util.files import read_bytes
 _AWAITED = signal.valid_signals() - {signal.SIGKILL, signal.SIGSTOP}
 _STOPPING = (signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
 _SET_PARENT_DEATH_SIGNAL = 1
+
+_LIBC = ctypes.CDLL(None)
+_SIGNAL_SET_BYTES = 128
 
 
 class Ended(NamedTuple):
@@ -35,9 +40,9 @@ def run_step(
         pid = _start(command, environment, before, on_child == signal.SIG_IGN)
         with contextlib.closing(_GroupMember()) as member:
             status, cancelled = _wait(pid, member, observe, ending)
-        while late := signal.sigtimedwait(_AWAITED, 0):
-            if late.si_signo in ending and not cancelled:  # the step was over, so it is ours
-                status = -late.si_signo
+        while late := _next_signal(0):
+            if late in ending and not cancelled:  # the step was over, so it is ours
+                status = -late
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
     return Ended(status, cancelled or status < 0)
@@ -76,13 +81,11 @@ def input_rewinder() -> Callable[[], None]:
 def _start(
     command: Sequence[str], environment: Mapping[str, str], mask: Iterable[int], no_children: bool
 ) -> int:
-    import ctypes
-
-    libc, parent = ctypes.CDLL(None), os.getpid()
+    parent = os.getpid()
     reading, writing = os.pipe()
     if (pid := os.fork()) == 0:
         try:
-            libc.prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)  # the one that we cannot pass on
+            _LIBC.prctl(_SET_PARENT_DEATH_SIGNAL, signal.SIGKILL)  # the one that we cannot pass on
             if os.getppid() == parent:
                 for number in _AWAITED:
                     # Python ignores these two, and a child would inherit that.
@@ -131,13 +134,26 @@ def _wait(
             pause = observe(pid) if observe else pause
         except Exception:  # no fault of ours may leave the step alone
             observe = None
-        received = signal.sigtimedwait(_AWAITED, pause)
-        if received and (number := received.si_signo) != signal.SIGCHLD:
+        if (number := _next_signal(pause)) and number != signal.SIGCHLD:
             cancelled = cancelled or number in ending
             stop_with = number if number in _STOPPING else stop_with
             if not member.has_had(number) or os.getpgid(pid) != os.getpgrp():
                 with contextlib.suppress(PermissionError):  # it runs as another user
                     os.kill(pid, number)
+
+
+def _next_signal(seconds: float) -> int:
+    """0 if none comes. Python's own sigtimedwait makes one up if we are stopped past its time."""
+    timeout = (ctypes.c_long * 2)(*divmod(int(seconds * 10**9), 10**9))
+    return max(0, int(_LIBC.sigtimedwait(_awaited_set(), None, timeout)))
+
+
+@cache
+def _awaited_set() -> object:
+    signals = ctypes.create_string_buffer(_SIGNAL_SET_BYTES)
+    for number in _AWAITED:
+        _LIBC.sigaddset(signals, int(number))
+    return signals
 
 
 def _is_stopped(pid: int) -> bool:

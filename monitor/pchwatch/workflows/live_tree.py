@@ -55,8 +55,7 @@ _T = TypeVar("_T")
 class Judged(NamedTuple):
     """One hit."""
 
-    version: str  # of the file that the build went on with
-    way: Way | None = None  # in which that is verified
+    way: Way | None = None  # in which the file that the build went on with is verified
     seconds: float = 0.0  # that its compile takes
     matching: Held | None = None  # the stored receipt that has verified it
     wrong: Sequence[Evidence] = ()  # what the cache served, whether or not that was replaced
@@ -111,7 +110,7 @@ class LiveTree:
                 self._book.add_compiled_pch(pch)
             self._book.settle()
         way: Way | None = ("proof" if is_proven else "receipt") if path in self._verified else None
-        judged = Judged(built.version, way, pch.vouching.seconds or pch.cpu_seconds)
+        judged = Judged(way, pch.vouching.seconds or pch.cpu_seconds)
         if pch.is_wrong and judgement.impact != "harmless":
             return judged._replace(wrong=pch.outputs, call=ended.call)
         if pch.is_an_undecided_hit:
@@ -133,6 +132,8 @@ class LiveTree:
         for signs in self._screen.screen(hits):
             self._doubted.update(filter(None, [signs.modules.made]))
             vouching = signs.vouching
+            if _lacks_its_module(signs):
+                continue  # whether the build needs one shows only by its end
             if vouching.is_verified and self._are_right(vouching.bases):
                 yield signs.unit.output, self._verified_by("receipt", signs, vouching)
             elif not vouching.is_verified and (signs.is_flagged or allowance.has_more()):
@@ -193,9 +194,9 @@ class LiveTree:
             allowance.note_wrong(each)
         repairs = self._cure([e for p, e in bad.items() if self._may_repair and ended[p].is_held])
         for each in proven:
-            repair, built = repairs.get(each.path), each.stamps.get(each.path)
+            repair = repairs.get(each.path)
             present = (repair and repair.after) or each
-            judged = Judged(built.version if built else "")
+            judged = Judged()
             if present.signs and all(judge(e).verdict == "fresh" for e in present.outputs):
                 self._book.add_proven(present, self._verified, began_ns)
                 seconds = 0 if repair else present.signs.vouching.seconds or each.cpu_seconds
@@ -235,5 +236,10 @@ class LiveTree:
 
     def _verified_by(self, way: Way, signs: Signs, vouching: Vouching) -> Judged:
         self._doubted.difference_update(signs.artefacts)
-        built = self._screen.files[signs.unit.output]
-        return Judged(built.version if built else "", way, vouching.seconds, vouching.matching)
+        return Judged(way, vouching.seconds, vouching.matching)
+
+
+def _lacks_its_module(signs: Signs) -> bool:
+    return bool(
+        signs.set_up and not signs.modules.made and signs.set_up.modules_of(signs.unit).made
+    )

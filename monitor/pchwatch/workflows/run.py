@@ -123,7 +123,7 @@ class _Runs:
             "seconds_saved": round(after.seconds_saved, 3) if after else 0,
             "losses": as_report(added(after.losses if after else [])),
             "stores": [
-                each._replace(seconds=round(each.seconds, 3))._asdict()
+                each._replace(seconds=round(each.seconds, 6))._asdict()
                 for each in (after.stores.values() if after else ())
             ],
         }

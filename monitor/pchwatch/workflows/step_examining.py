@@ -69,8 +69,8 @@ class StepExamining:
         for root, made_there in work.items():
             ledger.audits.save_step(root, made_there)
         vouched = {
-            (path, each.version): Vouching(True, True, seconds=each.seconds, matching=each.matching)
-            for (path, _), each in live.judged.items()
+            key: Vouching(True, True, seconds=each.seconds, matching=each.matching)
+            for key, each in live.judged.items()
             if each.way
         }
         return [

@@ -39,7 +39,7 @@ class OfTheGone(NamedTuple):
 
 
 def of_the_gone(gone: Sequence[Gone], live: Live) -> OfTheGone:
-    hits = [live.judged.get((e.path, e.started_at), Judged("")) for e in gone if e.is_hit]
+    hits = [live.judged.get((e.path, e.started_at), Judged()) for e in gone if e.is_hit]
     ways: Counter[Way] = Counter(each.way for each in hits if each.way)
     ways["compile"] = len(gone) - len(hits)
     wrong = [each for each in hits if each.wrong and not each.way]

@@ -12,6 +12,7 @@ from pchwatch.formats import ccache_stores
 from pchwatch.formats.ccache_variables import variables_for_all
 from pchwatch.system.process import run_for_tree, time_limit
 from pchwatch.system.scratch import scratch_directory
+from pchwatch.system.users import other_owner
 from pchwatch.util.errors import PchwatchError
 from pchwatch.util.files import read_at_most, read_if_present
 from pchwatch.util.masking import store_names
@@ -46,6 +47,8 @@ _SECONDS = 30
 class CcacheCarrier:
     def __init__(self, asked: Asked) -> None:
         self._asked = asked
+        # Whose rights it runs with. A tree of our own may be gone by the time that it does.
+        self._root = asked.root if asked.root and other_owner(asked.root) else None
         self.directory = os.path.join(asked.command.cwd, asked.value("cache_dir"))
         is_read_only = asked.is_on("read_only") or asked.is_on("read_only_direct")
         self.is_writable = not is_read_only
@@ -61,7 +64,7 @@ class CcacheCarrier:
         if not self.has_remote or frozen.is_frozen(self._asked):
             return None
         try:
-            with scratch_directory(self._asked.root) as scratch:
+            with scratch_directory(self._root) as scratch:
                 self._run(scratch, key, data)
                 frozen.note_log(self._asked, logged := read_if_present(f"{scratch}/log") or b"")
                 if os.path.isfile(made := f"{scratch}/carried.o"):
@@ -85,4 +88,4 @@ class CcacheCarrier:
         variables = variables_for_all({**given, **_SETTINGS, **mode, **places})
         variables = {**asked.command.variables, **dict.fromkeys(_IN_THE_KEY), **variables}
         words = [str(asked.program), compiler, "-c", "key.c", "-o", "carried.o"]
-        run_for_tree(asked.root, words, scratch, variables, time_limit(_SECONDS))
+        run_for_tree(self._root, words, scratch, variables, time_limit(_SECONDS))
