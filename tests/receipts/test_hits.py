@@ -116,7 +116,7 @@ def test_a_hit_that_differs_from_its_receipt_and_that_no_proof_decides_is_made_a
     edited_system_header(ci)
     report = ci.job()
     assert (report["status"], report["wrong"], ci.output()) == (0, [], "20 2"), ci.log
-    assert report["runs"] == (1 if is_held else 2)
+    assert report["runs"] == (1 if is_held else 2) and "avoidable" not in ci.log
     assert ways(ci.job()) == (0, 3, 0) and ci.output() == "20 2", ci.log
 
 

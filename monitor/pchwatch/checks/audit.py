@@ -296,6 +296,7 @@ class Audit:
         is_whole = judgement.evidence == "content" and (
             not pch.evidence.unlisted_count or path in self._proven_pchs
         )
+        is_whole = is_whole and not pch.is_an_undecided_hit
         return judgement.verdict == "fresh" and (is_whole or was_compiled(pch))
 
     def _prove(
@@ -328,7 +329,7 @@ class Audit:
 
     def _unverified_base(self, signs: Signs, with_modules: bool = True) -> str | None:
         for pch in _pchs_of(signs):
-            if pch in self.pchs and not self._is_verified_pch(pch):
+            if pch in self.pchs and not (self._is_verified_pch(pch) or self.pchs[pch].is_harmless):
                 return pch
         for path in self._beneath(signs) if with_modules and signs.modules.imported else ():
             provider = self._providers.get(path)
@@ -348,7 +349,7 @@ class Audit:
             examined = self.examined.get(provider.unit.output)
             bases += examined.outputs if examined else []
             bases += [self.pchs[each].evidence for each in _pchs_of(provider) if each in self.pchs]
-        if any(judge(each).verdict == "stale" for each in bases):
+        if any(e.verdict == "stale" and e.impact != "harmless" for e in map(judge, bases)):
             self.resting_on_faults.update(signs.artefacts)
             return None
         base = self._unverified_base(signs)

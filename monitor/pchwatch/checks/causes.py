@@ -47,6 +47,7 @@ def differences(
         _of_later_changes(signs, reading, files),
         (Difference(each, "untracked", None, None) for each in overlooked),
         signs.vouching.differences,
+        (Difference(each, "untracked", None, None) for each in reading.new),
         _of_a_script(signs),
         _of_the_processor(signs),
     )
@@ -138,11 +139,9 @@ def _of_another_compiler(signs: Signs, comparison: Comparison) -> Iterator[Diffe
 def _of_later_changes(signs: Signs, reading: Reading, files: Snapshot) -> Iterator[Difference]:
     built = files[signs.unit.output]
     for path in sorted(reading.fresh):
-        if path in reading.new:
-            yield Difference(path, "untracked", None, None)
-        elif built and (found := files[path]) and found.ctime_ns > built.mtime_ns:
-            is_newer = found.mtime_ns > built.mtime_ns
-            yield Difference(path, "untracked" if is_newer else "mtime", None, None)
+        if built and (found := files[path]) and found.ctime_ns > built.mtime_ns:
+            is_untracked = found.mtime_ns > built.mtime_ns or path in reading.new
+            yield Difference(path, "untracked" if is_untracked else "mtime", None, None)
 
 
 def _of_a_script(signs: Signs) -> Iterator[Difference]:

@@ -64,7 +64,14 @@ class Observation(NamedTuple):
         is_contradicted = self.signs.is_contradicted if self.signs else is_unmatched
         if not (is_contradicted and call and call.result == "hit") or self.is_wrong:
             return False
-        return any(judge(each).verdict == "unknown" for each in self.outputs)
+        proof = self.evidence.deep
+        is_inconclusive = proof is not None and proof.outcome == "inconclusive"
+        return is_inconclusive or any(judge(each).verdict == "unknown" for each in self.outputs)
+
+    @property
+    def is_harmless(self) -> bool:
+        """Whether it is a stale PCH on which a compile still gives the right object."""
+        return self.is_pch and judge(self.evidence).impact == "harmless"
 
     @property
     def is_wrong(self) -> bool:

@@ -25,6 +25,7 @@ from pchwatch.model.record import ZONE_STEP_SECONDS, Compile, Origin
 from pchwatch.util.files import Canonical, stamp_or_none
 
 _KEPT_AT_ONCE = 1000
+_OVERWRITTEN = Reason("uncacheable", "pchwatch had it compiled anew, to cure the cache")
 
 
 class Setting(NamedTuple):
@@ -37,6 +38,7 @@ class Setting(NamedTuple):
     builder_of: Callable[[str], str]
     # Those that have verified a hit, by its canonical output. None is of a PCH or a module.
     receipts: Mapping[str, Held] = {}
+    is_overwriting: bool = False  # we have told the cache to compile everything anew
 
 
 class Unlogged(NamedTuple):
@@ -120,6 +122,8 @@ class _Account:
         past = LedgerPast(self._ledger, self._compiles.started_at, asked_at, self._added_bytes)
         explanation = Explanation(self._looked, past)
         reasons = explanation.reasons()
+        for at, each in self._new.items() if self._setting.is_overwriting else ():
+            reasons[at] = _OVERWRITTEN if each.call.result == "miss" else reasons[at]
         losses = added([explanation.losses(enumerate(reasons)), *(e.losses for e in unlogged)])
         roots = sorted({*self._examples, *(each.root for each in unlogged)})
         if not roots:

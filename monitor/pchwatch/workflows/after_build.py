@@ -168,6 +168,7 @@ class AfterBuild:
                 step.origin_in,
                 self._session.builder,
                 _receipts_of_hits(audits, work),
+                bool(self.variables),
             )
             self.losses.append(account(ledger, step.tally.compiles, setting, unlogged))
         except Exception as error:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from pchwatch.model.evidence import Evidence
 from pchwatch.model.report import in_one_line, report_of
+from pchwatch.util.text import plural
 
 SHOWN = 10  # a new compiler can make every object wrong
 
@@ -15,3 +16,7 @@ def first_few(lines: Sequence[str]) -> list[str]:
 
 def line_on_wrong(evidence: Evidence) -> str:
     return f"wrong {evidence.path}: {in_one_line(report_of(evidence))}"
+
+
+def line_on_undecided(count: int) -> str:
+    return f"no proof could decide {plural(count, 'hit')} whose receipts differ from the files"

@@ -19,7 +19,7 @@ from pchwatch.util.files import stamp_or_none
 from pchwatch.util.text import pasteable, plural
 from pchwatch.workflows.cure import Cure
 from pchwatch.workflows.examine import Examination, may_be_wrong
-from pchwatch.workflows.findings import first_few
+from pchwatch.workflows.findings import first_few, line_on_undecided
 from pchwatch.workflows.remaking import Remaking
 
 
@@ -95,7 +95,7 @@ class Healing:
     def _taints(self, step: RecordedStep, observation: Observation) -> bool:
         path, built = observation.path, observation.stamps.get(observation.path)
         if observation.is_wrong:
-            return not observation.is_pch or judge(observation.evidence).impact != "harmless"
+            return not observation.is_harmless
         if not observation.is_pch:
             return may_be_wrong(observation)
         if path in self._treated or path in self._attempted:
@@ -169,7 +169,7 @@ class Healing:
                 users.outdate_objects(pch)
             for call in filter(None, (each.origin and each.origin.compile for each in hits)):
                 self.variables |= given(step.caches[call.cache].variables("overwrite"))
-            self._tell(f"{plural(count, 'hit')} that no proof could decide will be compiled anew")
+            self._tell(line_on_undecided(count))
 
     def _outdate(self, examination: Examination, files: Iterable[str]) -> int:
         """Have the next run make them again. Returns how many that is."""

@@ -101,7 +101,8 @@ class LiveTree:
         is_proven = is_hit and not pch.vouching.is_verified and (is_open or is_unsettled(judgement))
         pch = prove(pch, self._supervisor) if is_proven else pch
         self._pchs[path], judgement = pch, judge(pch.evidence)
-        if judgement.verdict == "fresh" and (not is_hit or rests_on_content(pch.evidence)):
+        is_whole = rests_on_content(pch.evidence) and not pch.is_an_undecided_hit
+        if judgement.verdict == "fresh" and (not is_hit or is_whole):
             self._verified.add(path)
             self._book.note_verified(path)
             if is_proven:
@@ -111,7 +112,7 @@ class LiveTree:
             self._book.settle()
         way: Way | None = ("proof" if is_proven else "receipt") if path in self._verified else None
         judged = Judged(way, pch.vouching.seconds or pch.cpu_seconds)
-        if pch.is_wrong and judgement.impact != "harmless":
+        if pch.is_wrong and not pch.is_harmless:
             return judged._replace(wrong=pch.outputs, call=ended.call)
         if pch.is_an_undecided_hit:
             return judged._replace(call=ended.call)
@@ -177,7 +178,10 @@ class LiveTree:
 
     def _are_right(self, bases: Iterable[str]) -> bool:
         """What rests on a PCH from before this step is left for the step's end, as that is."""
-        return all(e in self._verified if is_pch_name(e) else e not in self._doubted for e in bases)
+        return all(self._is_sound(e) if is_pch_name(e) else e not in self._doubted for e in bases)
+
+    def _is_sound(self, pch: str) -> bool:
+        return pch in self._verified or (pch in self._pchs and self._pchs[pch].is_harmless)
 
     def _listed(self, unit: Unit) -> list[str]:
         return next(self._units.listed([unit]))[1]

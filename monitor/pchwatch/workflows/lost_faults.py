@@ -1,4 +1,4 @@
-"""Wrong hits that could not be replaced in time, and whose files the step has deleted since.
+"""Wrong or undecided hits that were not replaced in time, and whose files the step has deleted.
 
 Nothing is left to repair. So the step runs once more with the cache overwriting its entries, and it
 passes only if it is seen to do those compiles again.
@@ -12,7 +12,7 @@ from pchwatch.caches import registry as caches
 from pchwatch.caches.base import given
 from pchwatch.model.record import Compile
 from pchwatch.recording.step import RecordedStep
-from pchwatch.workflows.findings import first_few, line_on_wrong
+from pchwatch.workflows.findings import first_few, line_on_undecided, line_on_wrong
 from pchwatch.workflows.live_tree import Judged
 from pchwatch.workflows.remaking import Remaking
 
@@ -34,6 +34,8 @@ class LostFaults:
         wrong = [evidence for each in lost for evidence in each.wrong]
         for line in first_few(list(map(line_on_wrong, wrong))):
             self._tell(line)
+        if undecided := sum(not each.wrong for each in lost):
+            self._tell(line_on_undecided(undecided))
         new = [each.call for each in lost if each.call]
         if self._left:
             done = {_names(e) for e in step.tally.compiles.each() if e.result != "failed"}
