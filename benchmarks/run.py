@@ -15,7 +15,7 @@ from benchmarks.common import eleven_pchs, give_receipts, new_directory, report,
 from tests.support.processes import PCHWATCH
 
 COMPILES = 2_000
-HEADERS = 300  # of the project, of which each source includes six
+HEADERS = 300  # of the project. Each source includes six, or through those them all
 
 
 class Cost(NamedTuple):
@@ -25,15 +25,18 @@ class Cost(NamedTuple):
     megabytes: float
 
 
-def distinct_sources(count):
-    root = workspace() / f"distinct-{count}"
+def distinct_sources(count, reads_all=False):
+    root = workspace() / f"distinct-{count}{'-all' if reads_all else ''}"
     if (root / "build.ninja").exists():
         return root
     pick = random.Random(0)
     for name in ("include", "src"):
         (root / name).mkdir(parents=True)
     for number in range(HEADERS):
-        (root / f"include/h{number}.h").write_text(f"enum {{ H{number} = {number} }};\n")
+        below = [0] if number else range(1, HEADERS)
+        more = [f'#include "h{each}.h"' for each in below if reads_all]
+        lines = ["#pragma once", *more, f"enum {{ H{number} = {number} }};\n"]
+        (root / f"include/h{number}.h").write_text("\n".join(lines))
     for number in range(count):
         lines = [f'#include "h{each}.h"' for each in pick.sample(range(HEADERS), 6)]
         lines += ["#include <stdio.h>", f"int f{number}(void) {{ return EOF; }}\n"]
@@ -84,9 +87,7 @@ def compared(what, measure, rounds, limit=None):
     return ours
 
 
-def hits(count, front=()):
-    root = distinct_sources(count)
-
+def hits(root, count, front=()):
     def measure(program):
         clean(root)
         return cost_of(program, root, new_directory("state"), f"{count} by receipts", front)
@@ -109,20 +110,24 @@ def nothing_to_do(root, has_ledger):
 
 
 def main():
-    for count in (COMPILES, 10 * COMPILES):
-        root = distinct_sources(count)
+    small, large = distinct_sources(COMPILES), distinct_sources(10 * COMPILES)
+    deep = distinct_sources(COMPILES, reads_all=True)
+    for root, count in ((small, COMPILES), (deep, COMPILES), (large, 10 * COMPILES)):
         if not (root / "ccache").exists():
             cold = cost_of(PCHWATCH, root, new_directory("state"), f"{count} compiled")
             report(f"added to {count} misses", 100 * cold.added / cold.build, 3, "%", str(cold))
         size = sum(each.stat().st_size for each in (root / "ccache/pchwatch-receipts").iterdir())
         report(f"the receipts of {count} compiles, for each", size / count, 2000, " bytes")
-    few = compared(f"{COMPILES} hits", hits(COMPILES), 7, limit=1)
-    for has_ledger in (False, True):
-        what = f"nothing to do in that tree, {'a kept' if has_ledger else 'a new'} ledger"
-        compared(what, nothing_to_do(distinct_sources(COMPILES), has_ledger), 15, limit=1)
+    costs = {}
+    for root, headers in ((small, 6), (deep, HEADERS)):
+        what = f"{COMPILES} hits that read {headers} of the project's headers"
+        costs[root] = compared(what, hits(root, COMPILES), 5, limit=1)
+        for has_ledger in (False, True):
+            what = f"nothing to do in that tree, {'a kept' if has_ledger else 'a new'} ledger"
+            compared(what, nothing_to_do(root, has_ledger), 9, limit=1)
     script = ("sh", "-c", '"$@"', "sh")
-    compared("the same hits from a script, so that each is held", hits(COMPILES, script), 3)
-    many = compared(f"{10 * COMPILES} hits", hits(10 * COMPILES), 3)
+    compared("the first hits from a script, so that each is held", hits(small, COMPILES, script), 3)
+    many, few = compared(f"{10 * COMPILES} hits", hits(large, 10 * COMPILES), 1), costs[small]
     report("  against a tenth of them", many.cpu / few.cpu, 10, " times")
     report("  peak memory", many.megabytes, 120, " MB")
     give_receipts(eleven_pchs().out)

@@ -210,7 +210,7 @@ class Screen:
         if earlier:
             has_changed = earlier.surroundings != self.surroundings(signs, earlier.unlisted)
             if is_same_file and not has_changed:
-                inputs = (*read.difference(lost), *modules.imported, *set_up.pchs)
+                inputs = (*read.difference(lost), *modules.imported, *self._later_pchs(signs))
                 if max(map(self._changed_at, inputs)) <= earlier.at * 1e9:
                     return signs._replace(standing=earlier)
                 return signs._replace(is_flagged=has_sign)
@@ -218,6 +218,12 @@ class Screen:
             if is_telling and (is_same_file or earlier.hash == self.hash(unit.output)):
                 return signs._replace(is_flagged=has_changed)
         return signs._replace(is_flagged=has_sign or self._has_other_compiler(set_up, unit))
+
+    def _later_pchs(self, signs: Signs) -> list[str]:
+        """Those that have changed since the step that made it. That step's order is its own."""
+        made = self._units.made(signs.unit.output)
+        pchs = signs.set_up.pchs if signs.set_up else ()
+        return [each for each in pchs if not made or self._changed_at(each) > made.last_ns]
 
     def _has_untracked_change(self, unit: Unit, listed: list[str], built: Stamp) -> bool:
         """A cache that rewrites paths gives the depfile a target that make does not know."""

@@ -50,6 +50,12 @@ class Entries(Stored):
         return next((_entry(*row) for row in rows), None)
 
     @despite_damage
+    def entries(self, keys: Sequence[str]) -> dict[str, Entry]:
+        sql = "SELECT id, entry, build FROM entries WHERE id IN (SELECT value FROM json_each(?))"
+        rows = self.database.rows(sql, json.dumps(keys))
+        return {key: _entry(entry, build) for key, entry, build in rows}
+
+    @despite_damage
     def namesakes(self, name: str, since: float) -> list[tuple[Entry, float | None]]:
         """The latest first. One that is new since then comes with the time that it was stored."""
         sql = (

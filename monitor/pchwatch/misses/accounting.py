@@ -151,22 +151,14 @@ class _Account:
         seconds, logged = call.seconds, logged_of(call)
         if logged and call.result == "uncacheable":
             seconds = max(seconds, _until_written(call, logged.entry.output))
-        if logged and is_hit and self._is_plain_hit(logged):
-            self._used_again.add(id_of(logged.entry))
+        key = id_of(logged.entry) if logged and is_hit else None
+        if logged and key and _is_plain_hit(logged, self._ledger.entries.entry(key)):
+            self._used_again.add(key)
             self._looked.append(_PLAIN_HIT)
             return
         if logged:
             self._new[len(self._looked)] = logged
         self._looked.append(Looked(lookup, is_hit, seconds))
-
-    def _is_plain_hit(self, logged: Logged) -> bool:
-        """Its inputs are those on record, so they need not be looked at."""
-        new = logged.entry
-        if not logged.lookup.is_direct_hit:
-            return False
-        known = self._ledger.entries.entry(id_of(new))
-        is_same_place = bool(known and (known.source, known.output) == (new.source, new.output))
-        return is_same_place and not logged.may_be_a_base
 
     def _gather(self) -> None:
         setting, by_root = self._setting, dict[str, list[Logged]]()
@@ -204,9 +196,11 @@ class _Account:
         while part := list(islice(vouched, _KEPT_AT_ONCE)):
             gathering = Gathering(setting.started_ns, setting.origin_in, self._ledger.hash_of)
             kept, used_again = [], []
-            for logged, held in part:
-                if self._is_plain_hit(logged):
-                    used_again.append(id_of(logged.entry))
+            keys = [id_of(logged.entry) for logged, _ in part]
+            known = self._ledger.entries.entries(keys)
+            for key, (logged, held) in zip(keys, part, strict=True):
+                if _is_plain_hit(logged, known.get(key)):
+                    used_again.append(key)
                     continue
                 root = self._root_of(logged.call.cwd)
                 given = gathering.by_receipt(trees.get(root) or Tree(root), logged, held)
@@ -244,6 +238,13 @@ def logged_of(call: Compile) -> Logged | None:
     source, made = (os.path.normpath(os.path.join(call.cwd, each)) for each in (source, output))
     entry = Entry(lookup.place, call.key, call.entry, call.cwd, source, made)
     return Logged(call, lookup, entry, output)
+
+
+def _is_plain_hit(logged: Logged, known: Entry | None) -> bool:
+    """Its inputs are those on record, so they need not be looked at."""
+    new = logged.entry
+    is_same_place = bool(known and (known.source, known.output) == (new.source, new.output))
+    return is_same_place and logged.lookup.is_direct_hit and not logged.may_be_a_base
 
 
 def _as_kept(logged: Logged, given: Given) -> Kept:

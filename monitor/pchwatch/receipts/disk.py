@@ -132,8 +132,9 @@ class Disk:
             status = os.stat(path)
             if not stat.S_ISREG(status.st_mode):
                 return ""
-            found = self.stamp(path) if status.st_size > _LARGE_BYTES else None
-            return (self._hash_of(path, found) if found else hash_file(path))[:DIGITS]
+            if status.st_size > _LARGE_BYTES and (found := self.stamp(path)):
+                return self._hash_of(path, found)[:DIGITS]
+            return hash_file(path, size=status.st_size)[:DIGITS]
         except (OSError, ValueError):
             return ""
 

@@ -136,6 +136,11 @@ class RecordedStep:
             self.withheld |= harmless.note_variables(variables)
 
     @property
+    def is_due(self) -> bool:
+        """Whether it is time for the next look at the step's processes."""
+        return time.monotonic() >= self._look_at
+
+    @property
     def tool_directories(self) -> Collection[str]:
         return self._tools.keys()
 
@@ -207,7 +212,7 @@ class RecordedStep:
 
     def _look(self, pid: int) -> float:
         """A call at a gate wakes us early."""
-        if is_due := time.monotonic() >= self._look_at:
+        if is_due := self.is_due:
             self._look_at = time.monotonic() + self._look_at_processes(pid)
             for logs in self._logs:
                 logs.keep_room()

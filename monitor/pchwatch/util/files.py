@@ -7,6 +7,8 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import cache
 from typing import Any, NamedTuple, TypeVar
 
+import xxhash
+
 from pchwatch.util.errors import PchwatchError
 
 _CHUNK = 1 << 18
@@ -106,21 +108,18 @@ def read_if_present(path: str) -> bytes | None:
 
 def hash_file(path: str, start: int = 0, size: int | None = None) -> str:
     """XXH3-128 of a file, or of a part of it."""
-    import xxhash
-
-    state = xxhash.xxh3_128()
-    with open(path, "rb", buffering=0) as file:
-        left = os.fstat(file.fileno()).st_size - start if size is None else size
-        file.seek(start)
-        while left > 0 and (chunk := file.read(min(left, _CHUNK))):
+    state, descriptor = xxhash.xxh3_128(), os.open(path, os.O_RDONLY)
+    try:
+        end = os.fstat(descriptor).st_size if size is None else start + size
+        while start < end and (chunk := os.pread(descriptor, min(end - start, _CHUNK), start)):
             state.update(chunk)
-            left -= len(chunk)
+            start += len(chunk)
+    finally:
+        os.close(descriptor)
     return state.hexdigest()
 
 
 def hash_words(words: Iterable[str]) -> str:
-    import xxhash
-
     return xxhash.xxh3_128_hexdigest(" ".join(words).encode())
 
 

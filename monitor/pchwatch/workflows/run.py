@@ -147,7 +147,8 @@ class _Runs:
         step = self._prepared(stack, live) if self._config else None
 
         def observe(pid: int) -> float:
-            self._was_shared = self._was_shared or self._turn.is_shared()
+            if not step or step.is_due:  # and not for each call that waits at a gate
+                self._was_shared = self._was_shared or self._turn.is_shared()
             return step.observe(pid) if step else 60
 
         try:
