@@ -30,14 +30,21 @@ from pchwatch.formats import (
     verbose,
 )
 from pchwatch.formats.makefile import Makefile
+from pchwatch.ledger.ledger import Ledger
+from pchwatch.misses.accounting import LedgerPast
+from pchwatch.misses.earlier import Shelved
+from pchwatch.misses.explanation import Explanation, Looked
 from pchwatch.model import owners
-from pchwatch.model.receipt import CompileReceipt, Pack, Recipe
+from pchwatch.model.misses import Entry, Given, Toolchain, Whose
+from pchwatch.model.receipt import Asker, CompileReceipt, Pack, Recipe, Request, Requests
+from pchwatch.model.record import Compile
 from pchwatch.protocol import codec, wire
 from pchwatch.receipts import shelf
 from pchwatch.receipts.compare import SELF_CONTRADICTION, PackComparison
 from pchwatch.receipts.disk import Disk
-from pchwatch.receipts.make import packed
+from pchwatch.receipts.packed import packed
 from pchwatch.receipts.recipes import Described
+from pchwatch.receipts.requests import PackRequests
 from pchwatch.triage.reading import triage
 from pchwatch.util.errors import PchwatchError
 
@@ -127,14 +134,38 @@ def _small_files(data):
 def _receipts(data):
     """Also as the text of a pack, from which a shelf's checksum would keep the fuzzer."""
     disk = Disk(os.path.dirname(__file__), lambda *_: "")
-    for stored in (*shelf.read(data), shelf.Stored(b"", zlib.compress(data))):
-        for comparison in (PackComparison(pack, disk) for pack in stored.opened()):
-            for receipt in comparison.pack.receipts:
+    for stored in (*shelf.read(data), shelf.Stored(b"", b"", zlib.compress(data))):
+        for pack in stored.opened():
+            comparison, requests = PackComparison(pack, disk), PackRequests(pack)
+            for at, receipt in enumerate(pack.receipts):
                 with contextlib.suppress(*SELF_CONTRADICTION):
                     now = Described(_RECIPE, command.parse("cc -c a.c", "/"), (), (), (), ())
                     comparison.compare(receipt, now, lambda *_: True)
+                with contextlib.suppress(*SELF_CONTRADICTION):
+                    if asked := requests.asked(at):
+                        _explain(
+                            requests.given(asked, receipt, Whose("m", "", 1, (), True), _GIVEN)
+                        )
 
 
+def _explain(old):
+    lookup = Ccache.logs.lookup_of(Compile("ccache", "4.7", 0, 0, "/", (), True, *[""] * 6, {}, {}))
+    shelved = [Shelved(old.entry, True, True, True, True, lambda _: old)]
+    past = LedgerPast(Ledger(None), 0, {})
+    assert all(Explanation([Looked(lookup, False, 1, _GIVEN, lambda: shelved)], past).reasons())
+
+
+_GIVEN = Given(
+    Entry("/cache", "k", "r", "/b", "/s/a.c", "/b/a.o", "1"),
+    Toolchain("/cc", "c", 1, False, {"LANG": "C"}),
+    "/s/a.c",
+    ["-I/s/new", "-DKEY=1"],
+    ["2 /s/new/a.h"],
+    {},
+    {},
+)
+_ASKER = Asker("r", "m", "", "/t", "/t", "/c", (), ("-I/t/old", "-O2"), _GIVEN.toolchain)
+_REQUESTS = Requests((_ASKER,), (Request(0, 1, "j", "q", "a.c", "a.o", {"/p.gch": "3"}),))
 _RECIPE = Recipe("f", "p", "/cc", "t", "", (), (), ("<0>",))
 _PACK = Pack(
     {"<0>/a.c": "1"},
@@ -143,6 +174,8 @@ _PACK = Pack(
     {"<0>": (0,)},
     (_RECIPE,),
     (CompileReceipt("00", "<0>/a.c", 0, packed([0]), {"<1>/p.gch": "2"}, "k", 1.5, 2, "m"),),
+    {"<0>/a.c": ("h", "41")},
+    codec.dumps(_REQUESTS).decode(),
 )
 
 

@@ -408,12 +408,12 @@ def test_what_no_record_shows_is_unexplained(project):
     assert "nothing that is recorded" in only(report, "unexplained", ALL, False)["detail"]
 
 
-def test_a_header_that_was_edited_while_the_step_ran_accuses_nothing_later(project):
+def test_a_header_that_was_edited_while_the_step_ran_is_known_as_it_was_read(project):
     tree = project()
     tree.configure()
     step = f"ninja -C {tree.out} && echo 'int later();' >>{tree.src}/include/common.h"
     assert pchwatch("run", "--", "sh", "-c", step, env=tree.environment).returncode == 0
-    assert "changed while" in only(tree.build(), "unexplained", PARTS, False)["detail"]
+    assert only(tree.build(), "header-changed", PARTS, False)["header"] == "src/include/common.h"
 
 
 def test_two_targets_that_share_their_results_are_each_followed(project):

@@ -120,6 +120,26 @@ def test_a_hit_that_differs_from_its_receipt_and_that_no_proof_decides_is_made_a
     assert ways(ci.job()) == (0, 3, 0) and ci.output() == "20 2", ci.log
 
 
+def test_a_cured_object_is_not_taken_for_that_of_the_text_before(runner):
+    ci = runner(depend="")
+    ci.variables["CCACHE_SLOPPINESS"] += ",system_headers"
+    for limit in (10, 20, 10):
+        ci.write("stock/limit.h", f"#define LIMIT {limit}\n")
+        assert (ci.job()["status"], ci.output()) == (0, f"{limit} 2"), ci.log
+
+
+@pytest.mark.parametrize("is_held", [True, False])
+def test_a_miss_whose_options_an_old_cache_has_reordered_is_proven_too(runner, is_held):
+    ci = runner(flags="--include-directory=odd")
+    ci.variables |= {} if is_held else {"CCACHE_STATSLOG": str(ci.top / "stats")}
+    hidden(ci)
+    ci.write("odd/limit.h", "#define LIMIT 30\n")
+    assert ci.build(CCACHE_DIR=str(ci.top / "other")) == 0 and ci.output() == "30 2"
+    for _ in range(2):
+        assert (ci.job()["status"], ci.output()) == (0, "20 2"), ci.log
+        assert "reorders the command's options" in ci.log
+
+
 def test_a_file_that_an_option_names_is_blamed(runner):
     ci = runner("clang-19", "-fsanitize=shift -fsanitize-trap=all -fsanitize-ignorelist=ignored")
     ci.write("one.c", "int by = 1;\nint one(void) { return 1 << by; }\n")

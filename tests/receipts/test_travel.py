@@ -118,7 +118,7 @@ class _Carrier:
 
 
 def test_a_shelf_that_could_not_be_fetched_is_not_overwritten(tmp_path):
-    carrier, batch = _Carrier(tmp_path), shelf.Stored(b"", b"body")
+    carrier, batch = _Carrier(tmp_path), shelf.Stored(b"", b"", b"body")
     Stores(carrier, may_share=True).save("ab", [batch], is_new=True)
     assert (carrier.stored, Stores(carrier, may_share=True).local("ab")) == ([], [batch])
 
@@ -129,7 +129,9 @@ def test_only_the_oldest_shelves_are_dropped_from_a_full_folder(tmp_path):
         with open(folder / name, "wb") as file:
             file.truncate(300 << 20)
         os.utime(folder / name, (1, 1))
-    Stores(_Carrier(tmp_path), may_share=False).save("ab", [shelf.Stored(b"", b"")], is_new=True)
+    Stores(_Carrier(tmp_path), may_share=False).save(
+        "ab", [shelf.Stored(b"", b"", b"")], is_new=True
+    )
     assert sorted(os.listdir(folder)) == ["ab.1", "notes"]
 
 
@@ -148,9 +150,9 @@ def test_a_damaged_shelf_verifies_no_wrong_hit(runner):
 
 def test_a_shelf_keeps_its_first_packs_within_its_limits():
     pick = random.Random(0)
-    small = [shelf.Stored(pick.randbytes(8), pick.randbytes(99)) for _ in range(200)]
+    small = [shelf.Stored(pick.randbytes(8), b"four", pick.randbytes(99)) for _ in range(200)]
     assert shelf.read(shelf.written(small + small)) == small[: shelf.MAX_BATCHES]
-    large = [shelf.Stored(b"", pick.randbytes(6 << 20)) for _ in range(3)]
+    large = [shelf.Stored(b"", b"", pick.randbytes(6 << 20)) for _ in range(3)]
     assert shelf.read(shelf.written(large + small[:1])) == [*large[:2], small[0]]
 
 

@@ -89,6 +89,7 @@ class Job(NamedTuple):
     features: frozenset[str]
     right_hits: int  # of a later job that ran once
     compiled_afresh: int  # of those
+    has_new_tools: bool  # or option files. Only a compile can tell whom that has left right
     was_healed: bool
     violation: str | None
 
@@ -178,6 +179,12 @@ class _Project(Runner):
         return self.output(), "native" in self.features and (self.root / "app").read_bytes()
 
 
+_OF_THE_TOOLS = {
+    "specs": "option file",
+    "layout": "option file",
+    "script": "behind the script",
+    "native": "another processor",
+}
 _OWN_EVENTS = {"specs": "option file", "layout": "option file", "module": "module"}
 
 
@@ -212,7 +219,10 @@ def _play_job(ci, seed, is_first, events):
         afresh = sum(map(int, re.findall(r"(\d+) by compiling afresh", ci.log)))
         wrong = len(report["wrong"])
         counts = (report["losses"]["hits"] - wrong, max(0, afresh - wrong) + report["unverified"])
-    return Job(seed, ci.features, *counts, bool(report["wrong"]), violation)
+    has_new_tools = any(
+        event in events[-1] for f, event in _OF_THE_TOOLS.items() if f in ci.features
+    )
+    return Job(seed, ci.features, *counts, has_new_tools, bool(report["wrong"]), violation)
 
 
 def run_history(seed):
@@ -235,11 +245,13 @@ def main():
             jobs += history
             for each in (each for each in history if each.violation):
                 print(f"seed {each.seed}: {each.violation}", flush=True)
-    for feature in ("", *sorted(frozenset().union(*(each.features for each in jobs)))):
-        own = [each for each in jobs if not feature or feature in each.features]
+    groups = {"all": jobs, "the same tools": [each for each in jobs if not each.has_new_tools]}
+    for feature in sorted(frozenset().union(*(each.features for each in jobs))):
+        groups[feature] = [each for each in jobs if feature in each.features]
+    for name, own in groups.items():
         hits, afresh = sum(e.right_hits for e in own), sum(e.compiled_afresh for e in own)
         print(
-            f"{feature or 'all'}: {len(own)} jobs, {sum(e.was_healed for e in own)} healed; "
+            f"{name}: {len(own)} jobs, {sum(e.was_healed for e in own)} healed; "
             f"of {hits} right hits in later jobs, {hits - afresh} were verified with no compile"
         )
     violations = sum(bool(each.violation) for each in jobs)

@@ -12,6 +12,7 @@ from pchwatch.util.text import decode_saved
 
 _MAX_NAME = 200
 _MAX_FILE_BYTES = 1 << 20
+_NAMES_THE_JOB = ("PCHWATCH_BUILDER", "GITHUB_JOB", "CI_JOB_NAME", "JOB_NAME", "BUILDKITE_LABEL")
 _TAC = "buildbot.tac"
 _OBJECT_DIRECTORY = re.compile(r"build|_build|builddir|out|obj|llvm\.obj|stage\d.*")
 
@@ -43,6 +44,12 @@ def builder_of(root: str) -> str:
         return os.path.relpath(root, base).partition("/")[0]
     parent, name = os.path.split(root)
     return (_OBJECT_DIRECTORY.fullmatch(name) and os.path.basename(parent)) or name or root
+
+
+def job_of(root: str) -> str:
+    """The name of the CI job that builds this tree. Empty outside of a CI."""
+    named = next(filter(None, map(os.environ.get, _NAMES_THE_JOB)), "")
+    return (named or (builder_of(root) if worker_base(root) else ""))[:_MAX_NAME]
 
 
 def _text_of(path: str) -> str:

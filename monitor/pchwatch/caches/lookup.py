@@ -1,9 +1,18 @@
 """What a cache answers about one logged compile, so that a lost hit can be explained."""
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from pchwatch.model.misses import Reason
+
+
+class Moved(NamedTuple):
+    """A compile that ran in another checkout before."""
+
+    top: str  # holds both checkouts, or just ours if the other lies on another machine
+    has_pchs: bool
+    flags: Sequence[str]
+    their_top: str | None = None  # where that machine's cache does not rewrite paths yet
 
 
 class Lookup(Protocol):
@@ -12,6 +21,10 @@ class Lookup(Protocol):
     @property
     def place(self) -> str:
         """The cache's directory."""
+
+    @property
+    def stores(self) -> tuple[str, ...]:
+        """The names of its remote ones."""
 
     @property
     def limit_bytes(self) -> int | None: ...
@@ -67,8 +80,13 @@ class Lookup(Protocol):
 
     def fix_for_a_reinstall(self, is_script: bool) -> str: ...
 
-    def fix_for_a_move(self, top: str, flags: Sequence[str], has_pchs: bool) -> str:
-        """`top` holds both checkouts."""
+    def fix_for_a_move(self, move: Moved) -> str: ...
+
+    def is_seldom_keyed(self, name: str) -> bool:
+        """Whether a difference in this one of `keyed` mostly costs no hit."""
+
+    def fix_to_match(self, name: str, value: str) -> str:
+        """To give one of `keyed` the value of another machine's, as that may be shown."""
 
     def fix_for_a_setting(self, name: str, old: str) -> str | None:
         """None if such a change costs only the one build. `old` is as it may be shown."""

@@ -392,7 +392,7 @@ def was_compiled(pch: Observation) -> bool:
     if origin is None or not origin.version:
         return False
     if origin.compile:
-        return origin.compile.result != "hit"
+        return origin.compile.standing != "hit"
     return evidence.cache is None and origin.variables is not None
 
 

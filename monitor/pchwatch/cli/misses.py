@@ -23,7 +23,7 @@ from pchwatch.model.misses import (
 )
 from pchwatch.util.console import print_json, say
 from pchwatch.util.errors import OK, RECORD_IT, UNCERTAIN, PchwatchError
-from pchwatch.util.text import in_bytes, in_seconds, lines_of_fix, plural
+from pchwatch.util.text import in_bytes, in_minutes, in_seconds, lines_of_fix, plural
 
 _SHOWN = 15
 _INDENT = " " * 4
@@ -83,7 +83,8 @@ def _show_build(build: Build | None, as_json: bool) -> None:
         place = {"started_at": build and build.started_at, "trees": build.trees if build else []}
         print_json(**about, **as_report(losses), **place)
     elif build:
-        say(f"Build {build.id} at {_when(build)} in {_where(build)}: {totals_in_words(losses)}.")
+        when = in_minutes(build.started_at)
+        say(f"Build {build.id} at {when} in {_where(build)}: {totals_in_words(losses)}.")
         _show_causes(losses.causes)
         for note in losses.notes:
             say(f"Note: {note}.")
@@ -98,7 +99,8 @@ def _show_list(builds: Sequence[Build], as_json: bool) -> None:
         ]
         print_json(builds=rows)
     for each in () if as_json else builds:
-        say(f"{each.id:>5}  {_when(each)}  {_where(each)}: {totals_in_words(each.losses)}")
+        when = in_minutes(each.started_at)
+        say(f"{each.id:>5}  {when}  {_where(each)}: {totals_in_words(each.losses)}")
 
 
 def _show_week(ledger: Ledger, builds: Sequence[Build], as_json: bool) -> None:
@@ -138,6 +140,8 @@ def _show_causes(causes: Sequence[Cause]) -> None:
         label = f"{each.id}{', avoidable' * each.avoidable}"
         say(f": {each.cost_in_words}", label, "yellow" if each.avoidable else "blue")
         say(_INDENT + each.detail)
+        if each.compared_with:
+            say(f"{_INDENT}compared with {each.compared_with}")
         for line in lines_of_fix(each.fix, sys.stdout.encoding):
             say(_INDENT * 2 + line)
     if rest := causes[_SHOWN:]:
@@ -147,10 +151,6 @@ def _show_causes(causes: Sequence[Cause]) -> None:
 
 def _seconds(causes: Iterable[Cause]) -> float:
     return sum(each.seconds for each in causes)
-
-
-def _when(build: Build) -> str:
-    return time.strftime("%Y-%m-%d %H:%M", time.localtime(build.started_at))
 
 
 def _where(build: Build) -> str:

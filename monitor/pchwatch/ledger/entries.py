@@ -162,7 +162,8 @@ def _packed(kept: Sequence[Kept]) -> tuple[bytes, list[tuple[object, ...]]]:
             )
         )
     by_id = {id(each.given.toolchain): each.given.toolchain for each in kept}
-    stamps = kept[0].given.stamps if kept else {}  # one mapping serves a whole build
+    mappings = {id(each.given.stamps): each.given.stamps for each in kept}  # of which there are few
+    stamps = {path: found for each in mappings.values() for path, found in each.items()}
     table = [list(inputs), stamps, [by_id[each] for each in toolchains], list(flags)]
     return zlib.compress(json.dumps(table).encode(), 1), rows
 

@@ -4,24 +4,26 @@ import os
 import time
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import cache
+from functools import cache, partial
 from itertools import chain, islice
 from typing import Any, NamedTuple
 
 from pchwatch.builds.audited import with_plain_trees
 from pchwatch.builds.base import Tree
 from pchwatch.builds.discover import root_around
-from pchwatch.builds.recorded import output_of, source_of
 from pchwatch.caches import registry as caches
 from pchwatch.ledger.builds import Compiles
 from pchwatch.ledger.entries import Kept, id_of
 from pchwatch.ledger.ledger import Ledger
 from pchwatch.ledger.losses import Build, Example
 from pchwatch.misses.explanation import Explanation, Looked
-from pchwatch.misses.given import Gathering, Logged
+from pchwatch.misses.given import Gathering
+from pchwatch.misses.shelved import shelved_near
 from pchwatch.model.misses import Entry, Given, Losses, Reason, added
 from pchwatch.model.receipt import Held
 from pchwatch.model.record import ZONE_STEP_SECONDS, Compile, Origin
+from pchwatch.receipts.asking import Logged, logged_of
+from pchwatch.receipts.project import Found
 from pchwatch.util.files import Canonical, stamp_or_none
 
 _KEPT_AT_ONCE = 1000
@@ -38,6 +40,7 @@ class Setting(NamedTuple):
     builder_of: Callable[[str], str]
     # Those that have verified a hit, by its canonical output. None is of a PCH or a module.
     receipts: Mapping[str, Held] = {}
+    earned: Iterable[Found] = ()  # the receipts that the build's own calls have just earned
     is_overwriting: bool = False  # we have told the cache to compile everything anew
 
 
@@ -108,6 +111,7 @@ class _Account:
         self._ledger, self._setting, self._compiles = ledger, setting, compiles
         self._root_of = cache(lambda cwd: root_around(cwd) or cwd)
         self._canonical = Canonical()
+        self._tree_at = cache(Tree)
         self._looked: list[Looked] = []
         self._roots: list[str | None] = []  # of each of those; None if it is counted already
         self._new: dict[int, Logged] = {}  # those that are not plain hits, by their place
@@ -133,7 +137,8 @@ class _Account:
         build = Build(0, self._compiles.started_at, *about)
         number = self._ledger.lost_hits.save(build, self._compiles.span, replaced)
         self._ledger.entries.save(number, list(self._kept(explanation)), self._used_again)
-        self._keep_the_vouched(number)
+        if number > 1:  # most ledgers end with their first job, and the receipts know these
+            self._keep_the_vouched(number)
         for root in roots:
             own = ((at, why) for at, why in enumerate(reasons) if self._roots[at] == root)
             self._add_use(root, explanation.losses(own), [e for e in unlogged if e.root == root])
@@ -162,14 +167,26 @@ class _Account:
 
     def _gather(self) -> None:
         setting, by_root = self._setting, dict[str, list[Logged]]()
-        for each in self._new.values():
-            if each.call.result != "uncacheable" or each.may_be_a_base:
-                by_root.setdefault(self._root_of(each.call.cwd), []).append(each)
+        gathering = Gathering(setting.started_ns, setting.origin_in, self._ledger.hash_of)
+        earned = {
+            (asked.request.at, asked.request.output): (each, asked.request)
+            for each in setting.earned
+            if (asked := each.asked())
+        }
+        for at, logged in self._new.items():
+            root = self._root_of(logged.call.cwd)
+            if own := earned.get((logged.call.started_at, logged.spelled_output)):
+                found, request = own
+                given = gathering.by_receipt(self._tree_at(root), logged, found)
+                given = given._replace(bases=request.bases, made=request.made)
+                shelved = partial(shelved_near, found)
+                self._looked[at] = self._looked[at]._replace(given=given, shelved=shelved)
+            elif logged.call.result != "uncacheable" or logged.may_be_a_base:
+                by_root.setdefault(root, []).append(logged)
         trees = {each.root: each for each in with_plain_trees(setting.trees, by_root)}
         places = {id(each): at for at, each in self._new.items()}
-        gathering = Gathering(setting.started_ns, setting.origin_in, self._ledger.hash_of)
         for root, compiles in by_root.items():
-            for logged, given in gathering.givens(trees.get(root) or Tree(root), compiles):
+            for logged, given in gathering.by_files(trees.get(root) or Tree(root), compiles):
                 at = places[id(logged)]
                 self._looked[at] = self._looked[at]._replace(given=given)
 
@@ -192,7 +209,6 @@ class _Account:
     def _keep_the_vouched(self, build: int) -> None:
         """A part at a time, since they may be all of a large build."""
         setting, vouched = self._setting, self._vouched()
-        trees = {each.root: each for each in setting.trees}
         while part := list(islice(vouched, _KEPT_AT_ONCE)):
             gathering = Gathering(setting.started_ns, setting.origin_in, self._ledger.hash_of)
             kept, used_again = [], []
@@ -202,9 +218,8 @@ class _Account:
                 if _is_plain_hit(logged, known.get(key)):
                     used_again.append(key)
                     continue
-                root = self._root_of(logged.call.cwd)
-                given = gathering.by_receipt(trees.get(root) or Tree(root), logged, held)
-                kept.append(_as_kept(logged, given))
+                tree = self._tree_at(self._root_of(logged.call.cwd))
+                kept.append(_as_kept(logged, gathering.by_receipt(tree, logged, held)))
             self._ledger.entries.save(build, kept, used_again)
 
     def _added_bytes(self) -> Counter[str]:
@@ -227,17 +242,6 @@ class _Account:
 
 
 _PLAIN_HIT = Looked(None, True, 0)  # type: ignore[arg-type]
-
-
-def logged_of(call: Compile) -> Logged | None:
-    """None unless it compiled one source to a file."""
-    output = output_of(call) if call.result != "failed" else None
-    if not output or not (source := source_of(call)):
-        return None
-    lookup = caches.lookup_of(call)
-    source, made = (os.path.normpath(os.path.join(call.cwd, each)) for each in (source, output))
-    entry = Entry(lookup.place, call.key, call.entry, call.cwd, source, made)
-    return Logged(call, lookup, entry, output)
 
 
 def _is_plain_hit(logged: Logged, known: Entry | None) -> bool:

@@ -7,40 +7,33 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property, lru_cache
 
-from pchwatch.caches.lookup import Lookup
+from pchwatch.caches.lookup import Lookup, Moved
 from pchwatch.formats import stamps
-from pchwatch.misses.earlier import Moves
+from pchwatch.misses.moves import Moves
 from pchwatch.model.misses import UNKNOWN_HASH, Entry, Given, Reason
 from pchwatch.system.paths import is_system
+from pchwatch.util.files import is_within
 from pchwatch.util.masking import MASK, masked_flag, masked_value
 from pchwatch.util.text import printable
 
 _SHOWN = 3  # flags or stamps in one detail
 _ORDER = "# have the build system give its flags in the same order each time"
+_SAME_COMPILER = "# use the same build of the compiler on both machines"
+_ON_BOTH = "# on both machines:"
 _MOVE_IT = "into one small source of its own, or give it the same value in every build"
 
 
-class Relocator(dict[str, str]):
-    """From an earlier input to the same one now. Compiles that moved alike share it."""
-
-    def __init__(self, moves: Moves) -> None:
-        self._moves = moves
-
-    def __missing__(self, item: str) -> str:
-        self[item] = moved = self._moves.applied(item)
-        return moved
-
-
 class Differences:
-    def __init__(
-        self, old: Given, new: Given, lookup: Lookup, relocators: dict[object, Relocator]
-    ) -> None:
-        self.old, self.new, self._lookup = old, new, lookup
-        self._moves = moves = Moves(old.entry, new.entry)
-        key = (*moves.found.items(), old.entry.cwd, new.entry.cwd)
-        self._moved = relocators.setdefault(key, Relocator(moves))
+    def __init__(self, old: Given, new: Given, lookup: Lookup, moves: Moves) -> None:
+        self.old, self.new, self._lookup, self._moved = old, new, lookup, moves
         # The key covers the command, so under the same key no change to that can matter.
         self._has_other_key = not new.entry.key or old.entry.key != new.entry.key
+        # Two machines can be made alike, whereas a change over time is paid for once.
+        self._is_elsewhere = bool(old.whose and old.whose.is_elsewhere)
+
+    @property
+    def is_edited(self) -> bool:
+        return any(self.of_the_source()) or not all(map(self.can_be_helped, self.changed_headers))
 
     @cached_property
     def changed_headers(self) -> list[str]:
@@ -56,8 +49,8 @@ class Differences:
             if before.get(path, value) != value and UNKNOWN_HASH not in (before[path], value)
         ]
 
-    def is_stamped(self, header: str) -> bool:
-        return self._stamp_change(header) is not None
+    def can_be_helped(self, header: str) -> bool:
+        return self._is_the_machines(header) or self._stamp_change(header) is not None
 
     def of_the_source(self) -> Iterator[Reason]:
         hashes = (self.old.entry.source_hash, self.new.entry.source_hash)
@@ -72,15 +65,19 @@ class Differences:
         if is_renamed or old.content != new.content:
             was = "another program" if old.compiler == new.compiler else old.compiler
             detail = f"the compiler {new.compiler} was {was}"
-            yield Reason("compiler-changed", detail, subject=detail)
+            fix = _SAME_COMPILER if self._is_elsewhere else None
+            fix = fix and f"{fix}\n{self._fix_for_its_time()}".strip()
+            yield Reason("compiler-changed", detail, bool(fix), fix, detail)
         elif old.mtime != new.mtime and self._lookup.keys_by_compiler_time():
             times = f"its time {_when(new.mtime)} was {_when(old.mtime)}"
             detail = f"the same compiler {new.compiler} was installed again: {times}"
-            fix = self._lookup.fix_for_a_reinstall(new.is_script)
-            yield Reason("compiler-changed", detail, True, fix, new.compiler)
+            yield Reason("compiler-changed", detail, True, self._fix_for_its_time(), new.compiler)
 
     def of_a_header(self, header: str) -> Reason:
         name = self.name(header)
+        if self._is_the_machines(header):
+            fix = printable(f"# install the same version of what provides {name} on both machines")
+            return Reason("header-changed", f"{name} differs", True, fix, name, name)
         if (change := self._stamp_change(header)) is None:
             return Reason("header-changed", f"{name} changed", subject=name, header=name)
         fix = printable(f"# move the stamp from {name} {_MOVE_IT}")
@@ -89,6 +86,16 @@ class Differences:
         )
 
     def of_the_settings(self) -> Iterator[Reason]:
+        return (each for each in self._of_all_settings() if not self._is_lesser(each))
+
+    def of_lesser_settings(self) -> Iterator[Reason]:
+        """Two machines may well differ in these and still share their results."""
+        return filter(self._is_lesser, self._of_all_settings())
+
+    def _is_lesser(self, setting: Reason) -> bool:
+        return self._is_elsewhere and self._lookup.is_seldom_keyed(setting.subject)
+
+    def _of_all_settings(self) -> Iterator[Reason]:
         old = {"cache_dir": self.old.entry.cache, **self.old.toolchain.keyed}
         new = {"cache_dir": self.new.entry.cache, **self.new.toolchain.keyed}
         for name in new if self._has_other_key else ["cache_dir"]:
@@ -98,6 +105,8 @@ class Differences:
                 detail = f"{name} is {now}, and was {was}"
                 detail = f"{name} changed" if was == now else detail
                 fix = self._lookup.fix_for_a_setting(name, was)
+                if self._is_elsewhere:
+                    fix = self._lookup.fix_to_match(name, masked_value(name, self._moved[before]))
                 yield Reason("settings-changed", detail, bool(fix), fix, name)
 
     def of_the_flags(self) -> Iterator[Reason]:
@@ -121,26 +130,37 @@ class Differences:
         names = " ".join(dict.fromkeys(_name_of(masked_flag(each)) for each in come + dropped))
         is_stamp = not dropped and all(was and _is_stamp(was, now) for was, now in pairs)
         fix = printable(f"# move {names} {_MOVE_IT}") if is_stamp else None
-        yield Reason("flags-changed", _some_of(words), is_stamp, fix, names)
+        if self._is_elsewhere and not is_stamp:
+            steps = [_flag_fix(*pair) for pair in (*pairs, *((each, None) for each in dropped))]
+            fix = "\n".join(printable(f"# in the compile flags here, {each}") for each in steps)
+        yield Reason("flags-changed", _some_of(words), bool(fix), fix, names)
 
     def of_the_paths(self, has_pchs: bool) -> Iterator[Reason]:
         old, new, lookup = self.old, self.new, self._lookup
-        if not self._has_other_key or not self._moves.found:
+        if not self._has_other_key or not self._moved.of_the_checkout:
             return
-        kept, (before, after) = set(new.flags), next(iter(self._moves.found.items()))
-        moved = [self._moved[each] for each in old.flags if each not in kept]
+        kept, (before, after) = set(new.flags), next(iter(self._moved.of_the_checkout.items()))
+        packages = self._moved.of_packages
+        own = (each for each in old.flags if not any(place in each for place in packages))
+        moved = [self._moved[each] for each in own if each not in kept]
         unrewritten = [each for each in moved if each in kept and not lookup.rewrites(after, each)]
         is_keyed = old.entry.cwd != new.entry.cwd and lookup.keys_by_directory(new.flags)
         if not (unrewritten or is_keyed or old.spelled != new.spelled):
             return
         what = "checkout" if old.entry.source != new.entry.source else "build directory"
         detail = f"the {what} {after} was {before}"
-        places = [old.entry.source, new.entry.source, old.entry.cwd, new.entry.cwd]
-        lines = [lookup.fix_for_a_move(os.path.commonpath(places), new.flags, has_pchs)]
+        lines = [self._fix_for_the_move(before, after, has_pchs)]
         if stubborn := [each for each in unrewritten if each.startswith(("-D", "/D"))]:
             detail += f", and {masked_flag(stubborn[0])} holds that path"
             lines.append(printable(f"# and move {_name_of(stubborn[0])} {_MOVE_IT}"))
         yield Reason("path-changed", detail, True, "\n".join(lines), after)
+
+    def of_the_packages(self) -> Iterator[Reason]:
+        for before, after in (
+            list(self._moved.of_packages.items())[:1] if self._has_other_key else ()
+        ):
+            detail = f"the directory of headers {after} was {before}"
+            yield Reason("path-changed", detail, True, _fix_for_a_package(after), "packages")
 
     def of_the_time(self) -> Iterator[Reason]:
         if found := self._lookup.time_macro():
@@ -152,8 +172,9 @@ class Differences:
     def of_the_search(self) -> Iterator[Reason]:
         """Another set of headers is a cause only where no flag or edit has brought it about."""
         old, new = self._inputs
-        gone = sorted(old.keys() - new.keys()) if self.old.is_exact else []
-        come = sorted(new.keys() - old.keys()) if self.new.is_exact else []
+        are_alike = self.old.is_exact == self.new.is_exact
+        gone = sorted(old.keys() - new.keys()) if self.old.is_exact or are_alike else []
+        come = sorted(new.keys() - old.keys()) if self.new.is_exact or are_alike else []
         for path, how in [*((e, "now") for e in come), *((e, "no longer") for e in gone)][:1]:
             name = self.name(path)
             yield Reason("header-changed", f"{name} is {how} read", subject=name, header=name)
@@ -173,12 +194,37 @@ class Differences:
     def name(self, path: str) -> str:
         return short_name(path, self.new.entry)
 
+    def _is_the_machines(self, header: str) -> bool:
+        """Whether it is no part of the checkout, and may differ from one machine to the next."""
+        top = os.path.commonpath([self.new.entry.source, self.new.entry.cwd])
+        return self._is_elsewhere and (is_system(header) or not is_within(header, top))
+
+    def _fix_for_its_time(self) -> str:
+        if not self._lookup.keys_by_compiler_time():
+            return ""
+        fix = self._lookup.fix_for_a_reinstall(self.new.toolchain.is_script)
+        return f"{_ON_BOTH}\n{fix}" if self._is_elsewhere else fix
+
+    def _fix_for_the_move(self, before: str, after: str, has_pchs: bool) -> str:
+        old, new = self.old.entry, self.new.entry
+        theirs, ours = (os.path.commonpath([at, e.cwd]) for at, e in ((before, old), (after, new)))
+        move = Moved(os.path.commonpath([theirs, ours]), has_pchs, self.new.flags)
+        if self._is_elsewhere:
+            is_set = self.old.toolchain.keyed.get("base_dir")
+            move = move._replace(top=ours, their_top=None if is_set else theirs)
+        lines = [self._lookup.fix_for_a_move(move)]
+        if os.path.relpath(old.source, old.cwd) != os.path.relpath(new.source, new.cwd):
+            place = os.path.normpath(os.path.join(after, os.path.relpath(old.cwd, before)))
+            if self._is_elsewhere and old.source != new.source and not has_pchs:
+                lines.append(printable(f"# and build in {place}, to have the same relative paths"))
+        return "\n".join(lines)
+
     @cached_property
     def _inputs(self) -> tuple[Mapping[str, str], Mapping[str, str]]:
         """The hashes, by path, that only the earlier compile has, and that only the later has."""
         if self.old.inputs is None or self.new.inputs is None:
             return {}, {}
-        moved = map(self._moved.__getitem__, self.old.inputs) if self._moves.found else None
+        moved = map(self._moved.__getitem__, self.old.inputs) if self._moved.has_any else None
         old, new = set(moved or self.old.inputs), set(self.new.inputs)
         return _by_path(old - new), _by_path(new - old)
 
@@ -226,6 +272,22 @@ def _flag_change(was: str | None, now: str) -> str:
     return f"{now} was {was.partition('=')[2] or was}"
 
 
+def _flag_fix(was: str | None, now: str | None) -> str:
+    was, now = (each and masked_flag(each) for each in (was, now))
+    if was == now:
+        return f"give {_name_of(str(now))} the value that it has on the other machine"
+    return f"replace {now} with {was}" if was and now else f"add {was}" if was else f"drop {now}"
+
+
+def _fix_for_a_package(directory: str) -> str:
+    if "/pip-" in directory:
+        return "# install the build's requirements beforehand, and give pip --no-build-isolation"
+    return (
+        "# reach that directory by one path in every job, such as a symbolic link that each makes\n"
+        "# Conan 2 does that with: conan install --deployer=full_deploy"
+    )
+
+
 def _stamp_change(was: str, now: str) -> str:
     """Their names were weighed when they were recorded, but for those of a ledger of version 4."""
     shown = [masked_value("revision", each) for each in (now, was)]
@@ -242,4 +304,4 @@ def _some_of(changes: Sequence[str]) -> str:
 
 
 def _when(seconds: float) -> str:
-    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(seconds))
+    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(min(max(seconds, 0), 2**34)))

@@ -5,12 +5,13 @@ the seconds of an avoidable cause are what its fix would have saved.
 """
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from pchwatch.caches.lookup import Lookup
-from pchwatch.misses.differences import Differences, Relocator, short_name
-from pchwatch.misses.earlier import earlier_of
+from pchwatch.misses.differences import Differences, short_name
+from pchwatch.misses.earlier import Shelved, earlier_of, nearest_of
+from pchwatch.misses.moves import Moves, key_of_moves
 from pchwatch.model.misses import (
     Cause,
     Counts,
@@ -21,7 +22,7 @@ from pchwatch.model.misses import (
     costliest_first,
     grouped,
 )
-from pchwatch.util.text import in_bytes, plural
+from pchwatch.util.text import in_bytes, plural, printable
 
 
 class Past(Protocol):
@@ -43,6 +44,7 @@ class Looked(NamedTuple):
     is_hit: bool
     seconds: float
     given: Given | None = None  # None: it is a plain hit, or it makes no file that is known
+    shelved: Callable[[], Sequence[Shelved]] = tuple
 
 
 class Explanation:
@@ -53,17 +55,41 @@ class Explanation:
             for at, each in enumerate(compiles)
             if each.given and (each.given.made or not each.is_hit)
         }
-        earlier = earlier_of([each.entry for each in wanted.values()], past.namesakes)
-        relocators: dict[object, Relocator] = {}
-        self._differences = {
-            at: Differences(old, new, compiles[at].lookup, relocators)
-            for (at, new), entry in zip(wanted.items(), earlier, strict=True)
-            if entry and (old := past.given(entry))
-        }
+        self._moves: dict[object, Moves] = {}
+        self._differences = self._by_the_ledger(wanted)
+        self._differences |= self._by_receipts(wanted)
         self._reach = Counter(h for e in self._differences.values() for h in e.changed_headers)
         self._makers = {each.made: at for at, each in wanted.items() if each.made}
         self._has_pchs = any(each.made or each.bases for each in wanted.values())
         self._whys: dict[int, Reason | None] = {}
+
+    def _by_the_ledger(self, wanted: Mapping[int, Given]) -> dict[int, Differences]:
+        earlier = earlier_of([each.entry for each in wanted.values()], self._past.namesakes)
+        return {
+            at: self._compared(at, old, new)
+            for (at, new), entry in zip(wanted.items(), earlier, strict=True)
+            if entry and (old := self._past.given(entry))
+        }
+
+    def _by_receipts(self, wanted: Mapping[int, Given]) -> dict[int, Differences]:
+        """Where the ledger knows nothing, or only an edit that another machine has compiled."""
+        known, found = self._differences, {}
+        open_ = {at: new for at, new in wanted.items() if at not in known or known[at].is_edited}
+        nearest = nearest_of(
+            [(new.entry, self._compiles[at].shelved()) for at, new in open_.items()]
+        )
+        for (at, new), shelved in zip(open_.items(), nearest, strict=True):
+            is_wanted = shelved and (at not in known or shelved.is_elsewhere)
+            if shelved and is_wanted and (old := shelved.given(new)):
+                differences = self._compared(at, old, new)
+                if at not in known or not differences.is_edited:
+                    found[at] = differences
+        return found
+
+    def _compared(self, at: int, old: Given, new: Given) -> Differences:
+        if (key := key_of_moves(old, new)) not in self._moves:
+            self._moves[key] = Moves(old, new)
+        return Differences(old, new, self._compiles[at].lookup, self._moves[key])
 
     def reasons(self) -> list[Reason | None]:
         """In the order of the compiles. A hit has none."""
@@ -77,7 +103,7 @@ class Explanation:
         reasons = dict(chosen)
         lost = [(why, self._compiles[at].seconds) for at, why in reasons.items() if why]
         refused = sum(why.id == "uncacheable" for why, _ in lost)
-        against = Counter(each.old.entry.build for each in self._differences.values())
+        against = Counter(e.old.entry.build for e in self._differences.values() if not e.old.whose)
         most = max(against, key=against.__getitem__, default=None)
         return Losses(len(reasons) - len(lost), len(lost) - refused, refused, grouped(lost), most)
 
@@ -94,7 +120,12 @@ class Explanation:
         return self._whys[at]
 
     def _why_missed(self, at: int) -> Reason:
-        lookup, _, _, given = self._compiles[at]
+        why, found = self._cause_of_the_miss(at), self._differences.get(at)
+        whose = found and found.old.whose
+        return why._replace(compared_with=whose.in_words) if whose else why
+
+    def _cause_of_the_miss(self, at: int) -> Reason:
+        lookup, given = self._compiles[at].lookup, self._compiles[at].given
         if given is None:
             return Reason("unexplained", "the cache's log does not name its source and output")
         if (found := self._differences.get(at)) is None:
@@ -109,6 +140,9 @@ class Explanation:
             return other
         if failure := lookup.remote_failure():
             return failure
+        whose = found.old.whose
+        if shared := [each for each in lookup.stores if whose and each in whose.stores]:
+            return _dropped_by(shared[0])
         if old.cache == new.cache:
             return self._evicted(lookup)
         return self._change(found) or found.unexplained()
@@ -122,16 +156,17 @@ class Explanation:
     def _change(self, found: Differences) -> Reason | None:
         """The surest first. A new compiler also changes headers, and a PCH's headers its users'."""
         command = [*found.of_the_settings(), *found.of_the_flags()]
-        command += found.of_the_paths(self._has_pchs)
+        command += [*found.of_the_paths(self._has_pchs), *found.of_the_packages()]
         own = [*found.of_the_source(), *found.of_the_compiler()]
         ids: set[str] = {each.id for each in own + command}
         bases = [self._of_a_base(found, path, ids) for path in found.changed_bases]
         headers = sorted(
-            found.changed_headers, key=lambda e: (found.is_stamped(e), -self._reach[e])
+            found.changed_headers, key=lambda e: (found.can_be_helped(e), -self._reach[e])
         )
         edits = [found.of_a_header(each) for each in headers[:1]]
         reasons = [*own, *filter(None, bases), *edits, *command, *found.of_the_time()]
-        return min(reasons or found.of_the_search(), key=lambda e: e.avoidable, default=None)
+        reasons = reasons or [*found.of_the_search(), *found.of_lesser_settings()]
+        return next((e for e in reasons if not e.avoidable), None) or _all_of(reasons)
 
     def _of_a_base(self, found: Differences, path: str, own: set[str]) -> Reason | None:
         """None if what changed the PCH or module has changed this compile too, as a flag does."""
@@ -154,6 +189,24 @@ class Explanation:
         sizes += f", and its limit is {in_bytes(limit)}" if limit else ""
         detail = f"the cache {lookup.place} had the result, and dropped it; {sizes}"
         return Reason("evicted", detail, True, lookup.fix_for_size(used), lookup.place)
+
+
+def _all_of(reasons: Sequence[Reason]) -> Reason | None:
+    """Each alone would lose the hit, so only all their fixes together bring it back."""
+    if len(reasons) < 2:
+        return next(iter(reasons), None)
+    lines = (line for each in reasons for line in (each.fix or "").splitlines())
+    return reasons[0]._replace(
+        detail="; also, ".join(each.detail for each in reasons),
+        fix="\n".join(dict.fromkeys(lines)),
+        subject=" ".join(each.subject for each in reasons),
+    )
+
+
+def _dropped_by(store: str) -> Reason:
+    detail = f"the remote store {store} had the result, and dropped it"
+    fix = printable(f"# give {store} more room, or find what empties it or expires its entries")
+    return Reason("evicted", detail, True, fix, store)
 
 
 def counted(cache: str, before: Counts | None, after: Counts) -> Losses:

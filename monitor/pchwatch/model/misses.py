@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, get_args
 
-from pchwatch.util.text import in_seconds, plural
+from pchwatch.util.text import in_minutes, in_seconds, plural
 
 CauseId = Literal[
     "source-changed",
@@ -24,6 +24,7 @@ CauseId = Literal[
 CAUSES: tuple[CauseId, ...] = get_args(CauseId)
 RESULTS = ("hit", "miss", "uncacheable")
 _OTHERS = " (and others like it)"
+DIGITS = 16  # of a hash: enough to tell that a file changed
 UNKNOWN_HASH = "?"  # of a file that changed after the compile had read it
 
 
@@ -36,6 +37,7 @@ class Reason(NamedTuple):
     fix: str | None = None  # shell lines; what a person has to edit is a comment
     subject: str = ""  # compiles with one id and one subject have one root cause
     header: str | None = None  # at the root of it
+    compared_with: str | None = None  # whose compile, if a receipt has told of it
 
 
 class Cause(NamedTuple):
@@ -48,6 +50,7 @@ class Cause(NamedTuple):
     detail: str
     fix: str | None
     header: str | None = None
+    compared_with: str | None = None
 
     @property
     def cost_in_words(self) -> str:
@@ -97,6 +100,21 @@ class Toolchain(NamedTuple):
     keyed: Mapping[str, str] = {}  # the settings and variables that the cache's key covers
 
 
+class Whose(NamedTuple):
+    """The compile of a receipt."""
+
+    machine: str
+    job: str
+    at: float
+    stores: Sequence[str]  # the remote ones that it used
+    is_elsewhere: bool  # what differs there is a matter of set-up, and no change over time
+
+    @property
+    def in_words(self) -> str:
+        when = in_minutes(self.at)
+        return f"{f'the job {self.job}' if self.job else 'a build'} on {self.machine} at {when}"
+
+
 class Given(NamedTuple):
     """All that is known of what a compile depended on."""
 
@@ -110,6 +128,7 @@ class Given(NamedTuple):
     made: str = ""  # the hash of the PCH or module that it made
     why: Reason | None = None  # that one differs from the one before
     is_exact: bool = True  # if not, `inputs` may also hold files that it did not read
+    whose: Whose | None = None  # None: a build that this ledger has recorded
 
 
 class CacheSize(NamedTuple):
@@ -132,7 +151,9 @@ def grouped(lost: Iterable[tuple[Reason, float]]) -> list[Cause]:
     for reason, seconds in lost:
         times.setdefault(reason, []).append(seconds)
     subjects = {
-        Cause(e.id, len(each), sum(each), e.avoidable, e.detail, e.fix, e.header): e.subject
+        Cause(
+            e.id, len(each), sum(each), e.avoidable, e.detail, e.fix, e.header, e.compared_with
+        ): e.subject
         for e, each in times.items()
     }
     return merged(subjects, lambda each: (each.id, each.avoidable, subjects[each]))

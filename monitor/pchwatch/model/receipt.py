@@ -4,10 +4,11 @@ A path is *portable*: where it lies below the tree's root or a directory above t
 for the Nth such directory. Flags appear only as digests.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Literal, NamedTuple, Protocol
 
 from pchwatch.model.evidence import Difference
+from pchwatch.model.misses import Given, Toolchain
 
 # In which an artefact is verified. "text" is a proof for which the preprocessor was enough.
 Way = Literal["compile", "receipt", "text", "proof"]
@@ -39,6 +40,38 @@ class CompileReceipt(NamedTuple):
     is_exact: bool = False  # if not, `inputs` may also hold files that it did not read
 
 
+class Asker(NamedTuple):
+    """What many requests share. A value that may be secret stands as a digest."""
+
+    run: str  # tells one process of pchwatch from another
+    machine: str
+    job: str  # its name in the CI, if it has one
+    root: str  # absolute, like the next two
+    cwd: str
+    cache: str
+    stores: tuple[str, ...]  # the remote ones
+    flags: tuple[str, ...]
+    toolchain: Toolchain
+
+
+class Request(NamedTuple):
+    """How a receipt's compile asked the cache. A later miss is compared with that."""
+
+    asker: int  # in the pack
+    at: float  # by the clock of the cache's log
+    key: str
+    result_key: str
+    source: str  # as the call spelled it, like the output
+    output: str
+    bases: Mapping[str, str] = {}  # see `Given`, also for the next one
+    made: str = ""
+
+
+class Requests(NamedTuple):
+    askers: tuple[Asker, ...] = ()
+    by_receipt: tuple[Request | None, ...] = ()
+
+
 class Pack(NamedTuple):
     """Receipts that all held for one state of the disk."""
 
@@ -50,19 +83,18 @@ class Pack(NamedTuple):
     found: Mapping[str, tuple[int, ...]]  # by directory: the names that were files there
     recipes: tuple[Recipe, ...]
     receipts: tuple[CompileReceipt, ...]
+    stamps: Mapping[str, tuple[str, ...]] = {}  # see `Given`
+    requests: str = "{}"  # `Requests` as JSON, which is parsed only to explain a miss
 
 
 class Held(Protocol):
-    """A stored receipt, in its place on this machine."""
+    """A stored receipt."""
 
     @property
     def receipt(self) -> CompileReceipt: ...
 
-    @property
-    def source(self) -> str: ...
-
-    def inputs(self) -> Iterable[tuple[str, str]]:
-        """The path and the recorded digest of each."""
+    def with_inputs(self, given: Given) -> Given:
+        """Those that it records, as they lie in the tree in which it was found."""
 
 
 class Vouching(NamedTuple):

@@ -60,6 +60,12 @@ class Compile(NamedTuple):
     notes: Sequence[str] = ()  # the cache's remarks on why it did not serve or keep a result
     files: Sequence[str] = ()  # in the local store, for `key` and `entry`
     stores: Sequence[StoreUse] = ()
+    is_reordered: bool = False  # the cache may hand the compiler its options in another order
+
+    @property
+    def standing(self) -> Result:
+        """What the cache may have compiled otherwise is trusted no more than a hit."""
+        return "hit" if self.is_reordered and self.result == "miss" else self.result
 
     def start_by_clock_of(self, output_mtime_ns: int) -> float:
         """In nanoseconds. Its output shows by how much the build's time zone is off ours."""

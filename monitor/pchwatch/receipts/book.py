@@ -2,7 +2,8 @@
 
 import contextlib
 import time
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from functools import partial
 
 from pchwatch.builds.base import Tree
 from pchwatch.caches import registry as caches
@@ -11,12 +12,14 @@ from pchwatch.checks.set_ups import SetUp
 from pchwatch.checks.signs import Signs
 from pchwatch.model.receipt import CompileReceipt, Vouching
 from pchwatch.model.record import Compile
+from pchwatch.receipts.asking import Asking, logged_of
 from pchwatch.receipts.bases import Bases
 from pchwatch.receipts.compare import SELF_CONTRADICTION, Compared
 from pchwatch.receipts.disk import DIGITS, Disk
 from pchwatch.receipts.inputs import Inputs
 from pchwatch.receipts.make import Draft
 from pchwatch.receipts.project import Found
+from pchwatch.receipts.requests import Asked, Askers
 from pchwatch.receipts.subjects import Subject, Subjects
 from pchwatch.system.changes import Changes
 from pchwatch.system.users import host_name
@@ -46,10 +49,14 @@ class Book:
         self._subjects = Subjects(tree, self._disk, may_share)
         self._inputs = Inputs(tree.root, self._disk)
         self._bases = Bases(self._disk, pchs, self._subjects, self._inputs)
+        self._new_asking = partial(Asking, self._disk.stamp, hash_of)
+        self._asking, self._askers = self._new_asking(), Askers(tree.root)
 
     def refresh(self) -> tuple[set[str], bool]:
         """Returns the paths that have changed, and whether a compiler may be another now."""
-        return self._disk.refresh(), self._subjects.refresh()
+        changed, has_new_tools = self._disk.refresh(), self._subjects.refresh()
+        self._asking = self._new_asking() if has_new_tools else self._asking
+        return changed, has_new_tools
 
     def settle(self) -> None:
         for project in self._subjects.projects.values():
@@ -100,13 +107,21 @@ class Book:
         """`verified` are the PCHs that are known to be right."""
         self._add_compiled(self._subjects.of_unit(signs), listed, verified)
 
-    def add_proven(self, proven: Observation, verified: Collection[str], since_ns: int) -> None:
+    def add_proven(
+        self,
+        proven: Observation,
+        verified: Collection[str],
+        since_ns: int,
+        is_repaired: bool = False,
+    ) -> None:
         """Its proof, or its repair, began no earlier than `since_ns`."""
         signs = proven.signs
         subject = self._subjects.of_unit(signs) if signs else self._subjects.of_pch(proven)
         if not subject or any(self._disk.stamp(e) != proven.stamps.get(e) for e in subject.outputs):
             return
-        if signs and subject.call is None:  # as after a repair, whose file no logged call has made
+        if is_repaired and subject.call:  # the key of the result is that of the wrong file
+            subject = subject._replace(call=subject.call._replace(entry=""))
+        elif signs and subject.call is None:  # as after a repair, whose file no logged call made
             subject = subject._replace(
                 described=lambda: self._subjects.describe(proven.path, lambda: proven.command)
             )
@@ -117,6 +132,11 @@ class Book:
         for project in self._subjects.projects.values():
             with contextlib.suppress(*SELF_CONTRADICTION):
                 project.save(self._opened_at_ns)
+
+    def made(self) -> Iterator[Found]:
+        """After `save`."""
+        packs = (opened for project in self._subjects.projects.values() for opened in project.new)
+        return (found for opened in packs for found in opened.each())
 
     def _vouch(self, subject: Subject) -> Vouching:
         project, call = subject.project, subject.call
@@ -136,7 +156,9 @@ class Book:
                     return verified._replace(matching=found)
                 if not compared.differs_otherwise and _was_just_preprocessed(call, found.receipt):
                     inputs = found.comparison.inputs_of(found.receipt)
-                    project.add(Draft(found.receipt, described, inputs, self._start_of(subject)))
+                    since_ns = self._start_of(subject)
+                    asked = self._asked(subject, since_ns)
+                    project.add(Draft(found.receipt, described, inputs, since_ns, asked))
                     return verified
                 differing.append((compared, found))
         if not differing:
@@ -159,7 +181,7 @@ class Book:
         self, subject: Subject, listed: Sequence[str], verified: Collection[str]
     ) -> None:
         call, built = subject.call, self._disk.stamp(subject.outputs[0])
-        if not (call and call.result == "miss" and built and call.has_written(built.mtime_ns)):
+        if not (call and call.standing == "miss" and built and call.has_written(built.mtime_ns)):
             return
         if not self._vouch(subject).output:  # one may have been made while the step ran
             self._add(subject, listed, verified, call.seconds, self._start_of(subject))
@@ -197,7 +219,13 @@ class Book:
             made_on=host_name(),
             is_exact=is_exact,
         )
-        subject.project.add(Draft(receipt, described, inputs, since_ns))
+        asked = self._asked(subject, since_ns)
+        subject.project.add(Draft(receipt, described, inputs, since_ns, asked))
+
+    def _asked(self, subject: Subject, since_ns: float) -> Asked | None:
+        if not (logged := subject.call and logged_of(subject.call)):
+            return None
+        return self._askers.asked(logged, self._asking.given(logged, subject.origin(), since_ns))
 
     def _start_of(self, subject: Subject) -> float:
         call, built = subject.call, self._disk.stamp(subject.outputs[0])

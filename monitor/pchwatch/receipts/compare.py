@@ -7,7 +7,7 @@ from typing import NamedTuple
 from pchwatch.model.evidence import Difference, Field
 from pchwatch.model.receipt import CompileReceipt, Pack
 from pchwatch.receipts.disk import Disk, Names, News, places_near
-from pchwatch.receipts.make import unpacked
+from pchwatch.receipts.packed import unpacked
 from pchwatch.receipts.recipes import Described
 from pchwatch.receipts.surroundings import sought
 from pchwatch.util.errors import FormatError
@@ -29,7 +29,7 @@ class PackComparison:
     """Raises one of SELF_CONTRADICTION for a pack that no pchwatch has made."""
 
     def __init__(self, pack: Pack, disk: Disk) -> None:
-        self.pack, self.placed = pack, disk.placed
+        self.pack = pack
         self._disk = disk
         self._news: News | None = None  # until the first look
         self._of_recipes: dict[tuple[int, int], tuple[Described, list[Difference]]] = {}
@@ -42,11 +42,6 @@ class PackComparison:
 
     def inputs_of(self, receipt: CompileReceipt) -> list[str]:
         return [self._paths[at] for at in unpacked(receipt.inputs)]
-
-    def recorded_inputs_of(self, receipt: CompileReceipt) -> Iterable[tuple[str, str]]:
-        """Each with its digest."""
-        paths = self.inputs_of(receipt)
-        return zip(paths, map(self._digests.__getitem__, paths), strict=True)
 
     def compare(
         self, receipt: CompileReceipt, now: Described, is_same_base: Callable[[str, str], bool]

@@ -7,6 +7,7 @@ from collections.abc import Callable, Collection, Iterable
 from typing import Any, NamedTuple
 
 from pchwatch.formats import includes
+from pchwatch.receipts.places import Places
 from pchwatch.system.changes import Changes
 from pchwatch.util.files import Stamp, hash_file, read_bytes, stamp_or_none
 from pchwatch.util.memo import Memo
@@ -38,13 +39,9 @@ class Disk:
         self.news: list[str] = []  # the paths that have changed since they mattered to someone
         self._hash_of, self._changes = hash_of, changes
         self._parts: set[str] = set()  # of the names that were looked for
-        self._tops: list[str] = []
-        while root != "/":
-            self._tops.append(root)
-            root = os.path.dirname(root)
-        self._top = re.compile(
-            "|".join(f"({re.escape(e)})(?![^/=:,])" for e in self._tops) or "(?!)"
-        )
+        places = Places(root)
+        self.root, self.placed = root, places.placed
+        self.portable, self.portable_flag = places.portable, places.portable_flag
         stamps, digests, texts = Memo(self._stamp), Memo(self._digest), Memo(self._text)
         reals = Memo(self._real)
         self.stamp, self.digest = stamps.__getitem__, digests.__getitem__
@@ -74,22 +71,6 @@ class Disk:
         """To spare memory."""
         for memo in self._of_files:
             memo.pop(path, None)
-
-    def portable(self, path: str) -> str:
-        found = self._top.match(path)
-        return _numbered(found) + path[found.end() :] if found else path
-
-    def portable_flag(self, flag: str) -> str:
-        """Only to be compared: it cannot be turned back."""
-        return self._top.sub(_numbered, flag)
-
-    def placed(self, portable: str) -> str:
-        """Empty if this tree has no such place."""
-        if not portable.startswith("<"):
-            return portable
-        number, _, rest = portable[1:].partition(">")
-        is_known = number.isdecimal() and len(number) < 4 and int(number) < len(self._tops)
-        return self._tops[int(number)] + rest if is_known else ""
 
     def changed_at(self, path: str) -> float:
         found = self.stamp(path)
@@ -215,10 +196,6 @@ def places_near(news: Collection[str], places: Iterable[str], names: Names) -> l
             around.add(path)
             path = path.rpartition("/")[0]
     return [each for each in places if each.rstrip("/") in around]
-
-
-def _numbered(top: re.Match[str]) -> str:
-    return f"<{(top.lastindex or 1) - 1}>"
 
 
 def _list_again(listing: _Listing, directory: str, name: str) -> None:

@@ -1,20 +1,16 @@
 """Put receipts together into a pack."""
 
-import base64
-import zlib
-from array import array
-from collections.abc import Collection, Iterable, Mapping
-from itertools import accumulate, pairwise
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple
 
-from pchwatch.model.receipt import CompileReceipt, Pack, Recipe
+from pchwatch.model.receipt import CompileReceipt, Pack, Recipe, Requests
+from pchwatch.protocol import codec
 from pchwatch.receipts.disk import Disk, News
+from pchwatch.receipts.packed import packed, unpacked
 from pchwatch.receipts.recipes import Described
+from pchwatch.receipts.requests import Asked
 from pchwatch.receipts.surroundings import Surroundings, sought
-from pchwatch.util.errors import FormatError
 from pchwatch.util.files import Stamp, stamp_or_none
-
-_MAX_INPUTS = 1 << 20
 
 
 class Draft(NamedTuple):
@@ -24,12 +20,15 @@ class Draft(NamedTuple):
     described: Described
     inputs: Collection[str]
     since_ns: float  # when the compile began. Whatever has changed since then voids it
+    asked: Asked | None
 
 
 class PackMaker:
     """All of a pack's receipts hold for one state of the disk."""
 
-    def __init__(self, disk: Disk) -> None:
+    def __init__(self, disk: Disk, stamps_in: Callable[[str], tuple[str, ...]]) -> None:
+        self._stamps_in = stamps_in
+        self._stamped: dict[str, tuple[str, ...]] = {}  # by their portable paths
         self._disk, self._news = disk, News(disk)
         self._places: dict[str, int] = {}  # of the files
         self._files: dict[str, str] = {}  # their digests, by their portable paths
@@ -38,9 +37,9 @@ class PackMaker:
         self._moved: set[int] = set()  # the places of those that changed as they were read
         self._recipes: dict[Recipe, int] = {}
         self._surroundings = Surroundings(disk)
-        self._unsettled: list[tuple[CompileReceipt, Described, float]] = []
+        self._unsettled: list[Draft] = []
         self._unsettled_files: list[str] = []
-        self._receipts: list[CompileReceipt] = []
+        self._settled: list[Draft] = []
 
     def is_outdated(self) -> bool:
         """Whether the disk has left that state."""
@@ -66,12 +65,14 @@ class PackMaker:
         for path in new:
             self._places[path], self._stamps[path] = len(self._places), disk.stamp(path)
             self._files[disk.portable(path)] = disk.digest(path)
+        headers = (each for each in unknown if disk.portable(each) != draft.receipt.source)
+        self._stamped |= {disk.portable(e): found for e in headers if (found := self._stamps_in(e))}
         self._surroundings.add(described, unknown)
         receipt = draft.receipt._replace(
             recipe=self._recipes.setdefault(described.recipe, len(self._recipes)),
             inputs=packed(map(self._places.__getitem__, inputs)),
         )
-        self._unsettled.append((receipt, described, draft.since_ns))
+        self._unsettled.append(draft._replace(receipt=receipt, inputs=()))
         return True
 
     def settle(self) -> None:
@@ -80,53 +81,38 @@ class PackMaker:
         if not drafts:
             return
         self._surroundings.look()
-        late = self._surroundings.changed_since(min(since_ns for _, _, since_ns in drafts))
+        late = self._surroundings.changed_since(min(each.since_ns for each in drafts))
         # Looked at again, since its digest was taken some time after its stamp.
         moved = (e for e in self._unsettled_files if stamp_or_none(e) != self._stamps[e])
         self._moved.update(map(self._places.__getitem__, moved))
         self._unsettled_files = []
         if late or self._moved:
             paths = list(self._places)
-            drafts = [each for each in drafts if self._holds(*each, paths, late)]
-        self._receipts += [receipt for receipt, _, _ in drafts]
+            drafts = [each for each in drafts if self._holds(each, paths, late)]
+        self._settled += drafts
 
     def finish(self) -> Pack | None:
         """None if it would hold no receipt."""
         self.settle()
-        if not self._receipts or len(self._files) != len(self._places):
+        if not self._settled or len(self._files) != len(self._places):
             return None
         tables = self._surroundings.tables()
-        return Pack(self._files, *tables, tuple(self._recipes), tuple(self._receipts))
+        receipts = tuple(each.receipt for each in self._settled)
+        requests = codec.dumps(_numbered([each.asked for each in self._settled])).decode()
+        return Pack(self._files, *tables, tuple(self._recipes), receipts, self._stamped, requests)
 
-    def _holds(
-        self,
-        receipt: CompileReceipt,
-        described: Described,
-        since_ns: float,
-        paths: list[str],
-        late: Mapping[tuple[str, str], float],
-    ) -> bool:
-        places = unpacked(receipt.inputs)
+    def _holds(self, draft: Draft, paths: list[str], late: Mapping[tuple[str, str], float]) -> bool:
+        places, described = unpacked(draft.receipt.inputs), draft.described
         others = map(self._places.__getitem__, (*described.programs, *described.files))
         if not self._moved.isdisjoint((*places, *others)):
             return False
-        after = [key for key, at in late.items() if at >= since_ns]
+        after = [key for key, at in late.items() if at >= draft.since_ns]
         inputs = [paths[at] for at in places]
         return not after or not sought(self._disk, described, inputs, after)
 
 
-def packed(places: Iterable[int]) -> str:
-    """The steps from each to the next, which are small and repeat."""
-    steps = (after - before for before, after in pairwise([0, *sorted(places)]))
-    return base64.b64encode(zlib.compress(array("I", steps), 1)).decode()
-
-
-def unpacked(text: str) -> list[int]:
-    try:
-        unpacker = zlib.decompressobj()
-        data = unpacker.decompress(base64.b64decode(text), 4 * _MAX_INPUTS)
-        if unpacker.eof:
-            return list(accumulate(array("I", data)))
-    except (ValueError, zlib.error):
-        pass
-    raise FormatError("a receipt's list of inputs is damaged")
+def _numbered(asked: Sequence[Asked | None]) -> Requests:
+    askers = {id(each.asker): each.asker for each in asked if each}
+    places = {key: at for at, key in enumerate(askers)}
+    requests = (each and each.request._replace(asker=places[id(each.asker)]) for each in asked)
+    return Requests(tuple(askers.values()), tuple(requests))

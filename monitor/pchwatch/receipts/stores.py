@@ -28,6 +28,7 @@ class Stores:
         self._carrier = carrier
         self._folder = os.path.join(carrier.directory, FOLDER)
         self._is_shared = may_share and carrier.has_remote
+        self._last: dict[str, list[Stored] | None] = {}  # that was fetched under each name
 
     def local(self, name: str) -> list[Stored]:
         with contextlib.suppress(PchwatchError, OSError):
@@ -36,7 +37,7 @@ class Stores:
         return []
 
     def remote(self, name: str) -> list[Stored]:
-        return self._fetched(name) or []
+        return (self._last[name] if name in self._last else self._fetched(name)) or []
 
     def save(self, name: str, first: Sequence[Stored], is_new: bool) -> None:
         """Each place is read again just before, so that another writer's batch is seldom lost."""
@@ -54,7 +55,8 @@ class Stores:
     def _fetched(self, name: str) -> list[Stored] | None:
         """None if it is not known what the remote store holds."""
         data = self._carrier.fetch(self._key_of(name), shelf.MAX_BYTES) if self._is_shared else None
-        return None if data is None else shelf.read(data)
+        self._last[name] = None if data is None else shelf.read(data)
+        return self._last[name]
 
     def _save_locally(self, name: str, merged: Callable[[Sequence[Stored]], bytes]) -> None:
         """With the modes of the cache's directory, which several users may share."""

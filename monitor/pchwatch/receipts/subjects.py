@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Hashable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from pchwatch.builds import toolchain
@@ -11,7 +12,7 @@ from pchwatch.checks.set_ups import SetUp
 from pchwatch.checks.signs import Signs
 from pchwatch.compilers import registry as compilers
 from pchwatch.model.command import CompileCommand
-from pchwatch.model.record import Compile
+from pchwatch.model.record import Compile, Origin
 from pchwatch.receipts.disk import Disk, News
 from pchwatch.receipts.naming import Naming
 from pchwatch.receipts.project import Project
@@ -28,6 +29,7 @@ class Subject(NamedTuple):
     project: Project | None
     described: Callable[[], Described | None]  # it asks the compiler, so only where it is needed
     call: Compile | None
+    origin: Callable[[], Origin | None]
     modules: Sequence[str] = ()
     is_pch: bool = False
 
@@ -55,6 +57,7 @@ class Subjects:
             self._project(command, source),
             lambda: self.describe(pch.path, lambda: command),
             pch.origin.compile if pch.origin else None,
+            lambda: pch.origin,
             is_pch=True,
         )
 
@@ -73,9 +76,9 @@ class Subjects:
             return self.describe(key, lambda: set_up.units.command(unit))
 
         project = self.project_of_units(set_up)
-        return Subject(
-            signs.artefacts, unit.source, project, described, call, signs.modules.imported
-        )
+        origin = partial(set_up.units.origin, unit, with_compile=False)
+        imported = signs.modules.imported
+        return Subject(signs.artefacts, unit.source, project, described, call, origin, imported)
 
     def describe(
         self, key: Hashable, command_of: Callable[[], CompileCommand | None]
@@ -107,5 +110,5 @@ class Subjects:
             return None
         names = self._naming.names_for(source, compilers.by_command(command).name)
         if (key := (found[0], names[0])) not in self.projects:
-            self.projects[key] = Project(found[1], names, self._disk)
+            self.projects[key] = Project(found[1], names, self._disk, self._tree)
         return self.projects[key]

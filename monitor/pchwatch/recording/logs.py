@@ -107,7 +107,7 @@ class Tally:
             cwd, path = sys.intern(call.cwd), self._canonical(call.cwd, output)
             words = "\0".join(call.words)
             self._objects.append(
-                LoggedObject(call.started_at, cwd, path, call.seconds, call.result, words)
+                LoggedObject(call.started_at, cwd, path, call.seconds, call.standing, words)
             )
 
     def objects_by_tree(self) -> dict[str, dict[str, LoggedObject]]:

@@ -100,15 +100,21 @@ class _ObjectReplay(Replaying):
             self.keep()
             return None
         was_wrong = bool(self._compiled_hash) or self._before.is_wrong
+        call = self._before.origin and self._before.origin.compile
         if absent and not os.path.exists(absent):
             fault = "the cache keeps no module for it, so the next clean build fails again"
         elif served == self._old_hash != self._compiled_hash and was_wrong:
             kind = self._before.outputs[-1].kind
             fault = f"the cache still serves the wrong {kind}, so the next clean build gets it"
+        elif call and call.is_reordered and served != self._compiled_past_the_cache():
+            fault = "this cache reorders the command's options, and so compiles another object"
         else:
             return None
         self._compiled_hash = ""  # so that what is made past the cache gets a proof
         return fault
+
+    def _compiled_past_the_cache(self) -> str:
+        return self.run(self._cache.command_in("bypass"))
 
     def _install(self, done: Repair) -> Repair:
         if self._before.cached_hash:

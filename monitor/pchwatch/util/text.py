@@ -3,6 +3,7 @@
 import codecs
 import os
 import re
+import time
 
 _UNITS = ((10**9, "GB"), (10**6, "MB"), (10**3, "kB"))
 
@@ -73,3 +74,8 @@ def without_bom(data: bytes) -> bytes:
 def has_flag(text: bytes, flag: bytes) -> bool:
     """Whether it may stand in the text as an option, behind a slash or a dash."""
     return bool(flag) and flag in text and (b"/" + flag in text or b"-" + flag in text)
+
+
+def in_minutes(moment: float) -> str:
+    """By the local clock. Another machine may have recorded any number."""
+    return time.strftime("%Y-%m-%d %H:%M", time.localtime(min(max(moment, 0), 2**34)))

@@ -18,6 +18,7 @@ from pchwatch.model.record import StoreUse
 from pchwatch.model.report import in_one_line, report_of
 from pchwatch.model.settings import AgentSettings, RunOptions
 from pchwatch.model.verdict import judge
+from pchwatch.receipts.project import Found
 from pchwatch.recording.coverage import uncovered
 from pchwatch.recording.step import RecordedStep
 from pchwatch.recording.trees import Built, built_by
@@ -126,7 +127,9 @@ class AfterBuild:
         audits = [each.audit for each in examinations if each.audit]
         trees = with_plain_trees((each.tree for each in examinations), built.roots)
         work = UnloggedWork(step, trees, audits)
-        self._account(step, audits, work)
+        self._account(
+            step, audits, work, [*live.earned, *(f for e in examinations for f in e.earned)]
+        )
         proven = {p for each in examinations for p in set(each.artefacts) - each.unverified}
         left_out = uncovered(step, audits, work, proven)
         self._has_gaps |= is_in_doubt(left_out, gone := of_the_gone(left_out.gone, live))
@@ -150,7 +153,13 @@ class AfterBuild:
                 self._tell(line)
         return gone.wrong + (gone.undecided if self._may_repair else [])
 
-    def _account(self, step: RecordedStep, audits: Sequence[Audit], work: UnloggedWork) -> None:
+    def _account(
+        self,
+        step: RecordedStep,
+        audits: Sequence[Audit],
+        work: UnloggedWork,
+        earned: Sequence[Found],
+    ) -> None:
         """Before any repair changes the files. A failure here must not keep one from being made."""
         ledger = self._session.ledger
         used = {each.tools.cache for audit in audits for each in audit.screen.set_ups}
@@ -168,6 +177,7 @@ class AfterBuild:
                 step.origin_in,
                 self._session.builder,
                 _receipts_of_hits(audits, work),
+                earned,
                 bool(self.variables),
             )
             self.losses.append(account(ledger, step.tally.compiles, setting, unlogged))

@@ -15,6 +15,7 @@ from pchwatch.model.evidence import Evidence
 from pchwatch.model.record import Origin
 from pchwatch.model.verdict import judge, rests_on_content
 from pchwatch.receipts.book import Book, Vouched
+from pchwatch.receipts.project import Found
 from pchwatch.repair.recovery import recover
 from pchwatch.system.users import other_owner
 from pchwatch.util.errors import PchwatchError
@@ -49,6 +50,7 @@ class Examination:
         self.verified: set[str] = set()
         self.evidence: dict[str, Evidence] = {}  # of all that was proven, or could not be
         self.unfinished: set[str] = set()  # PCHs whose killed repair has been undone
+        self.earned: list[Found] = []  # the receipts that it has made
         self._book: Book | None = None
         self._began_ns = 0  # the last look
         self._proven: list[Observation] = []  # since then
@@ -124,6 +126,7 @@ class Examination:
         """After `audit_all`. Another user's files in the cache could not be replaced."""
         if self._book and self.audit and not other_owner(self.tree.root):
             keep_receipts(self._book, self.audit, self.verified, self._proven, self._began_ns)
+            self.earned = list(self._book.made())
 
     def keep_receipts_of(self, cured: Iterable[Observation]) -> None:
         """Their repairs began after the last look."""
@@ -134,7 +137,7 @@ class Examination:
                     (e.verdict, e.evidence) == ("fresh", "content")
                     for e in map(judge, each.outputs)
                 ):
-                    book.add_proven(each, self.verified, self._began_ns)
+                    book.add_proven(each, self.verified, self._began_ns, is_repaired=True)
             book.save()
 
     def look_again(self) -> None:

@@ -10,6 +10,7 @@ from collections.abc import Callable, Sequence
 from pchwatch.builds.discover import root_around
 from pchwatch.builds.recorded import output_of, pch_made_by
 from pchwatch.model.settings import RunOptions
+from pchwatch.receipts.project import Found
 from pchwatch.recording.holding import Ended
 from pchwatch.system.passthrough import is_asked_to_end
 from pchwatch.util.errors import describe
@@ -33,6 +34,7 @@ class Live:
         self, session: Callable[[], Session], options: RunOptions, tell: Callable[[str], None]
     ) -> None:
         self.judged: dict[tuple[str, float], Judged] = {}  # by output, and the start of its call
+        self.earned: list[Found] = []  # the receipts that it has made
         self.allowance = Allowance(options)
         self._session, self._tell = session, tell
         self._may_repair = options.may_repair
@@ -91,7 +93,7 @@ class Live:
 
     def _close_the_oldest(self) -> None:
         try:
-            self._trees.pop(next(iter(self._trees))).close()
+            self.earned += self._trees.pop(next(iter(self._trees))).close()
         except Exception as error:
             self._tell(f"no receipts were kept: {describe(error)}")
 

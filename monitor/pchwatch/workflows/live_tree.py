@@ -21,6 +21,7 @@ from pchwatch.model.receipt import Held, Vouching, Way
 from pchwatch.model.record import Compile
 from pchwatch.model.verdict import is_unsettled, judge, rests_on_content
 from pchwatch.receipts.book import Book
+from pchwatch.receipts.project import Found
 from pchwatch.recording.holding import Ended
 from pchwatch.repair.replay import Repair
 from pchwatch.system.changes import Changes
@@ -92,7 +93,7 @@ class LiveTree:
         origin = built and ended.origin._replace(version=built.version, compile=ended.call)
         if not (built and (found := collect(self._tree, [path], assumed=origin))):
             return None
-        pch, is_hit = found[0], ended.call.result == "hit"
+        pch, is_hit = found[0], ended.call.standing == "hit"
         pch = with_receipts(pch, self._book) if is_hit else pch
         judgement, has_receipt = judge(pch.evidence), pch.vouching.has_receipt
         is_open = judgement.verdict == "fresh" and (
@@ -126,9 +127,9 @@ class LiveTree:
         units = self._units.take({path: each[:2] for path, each in ended.items()})
         for unit in units:
             self._screen.forget(unit.output)
-            if ended[unit.output].call.result != "hit":
+            if ended[unit.output].call.standing != "hit":
                 self._note_compiled(unit, ended[unit.output].call)
-        hits = [each for each in units if ended[each.output].call.result == "hit"]
+        hits = [each for each in units if ended[each.output].call.standing == "hit"]
         due = []
         for signs in self._screen.screen(hits):
             self._doubted.update(filter(None, [signs.modules.made]))
@@ -145,12 +146,13 @@ class LiveTree:
             yield from self._prove(due, ended, allowance)
         self._book.settle()
 
-    def close(self) -> None:
-        """Its receipts are kept now. Another user's files in the cache could not be replaced."""
+    def close(self) -> list[Found]:
+        """Keeps and returns its receipts. Another user's files could not be replaced later."""
         with contextlib.closing(self._changes):
             if self._is_ours:
                 self._book.refresh()
                 self._book.save()
+        return list(self._book.made())
 
     def _refresh(self) -> None:
         changed, has_new_tools = self._book.refresh()
@@ -202,7 +204,7 @@ class LiveTree:
             present = (repair and repair.after) or each
             judged = Judged()
             if present.signs and all(judge(e).verdict == "fresh" for e in present.outputs):
-                self._book.add_proven(present, self._verified, began_ns)
+                self._book.add_proven(present, self._verified, began_ns, bool(repair))
                 seconds = 0 if repair else present.signs.vouching.seconds or each.cpu_seconds
                 judged = self._verified_by(
                     each.way_of_proof, present.signs, Vouching(seconds=seconds)

@@ -27,7 +27,8 @@ def _lost_hits(losses: Losses) -> Iterator[str]:
         yield from ("", f"**Cache:** {totals_in_words(losses)}.", "")
     for each in losses.causes[:_MOST_CAUSES]:
         label = f"**{each.id}, avoidable**" if each.avoidable else each.id
-        yield f"- {label} ({each.cost_in_words}): {code_span(each.detail)}"
+        whose = f", compared with {code_span(each.compared_with)}" if each.compared_with else ""
+        yield f"- {label} ({each.cost_in_words}): {code_span(each.detail)}{whose}"
         yield from (f"  - {code_span(line)}" for line in lines_of_fix(each.fix))
     if rest := losses.causes[_MOST_CAUSES:]:
         yield f"- `pchwatch misses` lists {plural(len(rest), 'more cause')}."

@@ -30,6 +30,7 @@ _SETTINGS = {
     **dict.fromkeys(("hard_link", "file_clone", "reshare", "read_only_direct"), "false"),
     **dict.fromkeys(("prefix_command", "prefix_command_cpp", "extra_files_to_hash"), ""),
     **dict.fromkeys(("base_dir", "path", "stats_log", "ignore_options", "cpp_extension"), ""),
+    "namespace": "",
     **dict.fromkeys(("remote_only", "run_second_cpp"), "true"),
     "keep_comments_cpp": "false",
     "compiler_check": "string:pchwatch",

@@ -4,6 +4,7 @@ ccache fails a compile if it cannot write the shared log, so `run` only asks for
 """
 
 import os
+import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from itertools import pairwise
 
@@ -18,6 +19,12 @@ from pchwatch.system.process import run_for_tree, time_limit
 from pchwatch.util.errors import FormatError, PchwatchError
 from pchwatch.util.masking import store_names
 
+_KEEPS_THE_ORDER = (4, 14)
+_OVERTAKEN = (
+    r"\x00-(?:I|idirafter|iprefix|iwithprefix).*\x00--include-(?:directory|prefix|with-prefix)",
+    r"\x00-[DU].*\x00--(?:un)?define-macro",
+    r"\x00-(?:include|imacros)\x00.*\x00--(?:include|imacros)[=\x00]",
+)
 _VARIABLES = (
     "CCACHE_LOGFILE",
     "CCACHE_DEBUG",
@@ -120,10 +127,18 @@ def directory_of(asked: Asked) -> str | None:
 def _compile_of(call: ccache_log.Call) -> Compile:
     """A store that only a Makefile or a wrapper names is seen whole nowhere but here."""
     found = ccache_log.compile_of(call)
+    if ccache_log.version_of(call.version) < _KEEPS_THE_ORDER and _is_overtaken(found.words):
+        found = found._replace(is_reordered=True)
     if "remote_storage" in found.settings:
         logged = ccache_log.settings_in(os.fsdecode(b"\n".join(call.setting_lines)))
         credentials.note("CCACHE_REMOTE_STORAGE", logged["remote_storage"][1])
     return found
+
+
+def _is_overtaken(words: Sequence[str]) -> bool:
+    """Older versions put a preprocessor's option that has a long name before all the short ones."""
+    text = "\0".join(words)
+    return "\0--" in text and any(re.search(each, text, re.S) for each in _OVERTAKEN)
 
 
 def _is_placed(call: ccache_log.Call) -> bool:

@@ -6,11 +6,12 @@ from collections.abc import Callable, Mapping, Sequence
 
 from pchwatch.caches.ccache import settings as ccache_settings
 from pchwatch.caches.ccache.settings import PCH_SLOPPINESS, SCRIPT_CHECK
+from pchwatch.caches.lookup import Moved
 from pchwatch.model.misses import Reason
 from pchwatch.model.record import Compile
 from pchwatch.system.process import run_for_tree, time_limit
 from pchwatch.util.files import is_within, is_within_any
-from pchwatch.util.masking import masked_text, store_names
+from pchwatch.util.masking import MASK, masked_text, store_names
 from pchwatch.util.text import printable
 
 _DEFAULTS = {"compiler_check": "mtime", "hash_dir": "true", "max_size": "5G"}
@@ -19,6 +20,7 @@ _KEYED_SETTINGS = (
     *("extra_files_to_hash", "keep_comments_cpp", "run_second_cpp", "depend_mode", "direct_mode"),
     "sloppiness",
 )
+_SELDOM_KEYED = ("sloppiness", "direct_mode", "depend_mode", "run_second_cpp", "compiler_type")
 _LOCALE = ("LANG", "LC_ALL", "LC_CTYPE", "LC_MESSAGES")
 _KEYED_VARIABLES = (
     *("GCC_COLORS", "COMPILER_PATH", "GCC_EXEC_PREFIX", "CCC_OVERRIDE_OPTIONS", "SDKROOT"),
@@ -51,6 +53,10 @@ class CcacheLookup:
     @property
     def place(self) -> str:
         return os.path.normpath(os.path.join(self._call.cwd, self._value("cache_dir")))
+
+    @property
+    def stores(self) -> tuple[str, ...]:
+        return store_names(self._value("remote_storage"))
 
     @property
     def limit_bytes(self) -> int | None:
@@ -163,18 +169,36 @@ class CcacheLookup:
     def fix_for_a_reinstall(self, is_script: bool) -> str:
         return self._setting("compiler_check", SCRIPT_CHECK if is_script else "content")
 
-    def fix_for_a_move(self, top: str, flags: Sequence[str], has_pchs: bool) -> str:
+    def fix_for_a_move(self, move: Moved) -> str:
         lines = ["# check out and build in the same directories each time"]
-        if has_pchs:  # a PCH that is shared between checkouts reads the other one's headers
+        if move.has_pchs:  # a PCH that is shared between checkouts reads the other one's headers
             return lines[0]
-        if not self.rewrites(top):
+        if not self.rewrites(move.top):
             lines.append("# or have ccache make the paths relative, which shows in __FILE__:")
             each_time = "# set CCACHE_BASEDIR to a directory above the sources and the build"
-            lines.append(each_time if top == "/" else self._setting("base_dir", top))
-        if self.keys_by_directory(flags):
+            lines.append(each_time if move.top == "/" else self._setting("base_dir", move.top))
+        if move.their_top:
+            lines.append(printable(f"# on the other machine, set base_dir to {move.their_top}"))
+        if self.keys_by_directory(move.flags):
             word = "and" if len(lines) > 1 else "or"
-            lines.append(f"# {word} compile with -fdebug-prefix-map=BUILD_DIRECTORY=.")
+            if os.path.isdir(self._call.cwd):
+                lines.append(
+                    f"# {word} compile with -fdebug-prefix-map=BUILD_DIRECTORY=. each time"
+                )
+            else:
+                lines.append(f"# {word}, as no debugger finds that directory anyway, leave it out:")
+                lines.append(self._setting("hash_dir", "false"))
         return "\n".join(lines)
+
+    def is_seldom_keyed(self, name: str) -> bool:
+        return name in _SELDOM_KEYED
+
+    def fix_to_match(self, name: str, value: str) -> str:
+        if name == "compiler_check":
+            return f"# on both machines:\n{self._setting(name, 'content')}"
+        if name in _KEYED_SETTINGS and MASK not in value:
+            return self._setting(name, value)
+        return printable(f"# here, have {name} as the other machine has it: {value or 'not set'}")
 
     def fix_for_a_setting(self, name: str, old: str) -> str | None:
         if name not in ("namespace", "cache_dir", *_LOCALE, *_KEYED_VARIABLES):
