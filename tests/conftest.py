@@ -1,13 +1,15 @@
 import http.server
 import os
+import re
 import signal
 import threading
+import time
 from pathlib import Path
 
 import pytest
 
 from tests.support.lab import Tree
-from tests.support.processes import Process, free_port
+from tests.support.processes import Process, free_port, wait_for
 from tests.support.sccache import Sccache
 from tests.support.tools import tool
 
@@ -24,7 +26,7 @@ for number in (signal.SIGINT, signal.SIGHUP, signal.SIGQUIT):
 def private_environment(tmp_path, monkeypatch):
     """No test sees the developer's ledger, settings or compiler cache."""
     for name in list(os.environ):
-        if name.startswith(("PCHWATCH_", "CCACHE_", "SCCACHE_", "MAKE", "MFLAGS")):
+        if name.startswith(("PCHWATCH_", "CCACHE_", "SCCACHE_", "MAKE", "MFLAGS", "GITHUB_JOB")):
             monkeypatch.delenv(name)
     monkeypatch.setenv("PCHWATCH_STATE_DIR", str(tmp_path / "state"))
     monkeypatch.setenv("PCHWATCH_CONFIG", os.devnull)
@@ -68,11 +70,27 @@ def sccache(tmp_path):
 
 
 @pytest.fixture
+def redis_store(spawn):
+    """Starts a server with these options, and returns its URL."""
+
+    def start(*options):
+        port = free_port()
+        where = ("--port", port, "--bind", "127.0.0.1", "--save", "")
+        server = spawn(tool("redis-server"), *where, *options)
+        wait_for(lambda: "Ready to accept" in server.output)
+        return f"redis://127.0.0.1:{port}"
+
+    return start
+
+
+@pytest.fixture
 def http_store():
+    """Below /slow each answer takes its time, and below /STATUS each write gets that status."""
     held = {}
 
     class Store(http.server.BaseHTTPRequestHandler):
         def reply(self, status, body=b""):
+            time.sleep(0.15 if "/slow/" in self.path else 0)
             self.send_response(status)
             self.send_header("Content-Length", str(len(body)))
             self.end_headers()
@@ -86,8 +104,11 @@ def http_store():
             self.do_GET()
 
         def do_PUT(self):
-            held[self.path] = self.rfile.read(int(self.headers["Content-Length"]))
-            self.reply(201)
+            body = self.rfile.read(int(self.headers["Content-Length"]))
+            if refusal := re.match(r"/cache/(\d{3})/", self.path):
+                return self.reply(int(refusal[1]))
+            held[self.path] = body
+            return self.reply(201)
 
         def do_DELETE(self):
             self.reply(404 if held.pop(self.path, None) is None else 204)

@@ -2,11 +2,13 @@
 
 import os
 import shutil
+import time
 
 import pytest
+import redis
 
 from tests.support import objects
-from tests.support.misses import ALL, PARTS, PCH_SETTINGS, counts, misses, only
+from tests.support.misses import ALL, PARTS, PCH_SETTINGS, PROJECT, counts, misses, only
 from tests.support.processes import free_port, pchwatch
 from tests.support.tools import long, tool
 
@@ -21,17 +23,30 @@ def reinstall(tree, mtime):
     tree.cxx = script
 
 
+def drop_results_from(store):
+    """All but the receipts, which are larger than these small objects."""
+    client = redis.Redis.from_url(store)
+    keys = sorted(client.scan_iter(), key=client.strlen)
+    client.delete(*keys[:-1])
+
+
 @pytest.mark.parametrize(
-    ("ccache", "generator"),
+    ("ccache", "generator", "keeps"),
     [
-        ("ccache", "Ninja"),
-        long("ccache", "Unix Makefiles"),
-        long("ccache-4.14", "Ninja"),
-        ("ccache-4.14", "Unix Makefiles"),
+        ("ccache", "Ninja", "the ledger"),
+        ("ccache", "Ninja", "a store"),
+        ("ccache-4.14", "Unix Makefiles", "the cache"),
+        long("ccache", "Unix Makefiles", "the cache"),
+        long("ccache-4.14", "Ninja", "a store"),
+        long("ccache-4.14", "Unix Makefiles", "the ledger"),
     ],
 )
-def test_one_event_after_another(project, ccache, generator):
+def test_one_event_after_another(project, redis_store, ccache, generator, keeps):
     tree = project(ccache, generator)
+    tree.keeps_its_ledger = keeps == "the ledger"
+    if keeps == "a store":
+        tree.environment["CCACHE_REMOTE_STORAGE"] = store = redis_store()
+        tree.loses_its_cache = True
     reinstall(tree, 1_600_000_000)
     tree.flags("-frandom-seed=build-1")
     first = tree.build()
@@ -48,15 +63,16 @@ def test_one_event_after_another(project, ccache, generator):
     assert detail == "-frandom-seed=build-2 was build-1"
     reinstall(tree, 1_700_000_000)
     assert "installed again" in only(tree.build(), "compiler-changed", ALL, True)["detail"]
-    tree.ask("--evict-older-than", "0s")
-    assert "else empties" in only(tree.build(), "evicted", ALL, True)["fix"]
+    drop_results_from(store) if keeps == "a store" else tree.ask("--evict-older-than", "0s")
+    assert "empties" in only(tree.build(), "evicted", ALL, True)["fix"]
 
     old = tree.src
     tree.src = shutil.copytree(old, tree.root / "job-2")
     shutil.rmtree(old)
     last = tree.build()
     assert only(last, "path-changed", ALL, True)["detail"] == f"the checkout {tree.src} was {old}"
-    assert last["against"] == last["build"] - 1
+    assert last["against"] == (last["build"] - 1 if tree.keeps_its_ledger else None)
+    assert bool(last["causes"][0]["compared_with"]) != tree.keeps_its_ledger
 
     tree.flags("-save-temps=obj")
     report = tree.build()
@@ -303,10 +319,16 @@ def test_a_cache_that_is_told_not_to_look(project, ccache, setting):
     assert tree.build()["hits"] == ALL
 
 
-def test_a_read_only_cache_has_dropped_nothing(project):
+def test_a_read_only_cache_has_dropped_nothing_and_needs_a_writer(project):
     tree = project(read_only="true")
     tree.build()
-    assert "read-only" in only(tree.build(), "first-seen", ALL, False)["detail"]
+    cause = only(tree.build(), "first-seen", ALL, True)
+    assert "read-only here, and no job has written" in cause["detail"]
+    tree.apply(cause)
+    tree.build()
+    tree.ask("--set-config", "read_only=true")
+    tree.write("new.cpp", "int added;\n")
+    assert "read-only" in only(tree.build(), "first-seen", 1, False)["detail"]
 
 
 def test_a_failed_compile_and_its_second_try(project):
@@ -314,7 +336,8 @@ def test_a_failed_compile_and_its_second_try(project):
     tree.build()
     tree.write("main.cpp", "int main() { return }\n")
     report = tree.build(is_clean=False, status=1)
-    assert only(report, "uncacheable", 1, False)["detail"] == "the compile failed"
+    assert (report["causes"], report["notes"]) == ([], ["the counts leave out 1 failed compile"])
+    assert "again" not in tree.said
     tree.write("main.cpp", "int main() { return 0; }\n")
     only(tree.build(is_clean=False), "source-changed", 1, False)
 
@@ -426,3 +449,61 @@ def test_two_targets_that_share_their_results_are_each_followed(project):
     only(tree.build(), "flags-changed", 1, False)
     tree.more(twin + "target_compile_options(app PRIVATE -O2)")
     only(tree.build(), "flags-changed", ALL, False)
+
+
+def test_a_cache_that_no_compile_went_through(project):
+    tree = project()
+    tree.build()
+    tree.configure()
+    tree.shell([tree.cmake, "-DCMAKE_CXX_COMPILER_LAUNCHER=", tree.out])
+    cause = only(tree.build(is_clean=False), "uncacheable", ALL, True)
+    assert "cache-not-used" in [each["id"] for each in tree.doctor()[1]["findings"]]
+    tree.apply(cause)
+    assert tree.build(is_clean=False)["hits"] == ALL
+
+
+def test_probes_are_no_lost_hits_and_no_compile_outlasts_its_step(tmp_path):
+    (tmp_path / "conftest.c").write_text("int probe;\n")
+    (tmp_path / "a.c").write_text("int a;\n")
+    steps = ("-S -o /dev/null -xc /dev/null", "-c conftest.c", "-save-temps -c a.c")
+    script = "; ".join(f"{tool('ccache')} gcc {each}" for each in steps)
+    began = time.monotonic()
+    pchwatch("run", "--", "sh", "-c", f"{script}; touch -d '-7 min' a.o", cwd=tmp_path)
+    took, report = time.monotonic() - began, misses()
+    assert 0 <= only(report, "uncacheable", 1, True)["seconds"] <= took
+    assert report["notes"] == ["the counts leave out 2 configure probes"]
+
+
+def test_a_time_macro_that_the_cache_ignores_is_not_blamed(project):
+    tree = project("ccache-4.14", sloppiness="time_macros")
+    asking = '#if __has_include("extra.h")\n#include "extra.h"\n#endif\n'
+    tree.write("clock.cpp", f"{asking}const char *day = __DATE__;\n")
+    tree.write("extra.h", "int extra;\n")
+    tree.build()
+    (tree.src / "extra.h").unlink()
+    assert "extra.h is no longer read" in only(tree.build(), "header-changed", 1, False)["detail"]
+
+
+def test_specs_that_only_the_compiler_finds(project):
+    tree = project("ccache-4.14")
+    tree.write("board/small.specs", "*cc1:\n+ -O1\n\n")
+    tree.flags(f"-B{tree.src}/board --specs=small.specs")
+    cause = only(tree.build(), "uncacheable", ALL, True)
+    assert cause["detail"] == "ccache cannot find the file of --specs=small.specs"
+    path = tree.shell(["sh", "-c", cause["fix"].partition("prints: ")[2]]).strip()
+    tree.flags(f"--specs={path}")
+    assert tree.build()["misses"] == ALL
+
+
+def test_an_option_is_taken_out_where_it_comes_from(project):
+    tree = project("ccache-4.14", cxx="g++-16")
+    tree.cmake, tree.environment["CXXFLAGS"] = tool("cmake-4"), "-save-temps"
+    assert (
+        "out of CXXFLAGS and CMAKE_CXX_FLAGS in"
+        in only(tree.build(), "uncacheable", ALL, True)["fix"]
+    )
+    del tree.environment["CXXFLAGS"]
+    tree.write("CMakeLists.txt", PROJECT.replace("3.20)", "3.28)\nset(CMAKE_CXX_STANDARD 20)"))
+    tree.environment["PATH"] = f"{os.path.dirname(tree.cmake)}:{os.environ['PATH']}"
+    tree.apply(only(tree.build(), "uncacheable", ALL, True))
+    assert tree.build(is_clean=False)["misses"] == ALL

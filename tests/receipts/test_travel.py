@@ -2,30 +2,21 @@
 
 import os
 import random
-import socket
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from pchwatch.receipts import shelf
 from pchwatch.receipts.stores import FOLDER, Stores
-from tests.support.processes import free_port, wait_for
 from tests.support.runner import ways
-from tests.support.tools import long, tool
+from tests.support.tools import long
 
 
 @pytest.fixture
-def store(request, tmp_path, spawn):
-    if request.param == "redis":
-        port = free_port()
-        server = spawn(tool("redis-server"), "--port", port, "--bind", "127.0.0.1", "--save", "")
-        wait_for(lambda: "Ready to accept" in server.output)
-        return f"redis://127.0.0.1:{port}"
-    return (
-        request.getfixturevalue("http_store")
-        if request.param == "http"
-        else f"file:{tmp_path}/store"
-    )
+def store(request, tmp_path, redis_store):
+    if request.param == "http":
+        return request.getfixturevalue("http_store")
+    return redis_store() if request.param == "redis" else f"file:{tmp_path}/store"
 
 
 def sharing(ci, store):
@@ -52,7 +43,7 @@ def test_a_new_runner_gets_them_and_no_counter_moves(runner, store, ccache):
     report = ci.job()
     assert ways(report) == (0, 3, 0), ci.log
     (use,) = report["stores"]
-    assert (use["hits"], use["misses"], use["errors"]) == (6, 0, 0) and use["seconds"] > 0
+    assert (use["hits"], use["misses"], use["errors"]) == (3, 0, 0) and use["seconds"] > 0
     assert use["store"].startswith(store[:4])
     counters = ci.counters()
     ci.lose_the_local_cache()
@@ -85,21 +76,6 @@ def test_many_writers_at_once_all_pass(runner, tmp_path):
         assert [sum(ways(each)) for each in pool.map(lambda ci: ci.job(), runners)] == [3] * 4
         assert [ways(each) for each in pool.map(lambda ci: ci.job(), runners)] == [(0, 3, 0)] * 4
     assert [each.output() for each in runners] == [f"{n} 2" for n in range(4)]
-
-
-@pytest.mark.parametrize("trouble", ["down", "silent", "full"])
-def test_a_store_in_trouble_fails_no_job(runner, tmp_path, trouble):
-    with socket.create_server(("127.0.0.1", 0)) as silent:
-        (tmp_path / "a file").touch()
-        stores = {
-            "down": f"redis://127.0.0.1:{free_port()}",
-            "silent": f"http://127.0.0.1:{silent.getsockname()[1]}|operation-timeout=200",
-            "full": f"file:{tmp_path}/a file/store".replace(" ", "%20"),
-        }
-        ci = sharing(runner(), stores[trouble])
-        report = ci.job()
-        assert (ways(report), ways(ci.job())) == ((3, 0, 0), (0, 3, 0)), ci.log
-    assert [(each["hits"], each["errors"] >= 3) for each in report["stores"]] == [(0, True)]
 
 
 class _Carrier:

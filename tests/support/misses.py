@@ -26,6 +26,7 @@ class Project:
         self.ccache, self.generator, self.cxx = tool(ccache), generator, tool(cxx)
         self.cache, self.cmake, self.said = root / "ccache", tool("cmake"), ""
         self.environment = {"CCACHE_DIR": str(self.cache)}
+        self.keeps_its_ledger, self.loses_its_cache = True, False
         self.more("")
         self.write("include/common.h", "#pragma once\nconstexpr int base = 1;\n")
         self.write("main.cpp", "int main() {}\n")
@@ -53,6 +54,13 @@ class Project:
         self.src = shutil.copytree(self.src, self.root / name / "src")
         self.out = self.root / name / "build"
 
+    def become(self, name):
+        """Another machine, which has only the remote store in common with the last."""
+        self.move(name)
+        self.cache, self.keeps_its_ledger = self.root / name / "ccache", False
+        store = self.environment.get("CCACHE_REMOTE_STORAGE", f"file:{self.root}/store")
+        self.environment = {"CCACHE_DIR": str(self.cache), "CCACHE_REMOTE_STORAGE": store}
+
     def ask(self, *arguments):
         return self.shell([self.ccache, *arguments])
 
@@ -73,6 +81,10 @@ class Project:
         """What `misses` then says."""
         if is_clean:
             self.configure()
+        if not self.keeps_its_ledger:
+            shutil.rmtree(os.environ["PCHWATCH_STATE_DIR"], ignore_errors=True)
+        if self.loses_its_cache:
+            shutil.rmtree(self.cache, ignore_errors=True)
         before = self.counters()
         command = [self.cmake, "--build", self.out, "-j", "2"]
         done = pchwatch("run", *flags, "--", *command, env=self.environment)

@@ -23,6 +23,9 @@ class Generator:
     def adding_flags(self, flags: Sequence[str]) -> str:
         return f"# add to {'CFLAGS' if self._is_c else 'CXXFLAGS'}: {' '.join(flags)}"
 
+    def adding_a_launcher(self, name: str) -> str:
+        return f'# put it in front of the compilers, as in CC="{name} cc" CXX="{name} c++"'
+
     def adding_edges(self, target: str, names: str) -> str | None:
         """None: the manifest itself has to change."""
         return None
@@ -52,6 +55,10 @@ class CMake(Generator):
             f"# in CMakeLists.txt, with GENERATOR the target that makes {names}:\n"
             f"#   add_dependencies({owner[1]} GENERATOR)"
         )
+
+    def adding_a_launcher(self, name: str) -> str:
+        options = (f"-DCMAKE_{each}_COMPILER_LAUNCHER={name}" for each in ("C", "CXX"))
+        return shlex.join(["cmake", *options, self._root])
 
     def disabling_pchs(self) -> str:
         return shlex.join(["cmake", "-DCMAKE_DISABLE_PRECOMPILE_HEADERS=ON", self._root])

@@ -4,7 +4,7 @@ import os
 import shlex
 from collections.abc import Sequence
 
-from pchwatch.builds import toolchain
+from pchwatch.builds import generators, toolchain
 from pchwatch.builds.base import OBJECT_SUFFIXES, Step, Tree
 from pchwatch.builds.loose import LooseFiles
 from pchwatch.builds.registry import is_generated
@@ -89,6 +89,14 @@ def source_of(call: Compile) -> str | None:
     command = None if call.source else as_recorded(call, None)
     found = compilers.by_command(command).syntax.sources(command.flat_arguments) if command else []
     return call.source or (found[0] if len(found) == 1 else None)
+
+
+def is_a_probe(call: Compile) -> bool:
+    """Whether it only tries the compiler out, as configure, CMake, Meson and Kbuild do."""
+    if generators.is_of_a_probe(call.cwd) or "autoconf_test" in call.events:
+        return True
+    is_a_test = os.path.basename(call.source).startswith("conftest.")
+    return is_a_test or (call.result != "hit" and os.devnull in call.words)
 
 
 def objects_since(root: str, time_ns: int) -> list[str]:

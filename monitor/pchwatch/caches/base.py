@@ -126,6 +126,11 @@ class Carrier(Protocol):
         """In the remote store, if that takes it."""
 
 
+class Breakage(NamedTuple):
+    why: str
+    past_it: Mapping[str, str]  # the variables under which a compile works all the same
+
+
 class NotThere(Exception):
     """A cache that was only suspected behind a launcher did not show itself."""
 
@@ -244,6 +249,14 @@ class Cache:
         Raises PchwatchError if it is not to be asked for such logs.
         """
         return None
+
+    def breakage(self, crashed: Compile | None, environment: Mapping[str, str]) -> Breakage | None:
+        """With no `crashed` call to go by, it is tried out. None: it works, or nothing helps."""
+        return None
+
+    def is_set_up(self) -> bool:
+        """Whether someone has made it ready for use, beyond installing it."""
+        return False
 
     def own_gate(self) -> str:
         """The file that its settings have each call append to already, if any."""

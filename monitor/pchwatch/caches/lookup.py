@@ -54,6 +54,9 @@ class Lookup(Protocol):
 
     def remote_failure(self) -> Reason | None: ...
 
+    def without_a_writer(self) -> Reason | None:
+        """For a build that it has served nothing, if this call could not write to it either."""
+
     @property
     def has_asked_by_result_key(self) -> bool:
         """Whether this miss proves that it no longer holds the result."""

@@ -242,7 +242,7 @@ class Screen:
         if result := made.results.get(signs.unit.output):
             return result != "hit"
         is_seen = set_up.command.is_observed and made.origin.variables is not None
-        return is_seen and set_up.tools.cache is None
+        return is_seen and not set_up.uses_a_cache
 
     def _has_other_compiler(self, set_up: SetUp, unit: Unit) -> bool:
         """A compiler that is merely unpacked again, as in a new container, is the same."""

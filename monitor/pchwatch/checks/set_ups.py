@@ -36,6 +36,12 @@ class _Tools:
     def overlooks_modules(self) -> bool:
         return self.toolchain.open_cache(self._root, self._command).overlooks_modules()
 
+    @cached_property
+    def is_switched_off(self) -> bool:
+        with contextlib.suppress(PchwatchError, OSError):
+            return bool(self.toolchain.open_cache(self._root, self._command).silent_refusal())
+        return False
+
     def _hash_program(self, path: str) -> str:
         """A compiler is large and seldom changes, so the ledger knows its hash."""
         found = stamp_or_none(path)
@@ -62,6 +68,10 @@ class SetUp:
     @property
     def installed(self) -> Installed:
         return self._tools.installed
+
+    @property
+    def uses_a_cache(self) -> bool:
+        return self.tools.cache is not None and not self._tools.is_switched_off
 
     @cached_property
     def path(self) -> SearchPath:

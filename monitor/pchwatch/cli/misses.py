@@ -21,6 +21,7 @@ from pchwatch.model.misses import (
     merged,
     totals_in_words,
 )
+from pchwatch.model.stores import health_of, in_words
 from pchwatch.util.console import print_json, say
 from pchwatch.util.errors import OK, RECORD_IT, UNCERTAIN, PchwatchError
 from pchwatch.util.text import in_bytes, in_minutes, in_seconds, lines_of_fix, plural
@@ -86,6 +87,7 @@ def _show_build(build: Build | None, as_json: bool) -> None:
         when = in_minutes(build.started_at)
         say(f"Build {build.id} at {when} in {_where(build)}: {totals_in_words(losses)}.")
         _show_causes(losses.causes)
+        _show_stores(losses)
         for note in losses.notes:
             say(f"Note: {note}.")
 
@@ -128,10 +130,12 @@ def _show_week(ledger: Ledger, builds: Sequence[Build], as_json: bool) -> None:
             say("The costliest headers:")
         for each in headers[:_SHOWN]:
             say(f"{_INDENT}{each.header}: {each.cost_in_words}")
+        _show_stores(whole)
         for size in sizes:
             limit = f"a limit of {in_bytes(size.limit_bytes)}" if size.limit_bytes else "no limit"
             lost = f"{plural(size.evicted, 'compile')} missed a result that it had dropped"
-            say(f"The cache {size.cache} {_VERDICTS[size.is_large_enough]}.")
+            what = "local cache" if whole.stores else "cache"
+            say(f"The {what} {size.cache} {_VERDICTS[size.is_large_enough]}.")
             say(f"{_INDENT}The builds use {in_bytes(size.used_bytes)}, with {limit}; {lost}.")
 
 
@@ -147,6 +151,14 @@ def _show_causes(causes: Sequence[Cause]) -> None:
     if rest := causes[_SHOWN:]:
         cost = f"{plural(sum(e.count for e in rest), 'compile')}, {in_seconds(_seconds(rest))}"
         say(f"{plural(len(rest), 'more cause')}: {cost}; --json lists them.")
+
+
+def _show_stores(losses: Losses) -> None:
+    for use in losses.stores:
+        words, health = in_words(use), health_of(use)
+        say(f"{words[0].upper()}{words[1:]}.")
+        for line in lines_of_fix(health and health.fix, sys.stdout.encoding):
+            say(_INDENT * 2 + line)
 
 
 def _seconds(causes: Iterable[Cause]) -> float:

@@ -12,6 +12,8 @@ from pchwatch.ledger.entries import WEEK_SECONDS
 from pchwatch.ledger.ledger import Ledger
 from pchwatch.model.findings import Finding
 from pchwatch.model.limits import MAX_PAST_TREES
+from pchwatch.model.misses import NOT_USED, Losses
+from pchwatch.model.stores import health_of, in_words
 from pchwatch.util.errors import PchwatchError, describe
 
 _MOST_NOTES = 3
@@ -34,7 +36,19 @@ def examine(directory: str, ledger: Ledger) -> Iterator[Finding]:
                 yield from tools.open_cache(root, command).advisor.on_hits(wasted)
             except PchwatchError as error:
                 yield Finding("not-examined", "unknown", f"Cannot tell: {describe(error)}.")
-    last = [each for each in builds[-1].losses.causes if each.avoidable] if builds else []
-    for cause in [e for e in last if e.id not in ("compiler-changed", "evicted")][:_MOST_NOTES]:
+    if builds:
+        yield from _of_the_last(builds[-1].losses)
+
+
+def _of_the_last(losses: Losses) -> Iterator[Finding]:
+    ailing = {health.detail: (use, health) for use in losses.stores if (health := health_of(use))}
+    for use, health in ailing.values():
+        message = f"In the last build, {in_words(use)}."
+        yield Finding(f"store-{health.ailment}", "warning", message, health.fix)
+    causes = [e for e in losses.causes if e.avoidable and e.detail not in ailing]
+    for cause in (each for each in causes if each.detail.startswith(NOT_USED)):
+        yield Finding("cache-not-used", "warning", f"In the last build, {cause.detail}.", cause.fix)
+    told = (e for e in causes if e.id not in ("compiler-changed", "evicted"))
+    for cause in [e for e in told if not e.detail.startswith(NOT_USED)][:_MOST_NOTES]:
         message = f"The last build lost hits ({cause.cost_in_words}): {cause.detail}."
         yield Finding("lost-hits", "note", message, cause.fix)

@@ -28,7 +28,7 @@ _LINE_START = re.compile(rb"(?=" + _STAMP + rb")")
 _NOTED = (
     *(b"Found __", b"Compiler option ", b"You have to specify ", b"Unsupported "),
     *(b"Precompiled header includes ", b"Not considering cached ", b"Did not find result key "),
-    b"Disabling direct ",
+    *(b"Disabling direct ", b"Error while finalizing stats: "),
 )
 _WANTED = re.compile(
     rb"\n\[([^ \n]{26}) +(\d{1,10}) *\] (?!Config: \(default\) (?!cache_dir))"
@@ -45,6 +45,7 @@ _QUOTED_WORD = re.compile(r'"((?:[^"\\]|\\.)*)"|((?:[^ \\]|\\.)+)', re.S)
 _ESCAPE = re.compile(r"\\(.)", re.S)
 _FIRST_TO_QUOTE, _FIRST_TO_ESCAPE = (4, 8), (4, 9)
 _ENDINGS = (b"Succeeded getting cached ", b"Failed; falling back", b"Compiler gave exit status ")
+_OF_A_LOOKUP = re.compile(rb"(?:local|remote)_storage_.*|(?:direct|preprocessed)_cache_miss")
 # No replay is to get these.
 _OF_THE_LOG = ("log_file", "debug", "debug_dir", "debug_level", "stats_log")
 _STORE_FAILED = rb"\] (?:Redis .*failed|Failed to .* storage|Marking remote storage )"
@@ -94,6 +95,14 @@ class Call:
         """False of a log that is cut short. With `stats = false` there may be no results."""
         has_ended = bool(self.results) or any(each in self.facts for each in _ENDINGS)
         return has_ended or (b"Running real compiler" in self.facts and self.stored_something)
+
+    @property
+    def has_crashed(self) -> bool:
+        """It has counted its lookups, and then neither a result nor a reason for having none."""
+        has_ended = any(each in self.facts for each in _ENDINGS)
+        return (
+            bool(self.results) and not has_ended and all(map(_OF_A_LOOKUP.fullmatch, self.results))
+        )
 
     def times(self) -> tuple[float, float]:
         """When it began, by the local clock, and how long it took."""
@@ -267,6 +276,7 @@ def compile_of(call: Call) -> Compile:
         call.fact("Detected use of precompiled header"),
         list(map(os.fsdecode, call.notes.values())),
         [os.fsdecode(call.files[each]) for each in map(os.fsencode, keys) if each in call.files],
+        has_crashed=call.has_crashed,
     )
 
 
@@ -293,6 +303,8 @@ def _result_of(call: Call, events: Collection[str]) -> Result:
     """With `stats = false`, newer versions log no events."""
     if call.was_served:
         return "hit"
+    if call.has_crashed:
+        return "failed"
     if call.stored_something or "cache_miss" in events:
         return "miss"
     return (

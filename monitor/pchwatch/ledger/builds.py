@@ -13,7 +13,8 @@ from sqlite3 import Connection
 
 from pchwatch.ledger.database import Database, Stored, despite_damage
 from pchwatch.ledger.values import restored
-from pchwatch.model.record import Compile, Origin, StoreUse
+from pchwatch.model.record import Compile, Origin
+from pchwatch.model.stores import StoreUse
 from pchwatch.system.traces import aside_of
 from pchwatch.util.files import Stamp, stamp_or_none
 

@@ -3,7 +3,8 @@
 import json
 import os
 import time
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from sqlite3 import Connection
 from typing import NamedTuple
 
@@ -11,10 +12,12 @@ from pchwatch.ledger.database import Database, Stored, despite_damage
 from pchwatch.ledger.history import count
 from pchwatch.ledger.values import restored
 from pchwatch.model.details import MAX_BUILDS, RecordedBuild, recorded_build
-from pchwatch.model.misses import Counts, Losses
+from pchwatch.model.misses import Counts, Gains, Losses
 from pchwatch.model.record import Origin
-from pchwatch.model.state import CacheUse
+from pchwatch.model.state import MAX_STORES, CacheUse
+from pchwatch.model.stores import StoreUse, by_store
 from pchwatch.util.files import is_within
+from pchwatch.util.text import printable
 
 _OF_A_BUILDER = "builder "  # in the counters, where a tree's path stands otherwise
 
@@ -109,15 +112,29 @@ class LostHits(Stored):
         self.database.change(work)
 
     @despite_damage
+    def add_gains(self, builder: str, gains: Gains, losses: Losses) -> None:
+        more = [(f"verified {way}", number) for way, number in gains.verified.items()]
+        more.append(("saved milliseconds", max(0, round(1000 * gains.seconds_saved))))
+        for use in losses.stores:
+            more += [(f"store {name} {use.store}", n) for name, n in use.operations.items()]
+            more += [
+                (f"wait {k} microseconds {use.store}", round(1e6 * s)) for k, s in use.waits.items()
+            ]
+
+        def work(db: Connection) -> None:
+            for name, number in more:
+                count(db, time.time(), _OF_A_BUILDER + builder, printable(name), number)
+
+        self.database.change(work)
+
+    @despite_damage
     def use_in(self, root: str) -> CacheUse:
         sql = "SELECT builder FROM cache_users WHERE tree = ?"
         for (builder,) in self.database.rows(sql, os.fsencode(root)):
             sql = "SELECT name, value FROM counters WHERE tree = ?"
-            found: dict[str, dict[str, int]] = {"compiles": {}, "misses": {}, "milliseconds": {}}
-            for name, value in self.database.rows(sql, _OF_A_BUILDER.encode() + builder):
-                found[name.split()[0]][name.split()[1]] = int(value)
-            seconds = {cause: each / 1000 for cause, each in found["milliseconds"].items()}
-            return CacheUse(os.fsdecode(builder), found["compiles"], found["misses"], seconds)
+            return _use_of(
+                os.fsdecode(builder), self.database.rows(sql, _OF_A_BUILDER.encode() + builder)
+            )
         return CacheUse()
 
     @despite_damage
@@ -147,3 +164,25 @@ class LostHits(Stored):
         sql = f"SELECT id, build FROM losses WHERE {condition} ORDER BY id"
         rows = self.database.rows(sql, *values)
         return [restored(Build, json.loads(each))._replace(id=number) for number, each in rows]
+
+
+def _use_of(builder: str, counters: Iterable[tuple[str, int]]) -> CacheUse:
+    found: dict[str, dict[str, int]] = defaultdict(dict)
+    stores = []
+    for name, value in counters:
+        match name.split(" ", 3):
+            case ["store", kind, outcome, store]:
+                stores.append(StoreUse(store, operations={f"{kind} {outcome}": int(value)}))
+            case ["wait", kind, _, store]:
+                stores.append(StoreUse(store, waits={kind: int(value) / 1e6}))
+            case [group, member]:
+                found[group][member] = int(value)
+    return CacheUse(
+        builder,
+        found["compiles"],
+        found["misses"],
+        {cause: each / 1000 for cause, each in found["milliseconds"].items()},
+        found["verified"],
+        found["saved"].get("milliseconds", 0) / 1000,
+        tuple(by_store(stores)[:MAX_STORES]),
+    )

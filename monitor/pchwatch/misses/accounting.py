@@ -1,5 +1,6 @@
 """After a build, explain its lost hits, and keep what the next build will be compared with."""
 
+import math
 import os
 import time
 from collections import Counter
@@ -11,6 +12,7 @@ from typing import Any, NamedTuple
 from pchwatch.builds.audited import with_plain_trees
 from pchwatch.builds.base import Tree
 from pchwatch.builds.discover import root_around
+from pchwatch.builds.recorded import is_a_probe
 from pchwatch.caches import registry as caches
 from pchwatch.ledger.builds import Compiles
 from pchwatch.ledger.entries import Kept, id_of
@@ -18,13 +20,16 @@ from pchwatch.ledger.ledger import Ledger
 from pchwatch.ledger.losses import Build, Example
 from pchwatch.misses.explanation import Explanation, Looked
 from pchwatch.misses.given import Gathering
+from pchwatch.misses.options import fix_at_its_source
 from pchwatch.misses.shelved import shelved_near
-from pchwatch.model.misses import Entry, Given, Losses, Reason, added
+from pchwatch.model.misses import Entry, Gains, Given, Losses, Reason, added
 from pchwatch.model.receipt import Held
 from pchwatch.model.record import ZONE_STEP_SECONDS, Compile, Origin
+from pchwatch.model.stores import StoreUse
 from pchwatch.receipts.asking import Logged, logged_of
 from pchwatch.receipts.project import Found
 from pchwatch.util.files import Canonical, stamp_or_none
+from pchwatch.util.text import plural
 
 _KEPT_AT_ONCE = 1000
 _OVERWRITTEN = Reason("uncacheable", "pchwatch had it compiled anew, to cure the cache")
@@ -42,6 +47,8 @@ class Setting(NamedTuple):
     receipts: Mapping[str, Held] = {}
     earned: Iterable[Found] = ()  # the receipts that the build's own calls have just earned
     is_overwriting: bool = False  # we have told the cache to compile everything anew
+    seconds: float = math.inf  # that the step took
+    gains: Gains = Gains()
 
 
 class Unlogged(NamedTuple):
@@ -118,6 +125,9 @@ class _Account:
         self._used_again: set[str] = set()
         self._examples: dict[str, dict[str, Compile]] = {}  # by tree and cache
         self._limits: dict[str, int] = {}
+        self._stores: dict[str, StoreUse] = {}
+        self._left_out: Counter[str] = Counter()
+        self._fixes: dict[tuple[str, str], str | None] = {}  # by option and tree
 
     def settle(self, unlogged: Sequence[Unlogged], replaced: Sequence[int]) -> Losses:
         """`replaced` are the accounts that an agent has made of parts of this build."""
@@ -126,9 +136,11 @@ class _Account:
         past = LedgerPast(self._ledger, self._compiles.started_at, asked_at, self._added_bytes)
         explanation = Explanation(self._looked, past)
         reasons = explanation.reasons()
-        for at, each in self._new.items() if self._setting.is_overwriting else ():
-            reasons[at] = _OVERWRITTEN if each.call.result == "miss" else reasons[at]
-        losses = added([explanation.losses(enumerate(reasons)), *(e.losses for e in unlogged)])
+        for at, each in self._new.items():
+            reasons[at] = self._refined(reasons[at], each.call)
+        logged = explanation.losses(enumerate(reasons))
+        logged = logged._replace(notes=self._notes(), stores=self._store_uses(reasons))
+        losses = added([logged, *(each.losses for each in unlogged)])
         roots = sorted({*self._examples, *(each.root for each in unlogged)})
         if not roots:
             return losses
@@ -142,6 +154,9 @@ class _Account:
         for root in roots:
             own = ((at, why) for at, why in enumerate(reasons) if self._roots[at] == root)
             self._add_use(root, explanation.losses(own), [e for e in unlogged if e.root == root])
+        self._ledger.lost_hits.add_gains(
+            self._setting.builder_of(roots[0]), self._setting.gains, losses
+        )
         return losses
 
     def take(self, call: Compile, is_counted: bool) -> None:
@@ -149,6 +164,11 @@ class _Account:
         place, is_hit = lookup.place, call.result == "hit"
         if place not in self._examples.setdefault(root, {}):
             self._examples[root][place], self._limits[place] = call, lookup.limit_bytes or 0
+        for use in call.stores:
+            self._note_use(use, call)
+        if call.result == "failed" or (not is_hit and is_a_probe(call)):
+            self._left_out["configure probe" if is_a_probe(call) else "failed compile"] += 1
+            return
         self._roots.append(None if is_counted else root)
         if is_hit and self._receipt_of(call):
             self._looked.append(_PLAIN_HIT)
@@ -163,7 +183,35 @@ class _Account:
             return
         if logged:
             self._new[len(self._looked)] = logged
-        self._looked.append(Looked(lookup, is_hit, seconds))
+        self._looked.append(Looked(lookup, is_hit, min(max(seconds, 0), self._setting.seconds)))
+
+    def _note_use(self, use: StoreUse, call: Compile) -> None:
+        work = self._setting.gains.compile_seconds if call.result == "hit" else call.own_seconds
+        use = use._replace(compile_seconds=work)
+        self._stores[use.store] = self._stores.get(use.store, StoreUse(use.store)).plus(use)
+
+    def _store_uses(self, reasons: Sequence[Reason | None]) -> list[StoreUse]:
+        dropped = Counter(each.subject for each in reasons if each and each.id == "evicted")
+        return [
+            use.plus(StoreUse(name, ailments={"dropping": dropped[name]})) if dropped[name] else use
+            for name, use in self._stores.items()
+        ]
+
+    def _notes(self) -> list[str]:
+        counts = " and ".join(plural(count, kind) for kind, count in self._left_out.items())
+        return [f"the counts leave out {counts}"] if counts else []
+
+    def _refined(self, why: Reason | None, call: Compile) -> Reason | None:
+        if self._setting.is_overwriting and call.result == "miss":
+            return _OVERWRITTEN
+        if why is None or why.option is None:
+            return why
+        if (key := (why.option, root := self._root_of(call.cwd))) not in self._fixes:
+            origin = self._setting.origin_in(call.cwd)
+            variables = dict(each.split("=", 1) for each in origin.tool_arguments)
+            variables = {**(origin.variables or {}), **variables}
+            self._fixes[key] = fix_at_its_source(why.option, call, root, variables)
+        return why._replace(fix=self._fixes[key] or why.fix)
 
     def _gather(self) -> None:
         setting, by_root = self._setting, dict[str, list[Logged]]()

@@ -22,7 +22,8 @@ from pchwatch.model.misses import (
     costliest_first,
     grouped,
 )
-from pchwatch.util.text import in_bytes, plural, printable
+from pchwatch.model.stores import StoreUse, health_of
+from pchwatch.util.text import in_bytes, plural
 
 
 class Past(Protocol):
@@ -61,6 +62,7 @@ class Explanation:
         self._reach = Counter(h for e in self._differences.values() for h in e.changed_headers)
         self._makers = {each.made: at for at, each in wanted.items() if each.made}
         self._has_pchs = any(each.made or each.bases for each in wanted.values())
+        self._is_barren = not self._differences and not any(each.is_hit for each in compiles)
         self._whys: dict[int, Reason | None] = {}
 
     def _by_the_ledger(self, wanted: Mapping[int, Given]) -> dict[int, Differences]:
@@ -148,6 +150,8 @@ class Explanation:
         return self._change(found) or found.unexplained()
 
     def _first_seen(self, entry: Entry, lookup: Lookup) -> Reason:
+        if self._is_barren and (why := lookup.without_a_writer()):
+            return why
         is_known = any(each.source == entry.source for each in self._past.namesakes(entry))
         how = "for this target" if is_known else "with this cache"
         detail = f"no recorded build has compiled {short_name(entry.source, entry)} {how}"
@@ -204,9 +208,9 @@ def _all_of(reasons: Sequence[Reason]) -> Reason | None:
 
 
 def _dropped_by(store: str) -> Reason:
-    detail = f"the remote store {store} had the result, and dropped it"
-    fix = printable(f"# give {store} more room, or find what empties it or expires its entries")
-    return Reason("evicted", detail, True, fix, store)
+    health = health_of(StoreUse(store, ailments={"dropping": 1}))
+    assert health
+    return Reason("evicted", health.detail, True, health.fix, store)
 
 
 def counted(cache: str, before: Counts | None, after: Counts) -> Losses:

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, get_args
 
+from pchwatch.model.stores import StoreUse, by_store, report_on
 from pchwatch.util.text import in_minutes, in_seconds, plural
 
 CauseId = Literal[
@@ -23,6 +24,8 @@ CauseId = Literal[
 ]
 CAUSES: tuple[CauseId, ...] = get_args(CauseId)
 RESULTS = ("hit", "miss", "uncacheable")
+REPORTED_WAYS = ("compile", "receipt", "proof")  # of verifying a file
+NOT_USED = "no compile went through"  # how the detail of that cause begins
 _OTHERS = " (and others like it)"
 DIGITS = 16  # of a hash: enough to tell that a file changed
 UNKNOWN_HASH = "?"  # of a file that changed after the compile had read it
@@ -38,6 +41,7 @@ class Reason(NamedTuple):
     subject: str = ""  # compiles with one id and one subject have one root cause
     header: str | None = None  # at the root of it
     compared_with: str | None = None  # whose compile, if a receipt has told of it
+    option: str | None = None  # that the cache does not support
 
 
 class Cause(NamedTuple):
@@ -65,7 +69,8 @@ class Losses(NamedTuple):
     uncacheable: int = 0
     causes: Sequence[Cause] = ()  # the costliest first
     against: int | None = None  # the build with which most were compared
-    notes: Sequence[str] = ()  # what cannot be known
+    notes: Sequence[str] = ()  # what cannot be known, or is left out
+    stores: Sequence[StoreUse] = ()
 
     @property
     def compiles(self) -> int:
@@ -74,6 +79,14 @@ class Losses(NamedTuple):
     @property
     def costliest_avoidable(self) -> Cause | None:
         return next((each for each in self.causes if each.avoidable), None)
+
+
+class Gains(NamedTuple):
+    """What one run of a step has had from its cache."""
+
+    verified: Mapping[str, int] = {}  # files, by the way
+    seconds_saved: float = 0.0
+    compile_seconds: float = 0.0  # that the compile of a hit takes on average. 0: it is not known
 
 
 class Entry(NamedTuple):
@@ -182,7 +195,9 @@ def merged(causes: Iterable[Cause], key: Callable[[Cause], Hashable]) -> list[Ca
 def totals_in_words(losses: Losses) -> str:
     misses = f"{losses.misses} {'miss' if losses.misses == 1 else 'misses'}"
     refused = f", {losses.uncacheable} uncacheable" * bool(losses.uncacheable)
-    return f"{plural(losses.hits, 'hit')}, {misses}{refused}"
+    remote = sum(each.hits for each in losses.stores)
+    where = f" ({losses.hits - remote} local, {remote} remote)" if remote else ""
+    return f"{plural(losses.hits, 'hit')}{where}, {misses}{refused}"
 
 
 def in_one_line(losses: Losses) -> str:
@@ -204,6 +219,7 @@ def added(parts: Sequence[Losses]) -> Losses:
         merged(causes, lambda each: (each.id, each.detail)),
         max(against, key=against.__getitem__, default=None),
         list(dict.fromkeys(note for each in parts for note in each.notes)),
+        by_store(use for each in parts for use in each.stores),
     )
 
 
@@ -238,4 +254,5 @@ def as_report(losses: Losses) -> dict[str, Any]:
         "uncacheable": losses.uncacheable,
         "causes": [each._asdict() for each in losses.causes],
         "notes": losses.notes,
+        "stores": list(map(report_on, losses.stores)),
     }

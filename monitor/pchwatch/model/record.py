@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Literal, NamedTuple
 
 from pchwatch.model.evidence import DeepResult, Evidence
+from pchwatch.model.stores import StoreUse
 
 Result = Literal["hit", "miss", "uncacheable", "failed"]
 # A log has local times, and all time zones differ by a multiple of this.
@@ -21,20 +22,6 @@ COMPILE_VARIABLES = (
     *("HOME", "XDG_CACHE_HOME", "XDG_CONFIG_HOME"),
     *("CC", "CXX", "CFLAGS", "CXXFLAGS", "CPPFLAGS"),
 )
-
-
-class StoreUse(NamedTuple):
-    """The operations of some calls on one remote store. The ledger stores it by position."""
-
-    store: str  # with no credential
-    hits: int = 0  # of reads. A compile reads a manifest and then a result
-    misses: int = 0
-    errors: int = 0
-    seconds: float = 0.0
-
-    def plus(self, other: "StoreUse") -> "StoreUse":
-        sums = (self.hits + other.hits, self.misses + other.misses, self.errors + other.errors)
-        return StoreUse(self.store, *sums, self.seconds + other.seconds)
 
 
 class Compile(NamedTuple):
@@ -61,6 +48,12 @@ class Compile(NamedTuple):
     files: Sequence[str] = ()  # in the local store, for `key` and `entry`
     stores: Sequence[StoreUse] = ()
     is_reordered: bool = False  # the cache may hand the compiler its options in another order
+    has_crashed: bool = False  # it has failed by an error of the cache's own
+
+    @property
+    def own_seconds(self) -> float:
+        """Without its waits for remote stores."""
+        return max(0, self.seconds - sum(each.seconds for each in self.stores))
 
     @property
     def standing(self) -> Result:

@@ -1,10 +1,12 @@
 """A worker's state as plain data: what /metrics is drawn from, on an agent and on the hub."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any, Literal, NamedTuple, get_args
+from functools import reduce
+from typing import Literal, NamedTuple, get_args
 
 from pchwatch.model.command import Kind
 from pchwatch.model.evidence import Evidence, Strength
+from pchwatch.model.stores import StoreUse, by_store, sum_of
 
 # unverified: the tree is mended, but the cache is not proven to be. deferred: a build was running.
 RepairOutcome = Literal["repaired", "unverified", "failed", "deferred"]
@@ -49,6 +51,9 @@ class AuditState(NamedTuple):
     failures: tuple[Evidence, ...] = ()
 
 
+MAX_STORES = 8  # of one builder
+
+
 class CacheUse(NamedTuple):
     """The running totals of a tree's builder. Trees with one `counted_as` share them."""
 
@@ -56,6 +61,20 @@ class CacheUse(NamedTuple):
     compiles: Mapping[str, int] = {}  # by result
     misses: Mapping[str, int] = {}  # the compiles that did not hit, by cause
     seconds: Mapping[str, float] = {}  # that those took, by cause
+    verified: Mapping[str, int] = {}  # files, by the way
+    seconds_saved: float = 0.0
+    stores: tuple[StoreUse, ...] = ()  # their operations and waits alone
+
+    def plus(self, other: "CacheUse") -> "CacheUse":
+        return CacheUse(
+            "",
+            sum_of(self.compiles, other.compiles),
+            sum_of(self.misses, other.misses),
+            sum_of(self.seconds, other.seconds),
+            sum_of(self.verified, other.verified),
+            self.seconds_saved + other.seconds_saved,
+            tuple(by_store((*self.stores, *other.stores))[:MAX_STORES]),
+        )
 
 
 class TreeState(NamedTuple):
@@ -82,11 +101,7 @@ def use_of(trees: Iterable[TreeState]) -> CacheUse:
         (e.use for e in trees if e.use.compiles), key=lambda e: sum(e.compiles.values())
     ):
         latest[use.counted_as] = use
-    totals: list[dict[str, Any]] = [{}, {}, {}]
-    for use in latest.values():
-        for total, part in zip(totals, use[1:], strict=True):
-            total |= {name: total.get(name, 0) + value for name, value in part.items()}
-    return CacheUse("", *totals)
+    return reduce(CacheUse.plus, latest.values(), CacheUse())
 
 
 class CacheStats(NamedTuple):

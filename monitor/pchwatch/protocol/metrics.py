@@ -8,16 +8,18 @@ from prometheus_client import Metric
 
 from pchwatch.model.command import KINDS
 from pchwatch.model.evidence import DEEP_OUTCOMES
-from pchwatch.model.misses import CAUSES, RESULTS
+from pchwatch.model.misses import CAUSES, REPORTED_WAYS, RESULTS
 from pchwatch.model.state import (
     AUDIT_OUTCOMES,
     REPAIR_OUTCOMES,
     CacheStats,
+    CacheUse,
     Incident,
     TreeState,
     WorkerState,
     use_of,
 )
+from pchwatch.model.stores import OUTCOMES
 from pchwatch.model.verdict import IMPACTS, VERDICTS
 from pchwatch.util.text import printable
 
@@ -30,6 +32,10 @@ FAMILIES = {
     "compiles": ("counter", "Compiles of recorded builds, by what the cache did."),
     "misses": ("counter", "Compiles of recorded builds that did not hit, by cause."),
     "miss_seconds": ("counter", "Time that compiles which did not hit have taken, by cause."),
+    "verified": ("counter", "Files that `run` has verified, by the way in which it did."),
+    "saved_seconds": ("counter", "Time of compiling that the cache's hits have saved."),
+    "store_operations": ("counter", "Reads and writes of a remote store, by outcome."),
+    "store_seconds": ("counter", "Time that compiles have waited for a remote store."),
     "incidents_open": ("gauge", "Open incidents by impact."),
     "incident_start_timestamp_seconds": ("gauge", "When each open incident began."),
     "incident_recurrences": ("gauge", "Most incidents that one file had in the last 24 hours."),
@@ -139,6 +145,20 @@ def _builder_samples(
     for cause in CAUSES if use.compiles else ():
         yield "misses", (("cause", cause),), use.misses.get(cause, 0)
         yield "miss_seconds", (("cause", cause),), use.seconds.get(cause, 0)
+    yield from _gain_samples(use) if use.compiles else ()
+
+
+def _gain_samples(use: CacheUse) -> Iterator[Sample]:
+    for way in REPORTED_WAYS:
+        yield "verified", (("by", way),), use.verified.get(way, 0)
+    yield "saved_seconds", (), use.seconds_saved
+    for name, store in {printable(each.store): each for each in use.stores}.items():
+        for kind, outcomes in OUTCOMES.items():
+            labels = ("store", name), ("operation", kind)
+            yield "store_seconds", labels, store.waits.get(kind, 0)
+            for outcome in outcomes:
+                count = store.operations.get(f"{kind} {outcome}", 0)
+                yield "store_operations", (*labels, ("outcome", outcome)), count
 
 
 def _report_samples(last_report: float) -> Iterator[Sample]:

@@ -183,8 +183,17 @@ class Book:
         call, built = subject.call, self._disk.stamp(subject.outputs[0])
         if not (call and call.standing == "miss" and built and call.has_written(built.mtime_ns)):
             return
-        if not self._vouch(subject).output:  # one may have been made while the step ran
-            self._add(subject, listed, verified, call.seconds, self._start_of(subject))
+        if not self._has_earned_one(subject, call):
+            self._add(subject, listed, verified, call.own_seconds, self._start_of(subject))
+
+    def _has_earned_one(self, subject: Subject, call: Compile) -> bool:
+        """While its step ran."""
+        project, output = subject.project, self._digest_of(subject.outputs)
+        source = self._disk.portable(subject.source)
+        with contextlib.suppress(*SELF_CONTRADICTION):
+            found = project.receipts_of(output, source, may_fetch=False) if project else ()
+            return any(e and e.request.at == call.started_at for e in map(Found.asked, found))
+        return False
 
     def _add(
         self,

@@ -9,12 +9,12 @@ from functools import cache, partial
 from typing import NamedTuple
 
 from pchwatch.builds.discover import root_around
-from pchwatch.builds.recorded import output_of, pch_made_by
+from pchwatch.builds.recorded import is_a_probe, output_of, pch_made_by
 from pchwatch.caches import credentials
 from pchwatch.caches import registry as caches
 from pchwatch.caches.base import Logs
 from pchwatch.ledger.builds import Compiles
-from pchwatch.model.record import COMPILE_VARIABLES, Compile, Origin, StoreUse
+from pchwatch.model.record import COMPILE_VARIABLES, Compile, Origin
 from pchwatch.system.endpoints import open_without_waiting
 from pchwatch.system.users import others_can_write, owner_of, speaks_for_all
 from pchwatch.util.errors import describe
@@ -85,7 +85,8 @@ class Tally:
         self.directories: set[str] = set()
         self.results_by_cache: Counter[tuple[str, str, str]] = Counter()  # name, directory, result
         self.has_used_a_pch = False
-        self.stores: dict[str, StoreUse] = {}
+        self.has_compile_errors = False
+        self.crashed: Compile | None = None
         self._earlier_pchs: list[Compile] = []  # that a later compile has replaced
         self._objects: list[LoggedObject] = []
         self._canonical = Canonical()
@@ -96,9 +97,9 @@ class Tally:
         directory = call.settings.get("cache_dir", ("", ""))[1]
         self.results_by_cache[call.cache, directory, call.result] += 1
         self.has_used_a_pch = self.has_used_a_pch or bool(call.pch)
-        for use in call.stores:
-            self.stores[use.store] = self.stores.get(use.store, StoreUse(use.store)).plus(use)
         if call.result == "failed":
+            self.crashed = call if call.has_crashed else self.crashed
+            self.has_compile_errors |= not (call.has_crashed or is_a_probe(call))
             return
         if pch := pch_made_by(call):
             self._earlier_pchs += [self.pchs[pch]] if pch in self.pchs else []

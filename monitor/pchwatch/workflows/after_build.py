@@ -5,16 +5,15 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from pchwatch.builds.audited import with_plain_trees
-from pchwatch.caches import registry as caches
+from pchwatch.builds.base import Tree
 from pchwatch.checks.audit import Audit
 from pchwatch.checks.observation import Observation
 from pchwatch.misses.accounting import Setting, account
 from pchwatch.misses.totals import unlogged_losses
 from pchwatch.model.details import Details
 from pchwatch.model.evidence import Evidence
-from pchwatch.model.misses import Losses
+from pchwatch.model.misses import Gains, Losses, Reason
 from pchwatch.model.receipt import Held
-from pchwatch.model.record import StoreUse
 from pchwatch.model.report import in_one_line, report_of
 from pchwatch.model.settings import AgentSettings, RunOptions
 from pchwatch.model.verdict import judge
@@ -27,6 +26,7 @@ from pchwatch.repair import users
 from pchwatch.repair.guard import TreeBusy, Turn
 from pchwatch.util.console import progress
 from pchwatch.util.errors import PchwatchError, describe
+from pchwatch.workflows.broken_cache import Broken, broken_cache
 from pchwatch.workflows.examine import Examination
 from pchwatch.workflows.findings import first_few, line_on_wrong
 from pchwatch.workflows.healing import Healing
@@ -37,7 +37,7 @@ from pchwatch.workflows.remaking import Remaking
 from pchwatch.workflows.session import Session
 from pchwatch.workflows.step_examining import StepExamining
 from pchwatch.workflows.summary import Screened, how_verified, is_in_doubt, summary
-from pchwatch.workflows.tally import NOTHING, of_the_gone, seconds_saved, verified_in
+from pchwatch.workflows.tally import NOTHING, gains_of, of_the_gone, verified_in
 
 
 class Decision(NamedTuple):
@@ -67,7 +67,7 @@ class AfterBuild:
         self.verified = NOTHING  # after the last run
         self.wrong: dict[str, Evidence] = {}  # in any run
         self.seconds_saved = 0.0
-        self.stores: dict[str, StoreUse] = {}
+        self._broken: Broken | None = None  # the cache that has failed an earlier run
         self._session = session
         self.healing = Healing(turn, remaking, options.may_repair, tell)
         self._lost = LostFaults(remaking, options.may_repair, tell)
@@ -76,7 +76,8 @@ class AfterBuild:
     @property
     def variables(self) -> dict[str, str]:
         """What the next run of the build needs."""
-        return self.healing.variables | self._lost.variables
+        past_it = self._broken.breakage.past_it if self._broken else {}
+        return {**self.healing.variables, **self._lost.variables, **past_it}
 
     def after_build(self, step: RecordedStep, live: Live, passed: bool) -> Decision:
         ledger = self._session.ledger
@@ -113,7 +114,18 @@ class AfterBuild:
         is_wrong = bool(not_remade or unmade) or not all(each.is_right for each in healed)
         is_wrong = is_wrong or not self._lost.is_right
         is_unsure = self._has_gaps or _is_unsure(built, examinations, settled)
-        return Decision(bool(self._remaking.expected) or self._lost.is_due, is_wrong, is_unsure)
+        is_due = bool(self._remaking.expected) or self._lost.is_due
+        if not (passed or self._broken) and self._may_repair:
+            places = {*built.roots, *step.named, step.directory}
+            trees = with_plain_trees((each.tree for each in examinations), places)
+            is_due |= self._note_broken_cache(step, trees)
+        return Decision(is_due, is_wrong, is_unsure)
+
+    def _note_broken_cache(self, step: RecordedStep, trees: Sequence[Tree]) -> bool:
+        if broken := broken_cache(step, trees):
+            self._tell(f"{broken.cache} itself has failed the step: {broken.breakage.why}")
+        self._broken = broken
+        return broken is not None
 
     def _sum_up(
         self,
@@ -127,19 +139,17 @@ class AfterBuild:
         audits = [each.audit for each in examinations if each.audit]
         trees = with_plain_trees((each.tree for each in examinations), built.roots)
         work = UnloggedWork(step, trees, audits)
-        self._account(
-            step, audits, work, [*live.earned, *(f for e in examinations for f in e.earned)]
-        )
         proven = {p for each in examinations for p in set(each.artefacts) - each.unverified}
         left_out = uncovered(step, audits, work, proven)
         self._has_gaps |= is_in_doubt(left_out, gone := of_the_gone(left_out.gone, live))
         self.verified = verified_in(examinations, gone, live)
         self.wrong |= {e.path: e for each in live.judged.values() for e in each.wrong if each.way}
         self.wrong |= {evidence.path: evidence for each in gone.wrong for evidence in each.wrong}
-        for name, use in step.tally.stores.items():
-            self.stores[name] = self.stores.get(name, StoreUse(name)).plus(use)
         self.wrong |= {evidence.path: evidence for each in examinations for evidence in each.wrong}
-        self.seconds_saved += seconds_saved(step, examinations, live)
+        gains = gains_of(step, examinations, live, self.verified)
+        self.seconds_saved += gains.seconds_saved
+        earned = [*live.earned, *(found for each in examinations for found in each.earned)]
+        self._account(step, audits, work, earned, gains)
         self._tell(summary(step, built, pchs, _screened(examinations), left_out, gone))
         if self.verified.total:
             self._tell(how_verified(self.verified, self.seconds_saved))
@@ -159,17 +169,16 @@ class AfterBuild:
         audits: Sequence[Audit],
         work: UnloggedWork,
         earned: Sequence[Found],
+        gains: Gains,
     ) -> None:
         """Before any repair changes the files. A failure here must not keep one from being made."""
         ledger = self._session.ledger
-        used = {each.tools.cache for audit in audits for each in audit.screen.set_ups}
-        used |= {each.cache.name for each in step.counted}
-        uses_no_log = any(kind.name in used and not kind.logs for kind in caches.kinds())
-        if not (step.tally.compiles.results or work.uses or uses_no_log):
-            return
+        bypassed = self._broken and Reason("uncacheable", f"{self._broken.cache} was broken")
         trees = [each.tree for each in audits]
         try:
-            unlogged = list(unlogged_losses(step, audits, work.uses, ledger.lost_hits))
+            unlogged = list(unlogged_losses(step, audits, work.uses, ledger.lost_hits, bypassed))
+            if not (step.tally.compiles.results or unlogged):
+                return
             setting = Setting(
                 step.directory,
                 step.started_ns,
@@ -179,6 +188,8 @@ class AfterBuild:
                 _receipts_of_hits(audits, work),
                 earned,
                 bool(self.variables),
+                (step.ended_ns - step.started_ns) / 1e9,
+                gains,
             )
             self.losses.append(account(ledger, step.tally.compiles, setting, unlogged))
         except Exception as error:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from pchwatch.model.misses import Losses, totals_in_words
+from pchwatch.model.stores import health_of, in_words
 from pchwatch.util.text import code_span, lines_of_fix, plural
 
 _MOST_LINES = 30
@@ -32,5 +33,9 @@ def _lost_hits(losses: Losses) -> Iterator[str]:
         yield from (f"  - {code_span(line)}" for line in lines_of_fix(each.fix))
     if rest := losses.causes[_MOST_CAUSES:]:
         yield f"- `pchwatch misses` lists {plural(len(rest), 'more cause')}."
+    for use in losses.stores:
+        yield from ("", f"**Store:** {code_span(in_words(use))}")
+        health = health_of(use)
+        yield from (f"- {code_span(line)}" for line in lines_of_fix(health and health.fix))
     for note in losses.notes:
         yield from ("", f"Note: {code_span(note)}")

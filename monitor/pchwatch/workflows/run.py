@@ -10,6 +10,7 @@ from pchwatch.ledger.statedir import open_ledger
 from pchwatch.model.misses import added, as_report, in_one_line
 from pchwatch.model.report import wrong_report_of
 from pchwatch.model.settings import AgentSettings, RunOptions
+from pchwatch.model.stores import in_words
 from pchwatch.recording.step import RecordedStep
 from pchwatch.recording.trees import named_by
 from pchwatch.repair.guard import Turn
@@ -96,6 +97,8 @@ class _Runs:
         losses = added(parts)
         if losses.compiles or losses.notes:
             warn(in_one_line(losses))
+        for use in losses.stores:
+            warn(in_words(use))
         if summary:
             text = report(os.path.basename(self._command[0]), status, self._said, losses)
             try:
@@ -107,6 +110,7 @@ class _Runs:
     def _write_report(self, status: int, path: str) -> None:
         after = self._after_build
         verified, wrong = (after.verified, after.wrong.values()) if after else (NOTHING, ())
+        losses = as_report(added(after.losses if after else []))
         fields = {
             "schema": SCHEMA,
             "status": status if status >= 0 else _KILLED - status,
@@ -114,18 +118,11 @@ class _Runs:
             "artefacts": verified.artefacts,
             "verified": verified.total,
             "unverified": verified.unverified,
-            "verified_by": {
-                "compile": verified.ways["compile"],
-                "receipt": verified.ways["receipt"],
-                "proof": verified.ways["proof"] + verified.ways["text"],
-            },
+            "verified_by": verified.as_reported,
             "wrong": list(map(wrong_report_of, wrong)),
             "seconds_saved": round(after.seconds_saved, 3) if after else 0,
-            "losses": as_report(added(after.losses if after else [])),
-            "stores": [
-                each._replace(seconds=round(each.seconds, 6))._asdict()
-                for each in (after.stores.values() if after else ())
-            ],
+            "losses": losses,
+            "stores": losses["stores"],
         }
         with open(path, "w", encoding="utf-8") as file:
             print(json.dumps(fields), file=file)

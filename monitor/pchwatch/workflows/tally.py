@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from pchwatch.model.misses import Gains
 from pchwatch.model.receipt import Way
 from pchwatch.recording.coverage import Gone
 from pchwatch.recording.step import RecordedStep
@@ -20,6 +21,15 @@ class Verified(NamedTuple):
     @property
     def total(self) -> int:
         return self.ways.total()
+
+    @property
+    def as_reported(self) -> dict[str, int]:
+        ways = self.ways
+        return {
+            "compile": ways["compile"],
+            "receipt": ways["receipt"],
+            "proof": ways["proof"] + ways["text"],
+        }
 
 
 NOTHING = Verified(0, 0, Counter())
@@ -60,8 +70,10 @@ def verified_in(examinations: Sequence[Examination], gone: OfTheGone, live: Live
     return Verified(artefacts, sum(len(e.unverified) for e in examinations) + gone.unverified, ways)
 
 
-def seconds_saved(step: RecordedStep, examinations: Sequence[Examination], live: Live) -> float:
-    """By the hits whose compile a receipt or a proof has timed, less the time that they took."""
+def gains_of(
+    step: RecordedStep, examinations: Sequence[Examination], live: Live, verified: Verified
+) -> Gains:
+    """A hit saves the time that a receipt or a proof gives for its compile, less its own."""
     took = {each.path: each.cpu_seconds for e in examinations for each in e.observations}
     for each in examinations:
         screened = each.audit.screened.items() if each.audit else ()
@@ -70,6 +82,9 @@ def seconds_saved(step: RecordedStep, examinations: Sequence[Examination], live:
     took |= {path: 0 if e.wrong else e.seconds for path, e in live.last_of_each().items()}
     wrong = {evidence.path for each in examinations for evidence in each.wrong}
     hits = step.tally.seconds_of_hits().items()
-    return sum(
-        took[path] - seconds for path, seconds in hits if took.get(path) and path not in wrong
-    )
+    timed = [
+        (took[path], seconds) for path, seconds in hits if took.get(path) and path not in wrong
+    ]
+    compiling = sum(each for each, _ in timed)
+    saved = compiling - sum(each for _, each in timed)
+    return Gains(verified.as_reported, saved, compiling / len(timed) if timed else 0)

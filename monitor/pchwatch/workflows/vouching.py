@@ -35,7 +35,7 @@ def keep_receipts(
 ) -> None:
     """Only a compile that was seen to run makes one. The proofs began after `since_ns`."""
     for pch in audit.pchs.values():
-        if pch.path in verified and was_compiled(pch) and not pch.vouching.is_verified:
+        if pch.path in verified and was_compiled(pch):
             book.add_compiled_pch(pch)
     new = [
         each.unit

@@ -8,6 +8,7 @@ from functools import cached_property
 
 from pchwatch.caches.base import (
     Advisor,
+    Breakage,
     Cache,
     Carrier,
     Launch,
@@ -22,6 +23,7 @@ from pchwatch.caches.ccache import settings as ccache_settings
 from pchwatch.caches.ccache.advice import Advice
 from pchwatch.caches.ccache.advisor import CcacheAdvisor
 from pchwatch.caches.ccache.asked import (
+    ASK_SECONDS,
     HITS,
     Asked,
     is_blind_to,
@@ -36,14 +38,20 @@ from pchwatch.model.command import Variables
 from pchwatch.model.misses import Counts, Reason
 from pchwatch.model.record import Compile
 from pchwatch.model.state import CacheStats
+from pchwatch.system.process import run_for_tree, time_limit
 from pchwatch.util.errors import PchwatchError
 from pchwatch.util.files import read_if_present
-from pchwatch.util.masking import store_names
+from pchwatch.util.masking import masked_text, store_names
 
 _KEYS_BY_FILE_NAME = (4, 10)  # under -gsplit-dwarf, where older ones take the whole path
 
 _KEY = re.compile(r"[0-9a-z]{32,64}")
 _MODES: dict[Mode, str] = {"bypass": "disable", "read-only": "read_only", "overwrite": "recache"}
+_PAST_IT = (
+    {"CCACHE_DISABLE": "1"},
+    {"CCACHE_DISABLE": "1", "CCACHE_LOGFILE": ""},
+    {"CCACHE_DISABLE": "1", "CCACHE_CONFIGPATH": os.devnull},
+)
 _ERRORS = (
     "bad_input_file",
     "bad_output_file",
@@ -121,6 +129,29 @@ class Ccache(Cache):
 
     def call_logs(self) -> str | None:
         return ccache_logs.directory_of(self._asked)
+
+    def breakage(self, crashed: Compile | None, environment: Mapping[str, str]) -> Breakage | None:
+        if crashed:
+            said = next((each for each in crashed.notes if each.startswith("Error while")), ": ")
+            why = masked_text(said.partition(": ")[2]) or "it stopped with an error of its own"
+            return Breakage(why, _PAST_IT[0])
+        if not self.program or not (why := self._complaint(environment)):
+            return None
+        working = (each for each in _PAST_IT if not self._complaint({**environment, **each}))
+        return next((Breakage(why, each) for each in working), None)
+
+    def _complaint(self, environment: Mapping[str, str]) -> str:
+        """Of a call that compiles nothing, and so only reads the settings and opens the log."""
+        variables = {**environment, "CCACHE_NOSTATS": "1", "CCACHE_DEBUG": None}
+        trying = [str(self.program), "true"]
+        done = run_for_tree(None, trying, "/", variables, time_limit(ASK_SECONDS))
+        return masked_text(done.complaint.removeprefix("ccache: error: ")) if done.status else ""
+
+    def is_set_up(self) -> bool:
+        is_there = os.path.isdir(self._asked.value("cache_dir")) or self._asked.value(
+            "remote_storage"
+        )
+        return bool(is_there) and not self._asked.is_on("disable")
 
     def own_gate(self) -> str:
         return self._asked.value("stats_log") or os.environ.get("CCACHE_STATSLOG", "")

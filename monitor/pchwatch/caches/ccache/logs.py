@@ -97,7 +97,9 @@ class CcacheLogs:
             raise FormatError(_UNKNOWN_FORMAT)
         found = _compile_of(call)
         if stores := found.settings.get("remote_storage"):
-            return found._replace(stores=ccache_stores.uses_in(log, store_names(stores[1])))
+            return found._replace(
+                stores=ccache_stores.uses_in(log, store_names(stores[1]), found.entry)
+            )
         return found
 
     def variables_for_a_gate(self, path: str) -> Mapping[str, str]:

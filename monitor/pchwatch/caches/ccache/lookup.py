@@ -2,16 +2,19 @@
 
 import os
 import re
+import shlex
 from collections.abc import Callable, Mapping, Sequence
+from itertools import pairwise
 
 from pchwatch.caches.ccache import settings as ccache_settings
 from pchwatch.caches.ccache.settings import PCH_SLOPPINESS, SCRIPT_CHECK
 from pchwatch.caches.lookup import Moved
 from pchwatch.model.misses import Reason
 from pchwatch.model.record import Compile
+from pchwatch.model.stores import health_of
 from pchwatch.system.process import run_for_tree, time_limit
 from pchwatch.util.files import is_within, is_within_any
-from pchwatch.util.masking import MASK, masked_text, store_names
+from pchwatch.util.masking import MASK, masked_text, masked_value, store_names
 from pchwatch.util.text import printable
 
 _DEFAULTS = {"compiler_check": "mtime", "hash_dir": "true", "max_size": "5G"}
@@ -30,14 +33,12 @@ _NO_COMPILES = {
     "called_for_link": "it is a link, which ccache never caches",
     "called_for_preprocessing": "it only preprocesses, which ccache never caches",
     "no_input_file": "it has no source",
-    "autoconf_test": "it is a test of configure's",
-    "compile_failed": "the compile failed",
-    "preprocessor_error": "the compile failed",
     "unsupported_source_language": "ccache does not cache sources of this kind",
     "unsupported_code_directive": "the source has the assembler read a file",
 }
 _NO_REFUSALS = r"(?:local|remote)_storage_.*|(?:direct|preprocessed)_cache_.*|cache_miss"
 _SWITCHED_OFF = {"disable": "does nothing", "recache": "looks nothing up"}
+_SPECS = ("-specs", "--specs")
 _ASK_SECONDS = 10
 
 
@@ -93,13 +94,22 @@ class CcacheLookup:
         if call.result == "miss":
             return None
         events = [each for each in call.events if not re.fullmatch(_NO_REFUSALS, each)]
-        event = events[-1] if events else "compile_failed" if call.result == "failed" else ""
+        event = events[-1] if events else ""
         if event in _NO_COMPILES:
             return Reason("uncacheable", _NO_COMPILES[event], subject=_NO_COMPILES[event])
         said = masked_text(self._note("Compiler option ", "You have to specify ", "Unsupported "))
         if option := re.match(r"Compiler option (.*) is unsupported$", said):
             fix = printable(f"# take {option[1]} out of the compile flags")
-            return Reason("uncacheable", f"ccache does not support {option[1]}", True, fix, said)
+            detail = f"ccache does not support {option[1]}"
+            return Reason("uncacheable", detail, True, fix, said, option=option[1])
+        if event == "bad_compiler_arguments" and (specs := self._specs_out_of_reach()):
+            return specs
+        if event == "could_not_use_modules" and "-fmodules" in call.words:
+            fix, detail = (
+                "# take -fmodules out of the compile flags",
+                "ccache does not cache -fmodules",
+            )
+            return Reason("uncacheable", detail, True, fix, event, option="-fmodules")
         if event == "could_not_use_precompiled_header" and self._lacks_pch_sloppiness():
             detail = "ccache's settings keep it from caching a PCH or the sources that use one"
             fix = "# run `pchwatch doctor --fix` on the build tree, which allows that safely"
@@ -108,12 +118,29 @@ class CcacheLookup:
         return Reason("uncacheable", f"ccache did not cache it, and said: {words}", subject=event)
 
     def remote_failure(self) -> Reason | None:
+        failed = (each for each in self._call.stores if each.errors)
+        if health := next(filter(None, map(health_of, failed)), None):
+            return Reason("remote-error", health.detail, True, health.fix, health.detail)
+        # A log that all calls share is not read for its stores.
         for event, did in (("error", "failed"), ("timeout", "did not answer in time")):
             if f"remote_storage_{event}" in self._call.events:
-                store = " ".join(store_names(self._value("remote_storage")))
+                store = " ".join(self.stores)
                 fix = printable(f"# make {store} reachable from this machine, and quick to answer")
                 return Reason("remote-error", f"the remote store {store} {did}", True, fix, store)
         return None
+
+    def without_a_writer(self) -> Reason | None:
+        stores = self._value("remote_storage")
+        is_shut = self.stores and len(re.findall(r"read-only(?!=false)", stores)) >= len(
+            self.stores
+        )
+        if not (self._is_read_only() or is_shut):
+            return None
+        what = f"the remote store {self.stores[0]}" if self.stores else f"the cache {self.place}"
+        detail = f"{what} is read-only here, and no job has written what this build asks for"
+        lines = ["# have one job, such as that of the main branch, write to it"]
+        lines += [self._setting("read_only", "false")] if not self.stores else []
+        return Reason("first-seen", detail, True, "\n".join(lines), what)
 
     @property
     def has_asked_by_result_key(self) -> bool:
@@ -133,7 +160,8 @@ class CcacheLookup:
 
     def time_macro(self) -> tuple[str, str] | None:
         found = re.match(r"Found (__\w+__) in (.*)", self._note("Found "))
-        return (found[1], found[2]) if found else None
+        is_ignored = "time_macros" in self._value("sloppiness")
+        return (found[1], found[2]) if found and not is_ignored else None
 
     def keyed(self, variables: Mapping[str, str] | None) -> dict[str, str]:
         names = (*_KEYED_VARIABLES, *(() if "locale" in self._value("sloppiness") else _LOCALE))
@@ -214,6 +242,22 @@ class CcacheLookup:
             "# the recorded builds fit, so find what else empties or fills the cache: a job that "
             "clears it, a CI cache that is not restored, or other builds"
         )
+
+    def _specs_out_of_reach(self) -> Reason | None:
+        """The compiler also looks for such a file in its own directories, and ccache may not."""
+        words = self._call.words
+        for before, word in pairwise(words):
+            flag, _, name = (before, "", word) if before in _SPECS else word.partition("=")
+            if flag in _SPECS and name and not os.path.exists(os.path.join(self._call.cwd, name)):
+                places = [each for each in words if each.startswith("-B")]
+                shown = masked_value(flag, name)
+                asking = shlex.join(
+                    [words[1], *map(masked_text, places), f"-print-file-name={shown}"]
+                )
+                fix = printable(f"# give {flag} the file's full path, which this prints: {asking}")
+                detail = f"ccache cannot find the file of {flag}={shown}"
+                return Reason("uncacheable", detail, True, fix, detail)
+        return None
 
     def _note(self, *starts: str) -> str:
         return next((each for each in self._call.notes if each.startswith(starts)), "")
