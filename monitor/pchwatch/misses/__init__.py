@@ -1,7 +1,8 @@
 """Why compiles missed the cache.
 
-When a build ends, `given` notes what each compile depended on, and `earlier` finds the entry of the
-ledger's to compare it with. `differences` says what differs, and `explanation` chooses one cause.
-`accounting` drives those and keeps the result. `totals` adds the compiles that no log tells of, and
-`against` explains a stored build again.
+When a build ends, `given` notes what each compile depended on. `earlier` chooses the compile to
+compare it with, among the ledger's entries and the receipts that `shelved` finds. `differences`
+says what differs once `moves` has matched their paths, and `explanation` chooses one cause.
+`accounting` drives those and keeps the result. `options` traces an option to its source, `totals`
+adds the compiles that no log tells of, and `against` explains a stored build again.
 """

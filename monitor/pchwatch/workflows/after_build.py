@@ -5,7 +5,6 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from pchwatch.builds.audited import with_plain_trees
-from pchwatch.builds.base import Tree
 from pchwatch.checks.audit import Audit
 from pchwatch.checks.observation import Observation
 from pchwatch.misses.accounting import Setting, account
@@ -116,13 +115,11 @@ class AfterBuild:
         is_unsure = self._has_gaps or _is_unsure(built, examinations, settled)
         is_due = bool(self._remaking.expected) or self._lost.is_due
         if not (passed or self._broken) and self._may_repair:
-            places = {*built.roots, *step.named, step.directory}
-            trees = with_plain_trees((each.tree for each in examinations), places)
-            is_due |= self._note_broken_cache(step, trees)
+            is_due |= self._note_broken_cache(step, built.roots)
         return Decision(is_due, is_wrong, is_unsure)
 
-    def _note_broken_cache(self, step: RecordedStep, trees: Sequence[Tree]) -> bool:
-        if broken := broken_cache(step, trees):
+    def _note_broken_cache(self, step: RecordedStep, roots: Sequence[str]) -> bool:
+        if broken := broken_cache(step, roots):
             self._tell(f"{broken.cache} itself has failed the step: {broken.breakage.why}")
         self._broken = broken
         return broken is not None
