@@ -31,9 +31,9 @@ from pchwatch.formats import (
 )
 from pchwatch.formats.makefile import Makefile
 from pchwatch.ledger.ledger import Ledger
-from pchwatch.misses.accounting import LedgerPast
 from pchwatch.misses.earlier import Shelved
 from pchwatch.misses.explanation import Explanation, Looked
+from pchwatch.misses.past import LedgerPast
 from pchwatch.model import owners
 from pchwatch.model.misses import Entry, Given, Toolchain, Whose
 from pchwatch.model.receipt import Asker, CompileReceipt, Pack, Recipe, Request, Requests

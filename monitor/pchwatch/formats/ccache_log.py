@@ -71,8 +71,8 @@ class Call:
         self.first = self.last = at
         self.is_mixed = False  # some of its lines may be those of another call with its id
 
-    def fact(self, name: str) -> str:
-        found = self.facts.get(f"{name}: ".encode())
+    def fact(self, name: bytes) -> str:
+        found = self.facts.get(name + b": ")
         return os.fsdecode(found).replace(_NEWLINE, "\n") if found else ""
 
     @property
@@ -80,7 +80,7 @@ class Call:
         """A newer ccache that skips the lookup names the key only as it stores."""
         lines = (b"Added result key to manifest ", b"Did not add result key to manifest ")
         stored = next((self.facts[each] for each in lines if each in self.facts), b"")
-        return self.fact("Manifest key") or os.fsdecode(stored)
+        return self.fact(b"Manifest key") or os.fsdecode(stored)
 
     @property
     def was_served(self) -> bool:
@@ -115,7 +115,7 @@ class Call:
 
     def words(self) -> tuple[list[str], bool]:
         """The command, and whether this version of ccache shows where each word ends."""
-        line = self.fact("Command line")
+        line = self.fact(b"Command line")
         if version_of(self.version) < _FIRST_TO_QUOTE:
             return line.split(" "), False
         if "\\" not in line and '"' not in line:
@@ -250,14 +250,14 @@ def version_of(text: str) -> tuple[int, ...]:
 def compile_of(call: Call) -> Compile:
     """With no credential left in it."""
     words, is_exact = call.words()
-    if "://" in (line := call.fact("Command line")) or "_storage=" in line:
+    if "://" in (line := call.fact(b"Command line")) or "_storage=" in line:
         words = list(map(without_credentials, words))
     settings, variables = _logged_settings(b"\n".join(call.setting_lines))
-    if not call.fact("System configuration file"):  # which is how CCACHE_CONFIGPATH shows
-        variables = {**variables, "CCACHE_CONFIGPATH": call.fact("Configuration file")}
-    cwd = call.fact("Working directory")
+    if not call.fact(b"System configuration file"):  # which is how CCACHE_CONFIGPATH shows
+        variables = {**variables, "CCACHE_CONFIGPATH": call.fact(b"Configuration file")}
+    cwd = call.fact(b"Working directory")
     events = [each.decode(errors="replace") for each in call.results]
-    keys = (call.manifest_key, call.fact("Result key"))
+    keys = (call.manifest_key, call.fact(b"Result key"))
     return Compile(
         "ccache",
         call.version,
@@ -265,15 +265,15 @@ def compile_of(call: Call) -> Compile:
         cwd,
         words,
         is_exact,
-        call.fact("Source file"),
-        call.fact("Object file"),
+        call.fact(b"Source file"),
+        call.fact(b"Object file"),
         _result_of(call, events),
         events,
         *keys,
         settings,
-        {**variables, "PWD": call.fact("Apparent working directory") or cwd},
-        call.fact("Dependency file"),
-        call.fact("Detected use of precompiled header"),
+        {**variables, "PWD": call.fact(b"Apparent working directory") or cwd},
+        call.fact(b"Dependency file"),
+        call.fact(b"Detected use of precompiled header"),
         list(map(os.fsdecode, call.notes.values())),
         [os.fsdecode(call.files[each]) for each in map(os.fsencode, keys) if each in call.files],
         has_crashed=call.has_crashed,

@@ -7,8 +7,8 @@ from pchwatch.caches import registry as caches
 from pchwatch.ledger.entries import id_of
 from pchwatch.ledger.ledger import Ledger
 from pchwatch.ledger.losses import Build
-from pchwatch.misses.accounting import LedgerPast
 from pchwatch.misses.explanation import Explanation, Looked
+from pchwatch.misses.past import LedgerPast
 from pchwatch.model.misses import Entry, Losses, costliest_first
 from pchwatch.model.record import Compile
 from pchwatch.receipts.asking import logged_of

@@ -1,22 +1,19 @@
 """How a compile differs from the one that a cache was given earlier. There is no I/O here."""
 
 import os
-import re
-import time
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from functools import cached_property, lru_cache
 
 from pchwatch.caches.lookup import Lookup, Moved
-from pchwatch.formats import stamps
+from pchwatch.misses import wording
 from pchwatch.misses.moves import Moves
 from pchwatch.model.misses import UNKNOWN_HASH, Entry, Given, Reason
 from pchwatch.system.paths import is_system
 from pchwatch.util.files import is_within
-from pchwatch.util.masking import MASK, masked_flag, masked_value
+from pchwatch.util.masking import masked_flag, masked_value
 from pchwatch.util.text import printable
 
-_SHOWN = 3  # flags or stamps in one detail
 _ORDER = "# have the build system give its flags in the same order each time"
 _SAME_COMPILER = "# use the same build of the compiler on both machines"
 _ON_BOTH = "# on both machines:"
@@ -69,7 +66,7 @@ class Differences:
             fix = fix and f"{fix}\n{self._fix_for_its_time()}".strip()
             yield Reason("compiler-changed", detail, bool(fix), fix, detail)
         elif old.mtime != new.mtime and self._lookup.keys_by_compiler_time():
-            times = f"its time {_when(new.mtime)} was {_when(old.mtime)}"
+            times = f"its time {wording.when(new.mtime)} was {wording.when(old.mtime)}"
             detail = f"the same compiler {new.compiler} was installed again: {times}"
             yield Reason("compiler-changed", detail, True, self._fix_for_its_time(), new.compiler)
 
@@ -122,18 +119,22 @@ class Differences:
             was, now = map(masked_flag, swapped)
             yield Reason("flags-changed", f"{now} stands where {was} was", True, _ORDER, "order")
             return
-        before = {_name_of(each): each for each in gone}
-        pairs = [(before.pop(_name_of(each), None), each) for each in come]
+        before = {wording.name_of(each): each for each in gone}
+        pairs = [(before.pop(wording.name_of(each), None), each) for each in come]
         dropped = [each for each in gone if each not in dict(pairs)]
-        words = [_flag_change(*pair) for pair in pairs]
+        words = [wording.flag_change(*pair) for pair in pairs]
         words += [f"{masked_flag(each)} is gone" for each in dropped]
-        names = " ".join(dict.fromkeys(_name_of(masked_flag(each)) for each in come + dropped))
-        is_stamp = not dropped and all(was and _is_stamp(was, now) for was, now in pairs)
+        names = " ".join(
+            dict.fromkeys(wording.name_of(masked_flag(each)) for each in come + dropped)
+        )
+        is_stamp = not dropped and all(was and wording.is_stamp(was, now) for was, now in pairs)
         fix = printable(f"# move {names} {_MOVE_IT}") if is_stamp else None
         if self._is_elsewhere and not is_stamp:
-            steps = [_flag_fix(*pair) for pair in (*pairs, *((each, None) for each in dropped))]
+            steps = [
+                wording.flag_fix(*pair) for pair in (*pairs, *((each, None) for each in dropped))
+            ]
             fix = "\n".join(printable(f"# in the compile flags here, {each}") for each in steps)
-        yield Reason("flags-changed", _some_of(words), bool(fix), fix, names)
+        yield Reason("flags-changed", wording.some_of(words), bool(fix), fix, names)
 
     def of_the_paths(self, has_pchs: bool) -> Iterator[Reason]:
         old, new, lookup = self.old, self.new, self._lookup
@@ -152,7 +153,7 @@ class Differences:
         lines = [self._fix_for_the_move(before, after, has_pchs)]
         if stubborn := [each for each in unrewritten if each.startswith(("-D", "/D"))]:
             detail += f", and {masked_flag(stubborn[0])} holds that path"
-            lines.append(printable(f"# and move {_name_of(stubborn[0])} {_MOVE_IT}"))
+            lines.append(printable(f"# and move {wording.name_of(stubborn[0])} {_MOVE_IT}"))
         yield Reason("path-changed", detail, True, "\n".join(lines), after)
 
     def of_the_packages(self) -> Iterator[Reason]:
@@ -160,7 +161,7 @@ class Differences:
             list(self._moved.of_packages.items())[:1] if self._has_other_key else ()
         ):
             detail = f"the directory of headers {after} was {before}"
-            yield Reason("path-changed", detail, True, _fix_for_a_package(after), "packages")
+            yield Reason("path-changed", detail, True, wording.fix_for_a_package(after), "packages")
 
     def of_the_time(self) -> Iterator[Reason]:
         if found := self._lookup.time_macro():
@@ -239,7 +240,10 @@ class Differences:
         if old[0] != new[0]:
             return None
         pairs = zip(old[1:], new[1:], strict=False)
-        return _some_of([_stamp_change(was, now) for was, now in pairs if was != now]) or None
+        return (
+            wording.some_of([wording.stamp_change(was, now) for was, now in pairs if was != now])
+            or None
+        )
 
 
 def short_name(path: str, entry: Entry) -> str:
@@ -256,52 +260,3 @@ def _short_name(path: str, sources: str, cwd: str) -> str:
 
 def _by_path(inputs: set[str]) -> dict[str, str]:
     return {path: value for value, _, path in (each.partition(" ") for each in inputs)}
-
-
-def _name_of(flag: str) -> str:
-    return found[0] if (found := re.match(r"-O|[^=]*", flag)) else flag
-
-
-def _flag_change(was: str | None, now: str) -> str:
-    now = masked_flag(now)
-    if was is None:
-        return f"{now} is new"
-    was = masked_flag(was)
-    if was == now:
-        return f"{_name_of(now)} changed"
-    return f"{now} was {was.partition('=')[2] or was}"
-
-
-def _flag_fix(was: str | None, now: str | None) -> str:
-    was, now = (each and masked_flag(each) for each in (was, now))
-    if was == now:
-        return f"give {_name_of(str(now))} the value that it has on the other machine"
-    return f"replace {now} with {was}" if was and now else f"add {was}" if was else f"drop {now}"
-
-
-def _fix_for_a_package(directory: str) -> str:
-    if "/pip-" in directory:
-        return "# install the build's requirements beforehand, and give pip --no-build-isolation"
-    return (
-        "# reach that directory by one path in every job, such as a symbolic link that each makes\n"
-        "# Conan 2 does that with: conan install --deployer=full_deploy"
-    )
-
-
-def _stamp_change(was: str, now: str) -> str:
-    """Their names were weighed when they were recorded, but for those of a ledger of version 4."""
-    shown = [masked_value("revision", each) for each in (now, was)]
-    return "its value is not shown" if MASK in shown else " was ".join(shown)
-
-
-def _is_stamp(was: str, now: str) -> bool:
-    return stamps.split(os.fsencode(was))[0] == stamps.split(os.fsencode(now))[0]
-
-
-def _some_of(changes: Sequence[str]) -> str:
-    more = len(changes) - _SHOWN
-    return "; ".join(changes[:_SHOWN]) + f"; and {more} more" * (more > 0)
-
-
-def _when(seconds: float) -> str:
-    return time.strftime("%Y-%m-%d %H:%M:%S", time.localtime(min(max(seconds, 0), 2**34)))

@@ -36,9 +36,9 @@ def _shelved(own: Found, we: Asker) -> Iterator[Shelved]:
 
 
 def _whose(found: Found, they: Asker, we: Asker) -> Whose:
-    """Two named jobs are meant to differ, and one job's runners are meant to be alike."""
+    """A CI job is set up as it is meant to be, so it is never told to be like another machine."""
     is_other = (they.machine, they.cache, they.job) != (we.machine, we.cache, we.job)
-    is_elsewhere = is_other and not (they.job and we.job)
+    is_elsewhere = is_other and not we.job
     return Whose(they.machine, they.job, found.receipt.made_at, they.stores, is_elsewhere)
 
 

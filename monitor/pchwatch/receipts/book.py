@@ -81,7 +81,7 @@ class Book:
             return Vouching()
         subject = self._subjects.of_unit(signs)
         known = subject.call and self._vouched.get((signs.unit.output, subject.call.started_at))
-        vouching = known or self._vouch(subject)
+        vouching = known or self._vouch_as_its_set_up(subject, signs.set_up) or self._vouch(subject)
         if vouching.is_verified and not signs.modules.made:
             self._disk.forget(signs.unit.output)
         return vouching
@@ -137,6 +137,14 @@ class Book:
         """After `save`."""
         packs = (opened for project in self._subjects.projects.values() for opened in project.new)
         return (found for opened in packs for found in opened.each())
+
+    def _vouch_as_its_set_up(self, subject: Subject, set_up: SetUp) -> Vouching | None:
+        """A command that only a manifest has is slow to read, and is mostly like its set-up's."""
+        if subject.call or set_up.may_have_modules:
+            return None
+        shared = partial(self._subjects.describe, set_up, lambda: set_up.command)
+        vouching = self._vouch(subject._replace(described=shared))
+        return vouching if vouching.is_verified else None
 
     def _vouch(self, subject: Subject) -> Vouching:
         project, call = subject.project, subject.call

@@ -144,7 +144,7 @@ def _is_overtaken(words: Sequence[str]) -> bool:
 
 
 def _is_placed(call: ccache_log.Call) -> bool:
-    return bool(call.fact("Command line") and call.fact("Working directory"))
+    return bool(call.fact(b"Command line") and call.fact(b"Working directory"))
 
 
 def compile_in(logged: bytes) -> Compile | None:

@@ -4,6 +4,7 @@ import os
 import re
 import shlex
 from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
 from itertools import pairwise
 
 from pchwatch.caches.ccache import settings as ccache_settings
@@ -47,13 +48,18 @@ def switched_off(key: str, fix: str) -> Reason:
     return Reason("uncacheable", detail, True, fix, key)
 
 
+@lru_cache(maxsize=64)
+def _place_of(cwd: str, directory: str) -> str:
+    return os.path.normpath(os.path.join(cwd, directory))
+
+
 class CcacheLookup:
     def __init__(self, call: Compile) -> None:
         self._call = call
 
     @property
     def place(self) -> str:
-        return os.path.normpath(os.path.join(self._call.cwd, self._value("cache_dir")))
+        return _place_of(self._call.cwd, self._value("cache_dir"))
 
     @property
     def stores(self) -> tuple[str, ...]:
@@ -210,9 +216,7 @@ class CcacheLookup:
         if self.keys_by_directory(move.flags):
             word = "and" if len(lines) > 1 else "or"
             if os.path.isdir(self._call.cwd):
-                lines.append(
-                    f"# {word} compile with -fdebug-prefix-map=BUILD_DIRECTORY=. each time"
-                )
+                lines.append(f"# {word} have every build use -fdebug-prefix-map=BUILD_DIRECTORY=.")
             else:
                 lines.append(f"# {word}, as no debugger finds that directory anyway, leave it out:")
                 lines.append(self._setting("hash_dir", "false"))
