@@ -106,6 +106,8 @@ def test_several_causes_in_one_build(project):
         ("source-changed", 1, False),
         ("time-macro", 1, True),
     ]
+    (stamp,) = (each for each in report["causes"] if each["id"] == "flags-changed")
+    assert ("small source" in stamp["fix"]) == (stamp["seconds"] >= 1)
     seconds = [each["seconds"] for each in report["causes"]]
     assert seconds == sorted(seconds, reverse=True) and report["hits"] == 1
 

@@ -1,5 +1,6 @@
 """The health of a remote store, and a cache that is broken."""
 
+import shutil
 import socket
 
 import pytest
@@ -120,3 +121,16 @@ def test_a_compile_error_beside_a_crash_of_the_cache_is_not_retried(tmp_path):
     step = '"$0" -k; CCACHE_TEMPDIR=/dev/null/x "$0" -B one.o CFLAGS=-O2 CCACHE_RECACHE=1'
     report = ci.job("--", "sh", "-c", step)
     assert "ccache: error" in ci.log and (report["status"], report["runs"]) == (2, 1), ci.log
+
+
+@pytest.mark.parametrize(("attribute", "health"), [("", "dropping"), ("|read-only", "ok")])
+def test_a_store_is_said_to_drop_only_what_it_held(tmp_path, attribute, health):
+    ci = Runner(tmp_path)
+    ci.variables["CCACHE_REMOTE_STORAGE"] = f"file:{tmp_path}/store{attribute}"
+    kept = {"PCHWATCH_STATE_DIR": str(tmp_path / "kept")}
+    ci.job(**kept)
+    for each in (*ci.cache.glob("?"), *tmp_path.glob("store")):
+        shutil.rmtree(each)
+    report = ci.job(**kept)
+    assert [each["id"] for each in report["losses"]["causes"]] == ["evicted"], ci.log
+    assert [each["health"] for each in report["stores"]] == [health]

@@ -17,7 +17,6 @@ from pchwatch.util.text import printable
 _ORDER = "# have the build system give its flags in the same order each time"
 _SAME_COMPILER = "# use the same build of the compiler on both machines"
 _ON_BOTH = "# on both machines:"
-_MOVE_IT = "into one small source of its own, or give it the same value in every build"
 
 
 class Differences:
@@ -77,7 +76,7 @@ class Differences:
             return Reason("header-changed", f"{name} differs", True, fix, name, name)
         if (change := self._stamp_change(header)) is None:
             return Reason("header-changed", f"{name} changed", subject=name, header=name)
-        fix = printable(f"# move the stamp from {name} {_MOVE_IT}")
+        fix = printable(f"# move the stamp from {name} {wording.MOVE_IT}")
         return Reason(
             "header-changed", f"a stamp in {name} changed: {change}", True, fix, name, name
         )
@@ -128,7 +127,7 @@ class Differences:
             dict.fromkeys(wording.name_of(masked_flag(each)) for each in come + dropped)
         )
         is_stamp = not dropped and all(was and wording.is_stamp(was, now) for was, now in pairs)
-        fix = printable(f"# move {names} {_MOVE_IT}") if is_stamp else None
+        fix = printable(f"# move {names} {wording.MOVE_IT}") if is_stamp else None
         if self._is_elsewhere and not is_stamp:
             steps = [
                 wording.flag_fix(*pair) for pair in (*pairs, *((each, None) for each in dropped))
@@ -153,7 +152,7 @@ class Differences:
         lines = [self._fix_for_the_move(before, after, has_pchs)]
         if stubborn := [each for each in unrewritten if each.startswith(("-D", "/D"))]:
             detail += f", and {masked_flag(stubborn[0])} holds that path"
-            lines.append(printable(f"# and move {wording.name_of(stubborn[0])} {_MOVE_IT}"))
+            lines.append(printable(f"# and move {wording.name_of(stubborn[0])} {wording.MOVE_IT}"))
         yield Reason("path-changed", detail, True, "\n".join(lines), after)
 
     def of_the_packages(self) -> Iterator[Reason]:

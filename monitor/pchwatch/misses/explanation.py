@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from pchwatch.caches.lookup import Lookup
+from pchwatch.misses import wording
 from pchwatch.misses.differences import Differences, short_name
 from pchwatch.misses.earlier import Shelved, earlier_of, nearest_of
 from pchwatch.misses.moves import Moves, key_of_moves
@@ -24,6 +25,8 @@ from pchwatch.model.misses import (
 )
 from pchwatch.model.stores import StoreUse, health_of
 from pchwatch.util.text import in_bytes, plural
+
+_QUICK_SECONDS = 1
 
 
 class Past(Protocol):
@@ -74,19 +77,26 @@ class Explanation:
         }
 
     def _by_receipts(self, wanted: Mapping[int, Given]) -> dict[int, Differences]:
-        """Where the ledger knows nothing, or only an edit that another machine has compiled."""
+        """Where the ledger knows nothing, or a receipt can tell more."""
         known, found = self._differences, {}
-        open_ = {at: new for at, new in wanted.items() if at not in known or known[at].is_edited}
-        nearest = nearest_of(
-            [(new.entry, self._compiles[at].shelved()) for at, new in open_.items()]
-        )
-        for (at, new), shelved in zip(open_.items(), nearest, strict=True):
-            is_wanted = shelved and (at not in known or shelved.is_elsewhere)
-            if shelved and is_wanted and (old := shelved.given(new)):
+        due = {at: new for at, new in wanted.items() if at not in known or self._is_open(at)}
+        nearest = nearest_of([(new.entry, self._compiles[at].shelved()) for at, new in due.items()])
+        for (at, new), shelved in zip(due.items(), nearest, strict=True):
+            if shelved is None:
+                continue
+            has_our_result = shelved.entry.result_key == new.entry.result_key
+            is_wanted = at not in known or shelved.is_elsewhere or has_our_result
+            if is_wanted and (old := shelved.given(new)):
                 differences = self._compared(at, old, new)
                 if at not in known or not differences.is_edited:
                     found[at] = differences
         return found
+
+    def _is_open(self, at: int) -> bool:
+        """Another machine may have compiled that edit, or a store may have held that result."""
+        found = self._differences[at]
+        is_dropped = found.old.entry.result_key == found.new.entry.result_key
+        return found.is_edited or (is_dropped and bool(self._compiles[at].lookup.stores))
 
     def _compared(self, at: int, old: Given, new: Given) -> Differences:
         if (key := key_of_moves(old, new)) not in self._moves:
@@ -104,6 +114,8 @@ class Explanation:
         """Of the compiles at these places, each with its reason."""
         reasons = dict(chosen)
         lost = [(why, self._compiles[at].seconds) for at, why in reasons.items() if why]
+        sharing = Counter(why.fix for why, _ in lost)
+        lost = [(_unless_in_vain(why, sharing[why.fix], seconds), seconds) for why, seconds in lost]
         refused = sum(why.id == "uncacheable" for why, _ in lost)
         against = Counter(e.old.entry.build for e in self._differences.values() if not e.old.whose)
         most = max(against, key=against.__getitem__, default=None)
@@ -205,6 +217,12 @@ def _all_of(reasons: Sequence[Reason]) -> Reason | None:
         fix="\n".join(dict.fromkeys(lines)),
         subject=" ".join(each.subject for each in reasons),
     )
+
+
+def _unless_in_vain(why: Reason, compiles: int, seconds: float) -> Reason:
+    """A stamp that costs one quick compile already has a small source of its own."""
+    is_apart = compiles == 1 and seconds < _QUICK_SECONDS
+    return why._replace(fix=wording.without_moving(why.fix)) if why.fix and is_apart else why
 
 
 def _dropped_by(store: str) -> Reason:

@@ -8,7 +8,13 @@ from collections.abc import Sequence
 from pchwatch.formats import stamps
 from pchwatch.util.masking import MASK, masked_flag, masked_value
 
+MOVE_IT = "into one small source of its own, or give it the same value in every build"
 _SHOWN = 3  # flags or stamps in one detail
+
+
+def without_moving(fix: str) -> str:
+    fix = fix.replace("move the stamp from", "move the stamp in")
+    return re.sub(rf"move (.*) {MOVE_IT}", r"give \1 the same value in every build", fix)
 
 
 def name_of(flag: str) -> str:

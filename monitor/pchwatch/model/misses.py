@@ -119,7 +119,7 @@ class Whose(NamedTuple):
     machine: str
     job: str
     at: float
-    stores: Sequence[str]  # the remote ones that it used
+    stores: Sequence[str]  # the remote ones that held its result
     is_elsewhere: bool  # what differs there is a matter of set-up, and no change over time
 
     @property

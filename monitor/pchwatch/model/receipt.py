@@ -49,7 +49,7 @@ class Asker(NamedTuple):
     root: str  # absolute, like the next two
     cwd: str
     cache: str
-    stores: tuple[str, ...]  # the remote ones
+    stores: tuple[str, ...]  # the remote ones that took or served the result
     flags: tuple[str, ...]
     toolchain: Toolchain
 

@@ -40,7 +40,10 @@ class Askers:
 
     def asked(self, logged: Logged, given: Given) -> Asked:
         call, entry, tools = logged.call, given.entry, given.toolchain
-        if (key := (entry.cwd, entry.cache, entry.flags_hash, id(tools))) not in self._known:
+        stores = tuple(e.store for e in call.stores if e.hits or "write stored" in e.operations)
+        if (
+            key := (entry.cwd, entry.cache, entry.flags_hash, stores, id(tools))
+        ) not in self._known:
             keyed = {name: _shared_value(name, value) for name, value in tools.keyed.items()}
             asker = Asker(
                 run=THIS_RUN,
@@ -49,7 +52,7 @@ class Askers:
                 root=self._root,
                 cwd=entry.cwd,
                 cache=entry.cache,
-                stores=logged.lookup.stores,
+                stores=stores,
                 flags=tuple(map(_shared_flag, given.flags)),
                 toolchain=tools._replace(keyed=keyed),
             )
