@@ -1,5 +1,6 @@
 """A file is judged as its compile made it. What the build does afterwards is its own business."""
 
+import os
 import shutil
 import subprocess
 
@@ -32,7 +33,10 @@ def with_objcopy(small, system, ccache="ccache"):
 
 
 @pytest.mark.parametrize(("system", "ccache"), [("make", "ccache"), ("ninja", "ccache-4.14")])
-def test_an_object_that_its_rule_changes_is_verified_by_the_caches_copy(small, system, ccache):
+def test_an_object_that_its_rule_changes_is_verified_by_the_caches_copy(
+    small, system, ccache, monkeypatch
+):
+    monkeypatch.setenv("CCACHE_STATSLOG", os.devnull)  # so that no call is held
     tree = with_objcopy(small, system, ccache)
     assert tree.run("--audit", "all", "--strict") and "2 verified" in tree.log, tree.log
     assert tree.output() == "110" and "again" not in tree.log
@@ -41,11 +45,12 @@ def test_an_object_that_its_rule_changes_is_verified_by_the_caches_copy(small, s
 
 
 @pytest.mark.parametrize("system", ["ninja", "make"])
-def test_if_that_copy_is_wrong_the_build_makes_the_object_again(small, system):
+def test_if_that_copy_is_wrong_the_build_makes_the_object_again(small, system, monkeypatch):
+    if not (is_held := system == "make"):  # a held one is replaced before its rule goes on
+        monkeypatch.setenv("CCACHE_STATSLOG", os.devnull)
     tree = with_objcopy(small, system)
     tree.write("override/limit.h", "#define LIMIT 20\n")
     assert tree.run() and tree.output() == "120", tree.log
-    is_held = system == "make"  # and so replaced before its rule goes on
     assert ("deleted for the build to make" in tree.log) != is_held and "unknown" not in tree.log
     assert pchwatch("status").returncode == 0
     assert tree.clean().build() and tree.output() == "120"

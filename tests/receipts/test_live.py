@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from tests.support.processes import PCHWATCH, wait_for
+from tests.support.processes import PCHWATCH, pchwatch, wait_for
 from tests.support.runner import blamed, ways
 from tests.support.tools import long, tool
 
@@ -132,15 +132,18 @@ def test_a_stale_pch_that_is_gone_never_passes(runner, works_again):
     assert ci.build(*STEP[1:]) == 0 and ci.output() == "10 7"
 
 
+def until_a_fault_is_in(ledger):
+    found = f"import sqlite3; next(sqlite3.connect('{ledger}').execute('SELECT 1 FROM failures'))"
+    return f'until [ -e {ledger} ] && {sys.executable} -c "{found}" 2>&-; do :; done'
+
+
 def test_a_stats_log_of_the_users_is_kept_and_a_wrong_hit_still_never_passes(runner):
     """No call is held then, so the step itself waits until the fault is on record."""
     ci = throwing_away(runner())
     ci.variables["CCACHE_STATSLOG"] = str(ci.top / "stats")
     assert ci.build(*STEP[1:]) == 0
     hide(ci)
-    ledger = ci.top / "state2/ledger.sqlite3"
-    found = f"import sqlite3; next(sqlite3.connect('{ledger}').execute('SELECT 1 FROM failures'))"
-    throwing_away(ci, f'&& until [ -e {ledger} ] && {sys.executable} -c "{found}" 2>&-; do :; done')
+    throwing_away(ci, f"&& {until_a_fault_is_in(ci.top / 'state2/ledger.sqlite3')}")
     report = ci.job(*STEP)
     assert (report["status"], report["runs"], ci.output()) == (0, 2, "20 2"), ci.log
     assert (ci.top / "stats").read_text().count("# one.c") == 3
@@ -193,3 +196,30 @@ def test_pip_installs_the_right_extension_from_a_tree_of_its_own(runner):
     assert install(2) == ((0, 1, 0), 10)
     hide(ci)
     assert install(3) == ((0, 0, 1), 20)
+
+
+def test_a_hand_written_ninja_rule_that_deletes_its_object_is_held(runner):
+    ci = runner()
+    compile_ = f"{ci.ccache} {ci.cc} -Ifirst -isystem stock -MD -c one.c -o one.o"
+    rule = f"{compile_} && {ci.cc} one.o two.c main.c -Istock -o app && rm one.o"
+    ci.write("build.ninja", f"rule all\n  command = {rule}\nbuild app: all\n")
+    for limit in ("10", "20"):
+        (ci.root / "app").unlink(missing_ok=True)
+        done = pchwatch("run", "--", tool("ninja"), cwd=ci.root, env=ci.variables)
+        assert (done.returncode, ci.output()) == (0, f"{limit} 2"), done.stderr
+        hide(ci)
+
+
+def test_another_build_inside_a_generated_tree_is_judged_as_its_logs_appear(runner):
+    ci = throwing_away(runner())
+    ci.job(*STEP)
+    hide(ci)
+    ledger = ci.top / "inner/ledger.sqlite3"
+    throwing_away(ci, f"&& {until_a_fault_is_in(ledger)}")
+    (out := ci.top / "out").mkdir()
+    (out / "build.ninja").write_text(
+        f"rule other\n  command = cd {ci.root} && sh step make\nbuild always: other\n"
+    )
+    step = ("--state-dir", ledger.parent, "--", tool("ninja"), "-C", out)
+    done = pchwatch("run", *step, env=ci.variables)
+    assert (done.returncode, ci.output()) == (0, "20 2"), done.stderr

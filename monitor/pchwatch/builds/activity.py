@@ -1,17 +1,19 @@
 """Is a build running in a tree? Build tools hold no lock, so the process table has to tell."""
 
 import os
+import re
 from collections.abc import Collection, Sequence
 from itertools import pairwise
 
 from pchwatch.builds import generators, registry
 from pchwatch.builds.toolchain import HARMLESS_WRAPPERS
 from pchwatch.system import process_table
-from pchwatch.util.files import is_within
+from pchwatch.util.files import is_within, read_if_present
 
 _SOURCE_SUFFIXES = (".c", ".cc", ".cpp", ".cxx", ".c++", ".C", ".m", ".mm", ".h", ".hpp", ".hxx")
 # GCC gives its compiler proper -quiet. The others have to be told of a PCH.
 _MAY_USE_A_PCH = ("-quiet", "-cc1", "-include", "/Yu", "-Yu", "/Yc", "-Yc")
+_OF_A_GENERATOR = ("CMakeCache.txt", "meson-private", "args.gn")
 _SHELLS = ("sh", "bash", "dash")
 
 
@@ -58,7 +60,14 @@ def keeps_its_outputs(command: Sequence[str]) -> bool:
     is_direct = first in (*registry.PROGRAMS, *generators.PROGRAMS, *HARMLESS_WRAPPERS, "env")
     has_script = any(os.path.basename(word) in _SHELLS for word in command)
     named = directories_of(command) if is_direct and not has_script else []
-    return bool(named) and all(map(registry.is_generated, named))
+    return bool(named) and all(registry.is_generated(e) and not _may_delete(e) for e in named)
+
+
+def _may_delete(root: str) -> bool:
+    """A generator writes no rule that deletes or changes an object, but a person may."""
+    is_theirs = any(os.path.exists(f"{root}/{each}") for each in _OF_A_GENERATOR)
+    manifest = b"" if is_theirs else read_if_present(f"{root}/build.ninja") or b""
+    return bool(re.search(rb"\b(?:rm|mv|strip|objcopy) |^(?:include|subninja) ", manifest, re.M))
 
 
 def directory_of(cwd: str, arguments: Sequence[str]) -> str:

@@ -24,10 +24,11 @@ class Holding:
     def __init__(
         self,
         logs: CallLogs,
-        record: Callable[[Iterable[Compile]], None],
+        record: Callable[[Sequence[Compile]], Sequence[Compile]],
         origin_in: Callable[[str], Origin],
         on_ended: Callable[[Sequence[Ended]], None],
     ) -> None:
+        """`record` is given every call, and returns those of which `on_ended` is to hear."""
         self.withheld: set[str] = set()  # see `harmless.note_variables`
         self._logs, self._record = logs, record
         self._origin_in, self._on_ended = origin_in, on_ended
@@ -54,7 +55,7 @@ class Holding:
             self._told &= gate.held.keys()
 
     def _as_ended(self, calls: Iterable[Compile]) -> list[Ended]:
-        self._record(calls := list(calls))
+        calls = self._record(list(calls))
         held = self._logs.gate.held.values() if self._logs.gate and calls else ()
         waiting = {(e.cwd, _spelled(e.arguments)): e for e in held if e.pid not in self._told}
         return [self._with(e, waiting.pop((e.cwd, " ".join(e.words[1:])), None)) for e in calls]

@@ -27,6 +27,7 @@ from pchwatch.system.traces import mark_of
 from pchwatch.util import harmless
 from pchwatch.util.files import is_within, stamp_or_none
 from pchwatch.util.masking import without_credentials
+from pchwatch.util.memo import Memo
 
 _FIRST_PAUSE, _LAST_PAUSE = 0.002, 0.1
 _SHARE_OF_A_CORE = 0.02  # for looking at the step's processes
@@ -53,7 +54,7 @@ class RecordedStep:
     ) -> None:
         """`expected` are trees in which it should be at work.
 
-        If it may delete what it builds, `on_ended` hears of its compiles while it runs.
+        While it runs, `on_ended` hears of the compiles whose outputs it may delete.
         """
         self.environment = dict(environment)  # what the step is to get
         self.tally = Tally()
@@ -71,7 +72,9 @@ class RecordedStep:
         self._given = environment
         self._expected = expected
         self._logs: list[CallLogs] = []
-        self._on_ended = None if keeps_its_outputs(command) else on_ended
+        self._on_ended = on_ended
+        self._may_delete = bool(on_ended) and not keeps_its_outputs(command)
+        self._is_generated = Memo(_is_in_a_generated_tree)
         self._holdings: list[Holding] = []
         self._look_at = 0.0  # by time.monotonic
         self._fault: Exception | None = None  # of our own, while the step ran
@@ -204,23 +207,23 @@ class RecordedStep:
         return origin._replace(tool_arguments=list(map(without_credentials, words)))
 
     def _prepare_logs(self, cache: Cache, kind: Logs) -> None:
-        logs = CallLogs(cache, kind, self.started_ns, self._cleanup, bool(self._on_ended))
+        logs = CallLogs(cache, kind, self.started_ns, self._cleanup, self._may_delete)
         self._logs.append(logs)
         self.environment |= logs.variables
         if self._on_ended:
-            self._holdings.append(Holding(logs, self._take, self.origin_in, self._on_ended))
+            self._holdings.append(Holding(logs, self._recorded, self.origin_in, self._on_ended))
 
     def _look(self, pid: int) -> float:
         """A call at a gate wakes us early."""
+        is_under_way = self._pause == _LAST_PAUSE  # what is read now need not delay the step's end
         if is_due := self.is_due:
             self._look_at = time.monotonic() + self._look_at_processes(pid)
             for logs in self._logs:
                 logs.keep_room()
-                # What is read now need not delay the step's end.
-                if self._pause == _LAST_PAUSE and not self._holdings:
+                if is_under_way and not self._holdings:
                     self._take(logs.read_some())
         for each in self._holdings:
-            each.look(pid, reads_all=is_due)
+            each.look(pid, reads_all=is_due and (self._may_delete or is_under_way))
         return max(0, self._look_at - time.monotonic())
 
     def _look_at_processes(self, pid: int) -> float:
@@ -237,6 +240,15 @@ class RecordedStep:
         self._pause = min(self._pause * 1.05, _LAST_PAUSE)
         return max(self._pause, (time.thread_time() - began) / _SHARE_OF_A_CORE - _LAST_PAUSE)
 
+    def _recorded(self, calls: Sequence[Compile]) -> Sequence[Compile]:
+        """Returns those that may not last. A generated tree's rule may run pip, for example."""
+        self._take(calls)
+        return calls if self._may_delete else [e for e in calls if not self._is_generated[e.cwd]]
+
     def _take(self, calls: Iterable[Compile]) -> None:
         for call in calls:
             self.tally.add(call)
+
+
+def _is_in_a_generated_tree(directory: str) -> bool:
+    return build_systems.is_generated(root_around(directory) or directory)
