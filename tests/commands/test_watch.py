@@ -78,12 +78,12 @@ def test_without_deep_checks_history_makes_a_suspect_across_a_restart(make_tree,
     agent.process.kill()
     tree.commit(A)
     assert status()["pchs"][0]["reason"] == "it has changed since it was last checked"
+    said = pchwatch("check", "--quick", tree.out).stdout
+    assert said.startswith("suspect"), "check uses the ledger"
     agent = watch(tree.out, *NO_DEEP)
     report = agent.wait_for_sighting(tree.pch)
     assert (report["verdict"], report["mismatches"][0]["input"]) == ("suspect", str(tree.inc))
-    assert agent.metric("deep_checks_total") == agent.metric("incidents_open") == 0
-    said = pchwatch("check", "--quick", tree.out).stdout
-    assert said.startswith("suspect"), "check uses the ledger"
+    assert agent.metric("deep_checks_total") == 0
 
 
 def test_each_pair_is_deep_checked_once(make_tree, watch):

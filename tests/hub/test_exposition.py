@@ -5,6 +5,7 @@ import subprocess
 from prometheus_client.parser import text_string_to_metric_families
 
 from pchwatch.model.state import CacheStats, CacheUse, Incident, TreeState, WorkerState
+from pchwatch.model.stores import StoreUse
 from pchwatch.protocol.metrics import WorkerView, families_of
 from pchwatch.util.text import printable
 from pchwatch_hub.services.exposition import Exposition
@@ -16,7 +17,10 @@ CACHES = (CacheStats(ODD, ODD, hits=2**40, misses=0), CacheStats("sccache", "s",
 
 
 def test_the_library_reads_back_what_was_written():
-    use = CacheUse(ODD, {"hit": 3, "miss": 1}, {"evicted": 1}, {"evicted": 0.25})
+    use = CacheUse(
+        ODD, {"hit": 3, "miss": 1}, {"evicted": 1}, {"evicted": 0.25}, {"receipt": 3}, 9.5
+    )
+    use = use._replace(stores=(StoreUse(ODD, operations={"read hit": 6}, waits={"read": 0.5}),))
     trees = (
         TreeState("/1", ODD, (), {"failed": 2}, 3, use=use),
         TreeState("/2", ODD, (), {"failed": 1}),
@@ -32,7 +36,7 @@ def test_the_library_reads_back_what_was_written():
     for shown in (views, later, views):  # it keeps lines from one scrape to the next
         assert exposition.text(shown) == Exposition().text(shown)
     parsed = list(text_string_to_metric_families(exposition.text(views)))
-    assert all(family.samples for family in parsed[:18])
+    assert all(family.samples for family in parsed[:22])
     samples = [each for family in parsed for each in family.samples]
     assert samples == [each for family in families_of(views) for each in family.samples]
 
@@ -44,6 +48,7 @@ def test_the_library_reads_back_what_was_written():
     odd = printable(ODD)
     assert value("repairs_total", builder=odd, outcome="failed") == 3
     assert value("miss_seconds_total", builder=odd, cause="evicted") == 0.25
+    assert value("store_seconds_total", builder=odd, store=odd, operation="read") == 0.5
     assert value("cache_hits_total", kind=odd, cache=odd) == 2**40
     assert value("deep_check_cpu_seconds_total") == 1e-7
     assert (value("detection_seconds_count"), value("detection_seconds_sum")) == (5, 0.5)

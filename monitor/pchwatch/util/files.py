@@ -5,9 +5,9 @@ import sys
 import time
 from collections.abc import Callable, Collection, Iterable, Mapping
 from functools import cache
+from importlib import import_module
+from types import ModuleType
 from typing import Any, NamedTuple, TypeVar
-
-import xxhash
 
 from pchwatch.util.errors import PchwatchError
 
@@ -108,7 +108,7 @@ def read_if_present(path: str) -> bytes | None:
 
 def hash_file(path: str, start: int = 0, size: int | None = None) -> str:
     """XXH3-128 of a file, or of a part of it."""
-    state, descriptor = xxhash.xxh3_128(), os.open(path, os.O_RDONLY)
+    state, descriptor = _xxhash().xxh3_128(), os.open(path, os.O_RDONLY)
     try:
         end = os.fstat(descriptor).st_size if size is None else start + size
         while start < end and (chunk := os.pread(descriptor, min(end - start, _CHUNK), start)):
@@ -116,11 +116,17 @@ def hash_file(path: str, start: int = 0, size: int | None = None) -> str:
             start += len(chunk)
     finally:
         os.close(descriptor)
-    return state.hexdigest()
+    return str(state.hexdigest())
 
 
 def hash_words(words: Iterable[str]) -> str:
-    return xxhash.xxh3_128_hexdigest(" ".join(words).encode())
+    return str(_xxhash().xxh3_128_hexdigest(" ".join(words).encode()))
+
+
+@cache
+def _xxhash() -> ModuleType:
+    """Loaded late, so that `run` still runs the step if it is broken."""
+    return import_module("xxhash")
 
 
 def is_within(path: str, directory: str) -> bool:
