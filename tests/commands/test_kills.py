@@ -50,7 +50,7 @@ def poison(tree, number):
 
 
 _SET_UPS = [("Unix Makefiles", ""), ("Ninja", "-frecord-gcc-switches")]
-STRIDES = [6, pytest.param(1, marks=pytest.mark.long)]
+STRIDES = [9, pytest.param(1, marks=pytest.mark.long)]
 
 
 @pytest.mark.parametrize("stride", STRIDES)

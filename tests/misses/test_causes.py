@@ -34,10 +34,10 @@ def drop_results_from(store):
     ("ccache", "generator", "keeps"),
     [
         ("ccache", "Ninja", "the ledger"),
-        ("ccache", "Ninja", "a store"),
-        ("ccache-4.14", "Unix Makefiles", "the cache"),
+        ("ccache-4.14", "Unix Makefiles", "a store"),
         long("ccache", "Unix Makefiles", "the cache"),
-        long("ccache-4.14", "Ninja", "a store"),
+        long("ccache-4.14", "Ninja", "the cache"),
+        long("ccache", "Ninja", "a store"),
         long("ccache-4.14", "Unix Makefiles", "the ledger"),
     ],
 )

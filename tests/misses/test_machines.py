@@ -142,3 +142,14 @@ def test_the_fix_for_a_tree_that_is_new_in_each_job_and_then_gone(tmp_path):
     subprocess.run(["bash", "-ec", only(job(), "path-changed", 1, True)["fix"]], check=True)
     job()
     assert job()["hits"] == 1
+
+
+@pytest.mark.parametrize("ccache", ["ccache", long("ccache-4.14")])
+def test_a_machine_that_only_reads_is_told_too(project, ccache):
+    tree = ci_and_laptop(project, ccache)
+    tree.build()
+    tree.environment |= {"CCACHE_DIR": f"{tree.root}/laptop", "CCACHE_READONLY": "1"}
+    tree.flags("-fno-rtti")
+    cause = only(tree.build(), "flags-changed", ALL, True)
+    assert "drop -fno-rtti" in cause["fix"]
+    assert not (tree.root / "laptop/pchwatch-receipts").exists()

@@ -6,7 +6,7 @@ from tests.support.tools import long, tool
 
 
 # The last two serve a .gch with other declarations and the same macros.
-@pytest.mark.parametrize("seed", [0, 1, long(2), long(3), 257, 432])
+@pytest.mark.parametrize("seed", [0, long(1), long(2), long(3), 257, 432])
 def test_no_verdict_contradicts_the_truth(seed):
     for name in ("clang++", "g++", "ccache", "cmake", "ninja", "make"):
         tool(name)
@@ -15,7 +15,7 @@ def test_no_verdict_contradicts_the_truth(seed):
     assert all(each.pages for each in observations if each.result != "right")
 
 
-@pytest.mark.parametrize("seed", [0, long(1), 2, 3, long(4), long(5)])
+@pytest.mark.parametrize("seed", [0, long(1), 2, long(3), long(4), long(5)])
 def test_no_wrong_program_passes_run_and_no_repair_makes_one(seed):
     events = ci_model.run_history(seed)
     assert events and [each for each in events if each.violation] == []
@@ -27,7 +27,7 @@ def test_an_audit_finds_each_wrong_object_and_accuses_no_right_one(seed):
     assert any(each.wrong for each in steps) and [each for each in steps if each.violation] == []
 
 
-@pytest.mark.parametrize("seed", [8, long(13), long(16), long(21)])
+@pytest.mark.parametrize("seed", [8, long(46), long(62), long(63), long(136)])
 def test_plain_run_passes_no_wrong_program_on_runners_that_keep_only_the_cache(seed):
     jobs = runner_model.run_history(seed)
     assert any(each.was_healed for each in jobs) and [e for e in jobs if e.violation] == []

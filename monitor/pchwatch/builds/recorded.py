@@ -3,6 +3,7 @@
 import os
 import shlex
 from collections.abc import Sequence
+from itertools import pairwise
 
 from pchwatch.builds import generators, toolchain
 from pchwatch.builds.base import OBJECT_SUFFIXES, Step, Tree
@@ -96,7 +97,14 @@ def is_a_probe(call: Compile) -> bool:
     if generators.is_of_a_probe(call.cwd) or "autoconf_test" in call.events:
         return True
     is_a_test = os.path.basename(call.source).startswith("conftest.")
-    return is_a_test or (call.result != "hit" and os.devnull in call.words)
+    is_void = (
+        word == os.devnull and flag[:2] not in ("-M", "-i") for flag, word in pairwise(call.words)
+    )
+    return is_a_test or (os.devnull in call.words and any(is_void))
+
+
+def could_have_hit(call: Compile) -> bool:
+    return call.result == "hit" or not (call.result == "failed" or is_a_probe(call))
 
 
 def objects_since(root: str, time_ns: int) -> list[str]:

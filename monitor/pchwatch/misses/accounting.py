@@ -11,7 +11,7 @@ from typing import NamedTuple
 from pchwatch.builds.audited import with_plain_trees
 from pchwatch.builds.base import Tree
 from pchwatch.builds.discover import root_around
-from pchwatch.builds.recorded import is_a_probe
+from pchwatch.builds.recorded import could_have_hit, is_a_probe
 from pchwatch.caches import registry as caches
 from pchwatch.ledger.builds import Compiles
 from pchwatch.ledger.entries import Kept, id_of
@@ -134,7 +134,7 @@ class _Account:
         if place not in self._examples.setdefault(root, {}):
             self._examples[root][place], self._limits[place] = call, lookup.limit_bytes or 0
         self._stores.take(call)
-        if call.result == "failed" or (not is_hit and is_a_probe(call)):
+        if not could_have_hit(call):
             self._left_out["configure probe" if is_a_probe(call) else "failed compile"] += 1
             return
         self._roots.append(None if is_counted else root)
@@ -142,7 +142,7 @@ class _Account:
             self._looked.append(_PLAIN_HIT)
             return
         seconds, logged = call.seconds, logged_of(call)
-        if logged and call.result == "uncacheable":
+        if logged and not lookup.is_kept:
             seconds = max(seconds, _until_written(call, logged.entry.output))
         key = id_of(logged.entry) if logged and is_hit else None
         if logged and key and is_plain_hit(logged, self._ledger.entries.entry(key)):

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Sequence
 
+from pchwatch.builds.recorded import could_have_hit
 from pchwatch.caches import registry as caches
 from pchwatch.ledger.entries import id_of
 from pchwatch.ledger.ledger import Ledger
@@ -51,6 +52,6 @@ def _compiles_of(ledger: Ledger, build: Build) -> Iterator[tuple[Compile, Entry 
         raise PchwatchError(
             f"the compiles of build {build.id} were not all logged, or are no longer kept"
         )
-    for call in calls:
+    for call in filter(could_have_hit, calls):
         logged = logged_of(call)
         yield call, logged and ledger.entries.entry(id_of(logged.entry))

@@ -211,7 +211,7 @@ def _all_of(reasons: Sequence[Reason]) -> Reason | None:
     """Each alone would lose the hit, so only all their fixes together bring it back."""
     if len(reasons) < 2:
         return next(iter(reasons), None)
-    lines = (line for each in reasons for line in (each.fix or "").splitlines())
+    lines = (line for each in reasons for line in (each.fix or "").split("\n"))
     return reasons[0]._replace(
         detail="; also, ".join(each.detail for each in reasons),
         fix="\n".join(dict.fromkeys(lines)),

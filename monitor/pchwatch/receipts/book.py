@@ -189,7 +189,11 @@ class Book:
         self, subject: Subject, listed: Sequence[str], verified: Collection[str]
     ) -> None:
         call, built = subject.call, self._disk.stamp(subject.outputs[0])
-        if not (call and call.standing == "miss" and built and call.has_written(built.mtime_ns)):
+        if not (call and call.standing == "miss" and built):
+            return
+        # A read-only cache logs no end of the compile. It takes no receipt either, but one still
+        # serves to explain the miss.
+        if not call.has_written(built.mtime_ns) and caches.lookup_of(call).is_kept:
             return
         if not self._has_earned_one(subject, call):
             self._add(subject, listed, verified, call.own_seconds, self._start_of(subject))

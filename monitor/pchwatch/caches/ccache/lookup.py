@@ -228,7 +228,7 @@ class CcacheLookup:
     def fix_to_match(self, name: str, value: str) -> str:
         if name == "compiler_check":
             return f"# on both machines:\n{self._setting(name, 'content')}"
-        if name in _KEYED_SETTINGS and MASK not in value:
+        if name in _KEYED_SETTINGS and MASK not in value and value.isprintable():
             return self._setting(name, value)
         return printable(f"# here, have {name} as the other machine has it: {value or 'not set'}")
 
