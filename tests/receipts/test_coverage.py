@@ -15,7 +15,7 @@ from tests.support.tools import long, tool
 
 # What no receipt holds, and why that is safe.
 UNCOVERED = {
-    r"\.so(\.[\d.]+)?$|^/etc/ld\.so": "a compiler's libraries come in one release with it",
+    r"\.so(\.[\d.]+)?$|^/etc/ld\.so": "the system's libraries come with a release that is named",
     r"^/(proc|sys|dev)/": "the processor is covered by what the driver makes of it",
     r"/(locale|gconv|terminfo)\b|\.mo$|^/etc/localtime": "these shape only its messages",
     r"^/etc/(os-release|lsb-release|debian_version|\w+-release)|^/usr/lib/os-release": (

@@ -3,6 +3,7 @@
 import os
 import platform
 import shutil
+import subprocess
 
 import pytest
 
@@ -138,6 +139,37 @@ def test_a_miss_whose_options_an_old_cache_has_reordered_is_proven_too(runner, i
     for _ in range(2):
         assert (ci.job()["status"], ci.output()) == (0, "20 2"), ci.log
         assert "reorders the command's options" in ci.log
+
+
+DRIVER = """\
+#include <unistd.h>
+extern char *flag;
+int main(int count, char **words) {
+  char *all[count + 2];
+  for (int at = 0; at <= count; at++) all[at + 1] = words[at];
+  all[0] = "gcc", all[1] = flag;
+  execvp("gcc", all);
+}
+"""
+
+
+def test_a_library_of_a_compiler_that_was_built_here_is_blamed(runner):
+    ci = runner()
+    ci.write("one.c", "int one(void) { return (char)255; }\n")
+    ci.write("driver.c", DRIVER)
+
+    def build_the_library(flag):
+        ci.write("flag.c", f'char *flag = "{flag}";\n')
+        words = ["gcc", "-shared", "-fPIC", "flag.c", "-o", ci.top / "libflag.so"]
+        subprocess.run(words, cwd=ci.root, check=True)
+
+    build_the_library("-funsigned-char")
+    ci.cc = ci.top / "gcc"
+    subprocess.run(["gcc", "driver.c", ci.top / "libflag.so", "-o", ci.cc], cwd=ci.root, check=True)
+    ci.job()
+    build_the_library("-fsigned-char")
+    assert blamed(ci.job("--audit", "0")) == [("toolchain-change", "libflag.so")], ci.log
+    assert ci.output() == "-1 2"
 
 
 def test_a_file_that_an_option_names_is_blamed(runner):

@@ -15,6 +15,8 @@ from pchwatch.formats import verbose
 from pchwatch.model.command import CompileCommand
 from pchwatch.model.receipt import Recipe
 from pchwatch.receipts.disk import DIGITS, Disk
+from pchwatch.system import libraries
+from pchwatch.system.paths import is_system
 from pchwatch.system.process import time_limit
 from pchwatch.util.errors import CannotRun, PchwatchError
 from pchwatch.util.files import hash_words
@@ -107,7 +109,9 @@ class Recipes:
         tools = toolchain.as_its_cache_runs(self._root, command)
         with open_sandbox(self._root, command, is_proof=True, tools=tools) as sandbox:
             sandbox.supervisor = time_limit(_ANSWER_SECONDS)
-            done = sandbox.must_run([*flags.for_the_probe, "-o", f"{sandbox.scratch}/probe.o"])
+            probe = [*flags.for_the_probe, "-o", f"{sandbox.scratch}/probe.o"]
+            done = sandbox.must_run(probe, libraries.variables_to_log(sandbox.scratch))
+            loaded = libraries.logged_in(sandbox.scratch)
             scratch, compiler = os.path.basename(sandbox.scratch), sandbox.compiler
         if (invoked := verbose.invoked_in(done.stderr)) is None or not invoked.commands:
             raise CannotRun("the compiler does not say what it runs")
@@ -132,6 +136,8 @@ class Recipes:
             for part in (invoked.directories, invoked.absent)
         )
         programs += filter(os.path.isfile, listed)  # a header map
+        # A packaged compiler's version covers its libraries, and the system's are not its own.
+        programs += (os.path.join(command.cwd, each) for each in loaded if not is_system(each))
         words = [verbose.version_in(done.stderr), *words]
         is_relative = not all(
             map(os.path.isabs, (*invoked.directories, *invoked.absent, *invoked.files))
