@@ -229,6 +229,11 @@ TARGETS = {
                 b"Source file: a b.h",
                 b"Found __TIME__ in a b.h",
                 b"Stored k in local storage (/c/k)",
+                b"No k in redis://cache (0.14 ms)",
+                b"Retrieved k from file:/store (1.00 ms)",
+                b"Redis SET ccache:k [3 bytes]",
+                b"Redis command failed: OOM command not allowed",
+                b"Failed to get /k from http storage: Read (4)",
                 b"Result: cache_miss",
             )
         ),

@@ -39,7 +39,7 @@ FILES = {
     "near.h": '#include "sub/far.h"\n',
     "sub/far.h": '#include "../stock/common.h"\n',
     "stock/common.h": "#pragma once\nenum { TWO = 2 };\n",
-    "forced.h": "#include <stddef.h>\n",
+    "forced.h": "#include <float.h>\n",
     "odd/limit.h": "#include_next <limit.h>\n",
     "words": "-Iodd -DA=1\n",
     "site.specs": "*cpp:\n+ -Iodd\n\n",
@@ -54,7 +54,7 @@ BOTH = [
 OF_GCC = ["-specs=site.specs", "--sysroot=/ -I=$PWD/odd", "-fsanitize=address"]
 OF_CLANG = [
     *("--config ./site.cfg", "-fsanitize=address", "-fsanitize=shift -fsanitize-ignorelist=list"),
-    *("-frandomize-layout-seed-file=list", "-fprofile-instr-generate -fprofile-list=list"),
+    *("-frandomize-layout-seed-file=list", "-fxray-instrument -fxray-attr-list=list"),
     *("-Xclang -include -Xclang forced.h", "-fno-integrated-as", "-Fodd"),
 ]
 QUICK = {"-include forced.h", "-specs=site.specs", "-fsanitize=address", "-Wp,-Iodd"}
