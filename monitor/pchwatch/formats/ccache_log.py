@@ -28,7 +28,7 @@ _LINE_START = re.compile(rb"(?=" + _STAMP + rb")")
 _NOTED = (
     *(b"Found __", b"Compiler option ", b"You have to specify ", b"Unsupported "),
     *(b"Precompiled header includes ", b"Not considering cached ", b"Did not find result key "),
-    *(b"Disabling direct ", b"Error while finalizing stats: "),
+    *(b"Disabling direct ", b"Error while finalizing stats: ", b"Unknown profiling option: "),
 )
 _WANTED = re.compile(
     rb"\n\[([^ \n]{26}) +(\d{1,10}) *\] (?!Config: \(default\) (?!cache_dir))"

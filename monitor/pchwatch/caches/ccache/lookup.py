@@ -39,6 +39,8 @@ _NO_COMPILES = {
 }
 _NO_REFUSALS = r"(?:local|remote)_storage_.*|(?:direct|preprocessed)_cache_.*|cache_miss"
 _SWITCHED_OFF = {"disable": "does nothing", "recache": "looks nothing up"}
+_REFUSALS = ("Compiler option ", "You have to specify ", "Unsupported ", "Unknown profiling ")
+_NAMES_AN_OPTION = r"(?:Compiler option(?=.* is unsupported$)|Unknown profiling option:) (\S+).*"
 _SPECS = ("-specs", "--specs")
 _ASK_SECONDS = 10
 
@@ -103,8 +105,8 @@ class CcacheLookup:
         event = events[-1] if events else ""
         if event in _NO_COMPILES:
             return Reason("uncacheable", _NO_COMPILES[event], subject=_NO_COMPILES[event])
-        said = masked_text(self._note("Compiler option ", "You have to specify ", "Unsupported "))
-        if option := re.match(r"Compiler option (.*) is unsupported$", said):
+        said = masked_text(self._note(*_REFUSALS))
+        if option := re.fullmatch(_NAMES_AN_OPTION, said):
             fix = printable(f"# take {option[1]} out of the compile flags")
             detail = f"ccache does not support {option[1]}"
             return Reason("uncacheable", detail, True, fix, said, option=option[1])
