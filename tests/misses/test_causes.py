@@ -467,13 +467,14 @@ def test_a_cache_that_no_compile_went_through(project):
 def test_probes_are_no_lost_hits_and_no_compile_outlasts_its_step(tmp_path):
     (tmp_path / "conftest.c").write_text("int probe;\n")
     (tmp_path / "a.c").write_text("int a;\n")
-    steps = ("-S -o /dev/null -xc /dev/null", "-c conftest.c", "-fprofile-reorder-functions -c a.c")
-    script = "; ".join(f"{tool('ccache')} gcc {each}" for each in steps)
+    (tmp_path / "a.list").write_text("fun:none\n")
+    steps = ("-S -o /dev/null -xc /dev/null", "-c conftest.c", "-fprofile-list=a.list -c a.c")
+    script = "; ".join(f"{tool('ccache')} {tool('clang-19')} {each}" for each in steps)
     began = time.monotonic()
     pchwatch("run", "--", "sh", "-c", f"{script}; touch -d '-7 min' a.o", cwd=tmp_path)
     took, report = time.monotonic() - began, misses()
     cause = only(report, "uncacheable", 1, True)
-    assert 0 <= cause["seconds"] <= took and "-fprofile-reorder-functions" in cause["fix"]
+    assert 0 <= cause["seconds"] <= took and "-fprofile-list=" in cause["fix"]
     assert report["notes"] == ["the counts leave out 2 configure probes"]
 
 
