@@ -17,6 +17,8 @@ _CONDA = {
     "ccache-4.3": "ccache4.3/bin/ccache",
     "ccache-4.9": "ccache4.9/bin/ccache",
     "sccache": "new/bin/sccache",
+    "sccache-0.16": "sccache0.16/bin/sccache",
+    "rclone": "rclone/bin/rclone",
     "ninja-1.13": "ninja/bin/ninja",
     "cmake-4": "cmake/bin/cmake",
     "g++-16": "gcc16/bin/g++",

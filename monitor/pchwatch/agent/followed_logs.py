@@ -71,7 +71,7 @@ class FollowedLogs:
             }
             if times:
                 span, build = (min(times.values()), max(times.values())), self._tally.compiles
-                results = {path: objects[path].result for path in times}
+                results = {path: objects[path].standing for path in times}
                 self._audits.save_step(
                     root, Made(*span, build.started_at, Origin("", None), results)
                 )

@@ -104,7 +104,7 @@ def is_a_probe(call: Compile) -> bool:
 
 
 def could_have_hit(call: Compile) -> bool:
-    return call.result == "hit" or not (call.result == "failed" or is_a_probe(call))
+    return call.result == "hit" or not (call.result in ("failed", "unknown") or is_a_probe(call))
 
 
 def objects_since(root: str, time_ns: int) -> list[str]:

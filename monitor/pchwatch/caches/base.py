@@ -1,21 +1,25 @@
 """What every compiler cache answers."""
 
 import contextlib
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence, Set
 from functools import cached_property
 from typing import Literal, NamedTuple, Protocol
 
 from pchwatch.caches.lookup import Lookup
 from pchwatch.model.command import CompileCommand, Kind, Listing, Variables
+from pchwatch.model.evidence import Field
 from pchwatch.model.findings import Change, Finding, Project
 from pchwatch.model.misses import Counts, Reason
 from pchwatch.model.record import Compile
 from pchwatch.model.state import CacheStats
+from pchwatch.system.descendants import Descendant
 from pchwatch.util.errors import PchwatchError
 
 Mode = Literal["bypass", "read-only", "overwrite"]
 # What bears on an object, but may be no part of a cache's key for it.
 Hole = Literal["new-header", "script-compiler", "embed", "assembler", "module"]
+# What becomes of a call: it is on record when it ends, or it only moves its server's totals.
+Work = Literal["followed", "counted"]
 Launcher = tuple[Sequence[str], Variables]
 Runner = Callable[[Sequence[str], Variables], object]  # runs these words, with these variables
 
@@ -109,7 +113,26 @@ class Logs(Protocol):
     def call_in(self, log: bytes) -> Compile | None:
         """Of one call's log. None if it is not whole. Raises FormatError if it is of no use."""
 
-    def lookup_of(self, call: Compile) -> Lookup: ...
+
+class Calls(Protocol):
+    """The calls of one step, for a cache whose log is of use only together with their processes."""
+
+    variable: str  # names its settings file, which each call reads before all else
+    dropped_variables: Collection[str]  # that it hides from the compiler
+    remarks: dict[str, None]  # what would give a better record
+
+    def settings_file(self, variables: Mapping[str, str]) -> str: ...
+
+    def arrive(self, process: Descendant) -> Work | None:
+        """Of any process that reads that file, and waits meanwhile. None: it compiles nothing."""
+
+    def look(self) -> None:
+        """Every so often."""
+
+    def end(self, pid: int) -> Compile | None:
+        """Of one that is followed. It names no source or output yet."""
+
+    def close(self) -> None: ...
 
 
 class Carrier(Protocol):
@@ -128,7 +151,8 @@ class Carrier(Protocol):
 
 class Breakage(NamedTuple):
     why: str
-    past_it: Mapping[str, str]  # the variables under which a compile works all the same
+    past_it: Variables  # under which a compile works all the same
+    how: str = ""  # in words, where the names of those would not tell
 
 
 class NotThere(Exception):
@@ -144,6 +168,8 @@ class Replay(Protocol):
     known_entry: str
     may_be_from_cache: bool  # nothing else explains why that one is wrong
     has_new_compiler: bool  # so the build's next key is not the recorded one
+    fields: Set[Field]  # in which the wrong file is known to differ from the right one
+    is_a_retry: bool  # the file is right already, so what was wrong with it is not known
 
     def run(self, command: str) -> str:
         """Run this shell command as a clean build would. Returns the hash of the new file."""
@@ -214,6 +240,15 @@ class Cache:
         return ()
 
     @classmethod
+    def new_calls(cls) -> Calls | None:
+        """None if its `logs` tell all."""
+        return None
+
+    @classmethod
+    def lookup_of(cls, call: Compile) -> Lookup:
+        raise NotImplementedError
+
+    @classmethod
     def drop_copies(cls, name: str, keys: Sequence[str]) -> bool:
         """Remove these entries from the local cache of that name. False: it held none."""
         return False
@@ -272,6 +307,11 @@ class Cache:
 
     def command_in(self, mode: Mode) -> str:
         return self.command.with_environment(self.variables(mode))
+
+    def command_past_it(self) -> str:
+        """One whose output is what a build with no cache makes."""
+        past_it = {**self.variables("bypass"), **self.variables("overwrite")}
+        return self.command.with_environment(past_it)
 
     def holds_pchs(self) -> bool:
         return True

@@ -1,6 +1,6 @@
 """What a cache answers about one logged compile, so that a lost hit can be explained."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import NamedTuple, Protocol
 
 from pchwatch.model.misses import Reason
@@ -42,6 +42,10 @@ class Lookup(Protocol):
         """Whether it found the result by the very contents of the inputs."""
 
     @property
+    def keys_by_positions(self) -> bool:
+        """Whether the key of its result covers the file and the line of each token."""
+
+    @property
     def files(self) -> Sequence[str]:
         """Those of the cache's own that hold the result."""
 
@@ -64,8 +68,10 @@ class Lookup(Protocol):
     def passed_over(self, name_of: Callable[[str], str]) -> Reason | None:
         """Why it would not serve a result for the same contents, even if it held one."""
 
-    def time_macro(self) -> tuple[str, str] | None:
-        """One that it has found, and the file that holds it."""
+    def time_macro(self, suspects: Iterable[str] = ()) -> tuple[str, str] | None:
+        """One that it has found, and the file that holds it. It may look in the `suspects`."""
+
+    def fix_for_the_time(self, macro: str, name: str) -> str: ...
 
     def keyed(self, variables: Mapping[str, str] | None) -> dict[str, str]:
         """The settings that shape its key, and the variables that do, if they are known."""

@@ -47,12 +47,12 @@ def kinds() -> "list[type[Cache]]":
 
 @cache
 def logs() -> "dict[str, Logs]":
-    """Of the caches that log their compiles, by name."""
+    """Of the caches whose calls write logs themselves, by name."""
     return {kind.name: kind.logs for kind in kinds() if kind.logs}
 
 
 def lookup_of(call: Compile) -> "Lookup":
-    return logs()[call.cache].lookup_of(call)
+    return kind_of(call.cache).lookup_of(call)
 
 
 @cache

@@ -56,7 +56,7 @@ class Review:
         if served and hash_file(served.path) == evidence.pch_hash:
             return Reviewed(evidence, hash_file(served.path) if is_used else "")
         if served is None or (call and call.entry != served.entry):
-            was_compiled = call is not None and call.result != "hit"
+            was_compiled = call is not None and not call.may_be_a_hit
             is_doubtful = has_sign or (was_compiled and not is_explained)
             return undecided if is_doubtful else Reviewed(evidence)
         if not recompile.is_like_the_fresh(served.path, self._unit.output, comparison.uses_time):

@@ -10,7 +10,7 @@ from pchwatch.model.evidence import Difference
 from pchwatch.model.record import Origin
 from pchwatch.system.paths import is_system
 from pchwatch.util.errors import RECORD_IT
-from pchwatch.util.files import Snapshot
+from pchwatch.util.files import Snapshot, read_if_present
 
 _NO_SOURCES = (".gch", ".pch", ".gcm", ".pcm", ".modmap", ".link", "/mapper")
 
@@ -48,6 +48,7 @@ def differences(
         (Difference(each, "untracked", None, None) for each in overlooked),
         signs.vouching.differences,
         (Difference(each, "untracked", None, None) for each in reading.new),
+        _of_its_own_path(signs),
         _of_a_script(signs),
         _of_the_processor(signs),
     )
@@ -121,6 +122,14 @@ def _of_the_processor(signs: Signs) -> Iterator[Difference]:
         each.endswith("=native") for each in signs.set_up.command.flat_arguments
     ):
         yield Difference(signs.set_up.tools.compiler, "processor", None, None)
+
+
+def _of_its_own_path(signs: Signs) -> Iterator[Difference]:
+    set_up, output = signs.set_up, signs.unit.output
+    if set_up and set_up.compiler.syntax.holds_its_path(set_up.command.flat_arguments):
+        own, held = f"{os.path.splitext(output)[0]}.gcda", read_if_present(output) or b""
+        if b".gcda\0" in held and os.fsencode(own) not in held:
+            yield Difference(own, "output", None, None)
 
 
 def _of_a_checkout(reading: Reading) -> Iterator[Difference]:

@@ -62,7 +62,7 @@ class Observation(NamedTuple):
         call = self.origin.compile if self.origin else None
         is_unmatched = self.vouching.has_receipt and not self.vouching.is_verified
         is_contradicted = self.signs.is_contradicted if self.signs else is_unmatched
-        if not (is_contradicted and call and call.result == "hit") or self.is_wrong:
+        if not (is_contradicted and call and call.may_be_a_hit) or self.is_wrong:
             return False
         proof = self.evidence.deep
         is_inconclusive = proof is not None and proof.outcome == "inconclusive"

@@ -9,6 +9,7 @@ from pchwatch.compilers.gnu_arguments import flag_of, value_of
 from pchwatch.compilers.gnu_arguments import options as options
 from pchwatch.compilers.gnu_arguments import outputs as outputs
 from pchwatch.compilers.gnu_arguments import sources as sources
+from pchwatch.compilers.gnu_reading import holds_its_path as holds_its_path
 from pchwatch.compilers.gnu_reading import without_own_files as without_own_files
 from pchwatch.compilers.syntax import DEPFILE, Redirected, Sorted
 from pchwatch.model.command import CompileCommand, Listing, Modules, Option
@@ -56,6 +57,8 @@ def keyed_options(command: CompileCommand) -> list[Option]:
 def sorted_options(command: CompileCommand) -> Sorted:
     found = gnu_reading.sorted_options(without_outputs(command.flat_arguments), command.cwd)
     found.for_the_probe.extend(["-v", "-c", "-x", language(command), os.devnull])
+    if holds_its_path(command.flat_arguments):  # as hexadecimal, or it would move with its checkout
+        found.compiling.extend(("-o", os.fsencode(e).hex()) for e in outputs(command).values())
     if any(each.endswith((".s", ".S", ".sx")) for each in sources(command.flat_arguments)):
         found.gaps.append("a source for the assembler")
     return found

@@ -9,6 +9,7 @@ from pchwatch.compilers.syntax import Sorted
 from pchwatch.model.command import Option
 
 _NAMES_ITS_OWN_FILE = frozenset(("-o", "-MF", "-MT", "-MQ"))
+_NAMES_A_DATA_FILE = frozenset(("--coverage", "-coverage", "-fprofile-arcs", "-fprofile-generate"))
 _PLAIN_DIRECTORY = r"-(?:I|isystem|iquote|idirafter)(?![=$-])(.*)"
 _FORCED = r"--?(?:include|imacros)(?:=(.*))?"
 _OF_THE_PREPROCESSOR = ("-D", "-U")
@@ -26,7 +27,13 @@ _GAPS = (
 _MUST_NAME_A_FILE = r"-(?:f(?:pass-)?plugin|fauto-profile|fprofile-(?:instr-|sample-)?use)=.*"
 
 
+def holds_its_path(arguments: Sequence[str]) -> bool:
+    return not _NAMES_A_DATA_FILE.isdisjoint(each.partition("=")[0] for each in arguments)
+
+
 def without_own_files(words: Sequence[str], source: str) -> tuple[str, ...]:
+    if holds_its_path(words):
+        return tuple(words)
     name = os.path.basename(source)
     return tuple(
         word

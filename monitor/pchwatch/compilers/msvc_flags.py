@@ -126,6 +126,10 @@ def sorted_options(command: CompileCommand) -> Sorted:
     return Sorted([], [], [], [], [], [], ["the arguments of clang-cl"])
 
 
+def holds_its_path(arguments: Sequence[str]) -> bool:
+    return False
+
+
 def without_own_files(words: Sequence[str], source: str) -> tuple[str, ...]:
     return ()
 

@@ -65,6 +65,9 @@ class Syntax(Protocol):
 
     def sorted_options(self, command: CompileCommand) -> Sorted: ...
 
+    def holds_its_path(self, arguments: Sequence[str]) -> bool:
+        """Whether the program depends on where the object is written, as for its coverage data."""
+
     def without_own_files(self, words: Sequence[str], source: str) -> tuple[str, ...]:
         """Equal for two commands if they differ only in their source and their outputs."""
 

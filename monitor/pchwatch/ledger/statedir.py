@@ -14,7 +14,9 @@ if TYPE_CHECKING:
 
 _LEDGER = "ledger.sqlite3"
 _AGENT_LOCK = "agent.lock"
-_OURS = (_LEDGER, _AGENT_LOCK, "spool", "shared-caches.json")  # what each name there starts with
+_COPIES = "settings-copies"
+# What each name there starts with.
+_OURS = (_LEDGER, _AGENT_LOCK, _COPIES, "spool", "shared-caches.json")
 
 
 def existing_ledger(state_dir: str, needs_file: bool = False) -> "Ledger | None":
@@ -40,6 +42,13 @@ def claimed_by_agent(state_dir: str) -> Iterator[None]:
                 f"another agent is using {state_dir}; give each its own --state-dir"
             )
         yield
+
+
+def folder_of_copies(state_dir: str) -> str:
+    """Of the caches' settings files. It is created, and raises OSError if it cannot be."""
+    os.makedirs(state_dir, 0o700, exist_ok=True)
+    os.makedirs(folder := os.path.abspath(f"{state_dir}/{_COPIES}"), 0o700, exist_ok=True)
+    return folder
 
 
 def agent_is_running(state_dir: str) -> bool:

@@ -32,8 +32,6 @@ from pchwatch.receipts.project import Found
 from pchwatch.util.files import stamp_or_none
 from pchwatch.util.text import plural
 
-_OVERWRITTEN = Reason("uncacheable", "pchwatch had it compiled anew, to cure the cache")
-
 
 class Setting(NamedTuple):
     """Where a build ran."""
@@ -46,7 +44,7 @@ class Setting(NamedTuple):
     # Those that have verified a hit, by its canonical output. None is of a PCH or a module.
     receipts: Mapping[str, Held] = {}
     earned: Iterable[Found] = ()  # the receipts that the build's own calls have just earned
-    is_overwriting: bool = False  # we have told the cache to compile everything anew
+    forced: Reason | None = None  # why we have had the cache compile everything anew
     seconds: float = math.inf  # that the step took
     gains: Gains = Gains()
 
@@ -135,7 +133,8 @@ class _Account:
             self._examples[root][place], self._limits[place] = call, lookup.limit_bytes or 0
         self._stores.take(call)
         if not could_have_hit(call):
-            self._left_out["configure probe" if is_a_probe(call) else "failed compile"] += 1
+            if call.result != "unknown":  # which its server's totals cover
+                self._left_out["configure probe" if is_a_probe(call) else "failed compile"] += 1
             return
         self._roots.append(None if is_counted else root)
         if self._vouched.receipt_of(call):
@@ -158,8 +157,8 @@ class _Account:
         return [f"the counts leave out {counts}"] if counts else []
 
     def _refined(self, why: Reason | None, call: Compile) -> Reason | None:
-        if self._setting.is_overwriting and call.result == "miss":
-            return _OVERWRITTEN
+        if self._setting.forced and call.result == "miss":
+            return self._setting.forced
         if why is None or why.option is None:
             return why
         if (key := (why.option, root := self._root_of(call.cwd))) not in self._fixes:

@@ -4,6 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from functools import cached_property, lru_cache
+from itertools import chain
 
 from pchwatch.caches.lookup import Lookup, Moved
 from pchwatch.misses import wording
@@ -162,11 +163,14 @@ class Differences:
             detail = f"the directory of headers {after} was {before}"
             yield Reason("path-changed", detail, True, wording.fix_for_a_package(after), "packages")
 
-    def of_the_time(self) -> Iterator[Reason]:
-        if found := self._lookup.time_macro():
+    def of_the_time(self, is_last_resort: bool = False) -> Iterator[Reason]:
+        """As a last resort, any mention of such a macro in the project's own files counts."""
+        read = (each.partition(" ")[2] for each in self.new.inputs or ())
+        own = chain([self.new.entry.source], (each for each in read if not is_system(each)))
+        if found := self._lookup.time_macro(own if is_last_resort else ()):
             name = self.name(os.path.join(self.new.entry.cwd, found[1]))
-            fix = printable(f"# take {found[0]} out of {name}, or set SOURCE_DATE_EPOCH")
-            header = name if found[1] != self.new.spelled else None
+            fix = self._lookup.fix_for_the_time(found[0], name)
+            header = name if found[1] not in (self.new.spelled, self.new.entry.source) else None
             yield Reason("time-macro", f"{name} uses {found[0]}", True, fix, name, header)
 
     def of_the_search(self) -> Iterator[Reason]:

@@ -14,17 +14,14 @@ from pchwatch.misses.differences import Differences, short_name
 from pchwatch.misses.earlier import Shelved, earlier_of, nearest_of
 from pchwatch.misses.moves import Moves, key_of_moves
 from pchwatch.model.misses import (
-    Cause,
-    Counts,
     Entry,
     Given,
     Losses,
     Reason,
-    costliest_first,
     grouped,
 )
 from pchwatch.model.stores import StoreUse, health_of
-from pchwatch.util.text import in_bytes, plural
+from pchwatch.util.text import in_bytes
 
 _QUICK_SECONDS = 1
 
@@ -182,6 +179,7 @@ class Explanation:
         edits = [found.of_a_header(each) for each in headers[:1]]
         reasons = [*own, *filter(None, bases), *edits, *command, *found.of_the_time()]
         reasons = reasons or [*found.of_the_search(), *found.of_lesser_settings()]
+        reasons = reasons or [*found.of_the_time(is_last_resort=True)]
         return next((e for e in reasons if not e.avoidable), None) or _all_of(reasons)
 
     def _of_a_base(self, found: Differences, path: str, own: set[str]) -> Reason | None:
@@ -229,21 +227,3 @@ def _dropped_by(store: str) -> Reason:
     health = health_of(StoreUse(store, ailments={"dropping": 1}))
     assert health
     return Reason("evicted", health.detail, True, health.fix, store)
-
-
-def counted(cache: str, before: Counts | None, after: Counts) -> Losses:
-    """Of a cache that keeps no log, from its totals on each side of the build."""
-    if before is None:
-        return Losses(
-            notes=[f"{cache}'s totals before this build are not known, so nor are its hits"]
-        )
-    _, hits, misses, seconds, errors, refusals = after.since(before)
-    detail = f"{cache} keeps no log of its compiles, so it cannot say which missed, or why"
-    detail += f"; it counted {plural(errors, 'error')} of its store" * bool(errors)
-    causes = [Cause("unexplained", misses, seconds, False, detail, None)] * bool(misses)
-    causes += [
-        Cause("uncacheable", count, 0, False, f"{cache} did not cache it, and said: {why}", None)
-        for why, count in refusals.items()
-    ]
-    note = f"{cache}'s counts are its whole server's, and it does not time what it cannot cache"
-    return Losses(hits, misses, sum(refusals.values()), costliest_first(causes), None, [note])

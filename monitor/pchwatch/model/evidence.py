@@ -22,6 +22,7 @@ Field = Literal[
     "module",
     "damaged",
     "processor",
+    "output",
 ]
 DeepOutcome = Literal["same", "differs", "inconclusive"]
 

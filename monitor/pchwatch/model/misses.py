@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, get_args
 
 from pchwatch.model.stores import StoreUse, by_store, report_on
-from pchwatch.util.text import in_minutes, in_seconds, plural
+from pchwatch.util.text import in_bytes, in_minutes, in_seconds, plural
 
 CauseId = Literal[
     "source-changed",
@@ -151,6 +151,14 @@ class CacheSize(NamedTuple):
     evicted: int  # compiles that missed a result which it had held
 
     @property
+    def in_words(self) -> str:
+        dropped = plural(self.evicted, "wanted result")
+        return (
+            f"This week's builds use {in_bytes(self.used_bytes)} of a cache that may hold "
+            f"{in_bytes(self.limit_bytes or 0)}. It has dropped {dropped}."
+        )
+
+    @property
     def is_large_enough(self) -> bool | None:
         """None: it dropped results although they fit, or they do not fit and it dropped none."""
         # A cache that is full cleans itself down to about this share.
@@ -232,6 +240,7 @@ class Counts(NamedTuple):
     miss_seconds: float = 0.0
     errors: int = 0
     refusals: Mapping[str, int] = {}  # compiles that it did not look up, by its own word for why
+    apart: Mapping[str, int] = {}  # those of Rust, by their result. The others leave them out
 
     def since(self, before: "Counts") -> "Counts":
         if self.hits < before.hits or self.misses < before.misses:
@@ -243,6 +252,7 @@ class Counts(NamedTuple):
             round(max(0, self.miss_seconds - before.miss_seconds), 3),
             max(0, self.errors - before.errors),
             Counter(self.refusals) - Counter(before.refusals),
+            Counter(self.apart) - Counter(before.apart),
         )
 
 

@@ -6,7 +6,8 @@ from typing import Literal, NamedTuple
 from pchwatch.model.evidence import DeepResult, Evidence
 from pchwatch.model.stores import StoreUse
 
-Result = Literal["hit", "miss", "uncacheable", "failed"]
+# unknown: the call was seen, but no log says whether it hit.
+Result = Literal["hit", "miss", "uncacheable", "failed", "unknown"]
 # A log has local times, and all time zones differ by a multiple of this.
 ZONE_STEP_SECONDS = 900
 _WRITTEN_AFTER_SECONDS = (
@@ -49,6 +50,7 @@ class Compile(NamedTuple):
     stores: Sequence[StoreUse] = ()
     is_reordered: bool = False  # the cache may hand the compiler its options in another order
     has_crashed: bool = False  # it has failed by an error of the cache's own
+    is_in_doubt: bool = False  # its log may be that of another call, and it a hit
 
     @property
     def own_seconds(self) -> float:
@@ -56,9 +58,19 @@ class Compile(NamedTuple):
         return max(0, self.seconds - sum(each.seconds for each in self.stores))
 
     @property
+    def counted_by(self) -> str:
+        """The server or the directory whose totals it has moved."""
+        return (self.settings.get("server") or self.settings.get("cache_dir") or ("", ""))[1]
+
+    @property
+    def may_be_a_hit(self) -> bool:
+        return self.result in ("hit", "unknown") or self.is_in_doubt
+
+    @property
     def standing(self) -> Result:
         """What the cache may have compiled otherwise is trusted no more than a hit."""
-        return "hit" if self.is_reordered and self.result == "miss" else self.result
+        is_otherwise = self.is_reordered and self.result == "miss"
+        return "hit" if is_otherwise or self.may_be_a_hit else self.result
 
     def start_by_clock_of(self, output_mtime_ns: int) -> float:
         """In nanoseconds. Its output shows by how much the build's time zone is off ours."""

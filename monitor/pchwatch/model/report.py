@@ -64,6 +64,8 @@ def mismatch_in_words(mismatch: dict[str, Any]) -> str:
     if mismatch["field"] == "processor":
         machine = mismatch["recorded"] or "another machine"
         return f"{name}: takes `native` to mean another processor than it did on {machine}"
+    if mismatch["field"] == "output":
+        return f"{name}: is where its profile belongs, but it names another file"
     if mismatch["field"] == "module":
         return f"{name}: is imported by it"
     if mismatch["field"] == "compiler" and mismatch["recorded"] is mismatch["actual"] is None:

@@ -52,6 +52,7 @@ _WRONG_BECAUSE: dict[str, tuple[Cause, str]] = {
     "untracked": ("untracked-input", "it depends on a file that the cache or the build overlooks"),
     "missing": ("untracked-input", "it was compiled with a header that has since been removed"),
     "module": ("stale-module", "it was compiled against another version of a module"),
+    "output": ("untracked-input", "it was compiled for another target or directory"),
     "mtime": ("mtime", "an input changed without becoming newer than it"),
     "processor": ("toolchain-change", "it was compiled for another machine's processor"),
     "compiler": ("toolchain-change", "its compiler, or a file that the compiler uses, has changed"),

@@ -18,6 +18,7 @@ from pchwatch.receipts.compare import SELF_CONTRADICTION, Compared
 from pchwatch.receipts.disk import DIGITS, Disk
 from pchwatch.receipts.inputs import Inputs
 from pchwatch.receipts.make import Draft
+from pchwatch.receipts.positions import uses_positions
 from pchwatch.receipts.project import Found
 from pchwatch.receipts.requests import Asked, Askers
 from pchwatch.receipts.subjects import Subject, Subjects
@@ -140,7 +141,8 @@ class Book:
 
     def _vouch_as_its_set_up(self, subject: Subject, set_up: SetUp) -> Vouching | None:
         """A command that only a manifest has is slow to read, and is mostly like its set-up's."""
-        if subject.call or set_up.may_have_modules:
+        holds_its_path = set_up.compiler.syntax.holds_its_path
+        if subject.call or set_up.may_have_modules or holds_its_path(set_up.command.flat_arguments):
             return None
         shared = partial(self._subjects.describe, set_up, lambda: set_up.command)
         vouching = self._vouch(subject._replace(described=shared))
@@ -151,7 +153,7 @@ class Book:
         if project is None or not (output := self._digest_of(subject.outputs)):
             return Vouching()
         differing: list[tuple[Compared, Found]] = []
-        may_fetch = call is None or call.result == "hit"
+        may_fetch = call is None or call.may_be_a_hit
         for found in project.receipts_of(output, self._disk.portable(subject.source), may_fetch):
             if (described := subject.described()) is None:
                 return Vouching(seconds=found.receipt.seconds)
@@ -232,6 +234,8 @@ class Book:
         }
         # A PCH also holds macros, and no preprocessed text shows an embedded file.
         is_all_in_text = not subject.is_pch and not any(disk.text(each).embeds for each in inputs)
+        if call and is_all_in_text and not caches.lookup_of(call).keys_by_positions:
+            is_all_in_text = not uses_positions(described.command, map(disk.text, inputs))
         entry = call.entry[:DIGITS] if call and is_all_in_text else ""
         receipt = CompileReceipt(output, disk.portable(subject.source), 0, "", digests, entry)
         receipt = receipt._replace(

@@ -14,6 +14,7 @@ from pchwatch.util.memo import Memo
 
 DIGITS = 24  # of a digest that is kept
 _LARGE_BYTES = 1 << 20  # for which a remembered hash is quicker than the file
+_ASKS_WHERE_IT_IS = rb"__builtin_(?:LINE|COLUMN|FILE|source_location)"
 
 
 class Text(NamedTuple):
@@ -24,6 +25,8 @@ class Text(NamedTuple):
     is_opaque: bool = False  # it may read files whose names cannot be seen in it
     embeds: bool = False
     assembles: bool = False
+    asks_where_it_is: bool = False  # in a way that the preprocessor leaves to the compiler
+    asks_for_its_function: bool = False
 
 
 class _Listing(NamedTuple):
@@ -133,6 +136,8 @@ class Disk:
             is_opaque,
             embeds,
             includes.may_assemble_files(data),
+            b"__builtin_" in data and bool(re.search(_ASKS_WHERE_IT_IS, data)),
+            b"__PRETTY_FUNCTION__" in data,
         )
 
     def _listing(self, directory: str) -> _Listing:

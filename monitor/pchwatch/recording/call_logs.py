@@ -12,6 +12,7 @@ from pchwatch.model.record import Compile
 from pchwatch.recording.logs import may_be_replayed
 from pchwatch.system.descendants import Descendant
 from pchwatch.system.drop import Drop, Dropped, files_below, files_in, is_a_drop
+from pchwatch.system.gate import NAME as GATE_NAME
 from pchwatch.system.gate import Gate, is_a_gate
 from pchwatch.system.limits import largest_file, usable_cores
 from pchwatch.system.process import removed_if_we_die
@@ -111,9 +112,8 @@ class CallLogs:
         self.variables, self._drop = self._logs.variables_for_calls(drop.path), drop
         if holds:
             with contextlib.suppress(OSError):
-                self.gate = cleanup.enter_context(
-                    contextlib.closing(Gate(drop.real_path, drop.path))
-                )
+                gate = Gate(f"{drop.real_path}/{GATE_NAME}", f"{drop.path}/{GATE_NAME}")
+                self.gate = cleanup.enter_context(contextlib.closing(gate))
                 self.variables = {
                     **self.variables,
                     **self._logs.variables_for_a_gate(self.gate.path),

@@ -30,7 +30,7 @@ def uncovered(
     """`settled` are the files that are proven right, or wrong."""
     examined = {path for each in audits for path in each.artefacts}
     gone = [
-        Gone(path, each.started_at, each.result == "hit")
+        Gone(path, each.started_at, each.standing == "hit")
         for path, calls in work.logged.items()
         if path != os.devnull
         for each in (calls[:-1] if path in examined else calls)

@@ -72,7 +72,7 @@ class LoggedObject(NamedTuple):
     cwd: str
     path: str  # canonical
     seconds: float
-    result: str
+    standing: str
     words: str  # joined by zero bytes, which takes a fraction of a list's memory
 
 
@@ -83,7 +83,9 @@ class Tally:
         self.compiles = Compiles()
         self.pchs: dict[str, Compile] = {}
         self.directories: set[str] = set()
-        self.results_by_cache: Counter[tuple[str, str, str]] = Counter()  # name, directory, result
+        self.results_by_cache: Counter[tuple[str, str, str]] = (
+            Counter()
+        )  # name, `counted_by`, result
         self.has_used_a_pch = False
         self.has_compile_errors = False
         self.crashed: Compile | None = None
@@ -94,8 +96,7 @@ class Tally:
     def add(self, call: Compile) -> None:
         self.compiles.add(call)
         self.directories.add(call.cwd)
-        directory = call.settings.get("cache_dir", ("", ""))[1]
-        self.results_by_cache[call.cache, directory, call.result] += 1
+        self.results_by_cache[call.cache, call.counted_by, call.result] += 1
         self.has_used_a_pch = self.has_used_a_pch or bool(call.pch)
         if call.result == "failed":
             self.crashed = call if call.has_crashed else self.crashed
@@ -131,7 +132,7 @@ class Tally:
     def seconds_of_hits(self) -> dict[str, float]:
         """By the canonical path of the output."""
         hits = {path: each.seconds for path, each in self.pchs.items() if each.result == "hit"}
-        return hits | {e.path: e.seconds for e in self._objects if e.result == "hit"}
+        return hits | {e.path: e.seconds for e in self._objects if e.standing == "hit"}
 
     def objects_in(self, root: str) -> list[str]:
         return [each.path for each in self._objects if is_within(each.cwd, root)]

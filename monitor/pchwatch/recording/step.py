@@ -13,12 +13,14 @@ from pchwatch.builds.discover import markers_of, root_around, survey
 from pchwatch.builds.recorded import objects_since
 from pchwatch.builds.shell import parse
 from pchwatch.caches import registry as caches
-from pchwatch.caches.base import Cache, Logs
+from pchwatch.caches.base import Cache, Calls, Logs
 from pchwatch.model.misses import Counts
 from pchwatch.model.record import COMPILE_VARIABLES, Compile, Made, Origin
 from pchwatch.recording.call_logs import CallLogs
 from pchwatch.recording.holding import Ended, Holding
 from pchwatch.recording.logs import Tally, assignments_in, kept_of
+from pchwatch.recording.served_calls import ServedCalls
+from pchwatch.recording.settings_copy import SettingsCopy, can_stand_in
 from pchwatch.system import descendants
 from pchwatch.system.environment import HELPER_VARIABLE
 from pchwatch.system.opened import noting_opens
@@ -35,11 +37,12 @@ _CLOCK_TICK_NS = 20_000_000  # a file's times may lag the clock by this much
 
 
 class Counted(NamedTuple):
-    """The totals of a cache that the step's variables name, which other builds may use too."""
+    """The totals of a cache that the step may reach, which other builds may use too."""
 
     cache: Cache
     before: Counts
     after: Counts | None = None
+    is_seen: bool = False  # the step's calls were seen to reach it
 
 
 class RecordedStep:
@@ -51,6 +54,7 @@ class RecordedStep:
         environment: Mapping[str, str],
         expected: Collection[str] = (),
         on_ended: Callable[[Sequence[Ended]], None] | None = None,
+        state_dir: str = "",
     ) -> None:
         """`expected` are trees in which it should be at work.
 
@@ -59,6 +63,7 @@ class RecordedStep:
         self.environment = dict(environment)  # what the step is to get
         self.tally = Tally()
         self.troubles: list[str] = []  # why some of its compiles may not be on record
+        self.remarks: list[str] = []  # what would give a better one
         self.roots: set[str] = set()  # of the trees in which it was seen at work
         self.directory = os.getcwd()  # which the step may delete
         self.named = directories_of(command)
@@ -66,16 +71,19 @@ class RecordedStep:
         self.ended_ns = 0
         self.caches: dict[str, Cache] = {}  # by name, as the step's variables set each up
         self.caches_seen: set[str] = set()  # among its processes, of which many are too brief
+        self.gated: set[str] = set()  # the caches whose calls it is given a gate for
         self.counted: list[Counted] = []
         self.withheld: set[str] = set()  # see `harmless.note_variables`
         self.command = command
-        self._given = environment
+        self.given = environment  # without what recording adds
         self._expected = expected
         self._logs: list[CallLogs] = []
         self._on_ended = on_ended
         self._may_delete = bool(on_ended) and not keeps_its_outputs(command)
         self._is_generated = Memo(_is_in_a_generated_tree)
         self._holdings: list[Holding] = []
+        self._state_dir = state_dir
+        self._served: list[ServedCalls] = []
         self._look_at = 0.0  # by time.monotonic
         self._fault: Exception | None = None  # of our own, while the step ran
         self._tools: dict[str, descendants.Descendant] = {}  # the last one seen in each directory
@@ -95,6 +103,8 @@ class RecordedStep:
                 self.counted.append(Counted(cache, counts))
             if kind.logs:
                 self._prepare_logs(cache, kind.logs)
+            if self._state_dir and (calls := kind.new_calls()):
+                self._prepare_calls(cache, calls)
         # A build that has nothing to do is over too soon to be seen, but it opens its manifest.
         unsure = [top for top in self.named if not build_systems.is_generated(top)]
         for top in {*(unsure if self.named else [self.directory]), *self._expected}:
@@ -123,6 +133,8 @@ class RecordedStep:
         for logs in self._logs:
             if logs.gate:
                 logs.gate.close()
+        for served in self._served:
+            self._finish_calls(served)
         self.withheld.update(*(each.withheld for each in self._holdings))
         self._watching.close()
         self.counted = [each._replace(after=each.cache.counts()) for each in self.counted]
@@ -135,7 +147,7 @@ class RecordedStep:
         for words in (self.command, *(each.arguments for each in self._tools.values())):
             given = dict(each.split("=", 1) for each in assignments_in(words))
             self.withheld |= harmless.note_variables(given)
-        for variables in (self._given, *(each.environment for each in self._tools.values())):
+        for variables in (self.given, *(each.environment for each in self._tools.values())):
             self.withheld |= harmless.note_variables(variables)
 
     @property
@@ -153,7 +165,7 @@ class RecordedStep:
         if not around:
             is_tool = directory in self.named
             arguments = assignments_in(self.command[1:]) if is_tool else []
-            return Origin("", kept_of(self._given), call, None, arguments)
+            return Origin("", kept_of(self.given), call, None, arguments)
         tool = self._tools[max(around, key=len)]
         # A make that another has started gets its variables through MAKEFLAGS.
         passed = tool.environment.get("MAKEFLAGS", "").partition("-- ")[2]
@@ -175,7 +187,7 @@ class RecordedStep:
     def work_by_tree(self, roots: Collection[str]) -> dict[str, Made]:
         """For the ledger: in these trees, and in any other in which it left a logged object."""
         logged = {
-            root: {path: each.result for path, each in objects.items()}
+            root: {path: each.standing for path, each in objects.items()}
             for root, objects in self.tally.objects_by_tree().items()
             if any(map(os.path.exists, objects))
         }
@@ -213,6 +225,27 @@ class RecordedStep:
         if self._on_ended:
             self._holdings.append(Holding(logs, self._recorded, self.origin_in, self._on_ended))
 
+    def _prepare_calls(self, cache: Cache, calls: Calls) -> None:
+        """Where that cannot be done, its compiles are known by the build files and its totals."""
+        if can_stand_in(calls, self.command, self.given):
+            with contextlib.suppress(OSError):
+                copy = SettingsCopy(calls, self.given, self._state_dir)
+                self._cleanup.callback(copy.close)
+                served = ServedCalls(cache, calls, copy, self._recorded, self._on_ended)
+                self._cleanup.callback(served.close)
+                self._served.append(served)
+                self.gated.add(cache.name)
+                self.environment |= copy.variables
+
+    def _finish_calls(self, served: ServedCalls) -> None:
+        served.finish()
+        self.withheld |= served.withheld
+        self.troubles += served.troubles
+        self.remarks += served.remarks
+        # A step may set a server's totals to zero before its first compile.
+        self.counted = [each for each in self.counted if each.before.name not in served.counted]
+        self.counted += (Counted(*each, is_seen=True) for each in served.counted.values())
+
     def _look(self, pid: int) -> float:
         """A call at a gate wakes us early."""
         is_under_way = self._pause == _LAST_PAUSE  # what is read now need not delay the step's end
@@ -224,6 +257,8 @@ class RecordedStep:
                     self._take(logs.read_some())
         for each in self._holdings:
             each.look(pid, reads_all=is_due and (self._may_delete or is_under_way))
+        for served in self._served:
+            served.look(pid, is_due)
         return max(0, self._look_at - time.monotonic())
 
     def _look_at_processes(self, pid: int) -> float:

@@ -18,6 +18,8 @@ from pchwatch.recording.step import RecordedStep
 from pchwatch.util.errors import PchwatchError
 from pchwatch.util.files import is_within_any, read_if_present, stamp_or_none
 
+_LOOKED_UP = ("hit", "miss", "unknown")
+
 
 class Use(NamedTuple):
     """Files that the step has made through one cache, with no log of their compiles."""
@@ -85,13 +87,14 @@ class UnloggedWork:
                 yield Use(self._step.caches[name], self._strays[tree.root])
 
     def _counted_beyond_the_log(self, name: str) -> Counts | None:
-        for cache, before, after in self._step.counted:
+        """A call whose result is not known is on record already, as one that may have hit."""
+        for cache, before, after, _ in sorted(self._step.counted, key=lambda e: not e.is_seen):
             if cache.name == name and after:
                 counts, logged = after.since(before), self._step.tally.results_by_cache
-                hits, misses = (logged[name, after.name, each] for each in ("hit", "miss"))
-                return counts._replace(
-                    hits=max(0, counts.hits - hits), misses=max(0, counts.misses - misses)
-                )
+                hits, misses, unknown = (logged[name, after.name, each] for each in _LOOKED_UP)
+                hits, misses = max(0, counts.hits - hits), max(0, counts.misses - misses)
+                beyond = max(0, hits + misses - unknown)
+                return counts._replace(hits=min(hits, beyond), misses=beyond - min(hits, beyond))
         return None
 
     def _may_be_the_steps(self, name: str) -> bool:
@@ -101,7 +104,8 @@ class UnloggedWork:
             return False
         if step.troubles or any(self._strays.values()):
             return True
-        if caches.kind_of(name).logs and step.tally.compiles.results:
+        is_seen = any(each.is_seen and each.cache.name == name for each in step.counted)
+        if is_seen or (caches.kind_of(name).logs and step.tally.compiles.results):
             return False
         trees = self._hand_written
         return name in step.caches_seen or not trees or any(map(self._has_changed, trees))

@@ -106,15 +106,12 @@ class _ObjectReplay(Replaying):
         elif served == self._old_hash != self._compiled_hash and was_wrong:
             kind = self._before.outputs[-1].kind
             fault = f"the cache still serves the wrong {kind}, so the next clean build gets it"
-        elif call and call.is_reordered and served != self._compiled_past_the_cache():
+        elif call and call.is_reordered and served != self.run(self._cache.command_past_it()):
             fault = "this cache reorders the command's options, and so compiles another object"
         else:
             return None
         self._compiled_hash = ""  # so that what is made past the cache gets a proof
         return fault
-
-    def _compiled_past_the_cache(self) -> str:
-        return self.run(self._cache.command_in("bypass"))
 
     def _install(self, done: Repair) -> Repair:
         if self._before.cached_hash:

@@ -8,13 +8,14 @@
 
 import os
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Set
 from typing import NamedTuple
 
 from pchwatch.builds.toolchain import Toolchain
 from pchwatch.caches.base import Overwritten
 from pchwatch.checks.observation import Observation
 from pchwatch.model.command import CompileCommand
+from pchwatch.model.evidence import Field
 from pchwatch.model.state import RepairOutcome, RepairResult
 from pchwatch.model.verdict import judge
 from pchwatch.repair.guard import TreeBusy, require_idle
@@ -71,6 +72,10 @@ class Replaying(ABC):
         """`command` writes to `_made`."""
         self._before = before
         self._root = before.tree.root
+        self.fields: Set[Field] = {
+            e.field for each in before.outputs for e in judge(each).mismatches
+        }
+        self.is_a_retry = not before.is_wrong and any(each.cache_doubt for each in before.outputs)
         self._tools = tools
         self._cache = tools.open_cache(self._root, command)
         self._supervisor = supervisor
@@ -120,8 +125,7 @@ class Replaying(ABC):
             doubt = overwritten.doubt or (None if self._tools.cache else self._doubt_of_no_cache())
             if fault := self._fault_in_what_is_served():
                 fault += f": {doubt}" if doubt else ""
-                past_it = {**self._cache.variables("bypass"), **self._cache.variables("overwrite")}
-                self.run(self._cache.command.with_environment(past_it))
+                self.run(self._cache.command_past_it())
                 return overwritten, "failed", self._despite(fault)
         if doubt:
             why = f"the tree is repaired, but the cache is unverified: {doubt}"

@@ -16,16 +16,36 @@ class Descendant(NamedTuple):
     cwd: str
     arguments: list[str]
     environment: dict[str, str]
+    called: str  # the word before its arguments
 
 
 def below(top: int) -> Iterator[int]:
     """Parents come before their children, and `top` itself counts."""
     pids = [top]
     for pid in pids:
-        with contextlib.suppress(OSError):  # it has ended, or is another user's
-            for thread in os.listdir(f"/proc/{pid}/task"):
-                pids += map(int, read_bytes(f"/proc/{pid}/task/{thread}/children").split())
-            yield pid
+        pids += children(pid)
+        yield pid
+
+
+def children(pid: int) -> list[int]:
+    found: list[int] = []
+    with contextlib.suppress(OSError):  # it has ended, or is another user's
+        for thread in os.listdir(f"/proc/{pid}/task"):
+            found += map(int, read_bytes(f"/proc/{pid}/task/{thread}/children").split())
+    return found
+
+
+def is_alive(pid: int) -> bool:
+    """One that has ended has no program any more, though its parent has not waited for it."""
+    return os.path.exists(f"/proc/{pid}/cwd") or os.path.exists(f"/proc/{pid}/exe")
+
+
+def shares_our(pid: int, *namespaces: str) -> bool:
+    with contextlib.suppress(OSError):
+        return all(
+            os.path.samefile(f"/proc/{pid}/ns/{e}", f"/proc/self/ns/{e}") for e in namespaces
+        )
+    return False
 
 
 def named(top: int, names: Collection[str]) -> Iterator[Descendant]:
@@ -38,9 +58,9 @@ def described(pid: int, names: Collection[str] | None = None) -> Descendant | No
         name = os.fsdecode(read_bytes(f"/proc/{pid}/comm")).rstrip("\n")
         if names is None or name in names:
             program, cwd = (os.readlink(f"/proc/{pid}/{link}") for link in ("exe", "cwd"))
-            words = os.fsdecode(read_bytes(f"/proc/{pid}/cmdline")).split("\0")[1:-1]
+            words = os.fsdecode(read_bytes(f"/proc/{pid}/cmdline")).split("\0")
             environment = environment_of(pid)
             # A child keeps its parent's name for the moment between its fork and its exec.
             if environment and os.readlink(f"/proc/{pid}/exe") == program:
-                return Descendant(pid, name, program, cwd, words, environment)
+                return Descendant(pid, name, program, cwd, words[1:-1], environment, words[0])
     return None

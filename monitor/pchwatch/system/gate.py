@@ -1,4 +1,4 @@
-"""Keep the programs that append to one file from being seen to end, until we let each go.
+"""Keep the programs that open one file from being seen to end, until we let each go.
 
 We hold a lease on the file, so the kernel has such a program wait in `open`, and wakes us. We trace
 it and give up the lease, for that on a new file of the same name. The program runs on, and the
@@ -11,13 +11,13 @@ import fcntl
 import os
 import re
 import signal
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from pchwatch.system import descendants
 from pchwatch.system.descendants import Descendant
 from pchwatch.util.files import read_bytes
 
-_NAME = "pchwatch-gate"
+NAME = "pchwatch-gate"
 _DETACH, _SEIZE, _INTERRUPT = 17, 0x4206, 0x4207
 _STOP_AT_EXEC_AND_EXIT = 0x10 | 0x40
 _AT_EXIT = 6  # the event of a stop
@@ -27,26 +27,37 @@ _ANY_CHILD = 0x40000000
 class Gate:
     """SIGCHLD says when there may be something to do. Raises OSError if there are no leases."""
 
-    def __init__(self, directory: str, spelled: str) -> None:
-        """`spelled` is that directory as the programs are told it."""
-        self.path, self._file = os.path.join(spelled, _NAME), os.path.join(directory, _NAME)
+    def __init__(self, file: str, spelled: str, content: Callable[[], bytes] | None = None) -> None:
+        """`spelled` is that file as the programs are told it. With `content`, they only read it."""
+        self.path, self._file, self._content = spelled, file, content
+        self._kind = fcntl.F_WRLCK if content else fcntl.F_RDLCK
         self.held: dict[int, Descendant] = {}
         self._ptrace = ctypes.CDLL(None).ptrace
         self._ptrace.argtypes = [ctypes.c_long] * 4
         self._stopped: set[int] = set()  # as they exit
         self._lease: int | None = self._new_lease()
 
-    def take_arrivals(self, top: int) -> None:
-        """`top` is our child, which we must be free to wait for."""
+    def take_arrivals(self, top: int, wants: Callable[[Descendant], bool] = lambda _: True) -> None:
+        """`top` is our child, which we must be free to wait for, and so never hold.
+
+        `wants` sees each program while that still waits, and says whether to hold it.
+        """
         old = self._lease
-        if old is None or fcntl.fcntl(old, fcntl.F_GETLEASE) == fcntl.F_RDLCK:
+        if old is None or fcntl.fcntl(old, fcntl.F_GETLEASE) == self._kind:
             return
         try:
             self._lease = None
             with contextlib.suppress(OSError):
                 self._lease = self._new_lease()
-                for pid in set(_waiting_for_a_lease(top)) - {top}:
-                    self._hold(pid)
+                for process in map(descendants.described, set(_waiting_for_a_lease(top))):
+                    if (
+                        process
+                        and self._was_told(process)
+                        and wants(process)
+                        and process.pid != top
+                    ):
+                        self._hold(process)
+                self._fill(old)
         finally:
             _give_up(old)
 
@@ -73,11 +84,16 @@ class Gate:
         for pid in list(self.held):
             self.release(pid)
 
-    def _hold(self, pid: int) -> None:
-        process = descendants.described(pid)
-        is_ours = process is not None and self.path in process.environment.values()
-        if process and is_ours and self._ptrace(_SEIZE, pid, 0, _STOP_AT_EXEC_AND_EXIT) == 0:
-            self.held[pid] = process
+    def _was_told(self, process: Descendant) -> bool:
+        return any(self.path in each for each in process.environment.values())
+
+    def _hold(self, process: Descendant) -> None:
+        if self._ptrace(_SEIZE, process.pid, 0, _STOP_AT_EXEC_AND_EXIT) == 0:
+            self.held[process.pid] = process
+
+    def _fill(self, descriptor: int) -> None:
+        if self._content:
+            os.ftruncate(descriptor, os.pwrite(descriptor, self._content(), 0))
 
     def _wait_for(self, pid: int, flags: int) -> None:
         """One that stops for any other reason than its exit is let go."""
@@ -90,10 +106,12 @@ class Gate:
             self.release(pid, 0 if state >> 16 else os.WSTOPSIG(state))
 
     def _new_lease(self) -> int:
-        descriptor = os.open(f"{self._file}.new", os.O_CREAT | os.O_EXCL | os.O_RDONLY, 0o600)
+        access = os.O_RDWR if self._content else os.O_RDONLY
+        descriptor = os.open(f"{self._file}.new", os.O_CREAT | os.O_EXCL | access, 0o600)
         try:
+            self._fill(descriptor)
             fcntl.fcntl(descriptor, fcntl.F_SETSIG, signal.SIGCHLD)
-            fcntl.fcntl(descriptor, fcntl.F_SETLEASE, fcntl.F_RDLCK)
+            fcntl.fcntl(descriptor, fcntl.F_SETLEASE, self._kind)
             os.rename(f"{self._file}.new", self._file)
         except OSError:
             os.close(descriptor)
@@ -102,7 +120,7 @@ class Gate:
 
 
 def is_a_gate(path: str) -> bool:
-    return os.path.basename(path) == _NAME
+    return os.path.basename(path) == NAME
 
 
 def _give_up(lease: int) -> None:
@@ -119,4 +137,4 @@ def _waiting_for_a_lease(top: int) -> Iterable[int]:
         with contextlib.suppress(OSError):
             if read_bytes(f"/proc/{pid}/wchan").startswith(b"__break_lease"):
                 found.append(pid)
-    return found or map(int, re.findall(rb"BREAKER +WRITE +(\d+)", read_bytes("/proc/locks")))
+    return found or map(int, re.findall(rb"BREAKER +\w+ +(\d+)", read_bytes("/proc/locks")))

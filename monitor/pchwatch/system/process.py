@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import IO, Any, NamedTuple
 
-from pchwatch.system.environment import HELPER_VARIABLE, given_environment
+from pchwatch.system.environment import HELPER_VARIABLE, given_environment, laid_over
 from pchwatch.system.scratch import remove_left_by
 from pchwatch.system.users import may_run_for, user_name
 from pchwatch.util.errors import CannotRun, describe
@@ -70,7 +70,7 @@ def run_for_tree(
     owner = os.stat(root) if root else None
     if root and owner and not may_run_for(root):
         raise CannotRun(f"{root} belongs to {user_name(owner.st_uid)}: run pchwatch as that user")
-    merged = {**given_environment(), **dict.fromkeys(_NOT_INHERITED), **variables}
+    merged = laid_over(given_environment(), {**dict.fromkeys(_NOT_INHERITED), **variables})
     merged[HELPER_VARIABLE] = "1"
     identity: dict[str, Any] = {}
     if owner and owner.st_uid != os.geteuid():
@@ -83,7 +83,7 @@ def run_for_tree(
             child = subprocess.Popen(
                 [*in_shell(_ANNOUNCE), "sh", *command] if is_long else command,
                 cwd=cwd,
-                env={name: value for name, value in merged.items() if value is not None},
+                env=merged,
                 stdin=stack.enter_context(_ending_with_us()) if is_long else subprocess.DEVNULL,
                 stdout=stdout,
                 stderr=stderr,

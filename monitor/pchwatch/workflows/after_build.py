@@ -9,6 +9,7 @@ from pchwatch.checks.audit import Audit
 from pchwatch.checks.observation import Observation
 from pchwatch.misses.accounting import Setting, account
 from pchwatch.misses.totals import unlogged_losses
+from pchwatch.model.command import Variables
 from pchwatch.model.details import Details
 from pchwatch.model.evidence import Evidence
 from pchwatch.model.misses import Gains, Losses, Reason
@@ -37,6 +38,8 @@ from pchwatch.workflows.session import Session
 from pchwatch.workflows.step_examining import StepExamining
 from pchwatch.workflows.summary import Screened, how_verified, is_in_doubt, summary
 from pchwatch.workflows.tally import NOTHING, gains_of, of_the_gone, verified_in
+
+_OVERWRITTEN = Reason("uncacheable", "pchwatch had it compiled anew, to cure the cache")
 
 
 class Decision(NamedTuple):
@@ -73,10 +76,15 @@ class AfterBuild:
         self._examining = StepExamining(self._session, options, self.healing.can_repair, tell)
 
     @property
-    def variables(self) -> dict[str, str]:
+    def variables(self) -> Variables:
         """What the next run of the build needs."""
         past_it = self._broken.breakage.past_it if self._broken else {}
         return {**self.healing.variables, **self._lost.variables, **past_it}
+
+    @property
+    def variables_in_words(self) -> str:
+        how = self._broken.breakage.how if self._broken else ""
+        return how or (f"with {' and '.join(self.variables)}" if self.variables else "")
 
     def after_build(self, step: RecordedStep, live: Live, passed: bool) -> Decision:
         ledger = self._session.ledger
@@ -148,6 +156,8 @@ class AfterBuild:
         earned = [*live.earned, *(found for each in examinations for found in each.earned)]
         self._account(step, audits, work, earned, gains)
         self._tell(summary(step, built, pchs, _screened(examinations), left_out, gone))
+        for remark in step.remarks:
+            self._tell(remark)
         if self.verified.total:
             self._tell(how_verified(self.verified, self.seconds_saved))
         for _, problem in built.selection.problems:
@@ -184,7 +194,7 @@ class AfterBuild:
                 self._session.builder,
                 _receipts_of_hits(audits, work),
                 earned,
-                bool(self.variables),
+                bypassed or (_OVERWRITTEN if self.variables else None),
                 (step.ended_ns - step.started_ns) / 1e9,
                 gains,
             )

@@ -10,6 +10,7 @@ from pchwatch.builds.discover import select
 from pchwatch.checks.audit import Scope
 from pchwatch.ledger.ledger import Ledger
 from pchwatch.model.state import RepairOutcome, RepairResult
+from pchwatch.model.verdict import judge
 from pchwatch.repair.guard import TreeBusy, Turn
 from pchwatch.util.console import progress, warn
 from pchwatch.util.errors import PchwatchError, describe
@@ -17,6 +18,8 @@ from pchwatch.util.files import is_within
 from pchwatch.workflows.cure import Cure
 from pchwatch.workflows.examine import Examination
 from pchwatch.workflows.session import Session
+
+_IN_DOUBT = "it is right, but its repair is not proven to have cured the cache"
 
 
 class Audited(NamedTuple):
@@ -41,8 +44,9 @@ def audit_tree(
     session: Session, tree: Tree, scope: Scope, may_repair: bool, wait_seconds: float | None
 ) -> Audited:
     found = Examination(session, tree, progress).look_at_pchs().audit_all(scope)
+    in_doubt = _left_in_doubt(found) if may_repair else {}
     if not (may_repair and found.to_cure()):
-        return Audited(found)
+        return Audited(found, in_doubt)
     cure, untried = Cure(found), {}
     try:
         with Turn(wait_seconds or 0, progress) as turn:
@@ -53,4 +57,13 @@ def audit_tree(
         warn(f"cannot repair {tree.root}: {describe(error)}{advice}")
         outcome: RepairOutcome = "deferred" if is_busy else "failed"
         untried = {e.path: RepairResult(e.path, outcome, describe(error)) for e in found.wrong}
-    return Audited(found, untried | cure.results, cure.rebuild_with)
+    return Audited(found, in_doubt | untried | cure.results, cure.rebuild_with)
+
+
+def _left_in_doubt(found: Examination) -> dict[str, RepairResult]:
+    """So that a repair with nothing left to do does not pass for a cure."""
+    paths = {path for path, each in found.evidence.items() if judge(each).cache_in_doubt}
+    for path, each in found.audit.screened.items() if found.audit else ():
+        if each.standing and each.standing.outcome == "mended":
+            paths.add(path)
+    return {path: RepairResult(path, "unverified", _IN_DOUBT) for path in sorted(paths)}

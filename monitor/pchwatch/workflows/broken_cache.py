@@ -25,7 +25,7 @@ def broken_cache(step: RecordedStep, roots: Collection[str]) -> Broken | None:
         crashed = tally.crashed if tally.crashed and tally.crashed.cache == name else None
         # With bad settings a cache stops before it has opened its log.
         may_have_stopped = not tally.compiles.results and _is_used(name, step, roots)
-        if (crashed or may_have_stopped) and (found := cache.breakage(crashed, step.environment)):
+        if (crashed or may_have_stopped) and (found := cache.breakage(crashed, step.given)):
             return Broken(name, found)
     return None
 

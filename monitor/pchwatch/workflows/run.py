@@ -14,6 +14,7 @@ from pchwatch.model.stores import in_words
 from pchwatch.recording.step import RecordedStep
 from pchwatch.recording.trees import named_by
 from pchwatch.repair.guard import Turn
+from pchwatch.system.environment import laid_over
 from pchwatch.system.passthrough import input_rewinder, run_step
 from pchwatch.system.signals import ToldToEnd
 from pchwatch.util.console import SCHEMA, warn
@@ -167,7 +168,8 @@ class _Runs:
             with contextlib.suppress(PchwatchError):  # a repair that takes too long is stopped
                 self._turn.to_build(named_by(self._command, self._options.trees))
             expected = self._remaking.expected if self._remaking else ()
-            step = RecordedStep(self._command, self._environment, expected, live.take)
+            state_dir = self._config.state_dir if self._config else ""
+            step = RecordedStep(self._command, self._environment, expected, live.take, state_dir)
             stack.callback(self._close, step)
             step.prepare()
             return step
@@ -193,10 +195,8 @@ class _Runs:
         )
         decision = self._after_build.after_build(step, live, passed=not status)
         if decision.run_again:
-            variables = self._after_build.variables
-            self._environment |= variables
-            given = f" with {' and '.join(variables)}" if variables else ""
-            self._tell(f"running the build again{given}")
+            self._environment = laid_over(self._environment, self._after_build.variables)
+            self._tell(f"running the build again {self._after_build.variables_in_words}".rstrip())
             return None
         if status and was_shared and not self._has_run_alone and not self._turn.repairing:
             self._has_run_alone = True

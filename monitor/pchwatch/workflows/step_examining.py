@@ -102,7 +102,7 @@ class StepExamining:
             pch.is_wrong for e in found for pch in e.pchs.values()
         )
         share = allowance.share
-        is_mysterious = not passed and results["hit"] and not is_explained
+        is_mysterious = not passed and (results["hit"] or results["unknown"]) and not is_explained
         if self._options.audit_seconds is not None:
             self._seconds = max(self._seconds, share) if is_mysterious else self._seconds
         elif passed:

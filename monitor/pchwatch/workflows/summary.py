@@ -49,9 +49,8 @@ def summary(
             f"examined {plural(len(observations), 'PCH')} in {where}: {_verdicts(observations)}"
         ]
     if results := step.tally.compiles.results:
-        parts.append(
-            f"recorded {plural(results.total(), 'compile')} ({plural(results['hit'], 'hit')})"
-        )
+        hits = "" if results["unknown"] else f" ({plural(results['hit'], 'hit')})"
+        parts.append(f"recorded {plural(results.total(), 'compile')}{hits}")
     if screened.total:
         wrong = screened.total - screened.verified - screened.unverified
         counts = f"{screened.verified} verified, {screened.unverified} unverified"
@@ -69,12 +68,6 @@ def summary(
     for name, count in uncovered.unlogged.items():
         cache = "a launcher's cache" if name == caches.UNKNOWN else name
         parts.append(f"no log tells of up to {plural(count, 'hit')} of {cache}: unverified")
-    used = {each.evidence.cache for each in observations}
-    parts += [
-        f"{kind.name} keeps no log of its compiles, so their commands come from the build files"
-        for kind in caches.kinds()
-        if kind.name in used and not kind.logs
-    ]
     if built.passed_over:
         parts.append(f"left out {plural(len(built.passed_over), 'tree')} that it did not build")
     return "; ".join([*parts, *step.troubles])

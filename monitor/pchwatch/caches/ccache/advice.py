@@ -26,7 +26,6 @@ from pchwatch.model.misses import CacheSize
 from pchwatch.util.errors import RECORD_IT, PchwatchError
 from pchwatch.util.files import read_if_present, stamp_or_none
 from pchwatch.util.masking import masked_value
-from pchwatch.util.text import in_bytes, plural
 
 _NOT_CLEANED = "Switching on depend mode does not clean a cache that is already poisoned"
 _FOR_DEPEND_MODE = ("depend_mode", "run_second_cpp", "direct_mode")
@@ -96,11 +95,10 @@ class Advice(Advisor):
             fix = self.setting("compiler_check", check)
             yield Finding("compiler-by-mtime", "warning", message, fix, (), self.changes_in(fix))
         limit = ccache_settings.bytes_in(self._asked.value("max_size"))
-        if CacheSize("", wasted.used_bytes, limit, wasted.evicted).is_large_enough is False:
-            message = (
-                f"This week's builds use {in_bytes(wasted.used_bytes)} of a cache that may hold "
-                f"{in_bytes(limit)}. It has dropped {plural(wasted.evicted, 'wanted result')}."
-            )
+        if (
+            used := CacheSize("", wasted.used_bytes, limit, wasted.evicted)
+        ).is_large_enough is False:
+            message = used.in_words
             fix = self.setting("max_size", size := ccache_settings.size_for(wasted.used_bytes))
             found = Finding("cache-too-small", "warning", message, fix, (), self.changes_in(fix))
             yield found.held_back(self._why_no_room(ccache_settings.bytes_in(size) - limit))

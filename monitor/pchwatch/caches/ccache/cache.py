@@ -30,9 +30,10 @@ from pchwatch.caches.ccache.asked import (
 )
 from pchwatch.caches.ccache.carrier import CcacheCarrier
 from pchwatch.caches.ccache.logs import CcacheLogs
-from pchwatch.caches.ccache.lookup import switched_off
+from pchwatch.caches.ccache.lookup import CcacheLookup, switched_off
 from pchwatch.caches.ccache.repair import Overwriting
 from pchwatch.caches.ccache.settings import PCH_SLOPPINESS
+from pchwatch.caches.lookup import Lookup
 from pchwatch.formats.ccache_variables import VARIABLES, variables_for, variables_for_all
 from pchwatch.model.command import Variables
 from pchwatch.model.misses import Counts, Reason
@@ -78,6 +79,10 @@ class Ccache(Cache):
     @classmethod
     def kept_variables(cls, names: Collection[str]) -> Collection[str]:
         return VARIABLES.intersection(names)
+
+    @classmethod
+    def lookup_of(cls, call: Compile) -> Lookup:
+        return CcacheLookup(call)
 
     @classmethod
     def drop_copies(cls, name: str, keys: Sequence[str]) -> bool:

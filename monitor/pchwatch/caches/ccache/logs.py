@@ -10,8 +10,6 @@ from itertools import pairwise
 
 from pchwatch.caches import credentials
 from pchwatch.caches.ccache.asked import ASK_SECONDS, OLDEST, Asked, too_old_message
-from pchwatch.caches.ccache.lookup import CcacheLookup
-from pchwatch.caches.lookup import Lookup
 from pchwatch.formats import ccache_log, ccache_stores
 from pchwatch.model.command import Variables
 from pchwatch.model.record import Compile
@@ -110,9 +108,6 @@ class CcacheLogs:
         output = next((word for flag, word in pairwise(arguments) if flag == "-o"), "")
         place = os.path.dirname(os.path.join(cwd, output))
         return {os.path.normpath(place), os.path.realpath(place)}
-
-    def lookup_of(self, call: Compile) -> Lookup:
-        return CcacheLookup(call)
 
 
 def directory_of(asked: Asked) -> str | None:

@@ -3,7 +3,7 @@
 import os
 import re
 import shlex
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
 from itertools import pairwise
 
@@ -83,6 +83,10 @@ class CcacheLookup:
     @property
     def is_direct_hit(self) -> bool:
         return self._call.result == "hit" and "preprocessed_cache_hit" not in self._call.events
+
+    @property
+    def keys_by_positions(self) -> bool:
+        return True
 
     @property
     def files(self) -> Sequence[str]:
@@ -166,10 +170,13 @@ class CcacheLookup:
             return Reason("unexplained", detail, subject=detail)
         return None
 
-    def time_macro(self) -> tuple[str, str] | None:
+    def time_macro(self, suspects: Iterable[str] = ()) -> tuple[str, str] | None:
         found = re.match(r"Found (__\w+__) in (.*)", self._note("Found "))
         is_ignored = "time_macros" in self._value("sloppiness")
         return (found[1], found[2]) if found and not is_ignored else None
+
+    def fix_for_the_time(self, macro: str, name: str) -> str:
+        return printable(f"# take {macro} out of {name}, or set SOURCE_DATE_EPOCH")
 
     def keyed(self, variables: Mapping[str, str] | None) -> dict[str, str]:
         names = (*_KEYED_VARIABLES, *(() if "locale" in self._value("sloppiness") else _LOCALE))

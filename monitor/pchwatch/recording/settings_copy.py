@@ -1,0 +1,63 @@
+"""A copy of a cache's settings file, which a step is given in place of that.
+
+It lies in the state directory, since a sandbox that sees the user's own file mostly sees that too.
+When the step has ended it becomes a link to the original, for any process that lives on.
+"""
+
+import contextlib
+import os
+import time
+from collections.abc import Mapping, Sequence
+
+from pchwatch.caches.base import Calls
+from pchwatch.ledger.statedir import folder_of_copies
+from pchwatch.system.descendants import Descendant
+from pchwatch.system.environment import replacing
+from pchwatch.util.files import read_if_present
+
+_KEPT_SECONDS = 7 * 24 * 3600
+_CHANGES_THE_USER = {"su", "sudo", "runuser", "setpriv", "gosu", "su-exec", "doas"}
+
+
+class SettingsCopy:
+    """Raises OSError if it has no place."""
+
+    def __init__(self, calls: Calls, environment: Mapping[str, str], state_dir: str) -> None:
+        self._calls = calls
+        self._original = self._served = os.path.abspath(calls.settings_file(environment))
+        _remove_the_old(folder := folder_of_copies(state_dir))
+        # The ending says in which language the file is written.
+        self.path = f"{folder}/{os.urandom(8).hex()}{os.path.splitext(self._original)[1]}"
+        self.variables = replacing(calls.variable, environment.get(calls.variable), self.path)
+
+    def serve(self, process: Descendant) -> None:
+        """The step may have changed the variables that lead to the file."""
+        self._served = os.path.join(process.cwd, self._calls.settings_file(process.environment))
+
+    def content(self) -> bytes:
+        with contextlib.suppress(OSError):
+            return (os.path.isfile(self._served) and read_if_present(self._served)) or b""
+        return b""
+
+    def close(self) -> None:
+        with contextlib.suppress(OSError):
+            if os.path.isfile(self._original):
+                os.symlink(self._original, f"{self.path}.link")
+                os.replace(f"{self.path}.link", self.path)
+            else:
+                os.unlink(self.path)
+
+
+def can_stand_in(calls: Calls, command: Sequence[str], environment: Mapping[str, str]) -> bool:
+    """Not for another user, who could not read it, nor for a file that the step is to write."""
+    named = environment.get(calls.variable)
+    words = {os.path.basename(word) for each in command for word in each.split()}
+    return words.isdisjoint(_CHANGES_THE_USER) and (named is None or os.path.exists(named))
+
+
+def _remove_the_old(folder: str) -> None:
+    with os.scandir(folder) as listing:
+        for each in listing:
+            with contextlib.suppress(OSError):
+                if time.time() - each.stat(follow_symlinks=False).st_mtime > _KEPT_SECONDS:
+                    os.unlink(each.path)
