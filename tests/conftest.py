@@ -21,6 +21,12 @@ for number in (signal.SIGINT, signal.SIGHUP, signal.SIGQUIT):
     if signal.getsignal(number) == signal.SIG_IGN:
         signal.signal(number, lambda *_: None)
 
+_A_FOLDER = (
+    b'<multistatus xmlns="DAV:"><response><href>/</href><propstat><prop><getlastmodified>'
+    b"Thu, 01 Jan 2026 00:00:00 GMT</getlastmodified><resourcetype><collection/></resourcetype>"
+    b"</prop><status>HTTP/1.1 200 OK</status></propstat></response></multistatus>"
+)
+
 
 @pytest.fixture(autouse=True)
 def private_environment(tmp_path, monkeypatch):
@@ -43,6 +49,7 @@ def spawn(tmp_path):
         started.append(Process(command, log, **options))
         return started[-1]
 
+    start.started = started
     yield start
     for process in reversed(started):
         process.stop()
@@ -66,7 +73,7 @@ def sccache(tmp_path):
     """A private sccache, whose server is stopped after the test."""
     cache = Sccache(tool("sccache"), tmp_path / "sccache", free_port())
     yield cache
-    cache.ask("--stop-server")
+    cache.stop()
 
 
 @pytest.fixture
@@ -94,7 +101,7 @@ def http_store():
             self.send_response(status)
             self.send_header("Content-Length", str(len(body)))
             self.end_headers()
-            if self.command == "GET":
+            if self.command != "HEAD":
                 self.wfile.write(body)
 
         def do_GET(self):
@@ -109,6 +116,9 @@ def http_store():
                 return self.reply(int(refusal[1]))
             held[self.path] = body
             return self.reply(201)
+
+        def do_PROPFIND(self):
+            self.reply(207, _A_FOLDER)
 
         def do_DELETE(self):
             self.reply(404 if held.pop(self.path, None) is None else 204)

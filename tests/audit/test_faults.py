@@ -221,7 +221,8 @@ def test_sccache(small, sccache):
     assert accused(audit(tree.root, "--all")[1]) == [("main.o", "untracked-input")]
     assert not sccache.is_running
     status, report = audit(tree.root, "--repair")
-    assert (status, report["repairs"][0]["outcome"], sccache.is_running) == (0, "repaired", False)
+    # Its key leaves that file out, so the cure holds only until the file changes again.
+    assert (status, report["repairs"][0]["outcome"], sccache.is_running) == (3, "unverified", False)
     assert tree.clean().build() and tree.output() == "20"
 
 

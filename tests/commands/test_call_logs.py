@@ -269,14 +269,6 @@ def test_a_tree_whose_pch_is_gone_is_not_said_to_have_none(tmp_path):
     assert "builds no precompiled" not in done.stdout
 
 
-@pytest.mark.parametrize("is_on_path", [True, False])
-def test_the_hits_of_sccache_are_unverified(tmp_path, sccache, is_on_path):
-    project = Project(tmp_path, "sccache")
-    project.env = (project.env if is_on_path else {}) | sccache.variables
-    done = project.warm().run("--strict", "--audit", "all")
-    assert (done.returncode, "up to 2 hits of sccache: unverified" in done.stderr) == (3, True)
-
-
 def test_what_a_manifest_lists_can_be_proven_with_no_log(tmp_path):
     job = Job(tmp_path, settings={"CCACHE_NODEBUG": "1"}).create().configure()
     assert job.build().returncode == 0

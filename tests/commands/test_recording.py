@@ -12,7 +12,7 @@ from pchwatch.caches.ccache.cache import Ccache
 from pchwatch.ledger import builds
 from pchwatch.ledger.statedir import open_ledger
 from pchwatch.recording.logs import FollowedLog
-from tests.support import ci, lab
+from tests.support import ci
 from tests.support.agent import status
 from tests.support.checks import check
 from tests.support.ci import Job
@@ -239,12 +239,6 @@ def test_a_ccache_that_is_too_old_is_named_and_its_tree_still_mended(tmp_path):
     assert "pchwatch: unverified" in done.stderr
     code, found = findings(job)
     assert (code, "needs 4.7" in found["not-examined"]["message"]) == (3, True)
-
-
-def test_with_sccache_it_says_that_there_is_no_record(make_tree, sccache):
-    tree = sccache.use_in(make_tree("g++"))
-    lab.healthy(tree)
-    assert "sccache keeps no log" in pchwatch("run", "--", "ninja", cwd=tree.out).stderr
 
 
 def test_watch_takes_the_record_from_a_log_that_ccache_keeps(tmp_path, watch):

@@ -117,23 +117,6 @@ def test_the_summary_has_the_verdicts_and_repairs(tmp_path):
     assert all(each in text for each in ("passed", "shadowed-header", "repaired", "again"))
 
 
-@pytest.mark.parametrize("place", ["command", "environment"])
-def test_sccache_gives_counts_and_says_what_it_cannot_tell(tmp_path, sccache, place):
-    settings = " ".join(map("=".join, sccache.variables.items())) * (place == "command")
-    tree = Small(tmp_path / "tree", launcher=f"env {settings} {sccache.program}")
-    env = {} if settings else {**sccache.variables, "PATH": f"{sccache.program[:-8]}:/usr/bin:/bin"}
-    assert tree.run(env=env)
-    assert ("are not known" in misses()["notes"][0]) == bool(settings)
-    assert misses()["misses"] == (0 if settings else 2)
-    tree.write("stock/limit.h", "#define LIMIT 20\n")
-    assert tree.clean().run(env=env) and "cache: 1 hit, 1 miss" in tree.log
-    cause = only(misses(), "unexplained", 1, False)
-    assert "keeps no log" in cause["detail"] and cause["seconds"] > 0
-    tree.flags = "-save-temps"
-    assert tree.generate().run(env=env)
-    assert "-save-temps" in only(misses(), "uncacheable", 2, False)["detail"]
-
-
 def test_the_agent_exports_runs_causes_and_the_cache_of_a_tree_with_no_pch(project, spawn):
     tree = project()
     agent = Watch(spawn, tree.root, "--deep-budget", 0, "--rescan", 0.2, "--builder", "b")

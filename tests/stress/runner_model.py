@@ -1,24 +1,33 @@
 """Random histories of jobs under plain `run`, on runners that keep nothing but the cache.
 
-The truth is what a build with no cache prints. `python -m tests.stress.runner_model [COUNT]` plays
-that many histories.
+The truth is what a build with no cache prints. `python -m tests.stress.runner_model [COUNT [FIRST
+[CACHE]]]` plays that many histories from that seed on, by default with each cache.
 """
 
+import contextlib
 import os
 import platform
 import random
 import re
+import shutil
+import subprocess
 import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
+import redis
+
 from tests.support.lab import SLOPPINESS
+from tests.support.processes import free_port, wait_for
 from tests.support.runner import Runner
+from tests.support.sccache import Sccache
 from tests.support.tools import tool
 
 JOBS = 6
+HISTORIES = {"ccache": 500, "sccache": 200}
 ONE = """\
 #include <common.h>
 #include <limit.h>
@@ -49,6 +58,10 @@ EVENTS = {
     "behind the script": ("site.flags", "-DSCRIPTED={}\n"),
     "precompiled": ("pre.h", "enum {{ A1 = 1, A2, A3 }};\n#define PRE A{}\n"),
     "option file": ("seed", "*cc1:\n+ -DSPECIFIED={}\n\n"),  # GCC's specs, and any text for clang
+    "moved line": (
+        "stock/line.h",
+        "/* {0} */\n#line {0}\nint line(void) {{ return __builtin_LINE(); }}\n",
+    ),
     "module": ("m.cppm", "export module m;\nexport constexpr int imported = {};\n"),
 }
 # By feature: what it adds to two.c, and to the sum that the program prints.
@@ -60,6 +73,7 @@ TERMS = {
         "struct __attribute__((randomize_layout)) box { char a, b, c, d, e, f, g, h; };",
         "1000 * __builtin_offsetof(struct box, a)",
     ),
+    "line": ("#include <line.h>", "1000000 * line()"),
     "module": ("int three(void);", "10000 * three()"),
     "native": ("#ifdef __3dNOW__\n#define CPU 1\n#else\n#define CPU 2\n#endif", "100000 * CPU"),
 }
@@ -97,22 +111,38 @@ class Job(NamedTuple):
 class _Project(Runner):
     def __init__(self, pick, top):
         self.real = pick.choice(["gcc", "clang-19"])
-        self.features = features = _features_for(pick, self.real)
+        self.features = features = self._choose_features(pick)
         flags = [pick.choice(SPELLINGS), pick.choice(["", "-O2", "-g"])]
         flags += [flag for name, flag in FLAGS.items() if name in features]
         ccache, depend = pick.choice(["ccache", "ccache-4.14"]), pick.choice(["-MD", "-MMD", ""])
         super().__init__(top, self.real, " ".join(flags), ccache, depend)
         self.step = ("sh", "step") if "deleted" in features else ()
-        for each in SETTINGS:
-            self.variables |= each if pick.random() < 0.25 else {}
-        if "specs" in features:
-            self.variables["CCACHE_IGNOREOPTIONS"] = "-specs=*"
-        if "store" in features:
-            self.variables["CCACHE_REMOTE_STORAGE"] = f"file:{top}/store"
+        self._set_up_the_cache(pick)
         self._write_sources()
 
+    def close(self):
+        pass
+
+    def truth(self):
+        return self.program(CCACHE_DISABLE="1")
+
+    def program_from_the_cache(self):
+        """What it would give without `run`. It is left as it is."""
+        return self.program(CCACHE_READONLY="1")
+
+    def _choose_features(self, pick):
+        return _features_for(pick, self.real)
+
+    def _set_up_the_cache(self, pick):
+        for each in SETTINGS:
+            self.variables |= each if pick.random() < 0.25 else {}
+        if "specs" in self.features:
+            self.variables["CCACHE_IGNOREOPTIONS"] = "-specs=*"
+        if "store" in self.features:
+            self.variables["CCACHE_REMOTE_STORAGE"] = f"file:{self.top}/store"
+
     def _write_sources(self):
-        for event in ("precompiled", "behind the script", "option file", "module"):
+        for event in ("precompiled", "behind the script", "option file", "module", "moved line"):
             self.write(EVENTS[event][0], EVENTS[event][1].format(1))
         terms = [term for name, term in TERMS.items() if name in self.features]
         lines = ["#include <common.h>", *(each[0] for each in terms)]
@@ -179,13 +209,74 @@ class _Project(Runner):
         return self.output(), "native" in self.features and (self.root / "app").read_bytes()
 
 
+class _SccacheProject(_Project):
+    """Its store is Redis. With "old server", each job finds one running that keeps no log."""
+
+    def _choose_features(self, pick):
+        more = {name for name in ("line", "old server") if pick.random() < 0.25}
+        return _features_for(pick, self.real) - {"native"} | more
+
+    def _set_up_the_cache(self, pick):
+        self.ccache, self.cache = (
+            tool(pick.choice(["sccache", "sccache-0.16"])),
+            self.top / "sccache",
+        )
+        self.server = Sccache(self.ccache, self.cache, free_port())
+        self.variables, self._store = self.server.variables, None
+        if pick.random() < 0.15:
+            self.variables["SCCACHE_DIRECT"] = "false"
+        if "store" in self.features:
+            port, options = str(free_port()), ("--bind", "127.0.0.1", "--save", "")
+            command = [tool("redis-server"), "--port", port, *options]
+            self._store = subprocess.Popen(command, stdout=subprocess.DEVNULL)
+            self._client = redis.Redis(port=int(port))
+            self.variables["SCCACHE_REDIS_ENDPOINT"] = f"redis://127.0.0.1:{port}"
+            wait_for(self._client.ping)
+
+    def close(self):
+        self.server.stop()
+        if self._store:
+            self._store.kill()
+            self._store.wait()
+
+    def job(self, *flags, **variables):
+        self.server.stop()
+        if "old server" in self.features:
+            self.server.ask("--start-server")
+        return super().job(*flags, **variables)
+
+    def lose_the_local_cache(self):
+        shutil.rmtree(self.cache, ignore_errors=True)
+
+    def truth(self):
+        launcher, self.ccache = self.ccache, ""
+        found, self.ccache = self.program(), launcher
+        return found
+
+    def program_from_the_cache(self):
+        self.server.stop()
+        shutil.rmtree(copy := self.top / "copy", ignore_errors=True)
+        if self.cache.exists():
+            shutil.copytree(self.cache, copy)
+        if self._store:
+            for key in self._client.keys():
+                self._client.copy(key, key, destination_db=1, replace=True)
+        return self.program(SCCACHE_DIR=str(copy), SCCACHE_REDIS_DB="1")
+
+
+PROJECTS = {"ccache": _Project, "sccache": _SccacheProject}
 _OF_THE_TOOLS = {
     "specs": "option file",
     "layout": "option file",
     "script": "behind the script",
     "native": "another processor",
 }
-_OWN_EVENTS = {"specs": "option file", "layout": "option file", "module": "module"}
+_OWN_EVENTS = {
+    "specs": "option file",
+    "layout": "option file",
+    "module": "module",
+    "line": "moved line",
+}
 
 
 def _features_for(pick, compiler):
@@ -200,8 +291,8 @@ def _features_for(pick, compiler):
 
 
 def _play_job(ci, seed, is_first, events):
-    truth = ci.program(CCACHE_DISABLE="1")
-    would_be_right = ci.program(CCACHE_READONLY="1") == truth
+    truth = ci.truth()
+    would_be_right = ci.program_from_the_cache() == truth
     report = ci.job("--", *ci.step)
     accused = [each for each in report["wrong"] if each["kind"] != "pch"]
     violation = None
@@ -225,11 +316,12 @@ def _play_job(ci, seed, is_first, events):
     return Job(seed, ci.features, *counts, has_new_tools, bool(report["wrong"]), violation)
 
 
-def run_history(seed):
-    with tempfile.TemporaryDirectory() as directory:
+def run_history(seed, cache="ccache"):
+    with tempfile.TemporaryDirectory() as directory, contextlib.ExitStack() as stack:
         os.environ["PCHWATCH_CONFIG"] = os.devnull
         pick, jobs, events = random.Random(seed), [], []
-        ci = _Project(pick, Path(directory).resolve())
+        ci = PROJECTS[cache](pick, Path(directory).resolve())
+        stack.callback(ci.close)
         for number in range(JOBS):
             events.append(ci.change(pick) if number else [])
             jobs.append(_play_job(ci, seed, number == 0, events))
@@ -237,11 +329,15 @@ def run_history(seed):
 
 
 def main():
-    count = int(sys.argv[1]) if sys.argv[1:] else 500
     first = int(sys.argv[2]) if sys.argv[2:] else 0
+    counts = {name: int(sys.argv[1]) if sys.argv[1:] else n for name, n in HISTORIES.items()}
+    return max([play(name, counts[name], first) for name in sys.argv[3:] or counts])
+
+
+def play(cache, count, first):
     jobs = []
     with ProcessPoolExecutor(os.cpu_count()) as pool:
-        for history in pool.map(run_history, range(first, first + count)):
+        for history in pool.map(partial(run_history, cache=cache), range(first, first + count)):
             jobs += history
             for each in (each for each in history if each.violation):
                 print(f"seed {each.seed}: {each.violation}", flush=True)
@@ -255,7 +351,7 @@ def main():
             f"of {hits} right hits in later jobs, {hits - afresh} were verified with no compile"
         )
     violations = sum(bool(each.violation) for each in jobs)
-    print(f"{count} histories, {violations} violations")
+    print(f"{cache}: {count} histories, {violations} violations")
     return int(bool(violations))
 
 

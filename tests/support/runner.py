@@ -23,7 +23,7 @@ class Runner:
         self.top, self.root, self.cache = top, top / "checkout", top / "ccache"
         self.cc, self.flags, self.ccache, self.depend = tool(cc), flags, tool(ccache), depend
         self.variables = {"CCACHE_DIR": str(self.cache), "CCACHE_SLOPPINESS": SLOPPINESS}
-        self.log, self._jobs = "", 0
+        self.log, self.jobs = "", 0
         (self.root / "first").mkdir(parents=True)
         self.write("stock/limit.h", "#define LIMIT 10\n")
         self.write("stock/common.h", "/* a comment */\nenum { TWO = 2 };\n")
@@ -47,8 +47,8 @@ class Runner:
         for each in (*self.root.glob("*.[od]"), self.root / "app"):
             each.unlink(missing_ok=True)
         self.makefile(self.ccache)
-        self._jobs += 1
-        state = {"PCHWATCH_STATE_DIR": str(self.top / f"state{self._jobs}")}
+        self.jobs += 1
+        state = {"PCHWATCH_STATE_DIR": str(self.top / f"state{self.jobs}")}
         env = {**os.environ, **self.variables, **state, **variables}
         command = [*map(str, prefix), tool("make"), "-s"]
         done = subprocess.run(command, cwd=self.root, env=env, capture_output=True, text=True)

@@ -24,7 +24,7 @@ class RunningUnits(Units):
         if output not in self._present:
             return None
         call, origin = self._present[output]
-        return Made(self._started_ns, time.time_ns(), 0, origin, {output: call.result})
+        return Made(self._started_ns, time.time_ns(), 0, origin, {output: call.standing})
 
     def call(self, output: str) -> Compile | None:
         return self._present[output][0] if output in self._present else None

@@ -129,8 +129,8 @@ class Calls(Protocol):
     def look(self) -> None:
         """Every so often."""
 
-    def end(self, pid: int) -> Compile | None:
-        """Of one that is followed. It names no source or output yet."""
+    def end(self, pid: int, status: int | None) -> Compile | None:
+        """Of one that is followed, with its status if that is known. It names no file yet."""
 
     def close(self) -> None: ...
 

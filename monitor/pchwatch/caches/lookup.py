@@ -10,6 +10,7 @@ class Moved(NamedTuple):
     """A compile that ran in another checkout before."""
 
     top: str  # holds both checkouts, or just ours if the other lies on another machine
+    ours: str  # holds our sources and our build
     has_pchs: bool
     flags: Sequence[str]
     their_top: str | None = None  # where that machine's cache does not rewrite paths yet

@@ -151,7 +151,8 @@ def _show(report: Row, audits: Sequence[Audited], args: argparse.Namespace) -> N
         say(f"Of the unverified, {resting} were compiled with a wrong PCH or module.")
     elif report["unverified"] > len(report["unknown"]) and not args.all and not args.only:
         say("--all compiles each one again and compares; --budget SECONDS does that for some.")
-    if any(each["outcome"] in ("repaired", "unverified") for each in report["repairs"]):
+    is_mended = any(each["outcome"] in ("repaired", "unverified") for each in report["repairs"])
+    if is_mended and (report["wrong"] or args.only):
         variables = {k: v for each in audits for k, v in each.rebuild_with.items()}
         given = "".join(f" with {name}={value}" for name, value in variables.items())
         say(f"Build again{given}, so that everything that uses the repaired files is rebuilt.")

@@ -29,6 +29,7 @@ _ESCAPED = {b"n": b"\n", b"r": b"\r", b"t": b"\t", b"0": b"\0"}
 _NOT_WRITABLE = "storage write check failed: "
 _MAX_LINE_BYTES = 4 << 20
 _MAX_WORDS_OF_AN_ERROR = 2000
+_MAX_PRINTED = 20_000
 _MAX_REQUESTS = 10_000
 
 
@@ -60,13 +61,17 @@ class Reader:
     def __init__(self) -> None:
         self.number = 0  # of the records so far
         self.has_started = False
-        self.failure = ""  # why the server did not start
-        self.write_check = ""  # why it took its store for read-only when it started
+        self.printed = ""  # as it started
         self._rest = b""
         self._requests: list[Request] = []  # that nobody has taken
         self._last_hits: dict[str, int] = {}  # by name
         self._preprocessed: dict[str, int] = {}  # by key, until its request has logged that
         self._last_gap = -1
+
+    @property
+    def write_check(self) -> str:
+        """Why the server took its store for read-only when it started."""
+        return self.printed.partition(_NOT_WRITABLE)[2]
 
     def feed(self, data: bytes) -> None:
         lines, _, rest = (self._rest + data).rpartition(b"\n")
@@ -85,13 +90,16 @@ class Reader:
         self._last_gap = self.number
 
     def take(self, arguments: tuple[str, ...], since: int) -> Request | None:
-        """Of a call that is over, and began after the record of that number."""
+        """Of a call that is over, and began after the record of that number.
+
+        It has no outcome if its compiler has failed, which the log tells under no name.
+        """
         later = [each for each in self._requests if each.number > since]
         own = [each for each in later if each.arguments == arguments]
         names = {each.name for each in own if each.is_mixed}
         found = [*own, *(each for each in later if each.name in names)]
         chosen = next((each for each in found if each.stage == "over"), None)
-        chosen = chosen or next((each for each in found if each.outcome), None)
+        chosen = chosen or next((each for each in found if each.outcome), own[0] if own else None)
         if chosen and own:
             own[0].arguments = own[0].arguments if chosen in own else chosen.arguments
             self._requests.remove(chosen)
@@ -107,10 +115,9 @@ class Reader:
         self._last_hits = {name: at for name, at in self._last_hits.items() if at > number}
 
     def _note_plain_text(self, text: str) -> None:
-        if _NOT_WRITABLE in text:
-            self.write_check = text.partition(_NOT_WRITABLE)[2][:_MAX_WORDS_OF_AN_ERROR]
-        elif text.strip() and not self.has_started:
-            self.failure = (self.failure + " " + text)[:_MAX_WORDS_OF_AN_ERROR]
+        """Before it has started, a server also prints outside its log, a few words at a time."""
+        if text.strip() and not self.has_started:
+            self.printed = f"{self.printed} {text}"[-_MAX_PRINTED:]
 
     def _take(self, at: float, text: str) -> None:
         if text.startswith("["):
@@ -135,7 +142,7 @@ class Reader:
                 each.write_error, each.write_seconds = text[:_MAX_WORDS_OF_AN_ERROR], at - each.at
                 each.stage, each.at = "over", at
         elif text.startswith("server started"):
-            self.has_started, self.failure = True, ""
+            self.has_started = True
 
     def _take_named(self, at: float, name: str, text: str) -> None:
         timed = _SECONDS.search(text[-80:])

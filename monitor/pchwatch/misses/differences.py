@@ -212,7 +212,7 @@ class Differences:
     def _fix_for_the_move(self, before: str, after: str, has_pchs: bool) -> str:
         old, new = self.old.entry, self.new.entry
         theirs, ours = (os.path.commonpath([at, e.cwd]) for at, e in ((before, old), (after, new)))
-        move = Moved(os.path.commonpath([theirs, ours]), has_pchs, self.new.flags)
+        move = Moved(os.path.commonpath([theirs, ours]), ours, has_pchs, self.new.flags)
         if self._is_elsewhere:
             is_set = self.old.toolchain.keyed.get("base_dir")
             move = move._replace(top=ours, their_top=None if is_set else theirs)

@@ -64,8 +64,10 @@ def _beyond_the_record(step: RecordedStep, name: str, moved: Counts, is_whole: b
     for (_, server, result), count in step.tally.results_by_cache.items():
         logged[result] += count if server == moved.name else 0
     is_seen = any(each.is_seen and each.before.name == moved.name for each in step.counted)
-    apart = ", ".join(f"{count} {result}" for result, count in moved.apart.items())
-    apart = f"{name}'s compiles of Rust are counted apart, and not judged: {apart}" if apart else ""
+    apart = ", ".join(f"{result}: {count}" for result, count in moved.apart.items())
+    apart = (
+        f"{name}'s compiles of Rust are counted apart, and not judged ({apart})" if apart else ""
+    )
     notes = [apart] if apart and (is_seen or not is_whole) else []
     left = logged["unknown"] if is_whole else math.inf
     misses = int(min(left, max(0, moved.misses - logged["miss"])))

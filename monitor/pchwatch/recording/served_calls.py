@@ -51,11 +51,12 @@ class ServedCalls:
         self._cache, self._copy = cache, copy
         self._record, self._on_ended = record, on_ended
         self._running: dict[int, Origin] = {}
+        self._seen: set[int] = set()
         self._origins: dict[str, Origin] = {}
 
     def look(self, top: int, is_due: bool) -> None:
         """`top` is the step's process. Those that are not held are noticed only when `is_due`."""
-        self._gate.take_arrivals(top, self._arrive)
+        self._gate.take_arrivals(top, self._arrive, self._cache.name)
         held = [each.pid for each in self._gate.exiting()]
         free = self._running.keys() - self._gate.held.keys() if is_due else ()
         ended = [self._end(pid, is_held=True) for pid in held]
@@ -63,6 +64,8 @@ class ServedCalls:
         self._hand_on(ended)
         for pid in held:
             self._gate.release(pid)
+        if is_due:
+            self._seen = set(filter(descendants.is_alive, self._seen))
         if is_due or held:
             self._calls.look()
 
@@ -78,6 +81,9 @@ class ServedCalls:
     def _arrive(self, process: Descendant) -> bool:
         """Says whether to hold it as it ends."""
         self._copy.serve(process)
+        if process.pid in self._seen:
+            return False
+        self._seen.add(process.pid)
         if not descendants.shares_our(process.pid, "mnt", "net", "user"):
             self.troubles[f"{process.name} ran in a sandbox, so its compiles are not logged"] = None
             return False
@@ -106,7 +112,7 @@ class ServedCalls:
 
     def _end(self, pid: int, is_held: bool) -> Ended | None:
         origin = self._running.pop(pid)
-        if (call := self._calls.end(pid)) is None:
+        if (call := self._calls.end(pid, self._gate.status_of(pid) if is_held else None)) is None:
             return None
         kept = origin.variables or {}
         own = {name: kept[name] for name in caches.kept_variables(kept, call.cache)}
@@ -140,8 +146,6 @@ def _as_its_output_shows(call: Compile, path: str) -> Compile:
     """We may have been slow to notice its end, and nothing else has touched that file yet."""
     built = stamp_or_none(path)
     seconds = built.mtime_ns / 1e9 - call.started_at if built else -1
-    if call.result == "unknown" and built is None:
-        return call._replace(result="failed")
     if not -_CLOCK_TICK_SECONDS < seconds <= time.time() - call.started_at:
         return call
     return call._replace(

@@ -48,6 +48,17 @@ def shares_our(pid: int, *namespaces: str) -> bool:
     return False
 
 
+def running(top: int, program: str) -> Iterator[int]:
+    """Those of a program with this name. Not their children, which run it too until their exec."""
+    pids = [top]
+    for pid in pids:
+        with contextlib.suppress(OSError):
+            if os.path.basename(os.readlink(f"/proc/{pid}/exe")) == program:
+                yield pid
+                continue
+        pids += children(pid)
+
+
 def named(top: int, names: Collection[str]) -> Iterator[Descendant]:
     return filter(None, (described(pid, names) for pid in below(top)))
 

@@ -18,7 +18,7 @@ from pchwatch.system.descendants import Descendant
 from pchwatch.util.files import read_bytes
 
 NAME = "pchwatch-gate"
-_DETACH, _SEIZE, _INTERRUPT = 17, 0x4206, 0x4207
+_DETACH, _GET_EVENT_MESSAGE, _SEIZE, _INTERRUPT = 17, 0x4201, 0x4206, 0x4207
 _STOP_AT_EXEC_AND_EXIT = 0x10 | 0x40
 _AT_EXIT = 6  # the event of a stop
 _ANY_CHILD = 0x40000000
@@ -37,10 +37,13 @@ class Gate:
         self._stopped: set[int] = set()  # as they exit
         self._lease: int | None = self._new_lease()
 
-    def take_arrivals(self, top: int, wants: Callable[[Descendant], bool] = lambda _: True) -> None:
+    def take_arrivals(
+        self, top: int, wants: Callable[[Descendant], bool] = lambda _: True, program: str = ""
+    ) -> None:
         """`top` is our child, which we must be free to wait for, and so never hold.
 
-        `wants` sees each program while that still waits, and says whether to hold it.
+        `wants` sees each that waits, and says whether to hold it. One that is about to wait would
+        slip through, so it also sees all that run `program`, and may see those more than once.
         """
         old = self._lease
         if old is None or fcntl.fcntl(old, fcntl.F_GETLEASE) == self._kind:
@@ -49,7 +52,9 @@ class Gate:
             self._lease = None
             with contextlib.suppress(OSError):
                 self._lease = self._new_lease()
-                for process in map(descendants.described, set(_waiting_for_a_lease(top))):
+                pids = {*descendants.running(top, program)} if program else set()
+                pids.update(_waiting_for_a_lease(top, has_others=bool(pids - self.held.keys())))
+                for process in map(descendants.described, pids - self.held.keys()):
                     if (
                         process
                         and self._was_told(process)
@@ -66,6 +71,12 @@ class Gate:
         for pid in self.held.keys() - self._stopped:
             self._wait_for(pid, os.WNOHANG)
         return [self.held[pid] for pid in self._stopped]
+
+    def status_of(self, pid: int) -> int | None:
+        """Of one that is exiting, in the form that `wait` gives."""
+        status = ctypes.c_ulong()
+        is_known = self._ptrace(_GET_EVENT_MESSAGE, pid, 0, ctypes.addressof(status)) == 0
+        return status.value if is_known else None
 
     def release(self, pid: int, with_signal: int = 0) -> None:
         del self.held[pid]
@@ -130,11 +141,13 @@ def _give_up(lease: int) -> None:
     os.close(lease)
 
 
-def _waiting_for_a_lease(top: int) -> Iterable[int]:
+def _waiting_for_a_lease(top: int, has_others: bool) -> Iterable[int]:
     """The kernel's own list takes it some 15 ms to make, so it is the last resort."""
     found = []
     for pid in descendants.below(top):
         with contextlib.suppress(OSError):
             if read_bytes(f"/proc/{pid}/wchan").startswith(b"__break_lease"):
                 found.append(pid)
-    return found or map(int, re.findall(rb"BREAKER +\w+ +(\d+)", read_bytes("/proc/locks")))
+    if found or has_others:
+        return found
+    return map(int, re.findall(rb"BREAKER +\w+ +(\d+)", read_bytes("/proc/locks")))

@@ -36,7 +36,8 @@ class Advice(Advisor):
             return ""
         listed = list(filter(None, (variables.get("SCCACHE_EXTRAFILES") or "").split(os.pathsep)))
         known = set(map(os.path.realpath, listed))
-        missing = [each for each in files if os.path.realpath(each) not in known]
+        named = () if hole == "assembler" else files  # there they are the sources that read some
+        missing = [each for each in named if os.path.realpath(each) not in known]
         if missing:
             return f"export SCCACHE_EXTRAFILES={shlex.quote(os.pathsep.join([*listed, *missing]))}"
         unnamed = "# list the files that it misses, by absolute path, in SCCACHE_EXTRAFILES"

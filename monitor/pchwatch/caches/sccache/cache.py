@@ -127,12 +127,11 @@ class Sccache(Cache):
 
     def command_past_it(self) -> str:
         """No variable keeps it from putting the options in another order."""
-        command = self.command
-        if not command.cache or command.needs_shell:
+        text, start = self.command.text, self.command.program_start
+        word = f"{shlex.quote(self.command.cache or '')} "
+        if word not in text[start : self.command.span[1]]:  # as where it poses as the compiler
             return super().command_past_it()
-        start, end = command.program_start, command.span[1]
-        call = shlex.join([command.compiler, *command.arguments])
-        return command.text[:start] + call + command.text[end:]
+        return text[:start] + text[start:].replace(word, "", 1)
 
     def variables(self, mode: Mode) -> Variables:
         return {"SCCACHE_RECACHE": "1"} if mode == "overwrite" else {}

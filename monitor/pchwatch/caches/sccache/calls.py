@@ -113,13 +113,13 @@ class SccacheCalls:
             if each.process and (unlogged := [call for call in own if call.log is None]):
                 _note_compilers(each.process, unlogged)
 
-    def end(self, pid: int) -> Compile | None:
+    def end(self, pid: int, status: int | None) -> Compile | None:
         call = self._calls.pop(pid)
         reader = call.log.reader if call.log else None
         if call.log:
             call.log.read()
         request = reader.take(call.arguments, call.since) if reader else None
-        ending = self._ending_of(call, request)
+        ending = self._ending_of(call, request, status)
         if ending is None:
             return None
         found = Compile(
@@ -152,12 +152,14 @@ class SccacheCalls:
         """A server stays, as it would without us, so that it can be asked for its counters."""
         self._cleanup.close()
 
-    def _ending_of(self, call: _Call, request: Request | None) -> _Ending | None:
+    def _ending_of(
+        self, call: _Call, request: Request | None, status: int | None
+    ) -> _Ending | None:
         if request and request.outcome == "no compile":
             return None
         if request and request.outcome in _RESULTS:
             return _Ending(_RESULTS[request.outcome], [request.why] if request.why else [])
-        if request:
+        if request and request.outcome:
             is_the_caches = call.server.settings.directory in request.why
             return _Ending("failed", [masked_message(request.why)] * is_the_caches, is_the_caches)
         if not call.server.process and not server.is_running_at(call.server.address):
@@ -165,6 +167,8 @@ class SccacheCalls:
             return _Ending("failed", [f"its server did not start: {why}"], has_crashed=True)
         if not call.arguments:
             return None
+        if status:
+            return _Ending("failed")
         if call.log is None:
             self.remarks[_UNLOGGED.format(call.server.address)] = None
         return _Ending("miss" if call.was_seen_compiling else "unknown")

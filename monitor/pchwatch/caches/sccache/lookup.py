@@ -154,11 +154,11 @@ class SccacheLookup:
 
     def fix_for_a_move(self, move: Moved) -> str:
         lines = ["# check out and build in the same directories each time"]
-        if not (move.has_pchs or move.top == "/" or self.rewrites(move.top)):
-            lines += ["# or, from sccache 0.14 and before its server starts:"]
-            lines += [_export("SCCACHE_BASEDIRS", move.top)]
-            if move.their_top:
-                lines.append(printable(f"# on the other machine, set it to {move.their_top}"))
+        if not (move.has_pchs or move.ours == "/" or self.rewrites(move.ours)):
+            lines.append(
+                "# or, from sccache 0.14, have each job name its own before the server starts:"
+            )
+            lines.append(_export("SCCACHE_BASEDIRS", move.ours))
         return "\n".join(lines)
 
     def is_seldom_keyed(self, name: str) -> bool:

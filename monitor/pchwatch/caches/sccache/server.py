@@ -100,7 +100,7 @@ def start(
         if log.reader.has_started:
             return server, log
     server.kill()
-    raise CannotRun(_in_short(log.reader.failure) or f"it got no answer within {seconds:g} s")
+    raise CannotRun(_in_short(log.reader.printed) or f"it got no answer within {seconds:g} s")
 
 
 @contextlib.contextmanager
