@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 import redis
 
-from tests.support.processes import free_port
+from tests.support.processes import free_port, wait_for
 from tests.support.runner import ways
 from tests.support.tools import long
 
@@ -121,6 +121,7 @@ def test_a_server_that_cannot_work_costs_time_and_not_the_build(runner, fault):
     with tempfile.TemporaryDirectory() as short:  # the path of a socket has a limit
         report = ci.job(*step, TMPDIR=short)
         assert not list(Path(short).glob("pchwatch-*"))
+        wait_for(lambda: short not in Path("/proc/net/unix").read_text(), "its stand-in to end", 15)
     assert (report["status"], report["runs"], ci.output()) == (0, 2, "10 2"), ci.log
     said = "\n".join(each for each in ci.log.splitlines() if each.startswith("pchwatch"))
     assert "sccache itself has failed the step" in said and "again without its store" in said

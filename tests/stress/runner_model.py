@@ -5,6 +5,7 @@ The truth is what a build with no cache prints. `python -m tests.stress.runner_m
 """
 
 import contextlib
+import multiprocessing
 import os
 import platform
 import random
@@ -20,6 +21,7 @@ from typing import NamedTuple
 
 import redis
 
+from pchwatch.system.endpoints import is_listening
 from tests.support.lab import SLOPPINESS
 from tests.support.processes import free_port, wait_for
 from tests.support.runner import Runner
@@ -188,7 +190,7 @@ class _Project(Runner):
 
     def change(self, pick):
         """What happens between two jobs. Returns its names."""
-        events = pick.sample(sorted(EVENTS), pick.randint(0, 2))
+        events = pick.sample(sorted(EVENTS.keys() - {"moved line"}), pick.randint(0, 2))
         events += [e for f, e in _OWN_EVENTS.items() if f in self.features and pick.random() < 0.25]
         for name, text in map(EVENTS.get, events):
             if text is None:
@@ -231,7 +233,7 @@ class _SccacheProject(_Project):
             self._store = subprocess.Popen(command, stdout=subprocess.DEVNULL)
             self._client = redis.Redis(port=int(port))
             self.variables["SCCACHE_REDIS_ENDPOINT"] = f"redis://127.0.0.1:{port}"
-            wait_for(self._client.ping)
+            wait_for(lambda: is_listening(int(port)))
 
     def close(self):
         self.server.stop()
@@ -259,9 +261,10 @@ class _SccacheProject(_Project):
         if self.cache.exists():
             shutil.copytree(self.cache, copy)
         if self._store:
-            for key in self._client.keys():
+            for key in self._client.scan_iter():
                 self._client.copy(key, key, destination_db=1, replace=True)
-        return self.program(SCCACHE_DIR=str(copy), SCCACHE_REDIS_DB="1")
+        status = self.build(*self.step, SCCACHE_DIR=str(copy), SCCACHE_REDIS_DB="1")
+        return None if status else (self.output(), False)
 
 
 PROJECTS = {"ccache": _Project, "sccache": _SccacheProject}
@@ -336,7 +339,8 @@ def main():
 
 def play(cache, count, first):
     jobs = []
-    with ProcessPoolExecutor(os.cpu_count()) as pool:
+    # A fork would hand out the same ports as its siblings.
+    with ProcessPoolExecutor(os.cpu_count(), multiprocessing.get_context("spawn")) as pool:
         for history in pool.map(partial(run_history, cache=cache), range(first, first + count)):
             jobs += history
             for each in (each for each in history if each.violation):

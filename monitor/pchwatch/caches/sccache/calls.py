@@ -270,7 +270,7 @@ def _is_overtaken(words: Sequence[str]) -> bool:
 
 
 def _remove_stand_in(program: str, address: str) -> None:
-    stand_in = server.Server(program, {"SCCACHE_SERVER_UDS": address})
+    stand_in = server.Server(program, settings.variables_of_a_stand_in(address, os.environ))
     with contextlib.suppress(PchwatchError, OSError):
         if stand_in.is_running():
             stand_in.stop()
