@@ -5,6 +5,7 @@ BASELINE may name the `pchwatch` of another release, which then takes turns with
 
 import os
 import random
+import re
 import shutil
 import statistics
 import subprocess
@@ -12,7 +13,9 @@ import time
 from typing import NamedTuple
 
 from benchmarks.common import eleven_pchs, give_receipts, new_directory, report, workspace
-from tests.support.processes import PCHWATCH
+from tests.support.processes import PCHWATCH, free_port
+from tests.support.sccache import Sccache
+from tests.support.tools import tool
 
 COMPILES = 2_000
 HEADERS = 300  # of the project. Each source includes six, or through those them all
@@ -25,8 +28,8 @@ class Cost(NamedTuple):
     megabytes: float
 
 
-def distinct_sources(count, reads_all=False):
-    root = workspace() / f"distinct-{count}{'-all' if reads_all else ''}"
+def distinct_sources(count, reads_all=False, launcher=None):
+    root = workspace() / f"distinct-{count}{'-all' * reads_all}{'-other' * bool(launcher)}"
     if (root / "build.ninja").exists():
         return root
     pick = random.Random(0)
@@ -42,9 +45,10 @@ def distinct_sources(count, reads_all=False):
         lines += ["#include <stdio.h>", f"int f{number}(void) {{ return EOF; }}\n"]
         (root / f"src/s{number}.c").write_text("\n".join(lines))
     edges = "".join(f"build out/{number}.o: cc src/s{number}.c\n" for number in range(count))
-    launcher = f"CCACHE_DIR={root}/ccache CCACHE_SLOPPINESS=include_file_mtime,include_file_ctime"
+    sloppiness = "CCACHE_SLOPPINESS=include_file_mtime,include_file_ctime"
+    launcher = launcher or f"CCACHE_DIR={root}/ccache {sloppiness} ccache"
     (root / "build.ninja").write_text(
-        f"rule cc\n  command = {launcher} ccache gcc -Iinclude -MD -MF $out.d -c $in -o $out\n"
+        f"rule cc\n  command = {launcher} gcc -Iinclude -MD -MF $out.d -c $in -o $out\n"
         f"  depfile = $out.d\n  deps = gcc\n{edges}"
     )
     return root
@@ -109,6 +113,31 @@ def nothing_to_do(root, has_ledger):
     return measure
 
 
+def through_sccache():
+    """Each job starts its own server, whose CPU time is not counted."""
+    server = Sccache(tool("sccache"), workspace() / "sccache", free_port())
+    launcher = " ".join([*map("=".join, server.variables.items()), server.program])
+    root = distinct_sources(COMPILES, launcher=launcher)
+    (root / "build.ninja").write_text(
+        re.sub(r"PORT=\d+", f"PORT={server.port}", (root / "build.ninja").read_text())
+    )
+    bare, costs = [], []
+    for _ in range(4):  # the first may have to fill the cache
+        clean(root)
+        costs.append(cost_of(PCHWATCH, root, new_directory("state"), f"verified {COMPILES} of"))
+        server.stop()
+        clean(root)
+        start = time.perf_counter()
+        subprocess.run(["ninja", "-C", root], check=True, capture_output=True)
+        bare.append(time.perf_counter() - start)
+        server.stop()
+    cost = Cost(*map(statistics.median, zip(*costs[1:], strict=True)))
+    times = f"{cost.build + cost.added:.1f} s, against {statistics.median(bare[1:]):.1f} s bare"
+    report(
+        f"{COMPILES} hits of sccache", cost.cpu, None, " CPU-s", f"{cost.megabytes:.0f} MB; {times}"
+    )
+
+
 def main():
     small, large = distinct_sources(COMPILES), distinct_sources(10 * COMPILES)
     deep = distinct_sources(COMPILES, reads_all=True)
@@ -127,6 +156,7 @@ def main():
             compared(what, nothing_to_do(root, has_ledger), 9, limit=1)
     script = ("sh", "-c", '"$@"', "sh")
     compared("the first hits from a script, so that each is held", hits(small, COMPILES, script), 3)
+    through_sccache()
     many, few = compared(f"{10 * COMPILES} hits", hits(large, 10 * COMPILES), 1), costs[small]
     report("  against a tenth of them", many.cpu / few.cpu, 10, " times")
     report("  peak memory", many.megabytes, 120, " MB")

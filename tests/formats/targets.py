@@ -25,6 +25,8 @@ from pchwatch.formats import (
     ninja_deps,
     ninja_log,
     ninja_manifest,
+    sccache_log,
+    sccache_stores,
     scripts,
     stamps,
     verbose,
@@ -112,6 +114,15 @@ def _ccache_log(data):
     for call in (*log.feed(data[:50]), *log.feed(data[50:]), *log.flush()):
         recorded.pch_made_by(call)
     ccache_stores.uses_in(data, ["file:/store", "redis://cache"])
+
+
+def _sccache_log(data):
+    reader = sccache_log.Reader()
+    for part in (data[:50], data[50:]):
+        reader.feed(part)
+    while request := reader.take(("-c", "a b.c"), 0):
+        sccache_stores.use_in(request, "redis://cache", reader.write_check)
+        reader.has_hit_since(request.name, 0)
 
 
 def _includes(data):
@@ -235,6 +246,28 @@ TARGETS = {
                 b"Redis command failed: OOM command not allowed",
                 b"Failed to get /k from http storage: Read (4)",
                 b"Result: cache_miss",
+            )
+        ),
+    ),
+    "sccache_log": (
+        _sccache_log,
+        b"".join(
+            b"[2026-01-31T12:00:00.123Z DEBUG sccache::server] %s\n" % line
+            for line in (
+                b"start_server\nstorage write check failed: OOM",
+                b"server started",
+                b'parse_arguments: CannotCache(-x, y): ["-c", "\\u{e9}\\xFF\\""]',
+                b'[a.o]: get_cached_or_compile: ["-c", "a b.c"]',
+                b"Preprocessor cache hit: 0",
+                b"Added result key " + b"ab" * 32,
+                b"[a.o]: generate_hash_key took 0.001 s",
+                b"[a.o]: Hash key: " + b"ab" * 32,
+                b"Got unexpected error: timed out",
+                b"[a.o]: Cache miss in 0.001 s",
+                b"[a.o]: Compiled in 1.000 s, storing in cache",
+                b"Error executing cache write: response: Parts { status: 507 }",
+                b"[a.o]: Cache hit in 0.001 s",
+                b'["a.o"] fatal error: x',
             )
         ),
     ),

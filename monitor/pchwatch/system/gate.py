@@ -43,7 +43,7 @@ class Gate:
         """`top` is our child, which we must be free to wait for, and so never hold.
 
         `wants` sees each that waits, and says whether to hold it. One that is about to wait would
-        slip through, so it also sees all that run `program`, and may see those more than once.
+        slip through, so with `program` it sees all that run that, perhaps more than once.
         """
         old = self._lease
         if old is None or fcntl.fcntl(old, fcntl.F_GETLEASE) == self._kind:
@@ -52,9 +52,8 @@ class Gate:
             self._lease = None
             with contextlib.suppress(OSError):
                 self._lease = self._new_lease()
-                pids = {*descendants.running(top, program)} if program else set()
-                pids.update(_waiting_for_a_lease(top, has_others=bool(pids - self.held.keys())))
-                for process in map(descendants.described, pids - self.held.keys()):
+                pids = descendants.running(top, program) if program else _waiting_for_a_lease(top)
+                for process in map(descendants.described, set(pids) - self.held.keys()):
                     if (
                         process
                         and self._was_told(process)
@@ -141,13 +140,11 @@ def _give_up(lease: int) -> None:
     os.close(lease)
 
 
-def _waiting_for_a_lease(top: int, has_others: bool) -> Iterable[int]:
+def _waiting_for_a_lease(top: int) -> Iterable[int]:
     """The kernel's own list takes it some 15 ms to make, so it is the last resort."""
     found = []
     for pid in descendants.below(top):
         with contextlib.suppress(OSError):
             if read_bytes(f"/proc/{pid}/wchan").startswith(b"__break_lease"):
                 found.append(pid)
-    if found or has_others:
-        return found
-    return map(int, re.findall(rb"BREAKER +\w+ +(\d+)", read_bytes("/proc/locks")))
+    return found or map(int, re.findall(rb"BREAKER +\w+ +(\d+)", read_bytes("/proc/locks")))
