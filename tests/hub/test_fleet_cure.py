@@ -4,6 +4,7 @@ import json
 import time
 
 import pytest
+import redis
 
 from pchwatch.model.state import CacheStats, RepairResult
 from pchwatch.protocol.wire import CommandResult
@@ -14,6 +15,7 @@ from tests.hub.samples import PCH, SAME, fresh, stale, state
 from tests.hub.test_commands import ask, remote
 from tests.hub.test_end_to_end import watch
 from tests.support.processes import wait_for
+from tests.support.sccache import SccacheRunner
 from tests.support.tools import long, tool
 
 KEYS = ("a" * 40, "b" * 40)
@@ -135,6 +137,37 @@ def test_a_wrong_object_from_a_store_is_cured_everywhere_too(hub, spawn, tmp_pat
     ]
     farm.trees["w3"].write("override/base.h", "constexpr int base = 2;\n")
     assert farm.outputs() == ["10 2"] * 3
+
+
+def test_workers_that_share_a_store_through_sccache_are_cured_by_one_order(
+    hub, spawn, tmp_path, request
+):
+    store = f"redis://127.0.0.1:{hub.redis_port}"
+    entries = redis.Redis.from_url(f"{store}/2")
+    runners = {name: SccacheRunner(tmp_path / name) for name in ("w1", "w2")}
+    for ci in runners.values():
+        ci.variables |= {"SCCACHE_REDIS_ENDPOINT": store, "SCCACHE_REDIS_DB": "2"}
+        ci.keeps_its_server = True
+        request.addfinalizer(ci.close)
+    first, results = runners["w1"], []
+    for limit in (10, 11, 12):
+        before = set(entries.keys())
+        first.write("stock/limit.h", f"#define LIMIT {limit}\n")
+        assert first.build() == 0
+        results.append(set(entries.keys()) - before)
+    entries.copy(results[1].pop(), results[2].pop(), replace=True)
+    for name, ci in runners.items():
+        ci.write("stock/limit.h", "#define LIMIT 12\n")
+        assert (ci.job("--no-repair")["status"], ci.output()) == (1, "11 2")
+        flags = ("--allow-remote-invalidate", "--rescan", "0.5")
+        state_dir = ci.top / f"state{ci.jobs}"
+        watch(spawn, hub, hub.token(name, "agent"), name, ci.root, state_dir, *flags)
+    wait_for(lambda: all(hub.status_of(e) and hub.incidents(e) for e in runners), "the incidents")
+    incident = hub.incidents("w1")[0]["id"]
+    wait_for(lambda: hub.get(f"incidents/{incident}")["stores"] == [store], "their store")
+    done = remote(hub, "invalidate", "--incident", incident, "--wait")
+    assert (done.returncode, done.stdout.count("repaired")) == (0, 2), done
+    assert [(ci.build(), ci.output()) for ci in runners.values()] == [(0, "12 2")] * 2
 
 
 def repaired(order, shared_keys=KEYS, outcome="repaired"):

@@ -20,7 +20,7 @@ def plain_output(ci, **variables):
     return ci.output()
 
 
-@pytest.mark.parametrize("version", ["sccache", "sccache-0.16"])
+@pytest.mark.parametrize("version", [long("sccache"), "sccache-0.16"])
 def test_a_cure_lasts_for_the_next_clean_build(runner, version):
     ci = runner(sccache=version)
     ci.job()

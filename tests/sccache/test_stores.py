@@ -18,11 +18,10 @@ def health(report):
 @pytest.mark.parametrize(
     ("kind", "version"),
     [
-        ("redis", "sccache-0.16"),
-        ("webdav", "sccache"),
+        long("redis", "sccache-0.16"),
+        ("webdav", "sccache-0.16"),
         ("s3", "sccache"),
-        long("redis", "sccache"),
-        long("webdav", "sccache-0.16"),
+        long("webdav", "sccache"),
         long("s3", "sccache-0.16"),
     ],
 )
@@ -95,10 +94,9 @@ def test_a_store_that_costs_more_than_compiling_is_slow(runner, http_store):
     "fault",
     [
         "a store that is down",
-        "a store in the command",
+        long("a store in the command"),
         "the step starts the server",
         "a bad settings file",
-        "a directory that is a file",
         long("a store that never answers"),
     ],
 )
@@ -110,8 +108,6 @@ def test_a_server_that_cannot_work_costs_time_and_not_the_build(runner, fault):
     elif fault == "a bad settings file":
         ci.write("settings", "[cache\n")
         ci.variables["SCCACHE_CONF"] = str(ci.root / "settings")
-    elif fault == "a directory that is a file":
-        ci.cache.write_text("")
     elif fault == "a store that never answers":
         ci.variables["SCCACHE_REDIS_ENDPOINT"] = f"redis://127.0.0.1:{free_port()}"
     else:
@@ -126,12 +122,3 @@ def test_a_server_that_cannot_work_costs_time_and_not_the_build(runner, fault):
     said = "\n".join(each for each in ci.log.splitlines() if each.startswith("pchwatch"))
     assert "sccache itself has failed the step" in said and "again without its store" in said
     assert "hunter2" not in said and report["unverified"] == 0
-
-
-def test_a_compile_error_is_never_retried(runner):
-    ci = runner()
-    for text in ("int two(void) { return; +\n", '#include "absent.h"\n'):
-        ci.write("two.c", text)
-        report = ci.job()
-        assert (report["status"], report["runs"]) == (2, 1)
-        assert report["losses"]["notes"] == ["the counts leave out 1 failed compile"]

@@ -122,9 +122,6 @@ class _Project(Runner):
         self._set_up_the_cache(pick)
         self._write_sources()
 
-    def close(self):
-        pass
-
     def truth(self):
         return self.program(CCACHE_DISABLE="1")
 

@@ -27,7 +27,10 @@ def test_an_audit_finds_each_wrong_object_and_accuses_no_right_one(seed):
     assert any(each.wrong for each in steps) and [each for each in steps if each.violation] == []
 
 
-@pytest.mark.parametrize("seed", [8, long(46), long(62), long(63), long(136)])
-def test_plain_run_passes_no_wrong_program_on_runners_that_keep_only_the_cache(seed):
-    jobs = runner_model.run_history(seed)
+@pytest.mark.parametrize(
+    ("seed", "cache"),
+    [(8, "ccache"), (0, "sccache"), *(long(seed, "ccache") for seed in (46, 62, 63, 136))],
+)
+def test_plain_run_passes_no_wrong_program_on_runners_that_keep_only_the_cache(seed, cache):
+    jobs = runner_model.run_history(seed, cache)
     assert any(each.was_healed for each in jobs) and [e for e in jobs if e.violation] == []

@@ -64,6 +64,9 @@ class Runner:
         assert report["status"] == status, self.log
         return report
 
+    def close(self):
+        """It leaves no process behind."""
+
     def output(self):
         return subprocess.check_output([self.root / "app"], text=True)
 

@@ -46,7 +46,7 @@ class Sccache:
 
 
 class SccacheRunner(Runner):
-    """Each job has a new server, unless `keeps_its_server`. Call `server.stop` last."""
+    """Each job has a new server, unless `keeps_its_server`."""
 
     def __init__(self, top, cc="gcc", flags="", sccache="sccache", depend="-MD"):
         super().__init__(top, cc, flags, sccache, depend)
@@ -59,6 +59,9 @@ class SccacheRunner(Runner):
         if not self.keeps_its_server:
             self.server.stop()
         return super().build(*prefix, **variables)
+
+    def close(self):
+        self.server.stop()
 
     def lose_the_local_cache(self):
         self.server.stop()

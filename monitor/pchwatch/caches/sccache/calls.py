@@ -15,7 +15,7 @@ from typing import NamedTuple
 from pchwatch.caches.base import Work
 from pchwatch.caches.sccache import server, settings
 from pchwatch.caches.sccache.server_log import ServerLog
-from pchwatch.formats import sccache_stores
+from pchwatch.formats import sccache_log, sccache_stores
 from pchwatch.formats.sccache_log import Request
 from pchwatch.model.record import Compile, Result
 from pchwatch.system import descendants
@@ -34,10 +34,7 @@ _OVERTAKEN = (
     r"\x00--(?:un)?define-macro.*\x00-[DU]",
     r"\x00--(?:include|imacros)[=\x00].*\x00-(?:include|imacros)\x00",
 )
-_UNLOGGED = (
-    "sccache's server at {} keeps no log that this step can read, so its misses have no causes; "
-    "end it before the step with `sccache --stop-server`, and let the first compile start it"
-)
+_UNLOGGED = "no log of sccache's server at {} can be read, so its misses have no causes; {}"
 
 
 @dataclass
@@ -170,7 +167,7 @@ class SccacheCalls:
         if status:
             return _Ending("failed")
         if call.log is None:
-            self.remarks[_UNLOGGED.format(call.server.address)] = None
+            self.remarks[_UNLOGGED.format(call.server.address, _how_to_get_a_log(call))] = None
         return _Ending("miss" if call.was_seen_compiling else "unknown")
 
     def _reach(self, call: Descendant, may_start: bool) -> _Server:
@@ -213,6 +210,15 @@ class SccacheCalls:
         if log:
             self._cleanup.callback(log.stream.close)
         return log
+
+
+def _how_to_get_a_log(call: _Call) -> str:
+    variables = (call.server.process or call.process).environment
+    if variables.get("SCCACHE_LOG") == sccache_log.FILTER:
+        return "another `pchwatch run` is reading it, so give each job its own SCCACHE_SERVER_PORT"
+    if "SCCACHE_ERROR_LOG" in variables:
+        return "start it with `SCCACHE_LOG=debug sccache --start-server`"
+    return "end it before the step with `sccache --stop-server`, and let the first compile start it"
 
 
 def _note_compilers(of_server: Descendant, calls: Sequence[_Call]) -> None:
