@@ -103,6 +103,17 @@ def test_the_users_settings_file_still_holds(runner, named):
     assert (ci.cache / "pchwatch-receipts").is_dir() and not (ci.top / "elsewhere").exists()
 
 
+def test_what_the_step_writes_to_its_settings_file_arrives_there(runner):
+    ci, file = runner(), Path(os.environ["PCHWATCH_STATE_DIR"]).with_name("settings")
+    del ci.variables["SCCACHE_DIR"]
+    file.write_text("[cache.disk]\n")
+    ci.variables["SCCACHE_CONF"] = str(file)
+    append, edit = "echo 'dir = \"/x\"' >>", f"sed -i 's|/x|{ci.cache}|'"
+    script = f'{append} "$SCCACHE_CONF"; {edit} "$SCCACHE_CONF"; "$@"; echo "#" >>"$SCCACHE_CONF"'
+    assert sum(ways(ci.job("--", "sh", "-ec", script, "sh"))) == 3
+    assert file.read_text() == f'[cache.disk]\ndir = "{ci.cache}"\n#\n' and ci.cache.is_dir()
+
+
 def test_what_outlives_the_step_or_hides_in_a_sandbox_builds_as_it_would(runner):
     ci = runner()
     del ci.variables["SCCACHE_DIR"]

@@ -41,7 +41,7 @@ class ServedCalls:
         on_ended: Callable[[Sequence[Ended]], None] | None,
     ) -> None:
         """`record` is given every call, and returns those of which `on_ended` is to hear."""
-        self._gate = Gate(copy.path, copy.path, copy.content)
+        self._gate = Gate(copy.path, copy.path, copy)
         self.remarks = calls.remarks
         self._calls = calls
         self.withheld: set[str] = set()  # see `harmless.note_variables`
@@ -134,7 +134,7 @@ def _with_its_files(call: Compile, is_held: bool) -> Compile | None:
             made, sources = dict(syntax.outputs(command)), syntax.sources(command.flat_arguments)
             depfile = syntax.depfile(command)
     if not made or len(sources) != 1:
-        return None if call.result == "unknown" else call
+        return None if call.result == "unknown" else call._replace(source="".join(sources[:1]))
     path = next(iter(made.values()))
     relative = path.removeprefix(f"{call.cwd}/")
     output = path if path in call.words else relative

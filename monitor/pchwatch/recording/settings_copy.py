@@ -15,6 +15,7 @@ from pchwatch.system.descendants import Descendant
 from pchwatch.system.environment import replacing
 from pchwatch.util.files import read_if_present
 
+_MAX_BYTES = 1 << 20
 _KEPT_SECONDS = 7 * 24 * 3600
 _CHANGES_THE_USER = {"su", "sudo", "runuser", "setpriv", "gosu", "su-exec", "doas"}
 
@@ -24,6 +25,7 @@ class SettingsCopy:
 
     def __init__(self, calls: Calls, environment: Mapping[str, str], state_dir: str) -> None:
         self._calls = calls
+        self._edited: dict[int, bytes] = {}  # by descriptor, what each last held
         self._original = self._served = os.path.abspath(calls.settings_file(environment))
         _remove_the_old(folder := folder_of_copies(state_dir))
         # The ending says in which language the file is written.
@@ -34,12 +36,28 @@ class SettingsCopy:
         """The step may have changed the variables that lead to the file."""
         self._served = os.path.join(process.cwd, self._calls.settings_file(process.environment))
 
-    def content(self) -> bytes:
+    def read(self) -> bytes:
+        self._pass_edits_on()
         with contextlib.suppress(OSError):
             return (os.path.isfile(self._served) and read_if_present(self._served)) or b""
         return b""
 
+    def follow(self, descriptor: int) -> None:
+        """What the step writes to the copy is meant for the original."""
+        self._edited[descriptor] = self.read()
+
+    def _pass_edits_on(self) -> None:
+        for descriptor, before in self._edited.items():
+            with contextlib.suppress(OSError):
+                if (content := os.pread(descriptor, _MAX_BYTES, 0)) != before:
+                    self._edited[descriptor] = content
+                    with open(self._original, "wb") as file:
+                        file.write(content)
+
     def close(self) -> None:
+        self._pass_edits_on()
+        while self._edited:
+            os.close(self._edited.popitem()[0])
         with contextlib.suppress(OSError):
             if os.path.isfile(self._original):
                 os.symlink(self._original, f"{self.path}.link")

@@ -12,6 +12,7 @@ import os
 import re
 import signal
 from collections.abc import Callable, Iterable
+from typing import Protocol
 
 from pchwatch.system import descendants
 from pchwatch.system.descendants import Descendant
@@ -24,11 +25,20 @@ _AT_EXIT = 6  # the event of a stop
 _ANY_CHILD = 0x40000000
 
 
+class Content(Protocol):
+    """Of a gate that stands in for another file."""
+
+    def read(self) -> bytes: ...
+
+    def follow(self, descriptor: int) -> None:
+        """Takes over one of the gate's earlier files, which a program writes or has written."""
+
+
 class Gate:
     """SIGCHLD says when there may be something to do. Raises OSError if there are no leases."""
 
-    def __init__(self, file: str, spelled: str, content: Callable[[], bytes] | None = None) -> None:
-        """`spelled` is that file as the programs are told it. With `content`, they only read it."""
+    def __init__(self, file: str, spelled: str, content: Content | None = None) -> None:
+        """`spelled` is that file as the programs are told it. With `content`, they read it."""
         self.path, self._file, self._content = spelled, file, content
         self._kind = fcntl.F_WRLCK if content else fcntl.F_RDLCK
         self.held: dict[int, Descendant] = {}
@@ -46,7 +56,7 @@ class Gate:
         slip through, so with `program` it sees all that run that, perhaps more than once.
         """
         old = self._lease
-        if old is None or fcntl.fcntl(old, fcntl.F_GETLEASE) == self._kind:
+        if old is None or not (self._hand_over_a_new_file(old) or _lease_on(old) != self._kind):
             return
         try:
             self._lease = None
@@ -62,6 +72,8 @@ class Gate:
                     ):
                         self._hold(process)
                 self._fill(old)
+                if self._content and _lease_on(old) == fcntl.F_UNLCK:  # which a writer asks for
+                    self._content.follow(os.dup(old))
         finally:
             _give_up(old)
 
@@ -86,6 +98,7 @@ class Gate:
 
     def close(self) -> None:
         if self._lease is not None:
+            self._hand_over_a_new_file(self._lease)
             _give_up(self._lease)
             self._lease = None
         for pid in self.held.keys() - self._stopped:
@@ -93,6 +106,14 @@ class Gate:
             self._wait_for(pid, 0)
         for pid in list(self.held):
             self.release(pid)
+
+    def _hand_over_a_new_file(self, lease: int) -> bool:
+        """One that an editor such as `sed -i` has put in its place. Says whether there was one."""
+        with contextlib.suppress(OSError):
+            if self._content and not os.path.samestat(os.fstat(lease), os.stat(self._file)):
+                self._content.follow(os.open(self._file, os.O_RDONLY | os.O_NONBLOCK))
+                return True
+        return False
 
     def _was_told(self, process: Descendant) -> bool:
         return any(self.path in each for each in process.environment.values())
@@ -103,7 +124,7 @@ class Gate:
 
     def _fill(self, descriptor: int) -> None:
         if self._content:
-            os.ftruncate(descriptor, os.pwrite(descriptor, self._content(), 0))
+            os.ftruncate(descriptor, os.pwrite(descriptor, self._content.read(), 0))
 
     def _wait_for(self, pid: int, flags: int) -> None:
         """One that stops for any other reason than its exit is let go."""
@@ -131,6 +152,11 @@ class Gate:
 
 def is_a_gate(path: str) -> bool:
     return os.path.basename(path) == NAME
+
+
+def _lease_on(descriptor: int) -> int:
+    """While a program waits, this is the kind that the lease has to give way to."""
+    return fcntl.fcntl(descriptor, fcntl.F_GETLEASE)
 
 
 def _give_up(lease: int) -> None:
