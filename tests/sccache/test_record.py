@@ -122,8 +122,14 @@ def test_what_outlives_the_step_or_hides_in_a_sandbox_builds_as_it_would(runner)
     ci.job("--", "sh", "-c", "export -p >../variables", "sh")
     assert ci.build("sh", "-c", '. ../variables; exec "$@"', "sh") == 0, ci.log
     assert list(ci.cache.glob("?/?/*"))
-    report = ci.job("--", tool("unshare"), "--user", "--map-root-user", "--mount")
+    sandbox = (tool("unshare"), "--user", "--map-root-user", "--mount")
+    ci.write("sandbox", f'exec {" ".join(sandbox)} "$@"\n')
+    report = ci.job("--", "sh", "sandbox")
     assert (report["status"], ci.server.counters(), "in a sandbox" in ci.log) == (0, (3, 0), True)
+    hiding = f'mount -t tmpfs none {ci.top}/state{ci.jobs + 1} && "$@"'
+    (ci.top / f"state{ci.jobs + 1}").mkdir()
+    report = ci.job("--", *sandbox, "sh", "-c", hiding, "sh")
+    assert (report["status"], ci.server.counters()) == (0, (3, 0))
 
 
 @pytest.mark.parametrize("version", ["sccache", long("sccache-0.16")])

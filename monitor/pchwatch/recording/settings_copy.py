@@ -17,7 +17,10 @@ from pchwatch.util.files import read_if_present
 
 _MAX_BYTES = 1 << 20
 _KEPT_SECONDS = 7 * 24 * 3600
-_CHANGES_THE_USER = {"su", "sudo", "runuser", "setpriv", "gosu", "su-exec", "doas"}
+_OUT_OF_REACH = {
+    *("su", "sudo", "runuser", "setpriv", "gosu", "su-exec", "doas"),
+    *("bwrap", "unshare", "firejail", "nsjail", "chroot", "systemd-run", "apptainer"),
+}
 
 
 class SettingsCopy:
@@ -67,10 +70,10 @@ class SettingsCopy:
 
 
 def can_stand_in(calls: Calls, command: Sequence[str], environment: Mapping[str, str]) -> bool:
-    """Not for another user, who could not read it, nor for a file that the step is to write."""
+    """Not where it may be out of reach, nor for a file that the step is to create."""
     named = environment.get(calls.variable)
     words = {os.path.basename(word) for each in command for word in each.split()}
-    return words.isdisjoint(_CHANGES_THE_USER) and (named is None or os.path.exists(named))
+    return words.isdisjoint(_OUT_OF_REACH) and (named is None or os.path.exists(named))
 
 
 def _remove_the_old(folder: str) -> None:
