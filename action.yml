@@ -19,6 +19,9 @@ inputs:
   audit:
     description: Seconds to spend on proving objects that no receipt vouches for, or `all`. By default, a tenth of the step.
     default: ""
+  builder:
+    description: The job's name at the hub. Give each leg of a matrix its own. By default it is the job's id.
+    default: ""
   python:
     description: A Python of version 3.11 or newer, for pchwatch alone.
     default: python3
@@ -49,8 +52,10 @@ runs:
         INPUT_STRICT: ${{ inputs.strict }}
         INPUT_DEEP: ${{ inputs.deep }}
         INPUT_AUDIT: ${{ inputs.audit }}
+        INPUT_BUILDER: ${{ inputs.builder }}
       run: |
         flags=("--audit=$INPUT_AUDIT" "--summary=$GITHUB_STEP_SUMMARY")
+        [[ -z $INPUT_BUILDER ]] || flags+=("--builder=$INPUT_BUILDER")
         for pair in "strict=$INPUT_STRICT" "deep=$INPUT_DEEP"; do
           case ${pair#*=} in
             true) flags+=("--${pair%%=*}") ;;

@@ -7,6 +7,7 @@ the scrape target away, so that hub replicas, or a hub and the agent itself, cou
 from typing import Literal, NamedTuple
 
 from pchwatch_hub.alerting.links import Links
+from pchwatch_hub.rules.stores import FAILING_SHARE, SLOW_SECONDS
 
 BUILDER = "worker, builder, bot_owner"
 CACHE = "worker, bot_owner, kind, cache"
@@ -31,6 +32,7 @@ class Alert(NamedTuple):
     description: str
     names_incident: bool = False
     from_a_query: str = ""  # more of the description. Grafana's templates cannot run a query
+    page: str = ""  # of the hub
 
     @property
     def labels(self) -> dict[str, str]:
@@ -45,6 +47,8 @@ class Alert(NamedTuple):
         if self.names_incident:
             page = links.hub + "/incidents/{{ $labels.incident }}"
             annotations["incident_url"] = "{{ if $labels.incident }}" + page + "{{ end }}"
+        if self.page:
+            annotations["page_url"] = links.hub + self.page
         return annotations
 
 
@@ -277,8 +281,54 @@ and max by ({CACHE}) (
     ),
 )
 
+
+def _per_store(counter: str, matchers: str = "") -> str:
+    """Over all who use it, so that one store's trouble is one alert."""
+    increase = f"increase(pchwatch_store_{counter}_total{{{matchers}}}[30m])"
+    return f"sum by (store) (max without (job, instance) ({increase}))"
+
+
+_OPERATIONS = _per_store("operations")
+_PIPELINE_ALERTS = (
+    Alert(
+        "PchwatchPipelineHitRateFell",
+        "warning",
+        "5m",  # the hub has waited for several builds already
+        _held(f"max by (project, {BUILDER}) (pchwatch_pipeline_fall_timestamp_seconds)") + " > 0",
+        "The hit rate of {{ $labels.builder }}"
+        "{{ if $labels.project }} in {{ $labels.project }}{{ end }} has fallen",
+        "It has been far below its usual rate for several builds. "
+        "The pipeline's page gives the commit and the cause.",
+        page="/pipelines?project={{ if $labels.project }}{{ urlquery $labels.project }}{{ end }}"
+        "&builder={{ urlquery $labels.builder }}",
+    ),
+    Alert(
+        "PchwatchStoreFailing",
+        "warning",
+        "15m",
+        f"""\
+{_per_store("operations", 'outcome=~"error|timeout"')}
+/ ({_OPERATIONS} > 20) > {FAILING_SHARE}""",
+        "The remote store {{ $labels.store }} is failing",
+        "Over a tenth of its reads and writes in half an hour have failed or timed out.",
+        page="/stores",
+    ),
+    Alert(
+        "PchwatchStoreSlow",
+        "warning",
+        "15m",
+        f"""\
+{_per_store("seconds")}
+/ ({_OPERATIONS} > 20) > {SLOW_SECONDS}""",
+        "The remote store {{ $labels.store }} is slow",
+        "Its reads and writes have taken over a quarter of a second on average, in half an hour.",
+        page="/stores",
+    ),
+)
+
 GROUPS = (
     Group("pchwatch-pchs", "30s", _PCH_ALERTS),
     Group("pchwatch-monitor", "1m", _MONITOR_ALERTS),
     Group("pchwatch-caches", "2m", _CACHE_ALERTS),
+    Group("pchwatch-pipelines", "1m", _PIPELINE_ALERTS),
 )

@@ -17,6 +17,10 @@ _WORKER_PAGE = (
     "/d/pchwatch-worker?var-worker=${__value.raw:percentencode}"
     "&${datasource:queryparam}&${__url_time_range}"
 )
+_PIPELINE_PAGE = (
+    "${hub:raw}/pipelines?project=${__data.fields.project:percentencode}"
+    "&builder=${__value.raw:percentencode}"
+)
 _TO_WORKER = {"worker": _WORKER_PAGE}
 _CACHE = "worker, kind, cache"
 _HOUR = "[1h]"
@@ -92,6 +96,26 @@ def fleet(links: Links) -> models.Dashboard:
                 "Hits among the cacheable compiler calls of the preceding hour, by kind of cache.",
                 "percentunit",
                 {"{{kind}}": scope.hit_rate("kind")},
+            ),
+        ],
+        "Gains and stores": _gains(scope),
+        "Pipelines (empty without a hub)": [
+            listing(
+                "Fallen pipelines",
+                "Pipelines whose hit rate has been far below its usual one for several builds.",
+                "time() - " + scope.gauge("pipeline_fall_timestamp_seconds", "project, builder"),
+                "fell",
+                "s",
+                {"builder": _PIPELINE_PAGE},
+            ),
+            graph(
+                "Lowest hit rates",
+                "Hits among the compiles of a pipeline's last five builds, for the ten lowest.",
+                "percentunit",
+                {
+                    "{{project}} {{builder}}": "bottomk(10, "
+                    "max by (project, builder) (pchwatch_pipeline_hit_ratio))"
+                },
             ),
         ],
         "Hub (empty without one)": [
@@ -193,6 +217,7 @@ def worker(links: Links) -> models.Dashboard:
                 },
             ),
         ],
+        "Gains and stores": _gains(scope),
         "Agent": [
             graph(
                 "Deep checks",
@@ -308,6 +333,45 @@ def _history(scope: _Scope) -> list[Any]:
             "Repairs in the preceding hour. Only `repaired` is proven; `deferred` met a build.",
             "none",
             {"{{outcome}}": f"sum by (outcome) ({repairs})"},
+        ),
+    ]
+
+
+def _gains(scope: _Scope) -> list[Any]:
+    def total(metric: str, by: str, *matchers: str) -> str:
+        each = f"increase({scope.series(f'{metric}_total', *matchers)}{_HOUR})"
+        return f"sum by ({by}) (max without (job, instance) ({each}))"
+
+    verified, operations = total("verified", "by"), total("store_operations", "store")
+    failures = total("store_operations", "store", 'outcome=~"error|timeout"')
+    files = f"sum({verified}) + {total('unverified', '')}"
+    return [
+        graph(
+            "Time saved",
+            "Compile time that hits saved under `pchwatch run` in the preceding hour.",
+            "s",
+            {"saved": total("saved_seconds", "")},
+        ),
+        graph(
+            "Share verified",
+            "Of the files that `pchwatch run` examined in the preceding hour, and in which way.",
+            "percentunit",
+            {
+                "in all": f"sum({verified}) / ({files} > 0)",
+                "by {{by}}": f"{verified} / on () group_left () ({files} > 0)",
+            },
+        ),
+        graph(
+            "Store errors",
+            "The share of a remote store's reads and writes that failed in the preceding hour.",
+            "percentunit",
+            {"{{store}}": f"{failures} / ({operations} > 0)"},
+        ),
+        graph(
+            "Store latency",
+            "The mean time of a remote store's reads and writes in the preceding hour.",
+            "s",
+            {"{{store}}": f"{total('store_seconds', 'store')} / ({operations} > 0)"},
         ),
     ]
 

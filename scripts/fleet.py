@@ -19,6 +19,8 @@ import urllib.request
 from collections.abc import Callable
 from pathlib import Path
 
+from pchwatch.protocol import wire
+from scripts import sample_builds
 from scripts.sample_tree import SampleTree
 
 PROGRAMS = ("redis-server", "ninja", "ccache", "g++")
@@ -38,7 +40,8 @@ STORY = """\
   linux-1, linux-2  have the same stale PCH, from a store that they share
   linux-3           has a wrong object, since a new header hides an old one
   linux-4           loses hits to a flag that changes in each build
-  linux-5           has an agent that has gone silent"""
+  linux-5           has an agent that has gone silent
+  sample-runners    has four weeks of made-up builds, for /pipelines and /stores"""
 
 
 class Fleet:
@@ -53,7 +56,7 @@ class Fleet:
         redis = ("--bind", "127.0.0.1", "--port", self._redis_port, "--dir", directory)
         self._start("redis", "redis-server", *redis, "--save", "", "--appendonly", "yes")
         self._start("api", PCHWATCH_HUB, "serve", "--listen", f"127.0.0.1:{port}")
-        self.wait_for("the hub", lambda: self._get("/readyz", ""))
+        self.wait_for("the hub", lambda: self._call("/readyz", ""))
         self._start("celery", PCHWATCH_HUB, "worker")
         self.admin = token("demo", "admin")
 
@@ -78,7 +81,7 @@ class Fleet:
         stop(self._processes.pop(worker))
 
     def workers(self) -> dict[str, dict]:
-        found = json.loads(self._get("/api/v1/fleet", self.admin))["workers"]
+        found = json.loads(self._call("/api/v1/fleet", self.admin))["workers"]
         return {each["worker"]: each for each in found}
 
     def wait_for(self, what: str, condition: Callable[[], object]) -> None:
@@ -97,9 +100,15 @@ class Fleet:
                 said = (self._directory / f"{name}.log").read_text(errors="replace")
                 sys.exit(f"fleet: {name} has stopped:\n{said[-2000:]}")
 
-    def _get(self, path: str, secret: str) -> bytes:
+    def report_sample_builds(self) -> None:
+        route = wire.worker_route(sample_builds.WORKER, "builds")
+        secret = token(sample_builds.WORKER, "agent")
+        for each in sample_builds.sample_builds(time.time()):
+            self._call(route, secret, wire.encode(each))
+
+    def _call(self, path: str, secret: str, body: bytes | None = None) -> bytes:
         request = urllib.request.Request(
-            self.url + path, None, {"Authorization": f"Bearer {secret}"}
+            self.url + path, body, {"Authorization": f"Bearer {secret}"}
         )
         with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request) as response:
             return response.read()
@@ -147,6 +156,7 @@ def populate(fleet: Fleet) -> None:
     fleet.start_agent("linux-5")
     fleet.wait_for("a first report", lambda: "linux-5" in fleet.workers())
     fleet.stop_agent("linux-5")
+    fleet.report_sample_builds()
 
     sharing = [fleet.tree(worker, shares_a_store=True) for worker in ("linux-1", "linux-2")]
     sharing[0].clean_build()
@@ -167,6 +177,7 @@ def populate(fleet: Fleet) -> None:
     for worker in list(WORKERS)[:-1]:
         fleet.start_agent(worker)
     wanted = {worker: state for worker, (_, _, state) in WORKERS.items()}
+    wanted[sample_builds.WORKER] = "empty"
     fleet.wait_for(
         "the agents' reports",
         lambda: {name: each["health"] for name, each in fleet.workers().items()} == wanted,

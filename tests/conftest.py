@@ -28,11 +28,14 @@ _A_FOLDER = (
 )
 
 
+_OF_A_CI = ("GITHUB_", "CI_", "BUILDKITE_", "JOB_NAME")
+
+
 @pytest.fixture(autouse=True)
 def private_environment(tmp_path, monkeypatch):
     """No test sees the developer's ledger, settings or compiler cache."""
     for name in list(os.environ):
-        if name.startswith(("PCHWATCH_", "CCACHE_", "SCCACHE_", "MAKE", "MFLAGS", "GITHUB_JOB")):
+        if name.startswith(("PCHWATCH_", "CCACHE_", "SCCACHE_", "MAKE", "MFLAGS", *_OF_A_CI)):
             monkeypatch.delenv(name)
     monkeypatch.setenv("PCHWATCH_STATE_DIR", str(tmp_path / "state"))
     monkeypatch.setenv("PCHWATCH_CONFIG", os.devnull)

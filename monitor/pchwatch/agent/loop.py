@@ -6,7 +6,7 @@ import queue
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 from pchwatch.agent.cache_polls import CachePolls
 from pchwatch.agent.diagnoses import Diagnoses
@@ -111,8 +111,9 @@ class Agent:
         if known is None or not (known | failures).issuperset(pchs):
             return False
         named = [each for each in pchs if each in known] if pchs else None
-        objects = sorted(failures.intersection(pchs) if pchs else failures)
+        objects = set(failures.intersection(pchs) if pchs else failures)
         order = Order(tree, named, everything, objects, deadline, done)
+        order.named_objects = sorted(objects) if pchs else None
         self._inbox.put(lambda: self._schedule.orders.append(order))
         return True
 
@@ -224,16 +225,17 @@ class Agent:
         self._failures = {tree.path: frozenset(_uncured_in(tree)) for tree in trees}
         self.view = WorkerView(state, verdicts, self._ledger.incidents(), time.time())
         watched = [i for i in self.view.incidents if is_within_any(i.pch, tops)]
-        self.on_publish(state, watched, self._details())
+        self.on_publish(state, watched, self._details(verdicts.keys()))
         while self._schedule.finished:
             order = self._schedule.finished.pop()
             order.done(list(order.results.values()))
 
-    def _details(self) -> Details:
+    def _details(self, builders: Collection[str]) -> Details:
         builds, last = self._ledger.lost_hits, self._builds[-1].id if self._builds else 0
         if self._config.hub and builds.last_id() != last:
             self._builds = builds.recent(self._trees.builder_of)
-        return Details(self._builds, tuple(self._diagnoses.latest.values())[-MAX_DIAGNOSES:])
+        diagnoses = [each for each in self._diagnoses.latest.values() if each.builder in builders]
+        return Details(self._builds, tuple(diagnoses[-MAX_DIAGNOSES:]))
 
 
 def _uncured_in(tree: TreeState) -> list[str]:

@@ -102,6 +102,7 @@ class Schedule:
         for order in self._waiting_orders():
             watched = self._trees.watched.get(order.tree)
             is_there = order.tree in audited
+            order.objects |= self._ledger.audits.uncured(order.tree, order.named_objects)
             has_work = order.pchs_left(watched) or (is_there and order.objects_left())
             if not has_work or time.monotonic() >= order.deadline:
                 order.close(
@@ -116,7 +117,7 @@ class Schedule:
             if pchs := order.pchs_left(self._trees.watched.get(order.tree)):
                 request = self._request(order.tree)._replace(pchs=tuple(pchs), is_forced=True)
             else:
-                request = self._request(order.tree)._replace(objects=tuple(order.objects_left()))
+                request = self._request(order.tree)._replace(objects=order.next_objects())
             yield self._in_child(request._replace(may_repair=True, spared=()), 0, order)
         yield from self._cures_of_pchs()
         if proof := self.pch_proofs.next(self._trees.observations()):

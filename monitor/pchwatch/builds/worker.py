@@ -5,6 +5,7 @@ import re
 import warnings
 from typing import NamedTuple
 
+from pchwatch.builds.ci import job_in
 from pchwatch.model.owners import owners_in
 from pchwatch.system.endpoints import open_without_waiting
 from pchwatch.system.users import host_name
@@ -12,7 +13,6 @@ from pchwatch.util.text import decode_saved
 
 _MAX_NAME = 200
 _MAX_FILE_BYTES = 1 << 20
-_NAMES_THE_JOB = ("PCHWATCH_BUILDER", "GITHUB_JOB", "CI_JOB_NAME", "JOB_NAME", "BUILDKITE_LABEL")
 _TAC = "buildbot.tac"
 _OBJECT_DIRECTORY = re.compile(r"build|_build|builddir|out|obj|llvm\.obj|stage\d.*")
 
@@ -48,7 +48,7 @@ def builder_of(root: str) -> str:
 
 def job_of(root: str) -> str:
     """The name of the CI job that builds this tree. Empty outside of a CI."""
-    named = next(filter(None, map(os.environ.get, _NAMES_THE_JOB)), "")
+    named = os.environ.get("PCHWATCH_BUILDER") or job_in(os.environ).builder
     return (named or (builder_of(root) if worker_base(root) else ""))[:_MAX_NAME]
 
 

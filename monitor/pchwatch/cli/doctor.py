@@ -7,6 +7,7 @@ import textwrap
 import time
 from typing import Any
 
+from pchwatch.builds.ci import job_in
 from pchwatch.builds.worker import builder_of, identify
 from pchwatch.cli import settings
 from pchwatch.cli.verdicts import despite_ledger
@@ -77,7 +78,8 @@ def run(args: argparse.Namespace) -> int:
 def _tell_hub(config: AgentSettings, root: str, findings: list[Finding]) -> None:
     from pchwatch.hub_client.once import send_once
 
-    found = diagnosis(config.builder or builder_of(root), root, time.time(), findings)
+    builder = config.builder or job_in(os.environ).builder or builder_of(root)
+    found = diagnosis(builder, root, time.time(), findings)
     state = WorkerState(*identify([root], config.worker, config.owner))
     send_once(config, state, Details(diagnoses=(found,)))
 

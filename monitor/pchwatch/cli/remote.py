@@ -49,8 +49,8 @@ def invalidate(args: argparse.Namespace, settings: AgentSettings) -> int:
     else:
         for command in plan.commands:
             _print_command(command)
-        for worker, reason, waits_for in plan.skipped:
-            _line("later" if waits_for else "skipped", f"{worker}: {reason}")
+        for each in plan.skipped:
+            _line("later" if each.waits_for else "skipped", f"{each.worker}: {each.reason}")
     statuses = {_STATUSES[command.result] for command in plan.commands} if waiting else set()
     if plan.skipped:
         statuses.add(UNCERTAIN)
@@ -134,7 +134,9 @@ def _print_fleet(fleet: Fleet, url: str) -> None:
             objects = f"; {builder.in_words()}" if builder.objects else ""
             _line("", f"  {builder.builder}: {counts or 'no PCH now'}{objects}")
         for each in worker.incidents:
-            _line("", f"  {each.cause}, impact {each.impact}: {url}/incidents/{each.id}")
+            _line(
+                "", f"  {each.cause}, impact {each.impact}{each.extent}: {url}/incidents/{each.id}"
+            )
     tally = Counter(each for w in fleet.workers for each in w.states)
     counts = ", ".join(f"{count} {health}" for health, count in tally.items())
     say(f"{plural(len(fleet.workers), 'worker')}: {counts}" if tally else "no worker has reported")

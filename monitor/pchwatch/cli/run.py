@@ -39,7 +39,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     add("command", nargs=argparse.REMAINDER, metavar="-- COMMAND", help="the build step")
     names = ("state_dir", "hub", "worker", "owner", "builder", "token_file", "ca_file")
-    settings.add_flags(parser, *names)
+    settings.add_flags(parser, *names, "project", "branch", "commit", "build_url")
 
 
 def run(args: argparse.Namespace) -> int:

@@ -17,7 +17,11 @@ AGENT_SETTINGS = (
         "worker", str, None, "NAME", "this machine's name (default: Buildbot's, or the host's)"
     ),
     Setting("owner", str, None, "NAME", "whom to alert (default: Buildbot's info/admin)"),
-    Setting("builder", str, None, "NAME", "the builder's name (default: from each tree's path)"),
+    Setting("builder", str, None, "NAME", "the builder's name (default: the CI job's, or by path)"),
+    Setting("project", str, None, "NAME", "the build's project, for the hub (default: the CI's)"),
+    Setting("branch", str, None, "NAME", "its branch (default: the CI's)"),
+    Setting("commit", str, None, "SHA", "its commit (default: the CI's)"),
+    Setting("build_url", str, None, "URL", "its page in the CI system (default: the CI's)"),
     Setting("repair", boolean, False, None, "repair what is wrong between builds"),
     Setting(
         "deep_budget",

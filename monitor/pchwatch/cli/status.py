@@ -76,7 +76,8 @@ def run(args: argparse.Namespace) -> int:
             say("No agent is running, so this is only what was last recorded.")
         for each in incidents:
             since = _when(each.opened_at)
-            say(f"incident {each.id}, open since {since}: {each.cause}, {each.impact}: {each.pch}")
+            about = f"{each.cause}, {each.impact}{each.extent}"
+            say(f"incident {each.id}, open since {since}: {about}: {each.pch}")
         if history:
             say()
         for entry in history:

@@ -9,7 +9,7 @@ from pchwatch.model.details import Details, Diagnosis, RecordedBuild
 from pchwatch.model.evidence import Difference, Evidence
 from pchwatch.model.state import Incident, TreeState, WorkerState
 from pchwatch.model.verdict import judge
-from pchwatch.protocol import wire
+from pchwatch.protocol import codec, wire
 from pchwatch.protocol.limits import within_limits
 from pchwatch.protocol.wire import CommandResult, Gone, Report
 
@@ -35,7 +35,7 @@ class Stream:
         self._sequence = 0
         self._vitals: WorkerState | None = None
         self._trees: dict[str, TreeState] = {}
-        self._open: set[tuple[str, float]] = set()  # incidents, by PCH and start
+        self._open: set[tuple[str, float]] = set()  # incidents, by place and start
         self._builds: tuple[RecordedBuild, ...] = ()
         self._diagnoses: tuple[Diagnosis, ...] = ()
 
@@ -74,12 +74,13 @@ class Stream:
     def incidents(self, known: Sequence[Incident]) -> list[Packed]:
         """Those that the PCHs do not show, as after a tree was deleted, and later their ends."""
         pchs = (each for tree in self._trees.values() for each in tree.artefacts) if known else ()
-        shown = {each.path for each in pchs if judge(each).verdict == "stale"}
+        shown = {_place_of(each) for each in pchs if judge(each).verdict == "stale"}
         news = []
         for each in known:
-            key = (each.pch, each.opened_at)
+            place = f"{each.tree} {each.fault}" if each.fault else each.pch
+            key = (place, each.opened_at)
             is_open, was_sent = each.closed_at is None, key in self._open
-            if is_open != was_sent and (was_sent or each.pch not in shown):
+            if is_open != was_sent and (was_sent or place not in shown):
                 self._open ^= {key}
                 news.append(each._replace(builder=each.builder[: wire.MAX_LABEL]))
         parts = (
@@ -97,7 +98,7 @@ class Stream:
 
     def result(self, result: CommandResult) -> Packed:
         repairs = result.repairs
-        while len(repairs) > 1 and _size(repairs) > _PART_BYTES:
+        while len(repairs) > codec.MAX_ITEMS or (repairs[1:] and _size(repairs) > _PART_BYTES):
             worst_first = sorted(repairs, key=lambda each: each.outcome == "repaired")
             repairs = tuple(worst_first[: len(repairs) // 2])
         report = self._next()._replace(results=(result._replace(repairs=repairs),))
@@ -112,13 +113,19 @@ class Stream:
         for evidence in (each for tree in trees for each in tree.artefacts):
             judgement = judge(evidence)
             if judgement.verdict == "stale":
-                self._uncured.add(evidence.path)
+                self._uncured.add(_place_of(evidence))
                 vital = True
-            elif judgement.verdict == "fresh" and evidence.path in self._uncured:
+            elif judgement.verdict == "fresh" and _place_of(evidence) in self._uncured:
                 vital = True
                 if judgement.evidence != "size":
-                    self._uncured.remove(evidence.path)
+                    self._uncured.remove(_place_of(evidence))
         return vital
+
+
+def _place_of(evidence: Evidence) -> str:
+    """What its incident goes by."""
+    fault = evidence.fault and evidence.fault.name
+    return f"{evidence.tree} {fault}" if fault else evidence.path
 
 
 def _size(value: object) -> int:

@@ -5,18 +5,19 @@ import os
 import sys
 import time
 import zlib
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
+from itertools import chain
 from sqlite3 import Connection
 from typing import NamedTuple
 
-from pchwatch.ledger import incidents
+from pchwatch.ledger import faults, incidents
 from pchwatch.ledger.builds import Builds
 from pchwatch.ledger.database import Database, Stored, despite_damage
 from pchwatch.ledger.history import HistoryEntry, count, log
 from pchwatch.ledger.values import restored
-from pchwatch.model.evidence import Evidence
-from pchwatch.model.limits import MAX_FAILURES
+from pchwatch.model.evidence import Evidence, Fault
+from pchwatch.model.limits import MAX_FAILURES, MAX_NAMED
 from pchwatch.model.record import Compile, Made, Origin, Proof
 from pchwatch.model.report import in_one_line, report_of
 from pchwatch.model.state import RECURRENCE_WINDOW_SECONDS, AuditState
@@ -160,19 +161,46 @@ class Audits(Stored):
         totals = self.database.rows(sql, _blob(root))
         if not totals or not os.path.isdir(root):
             return AuditState()
-        sql = "SELECT pch FROM incidents WHERE tree = ? AND coalesce(closed_at, ?2 + 1) > ?2"
-        since = time.time() - RECURRENCE_WINDOW_SECONDS
-        paged = {_text(path) for (path,) in self.database.rows(sql, _blob(root), since)}
-        wrong, cured = [], []
-        for each in self.failures(root):
-            if _outcome(each.evidence) != "wrong":
-                cured.append(each.evidence)
-            elif each.is_current:
-                wrong.append(each.evidence)
-        shown = [each for each in (*wrong, *reversed(cured)) if each.path in paged]
-        kinds: Counter[str] = Counter(each.kind for each in wrong)
+        known = {each.evidence.path: each.evidence for each in self._standing_failures(root)}
+        kinds: Counter[str] = Counter(e.kind for e in known.values() if _outcome(e) == "wrong")
         artefacts, unverified = map(int, totals[0])
-        return AuditState(artefacts, unverified, dict(kinds), {}, tuple(shown[: 2 * MAX_FAILURES]))
+        shown = self._one_for_each_incident(root, known) if known else ()
+        return AuditState(artefacts, unverified, dict(kinds), {}, shown[: 2 * MAX_FAILURES])
+
+    @despite_damage
+    def uncured(self, root: str, like: Collection[str] | None = None) -> set[str]:
+        """The files that a repair has to treat: all, or those that share an incident with these."""
+        current = (each.evidence for each in self.failures(root) if each.is_current)
+        found = {e.path for e in current if _outcome(e) == "wrong" or judge(e).cache_in_doubt}
+        if like is None:
+            return found
+        sql = "SELECT b.path FROM spoiled a JOIN spoiled b USING (incident) WHERE a.path = ?"
+        return found & {_text(e) for path in like for (e,) in self.database.rows(sql, _blob(path))}
+
+    def _standing_failures(self, root: str) -> list[Failure]:
+        return [e for e in self.failures(root) if _outcome(e.evidence) != "wrong" or e.is_current]
+
+    def _one_for_each_incident(
+        self, root: str, known: Mapping[str, Evidence]
+    ) -> tuple[Evidence, ...]:
+        """A cured file would close the hub's incident, so it is shown only once ours is closed."""
+        uncured = defaultdict(list)
+        for path, number in self.database.rows(f"{faults.UNCURED} AND tree = ?", _blob(root)):
+            uncured[number].append(_text(path))
+        taken, shown = set(chain(*uncured.values())), []
+        since = time.time() - RECURRENCE_WINDOW_SECONDS
+        for each in map(
+            incidents.from_row, self.database.rows(incidents.OF_OBJECTS, _blob(root), since)
+        ):
+            left = sorted(uncured[each.id])
+            if not left and not taken.isdisjoint({each.pch, each.fault}):
+                continue
+            taken |= {each.pch, each.fault or each.pch}
+            if present := [known[path] for path in left or [each.pch] if path in known]:
+                evidence = next((e for e in present if _outcome(e) == "wrong"), present[0])
+                fault = Fault(each.fault, each.files, len(left), tuple(left[:MAX_NAMED]))
+                shown.append(evidence._replace(fault=fault))
+        return tuple(shown)
 
 
 def _proof(stored: list[object]) -> Proof:
@@ -204,10 +232,5 @@ def _save_failure(
     entries = []
     if outcome == "wrong" and not is_same_file:
         entries.append(HistoryEntry(now, evidence.path, "wrong", in_one_line(report_of(evidence))))
-    # A new compiler can make every object wrong at once.
-    sql = "SELECT pch FROM incidents WHERE tree = ? AND closed_at IS NULL AND kind != 'pch'"
-    still_open = [each for (each,) in db.execute(sql, (_blob(root),))]
-    if path in still_open or len(still_open) < MAX_FAILURES:
-        changes = incidents.update(db, now, root, builder, evidence)
-        entries += [HistoryEntry(now, evidence.path, *change) for change in changes]
-    return entries
+    changes = faults.update(db, now, root, builder, evidence)
+    return entries + [HistoryEntry(now, evidence.path, *change) for change in changes]

@@ -106,6 +106,16 @@ MIGRATIONS = (
     UPDATE losses SET build = masked(build);
     UPDATE entries SET why = masked(why) WHERE why NOT NULL;
     """,
+    """
+    ALTER TABLE incidents ADD COLUMN fault TEXT NOT NULL DEFAULT '';
+    ALTER TABLE incidents ADD COLUMN files INTEGER NOT NULL DEFAULT 1;
+    CREATE TABLE spoiled (
+        incident INTEGER NOT NULL, path BLOB NOT NULL, is_cured INTEGER NOT NULL,
+        PRIMARY KEY (incident, path)
+    ) WITHOUT ROWID;
+    CREATE INDEX spoiled_by_path ON spoiled (path);
+    INSERT INTO spoiled SELECT id, pch, 0 FROM incidents WHERE kind != 'pch' AND closed_at IS NULL;
+    """,
 )
 
 _BUSY_SECONDS = 10

@@ -11,6 +11,10 @@ from pchwatch.model.verdict import closes_incident, judge
 
 _SELECT = f"SELECT {', '.join(Incident._fields)} FROM incidents"
 RECENT = f"{_SELECT} WHERE closed_at IS NULL OR opened_at > ? ORDER BY id"
+OF_OBJECTS = (  # of a tree: the open ones, and then those that closed after a time
+    f"{_SELECT} WHERE tree = ?1 AND kind != 'pch' AND coalesce(closed_at, ?2 + 1) > ?2"
+    " ORDER BY closed_at NOT NULL, id DESC"
+)
 
 Change = tuple[str, str]  # an event of the history, and its detail
 
@@ -20,6 +24,7 @@ def from_row(row: Any) -> Incident:
 
 
 def update(db: Connection, now: float, tree: str, builder: str, evidence: Evidence) -> list[Change]:
+    """For a PCH."""
     pch, judgement = evidence.path, judge(evidence)
     path = os.fsencode(pch)
     row = db.execute(f"{_SELECT} WHERE pch = ? AND closed_at IS NULL", (path,)).fetchone()
@@ -36,17 +41,25 @@ def update(db: Connection, now: float, tree: str, builder: str, evidence: Eviden
             (judgement.cause, judgement.impact, proof, now, incident.id),
         )
         return []
+    return [("incident-opened", f"incident {begin(db, now, tree, builder, evidence)}")]
+
+
+def begin(
+    db: Connection, now: float, tree: str, builder: str, evidence: Evidence, fault: str = ""
+) -> int:
+    judgement = judge(evidence)
+    place = (os.fsencode(builder), os.fsencode(tree), os.fsencode(evidence.path))
     (earlier,) = db.execute(
-        "SELECT count(*) FROM incidents WHERE pch = ? AND opened_at > ?",
-        (path, now - RECURRENCE_WINDOW_SECONDS),
+        "SELECT count(*) FROM incidents"
+        " WHERE (pch = ?2 OR tree = ?1 AND fault = ?3 AND fault != '') AND opened_at > ?4",
+        (*place[1:], fault, now - RECURRENCE_WINDOW_SECONDS),
     ).fetchone()
     about = (judgement.cause, judgement.impact, judgement.evidence)
-    place = (os.fsencode(builder), os.fsencode(tree), path)
     opened = db.execute(
-        "INSERT INTO incidents VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, NULL, ?, ?)",
-        (*place, *about, now, earlier + 1, now, evidence.kind),
+        "INSERT INTO incidents VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, NULL, ?, ?, ?, 1)",
+        (*place, *about, now, earlier + 1, now, evidence.kind, fault),
     )
-    return [("incident-opened", f"incident {opened.lastrowid}")]
+    return opened.lastrowid or 0
 
 
 def expire(db: Connection, now: float) -> list[tuple[str, Change]]:

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Collection, Sequence
 from sqlite3 import Connection
 
-from pchwatch.ledger import incidents
+from pchwatch.ledger import faults, incidents
 from pchwatch.ledger.audits import COUNTED, Audits
 from pchwatch.ledger.builds import Builds
 from pchwatch.ledger.database import Database, Stored, despite_damage
@@ -285,6 +285,7 @@ class Ledger(Stored):
                     limit = f"SELECT {age} FROM {table} ORDER BY {age} DESC LIMIT 1 OFFSET ?"
                     db.execute(f"DELETE FROM {table} WHERE {age} <= ({limit})", (MAX_ROWS[table],))
             drop_unused_tables(db)
+            faults.drop_those_of_ended_incidents(db)
             db.execute(
                 "UPDATE pairs SET deep = NULL WHERE deep LIKE ? AND deep_at < ?",
                 (

@@ -115,6 +115,7 @@ class LostHits(Stored):
     def add_gains(self, builder: str, gains: Gains, losses: Losses) -> None:
         more = [(f"verified {way}", number) for way, number in gains.verified.items()]
         more.append(("saved milliseconds", max(0, round(1000 * gains.seconds_saved))))
+        more.append(("unverified files", gains.unverified))
         for use in losses.stores:
             more += [(f"store {name} {use.store}", n) for name, n in use.operations.items()]
             more += [
@@ -185,4 +186,5 @@ def _use_of(builder: str, counters: Iterable[tuple[str, int]]) -> CacheUse:
         found["verified"],
         found["saved"].get("milliseconds", 0) / 1000,
         tuple(by_store(stores)[:MAX_STORES]),
+        found["unverified"].get("files", 0),
     )

@@ -14,9 +14,10 @@ if TYPE_CHECKING:
 
 _LEDGER = "ledger.sqlite3"
 _AGENT_LOCK = "agent.lock"
+_SPOOL = "spool"
 _COPIES = "settings-copies"
 # What each name there starts with.
-_OURS = (_LEDGER, _AGENT_LOCK, _COPIES, "spool", "shared-caches.json")
+_OURS = (_LEDGER, _AGENT_LOCK, _COPIES, _SPOOL, "shared-caches.json")
 
 
 def existing_ledger(state_dir: str, needs_file: bool = False) -> "Ledger | None":
@@ -53,6 +54,11 @@ def folder_of_copies(state_dir: str) -> str:
 
 def agent_is_running(state_dir: str) -> bool:
     return is_locked(f"{state_dir}/{_AGENT_LOCK}")
+
+
+def agent_reports_from(state_dir: str) -> bool:
+    """Whether one with a hub has used it. It need not run now to report this ledger later."""
+    return os.path.isdir(f"{state_dir}/{_SPOOL}")
 
 
 def _keep_private(state_dir: str, to_create: list[str]) -> None:

@@ -4,11 +4,11 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from pchwatch.model.findings import Finding
-from pchwatch.model.misses import Losses
+from pchwatch.model.misses import Cause, Losses
 
 MAX_BUILDS = 20  # that are sent at a time
 MAX_DIAGNOSES = 20  # of one worker
-_MAX_CAUSES = 5
+MAX_CAUSES = 5
 _MAX_FINDINGS = 20
 _MAX_TEXT = 1000
 # The verdicts and the builds show these, and sooner. The last one also names flags.
@@ -16,13 +16,15 @@ _SHOWN_ELSEWHERE = ("stale", "wrong", "flagged", "lost-hits")
 
 
 class Loss(NamedTuple):
-    """Compiles with one root cause. No flag or setting is named, since one may hold a secret."""
+    """Compiles with one root cause."""
 
     cause: str
     compiles: int
     seconds: float
     avoidable: bool = False
     header: str | None = None
+    detail: str = ""  # with no secret value
+    fix: str | None = None
 
 
 class RecordedBuild(NamedTuple):
@@ -36,10 +38,12 @@ class RecordedBuild(NamedTuple):
     uncacheable: int = 0
     seconds_lost: float = 0.0
     causes: tuple[Loss, ...] = ()  # the costliest few
+    page: str = ""  # its id at the hub, if `run` has reported it
 
     @property
     def hit_rate(self) -> float | None:
-        return self.hits / asked if (asked := self.hits + self.misses) > 0 else None
+        compiles = self.hits + self.misses + self.uncacheable
+        return self.hits / compiles if compiles > 0 else None
 
 
 class Advice(NamedTuple):
@@ -68,20 +72,26 @@ class Details(NamedTuple):
 
 
 def recorded_build(number: int, at: float, builder: str, losses: Losses) -> RecordedBuild:
-    causes = tuple(
-        Loss(e.id, e.count, e.seconds, e.avoidable, e.header and e.header[-_MAX_TEXT:])
-        for e in losses.causes[:_MAX_CAUSES]
-    )
+    causes = tuple(map(_loss, losses.causes[:MAX_CAUSES]))
     seconds = round(sum(each.seconds for each in losses.causes), 3)
     return RecordedBuild(number, at, builder, *losses[:3], seconds, causes)
 
 
+def _loss(cause: Cause) -> Loss:
+    header = cause.header and cause.header[-_MAX_TEXT:]
+    words = cause.detail[:_MAX_TEXT], whole_fix(cause.fix)
+    return Loss(cause.id, cause.count, cause.seconds, cause.avoidable, header, *words)
+
+
+def whole_fix(fix: str | None) -> str | None:
+    """A command that was cut short could do harm, so a long one is not sent."""
+    return fix if len(fix or "") <= _MAX_TEXT else None
+
+
 def diagnosis(builder: str, tree: str, at: float, findings: Iterable[Finding]) -> Diagnosis:
-    # A command that was cut short could do harm, so a long fix is left to the doctor itself.
     advice = [
-        Advice(e.id, e.severity, e.message[:_MAX_TEXT], fix if len(fix) <= _MAX_TEXT else None)
+        Advice(e.id, e.severity, e.message[:_MAX_TEXT], whole_fix(e.fix or ""))
         for e in findings
         if e.id not in _SHOWN_ELSEWHERE
-        for fix in [e.fix or ""]
     ]
     return Diagnosis(builder, tree, at, tuple(advice[:_MAX_FINDINGS]))

@@ -58,6 +58,15 @@ class DeepResult(NamedTuple):
     keyed_by_old_pch: bool = False  # the cache may have looked it up by the PCH that it replaced
 
 
+class Fault(NamedTuple):
+    """What has spoiled some objects and modules of one tree. The evidence of one stands for all."""
+
+    name: str  # equal in every ledger. Empty for an incident that an earlier release opened
+    files: int = 1
+    left: int = 0  # those that are not proven to be cured
+    paths: tuple[str, ...] = ()  # the first of those
+
+
 class Evidence(NamedTuple):
     """All that is known of one PCH at one moment, or of an object or module that was audited."""
 
@@ -89,3 +98,8 @@ class Evidence(NamedTuple):
     kind: Kind = "pch"
     # What an agent has in mind for it, should its content not have been compared.
     proof_plan: Literal["due", "off"] | None = None
+    fault: Fault | None = None  # only in a worker's state
+
+    @property
+    def stands_for(self) -> set[str]:
+        return {self.path, *(self.fault.paths if self.fault else ())}

@@ -87,6 +87,7 @@ class Gains(NamedTuple):
     verified: Mapping[str, int] = {}  # files, by the way
     seconds_saved: float = 0.0
     compile_seconds: float = 0.0  # that the compile of a hit takes on average. 0: it is not known
+    unverified: int = 0
 
 
 class Entry(NamedTuple):

@@ -21,6 +21,10 @@ class AgentSettings(NamedTuple):
     allow_remote_invalidate: bool
     spool_megabytes: float
     share_receipts: bool = True
+    project: str | None = None
+    branch: str | None = None
+    commit: str | None = None
+    build_url: str | None = None
 
 
 class RunOptions(NamedTuple):

@@ -26,7 +26,7 @@ class RepairResult(NamedTuple):
 
 
 class Incident(NamedTuple):
-    """The path of one PCH, module or object in one tree, from proven stale until seen fresh."""
+    """One PCH of a tree, or all that one fault has spoiled there, from proven wrong until cured."""
 
     id: int
     builder: str
@@ -39,10 +39,17 @@ class Incident(NamedTuple):
     occurrence: int = 1  # incidents of this PCH within the recurrence window, this one included
     closed_at: float | None = None
     kind: Kind = "pch"  # of the file at `pch`
+    fault: str = ""  # of objects and modules. `pch` is then one of them that is not cured yet
+    files: int = 1
+
+    @property
+    def extent(self) -> str:
+        """To put behind what is said of it."""
+        return f", {self.files} files" if self.files > 1 else ""
 
 
 class AuditState(NamedTuple):
-    """A tree's objects and modules: counts, and those that have or have just had an incident."""
+    """A tree's objects and modules: counts, and one for each incident that is or just was open."""
 
     artefacts: int = 0  # at the last audit, like the next two
     unverified: int = 0
@@ -64,6 +71,7 @@ class CacheUse(NamedTuple):
     verified: Mapping[str, int] = {}  # files, by the way
     seconds_saved: float = 0.0
     stores: tuple[StoreUse, ...] = ()  # their operations and waits alone
+    unverified: int = 0  # files
 
     def plus(self, other: "CacheUse") -> "CacheUse":
         return CacheUse(
@@ -74,6 +82,7 @@ class CacheUse(NamedTuple):
             sum_of(self.verified, other.verified),
             self.seconds_saved + other.seconds_saved,
             tuple(by_store((*self.stores, *other.stores))[:MAX_STORES]),
+            self.unverified + other.unverified,
         )
 
 

@@ -4,6 +4,7 @@ import shlex
 from typing import Literal, NamedTuple, get_args
 
 from pchwatch.model.evidence import DEEP_OUTCOMES, FIELDS, STRENGTHS, Difference, Evidence, Strength
+from pchwatch.util.files import hash_words
 
 Verdict = Literal["fresh", "pending", "stale", "suspect", "unknown"]
 Impact = Literal["breaks", "harmless", "undetermined"]
@@ -57,6 +58,7 @@ _WRONG_BECAUSE: dict[str, tuple[Cause, str]] = {
     "processor": ("toolchain-change", "it was compiled for another machine's processor"),
     "compiler": ("toolchain-change", "its compiler, or a file that the compiler uses, has changed"),
 }
+_OF_EACH_FILE = ("damaged", "checkout", "output")  # fields whose input is the compile's own
 _UNEXPLAINED: tuple[Cause, str] = ("unexplained", "a fresh compile gives other code or data")
 _FRESH_BECAUSE: dict[Strength, str] = {
     "content": "contents match",
@@ -84,7 +86,7 @@ def judge(evidence: Evidence) -> Judgement:
         reason = f"{judgement.reason}, but its repair is not proven to have cured the cache"
         return judgement._replace(
             reason=reason,
-            fix=cure(evidence.tree, evidence.path, evidence.kind),
+            fix=_cure_of(evidence),
             cache_in_doubt=True,
         )
     return judgement
@@ -218,8 +220,16 @@ def _wrong(evidence: Evidence) -> Judgement:
     mismatches = evidence.deep.differences if evidence.deep else ()
     fields: set[str] = {each.field for each in mismatches}
     cause, reason = next((_WRONG_BECAUSE[f] for f in _WRONG_BECAUSE if f in fields), _UNEXPLAINED)
-    fix = cure(evidence.tree, evidence.path, evidence.kind)
+    fix = _cure_of(evidence)
     return Judgement("stale", reason, "content", cause, "breaks", fix, mismatches)
+
+
+def fault_of(evidence: Evidence) -> str:
+    """A name that wrong objects and modules share if one thing has made them wrong."""
+    mismatches = evidence.deep.differences if evidence.deep else ()
+    field = next((name for name in _WRONG_BECAUSE if any(e.field == name for e in mismatches)), "")
+    inputs = (e.input or "" for e in mismatches if e.field == field and field not in _OF_EACH_FILE)
+    return hash_words([field, ascii(min(inputs, default=""))])[:16]
 
 
 def _strength_shown(evidence: Evidence) -> Strength:
@@ -269,9 +279,15 @@ def _impact(evidence: Evidence, cause: Cause, mismatches: tuple[Difference, ...]
     return "undetermined"
 
 
-def cure(tree: str | None, path: str, kind: str = "pch") -> str:
+def _cure_of(evidence: Evidence) -> str:
+    files = evidence.fault.files if evidence.fault else 1
+    return cure(evidence.tree, evidence.path, evidence.kind, files)
+
+
+def cure(tree: str | None, path: str, kind: str = "pch", files: int = 1) -> str:
     if tree is None:
         return shlex.join(["rm", "--", path])
     if kind != "pch":
-        return shlex.join(["pchwatch", "audit", tree, "--repair", "--only", path])
+        only = ["--only", path] if files == 1 else []
+        return shlex.join(["pchwatch", "audit", tree, "--repair", *only])
     return shlex.join(["pchwatch", "invalidate", tree, "--pch", path])

@@ -3,11 +3,13 @@
 from collections.abc import Iterable, Iterator
 
 from pchwatch.model.evidence import Evidence
+from pchwatch.model.limits import MAX_NAMED
 from pchwatch.model.state import TreeState, WorkerState
 from pchwatch.model.verdict import judge
 from pchwatch.protocol import wire
 
 _DIFFERENCES = 5  # of a wrong object
+_NAME_BYTES = 64 * 1024  # for the paths of what faults have spoiled
 
 
 def within_limits(state: WorkerState) -> WorkerState:
@@ -47,15 +49,22 @@ def within_limits(state: WorkerState) -> WorkerState:
 
 def _with_few_failures(trees: Iterable[TreeState]) -> Iterator[TreeState]:
     """A tree's failures travel together, so they have to fit into one part of a report."""
-    room = wire.MAX_FAILURE_BYTES
+    room, room_for_names = wire.MAX_FAILURE_BYTES - _NAME_BYTES, _NAME_BYTES
     for tree in trees:
         kept = []
         for each in tree.audit.failures:
             deep = each.deep and each.deep._replace(
                 differences=each.deep.differences[:_DIFFERENCES]
             )
-            room -= len(wire.encode(each._replace(deep=deep)))
-            kept += [each._replace(deep=deep)] if room >= 0 else []
+            fault, paths = each.fault, each.fault.paths[:MAX_NAMED] if each.fault else ()
+            while paths and len(wire.encode(paths)) > room_for_names:
+                paths = paths[: len(paths) // 2]
+            room_for_names -= len(wire.encode(paths))
+            each = each._replace(deep=deep, fault=fault and fault._replace(paths=()))
+            room -= len(wire.encode(each))
+            kept += (
+                [each._replace(fault=fault and fault._replace(paths=paths))] if room >= 0 else []
+            )
         yield (
             tree._replace(audit=tree.audit._replace(failures=tuple(kept)))
             if tree.audit.failures

@@ -33,6 +33,7 @@ FAMILIES = {
     "misses": ("counter", "Compiles of recorded builds that did not hit, by cause."),
     "miss_seconds": ("counter", "Time that compiles which did not hit have taken, by cause."),
     "verified": ("counter", "Files that `run` has verified, by the way in which it did."),
+    "unverified": ("counter", "Files that `run` has examined, and left unverified."),
     "saved_seconds": ("counter", "Time of compiling that the cache's hits have saved."),
     "store_operations": ("counter", "Reads and writes of a remote store, by outcome."),
     "store_seconds": ("counter", "Time that compiles have waited for a remote store."),
@@ -151,6 +152,7 @@ def _builder_samples(
 def _gain_samples(use: CacheUse) -> Iterator[Sample]:
     for way in REPORTED_WAYS:
         yield "verified", (("by", way),), use.verified.get(way, 0)
+    yield "unverified", (), use.unverified
     yield "saved_seconds", (), use.seconds_saved
     for name, store in {printable(each.store): each for each in use.stores}.items():
         for kind, outcomes in OUTCOMES.items():

@@ -13,6 +13,20 @@ State = Literal[
 CommandState = Literal["planned", "queued", "delivered", "done", "refused", "expired"]
 
 
+class RecentHits(NamedTuple):
+    """What a cache or a builder has counted in the last few reports in which it had compiled."""
+
+    kind: str
+    name: str
+    hits: int
+    compiles: int
+    since: float | None  # None: it was reported once, so these are all that it has ever counted
+
+    @property
+    def hit_rate(self) -> float:
+        return self.hits / self.compiles
+
+
 class BuilderStatus(NamedTuple):
     """How many of a builder's PCHs have each verdict, and the counts of its objects and modules."""
 
@@ -22,12 +36,7 @@ class BuilderStatus(NamedTuple):
     unverified: int = 0
     wrong: int = 0
     use: CacheUse = CacheUse()
-
-    @property
-    def hit_rate(self) -> float | None:
-        """Of all its recorded builds."""
-        hits, misses = (self.use.compiles.get(name, 0) for name in ("hit", "miss"))
-        return hits / (hits + misses) if hits + misses > 0 else None
+    recent: RecentHits | None = None
 
     def in_words(self) -> str:
         """Of its objects and modules."""
@@ -144,6 +153,7 @@ class Skipped(NamedTuple):
     worker: str
     reason: str
     waits_for: Literal["build", "agent", "store"] | None = None  # then it gets its command
+    incidents: tuple[int, ...] = ()  # its own, of that file
 
 
 class Plan(NamedTuple):
@@ -157,3 +167,4 @@ class Plan(NamedTuple):
     created_at: float = 0.0
     silent: tuple[str, ...] = ()  # workers with a command that their agent is not there to fetch
     is_settled: bool = False  # nothing more will happen until a build runs or an agent returns
+    forgotten: int = 0  # commands that are too old to be known

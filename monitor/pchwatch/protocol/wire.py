@@ -14,10 +14,11 @@ from pchwatch.util.errors import PchwatchError
 
 SCHEMA = 1
 API = "/api/v1"
+POOLED = "pooled"  # in a query: if the token does not speak for that name, take the token's worker
 
 MAX_BODY_BYTES = 1024 * 1024
 MAX_EVIDENCE_BYTES = 64 * 1024  # of one PCH, as JSON
-MAX_FAILURE_BYTES = 160 * 1024  # of all of a worker's wrong objects and modules
+MAX_FAILURE_BYTES = 224 * 1024  # of all of a worker's wrong objects and modules
 MAX_DETAILS_BYTES = 256 * 1024  # of the builds and findings in one report
 MAX_REPORTS = 200  # in one batch
 MAX_TREES = 200  # of one worker, like the next two

@@ -37,7 +37,20 @@ def plural(count: int, noun: str) -> str:
 
 
 def in_seconds(seconds: float) -> str:
-    return f"{seconds:.1f} s" if seconds < 10 else f"{seconds:,.0f} s"
+    """From two minutes on, it reads as minutes or hours."""
+    if seconds < 120:
+        return f"{seconds:.1f} s" if seconds < 10 else f"{seconds:.0f} s"
+    minutes, rest = divmod(round(seconds), 60)
+    if minutes < 60:
+        return f"{minutes} min {rest} s" if rest else f"{minutes} min"
+    hours, minutes = divmod(round(seconds / 60), 60)
+    return f"{hours} h {minutes} min" if minutes and hours < 100 else f"{hours:,} h"
+
+
+def naturally(name: str) -> tuple[str | int, ...]:
+    """The key by which `w2` sorts before `W10`."""
+    parts = re.split(r"([0-9]{1,18})", name.casefold())
+    return tuple(int(each) if at % 2 else each for at, each in enumerate(parts))
 
 
 def in_bytes(size: int) -> str:

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from pchwatch.builds.audited import with_plain_trees
 from pchwatch.checks.audit import Audit
@@ -10,9 +10,8 @@ from pchwatch.checks.observation import Observation
 from pchwatch.misses.accounting import Setting, account
 from pchwatch.misses.totals import unlogged_losses
 from pchwatch.model.command import Variables
-from pchwatch.model.details import Details
 from pchwatch.model.evidence import Evidence
-from pchwatch.model.misses import Gains, Losses, Reason
+from pchwatch.model.misses import Gains, Losses, Reason, added
 from pchwatch.model.receipt import Held
 from pchwatch.model.report import in_one_line, report_of
 from pchwatch.model.settings import AgentSettings, RunOptions
@@ -25,7 +24,7 @@ from pchwatch.recording.unlogged import UnloggedWork
 from pchwatch.repair import users
 from pchwatch.repair.guard import TreeBusy, Turn
 from pchwatch.util.console import progress
-from pchwatch.util.errors import PchwatchError, describe
+from pchwatch.util.errors import describe
 from pchwatch.workflows.broken_cache import Broken, broken_cache
 from pchwatch.workflows.examine import Examination
 from pchwatch.workflows.findings import first_few, line_on_wrong
@@ -33,11 +32,15 @@ from pchwatch.workflows.healing import Healing
 from pchwatch.workflows.live import Live
 from pchwatch.workflows.live_tree import Judged
 from pchwatch.workflows.lost_faults import LostFaults
+from pchwatch.workflows.outcome import Outcome
 from pchwatch.workflows.remaking import Remaking
 from pchwatch.workflows.session import Session
 from pchwatch.workflows.step_examining import StepExamining
 from pchwatch.workflows.summary import Screened, how_verified, is_in_doubt, summary
 from pchwatch.workflows.tally import NOTHING, gains_of, of_the_gone, verified_in
+
+if TYPE_CHECKING:
+    from pchwatch.workflows.hub_report import HubReport
 
 _OVERWRITTEN = Reason("uncacheable", "pchwatch had it compiled anew, to cure the cache")
 
@@ -58,11 +61,12 @@ class AfterBuild:
         remaking: Remaking,
         tell: Callable[[str], None],
     ) -> None:
-        self._config = config
+        self._retention_days = config.retention_days
         self._trees, self._may_repair = options.trees, options.may_repair
         self._turn = turn
         self._tell = tell
-        self._hub_failed = False
+        self.hub = _hub_report(config, session, tell) if config.hub else None
+        self.root = "/"  # of the first tree that the last run has built, or else where it ran
         self._remaking = remaking
         self._has_gaps = False  # in any run of the build, since a later one keeps what it made
         self.losses: list[Losses] = []  # of each run of the build
@@ -86,11 +90,16 @@ class AfterBuild:
         how = self._broken.breakage.how if self._broken else ""
         return how or (f"with {' and '.join(self.variables)}" if self.variables else "")
 
+    def outcome(self, status: int, runs: int) -> Outcome:
+        wrong = list(self.wrong.values())
+        return Outcome(status, runs, self.verified, wrong, self.seconds_saved, added(self.losses))
+
     def after_build(self, step: RecordedStep, live: Live, passed: bool) -> Decision:
         ledger = self._session.ledger
         ledger.withhold(step.withheld)
         not_remade = self._remaking.after_run(step)
         built = built_by(step, self._trees, ledger.builds.recorded_pchs())
+        self.root = min(built.roots, default=step.directory)
         with contextlib.suppress(TreeBusy):  # the traces of that repair still show
             self._turn.to_build([tree.root for tree, pchs in built.selection.trees if pchs])
         examinations = self._examining.examine(step, built, live, passed)
@@ -114,7 +123,7 @@ class AfterBuild:
         has_changed = [each.evidence for each in settled] != [each.evidence for each in pchs]
         if has_changed or any(each.has_repaired for each in healed):
             self._report(settled, examinations)
-        ledger.tidy(self._config.retention_days, only_if_due=True)
+        ledger.tidy(self._retention_days, only_if_due=True)
         if trouble := ledger.database.trouble:
             self._tell(trouble)
             self._has_gaps = True
@@ -205,24 +214,21 @@ class AfterBuild:
 
     def _only_for_the_hub(self, built: Built) -> list[Observation]:
         """`run -- true` reports the trees below it. They have no bearing on the step's status."""
-        trees = built.passed_over if self._config.hub else []
+        trees = built.passed_over if self.hub else []
         looks = (Examination(self._session, tree, progress).look_at_pchs() for tree in trees)
         return [pch for each in looks for pch in each.pchs.values()]
 
     def _report(self, observations: list[Observation], examinations: Sequence[Examination]) -> None:
-        trees = [each.tree for each in examinations if each.artefacts]
-        if self._config.hub and not self._hub_failed and (observations or trees):
-            from pchwatch.hub_client.once import send_once
+        if self.hub:
+            self.hub.send_trees(observations, [e.tree for e in examinations if e.artefacts])
 
-            state = self._session.state_of(
-                observations, trees, self._config.worker, self._config.owner
-            )
-            builds = self._session.ledger.lost_hits.recent(self._session.builder)
-            try:
-                send_once(self._config, state, Details(builds))
-            except PchwatchError as error:
-                self._hub_failed = True
-                self._tell(f"not reported to the hub: {error}")
+
+def _hub_report(
+    config: AgentSettings, session: Session, tell: Callable[[str], None]
+) -> "HubReport":
+    from pchwatch.workflows.hub_report import HubReport
+
+    return HubReport(config, session, tell)
 
 
 def _screened(examinations: Sequence[Examination]) -> Screened:

@@ -1,6 +1,7 @@
 """The report that `run --summary` appends to a file, such as GitHub's step summary."""
 
 from collections.abc import Iterator, Sequence
+from urllib.parse import quote
 
 from pchwatch.model.misses import Losses, totals_in_words
 from pchwatch.model.stores import health_of, in_words
@@ -10,8 +11,10 @@ _MOST_LINES = 30
 _MOST_CAUSES = 10
 
 
-def report(command: str, status: int, said: Sequence[str], losses: Losses) -> str:
-    """`said` is what `run` has told of its verdicts and repairs."""
+def report(
+    command: str, status: int, said: Sequence[str], losses: Losses, page: str | None = None
+) -> str:
+    """`said` is what `run` has told of its verdicts and repairs. `page` is the hub's."""
     ending = (
         f"failed with status {status}" if status > 0 else "was cancelled" if status else "passed"
     )
@@ -19,7 +22,8 @@ def report(command: str, status: int, said: Sequence[str], losses: Losses) -> st
     lines += [f"- {code_span(each)}" for each in said[:_MOST_LINES]]
     if len(said) > _MOST_LINES:
         lines.append(f"- The step's log has {plural(len(said) - _MOST_LINES, 'more line')}.")
-    return "\n".join([*lines, *_lost_hits(losses), ""])
+    link = ("", f"[This build at the hub](<{quote(page, safe='%/:[]')}>)") if page else ()
+    return "\n".join([*lines, *_lost_hits(losses), *link, ""])
 
 
 def _lost_hits(losses: Losses) -> Iterator[str]:

@@ -3,12 +3,13 @@
 import contextlib
 import json
 import os
+import time
 from collections.abc import Callable
 from functools import cached_property
 
+from pchwatch.builds.ci import job_in
 from pchwatch.ledger.statedir import open_ledger
-from pchwatch.model.misses import added, as_report, in_one_line
-from pchwatch.model.report import wrong_report_of
+from pchwatch.model.misses import in_one_line
 from pchwatch.model.settings import AgentSettings, RunOptions
 from pchwatch.model.stores import in_words
 from pchwatch.recording.step import RecordedStep
@@ -17,18 +18,17 @@ from pchwatch.repair.guard import Turn
 from pchwatch.system.environment import laid_over
 from pchwatch.system.passthrough import input_rewinder, run_step
 from pchwatch.system.signals import ToldToEnd
-from pchwatch.util.console import SCHEMA, warn
+from pchwatch.util.console import warn
 from pchwatch.util.errors import FOUND, OK, UNCERTAIN, PchwatchError, describe
 from pchwatch.workflows.after_build import AfterBuild
 from pchwatch.workflows.live import Live
 from pchwatch.workflows.markdown import report
+from pchwatch.workflows.outcome import Outcome
 from pchwatch.workflows.remaking import Remaking
 from pchwatch.workflows.session import Session
-from pchwatch.workflows.tally import NOTHING
 
 # A shell's statuses for a command that cannot be run, and for one that is not found.
 _CANNOT_RUN, _NOT_FOUND = 126, 127
-_KILLED = 128  # and the signal's number
 
 
 def run_until_right(
@@ -66,6 +66,7 @@ class _Runs:
         self._after_build: AfterBuild | None = None
         self._remaking: Remaking | None = None
         self._runs = 0
+        self._started_at = time.time()
         self._said: list[str] = []
         self._was_shared = self._has_run_alone = self._has_faulted = False
 
@@ -83,55 +84,39 @@ class _Runs:
 
     def conclude(self, status: int) -> int:
         try:
-            self._report(status, self._options.summary)
-            if self._options.report:
-                self._write_report(status, self._options.report)
+            self._sum_up(status)
         except Exception as error:
             warn(f"the step was not summed up: {describe(error)}")
             self._has_faulted = True
         return self._unchecked(status) if self._has_faulted else status
 
-    def _report(self, status: int, summary: str | None) -> None:
-        parts = self._after_build.losses if self._after_build else []
-        if not parts and not summary:
-            return
-        losses = added(parts)
-        if losses.compiles or losses.notes:
-            warn(in_one_line(losses))
-        for use in losses.stores:
+    def _sum_up(self, status: int) -> None:
+        after, page = self._after_build, None
+        outcome = after.outcome(status, self._runs) if after else Outcome(status, self._runs)
+        if outcome.losses.compiles or outcome.losses.notes:
+            warn(in_one_line(outcome.losses))
+        for use in outcome.losses.stores:
             warn(in_words(use))
-        if summary:
-            text = report(os.path.basename(self._command[0]), status, self._said, losses)
+        if after and after.hub:
+            page = after.hub.send_build(outcome, after.root, self._started_at)
+        if page:
+            warn(f"this build's page: {page}")
+        if summary := self._options.summary:
+            command = os.path.basename(self._command[0])
             try:
                 with open(summary, "a", encoding="utf-8") as file:
-                    file.write(text)
+                    file.write(report(command, status, self._said, outcome.losses, page))
             except OSError as error:
                 warn(f"no summary was written: {describe(error)}")
-
-    def _write_report(self, status: int, path: str) -> None:
-        after = self._after_build
-        verified, wrong = (after.verified, after.wrong.values()) if after else (NOTHING, ())
-        losses = as_report(added(after.losses if after else []))
-        fields = {
-            "schema": SCHEMA,
-            "status": status if status >= 0 else _KILLED - status,
-            "runs": self._runs,
-            "artefacts": verified.artefacts,
-            "verified": verified.total,
-            "unverified": verified.unverified,
-            "verified_by": verified.as_reported,
-            "wrong": list(map(wrong_report_of, wrong)),
-            "seconds_saved": round(after.seconds_saved, 3) if after else 0,
-            "losses": losses,
-            "stores": losses["stores"],
-        }
-        with open(path, "w", encoding="utf-8") as file:
-            print(json.dumps(fields), file=file)
+        if self._options.report:
+            with open(self._options.report, "w", encoding="utf-8") as file:
+                print(json.dumps(outcome.as_report()), file=file)
 
     @cached_property
     def _session(self) -> Session:
         assert self._config
-        ledger, builder = open_ledger(self._config.state_dir), self._config.builder
+        ledger = open_ledger(self._config.state_dir)
+        builder = self._config.builder or job_in(os.environ).builder
         return Session(ledger, builder, shares_receipts=self._config.share_receipts)
 
     def _tell(self, text: str) -> None:

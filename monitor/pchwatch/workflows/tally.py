@@ -87,4 +87,5 @@ def gains_of(
     ]
     compiling = sum(each for each, _ in timed)
     saved = compiling - sum(each for _, each in timed)
-    return Gains(verified.as_reported, saved, compiling / len(timed) if timed else 0)
+    mean = compiling / len(timed) if timed else 0
+    return Gains(verified.as_reported, saved, mean, verified.unverified)

@@ -23,6 +23,7 @@ def body(escapes: str = "") -> str:
         f"{{{{ else if ne .Annotations.summary (index $.Alerts 0).Annotations.summary }}}}"
         f"Also ({{{{ .Status }}}}): {{{{ .Annotations.summary{escapes} }}}}\n"
         "{{ end }}{{ end }}"
+        f"{{{{ with {_FIRST}.page_url }}}}Page: {{{{ .{escapes} }}}}\n{{{{ end }}}}"
         f"Runbook: {{{{ {_FIRST}.runbook_url{escapes} }}}}\n"
     )
 

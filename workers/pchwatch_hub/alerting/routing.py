@@ -41,7 +41,7 @@ def configuration(owners: Owners) -> Config:
     ours = {
         "matchers": ['service="pchwatch"'],
         "receiver": _CATCH_ALL,
-        "group_by": ["alertname", "worker", "builder"],
+        "group_by": ["alertname", "worker", "project", "builder"],
         **_TIMING,
         **owners.timing,
         "routes": [critical, *warnings],

@@ -8,6 +8,7 @@ from typing import cast
 from fastapi import APIRouter, Request, Response
 
 from pchwatch.protocol import wire
+from pchwatch.protocol.builds import BuildReceipt, BuildReport
 from pchwatch.protocol.wire import Batch, Orders, Poll, Receipt, Snapshot
 from pchwatch_hub.api import bodies
 from pchwatch_hub.api.auth import secret_in
@@ -32,10 +33,16 @@ async def post_reports(request: Request) -> Response:
     return await _submit(request, "reports")
 
 
-@router.post("/snapshots", **described(Receipt, takes=Snapshot, names="worker"))
+@router.post("/snapshots", **described(Receipt, Snapshot, "worker", [wire.POOLED]))
 async def post_snapshot(request: Request) -> Response:
     """Whole trees from `pchwatch run`. The worker's other trees stay as they are."""
     return await _submit(request, "snapshots")
+
+
+@router.post("/builds", **described(BuildReceipt, BuildReport, "worker", [wire.POOLED]))
+async def post_build(request: Request) -> Response:
+    """A step that `pchwatch run` has finished. With `pooled`, the token may name the worker."""
+    return await _submit(request, "builds")
 
 
 @router.post("/orders", **described(Orders, takes=Poll, names="worker"))
@@ -73,7 +80,7 @@ async def _submit(request: Request, kind: Kind) -> Response:
         await hub.call(intake.count_refusals, [problem])
         raise
     arrival = arrival._replace(is_urgent=intake.is_urgent(arrival.body))
-    # `run` has no spool from which to send a snapshot again.
+    # `run` has no spool from which to send a snapshot or a build again.
     refusal = kind == "reports" and not arrival.is_urgent and hub.overload.refusal()
     answer = refusal or await hub.gatherer.submit(arrival)
     return bodies.refusal(answer) if isinstance(answer, Problem) else bodies.answer(answer)
@@ -82,7 +89,8 @@ async def _submit(request: Request, kind: Kind) -> Response:
 async def _read(request: Request, kind: Kind) -> Arrival:
     """A small body is read before the token is checked, which then happens for many at once."""
     hub, length = hub_of(request), request.headers.get("Content-Length")
-    arrival = Arrival(kind, request.path_params["worker"], secret_in(request))
+    is_pooled = kind in ("snapshots", "builds") and bool(request.query_params.get(wire.POOLED))
+    arrival = Arrival(kind, request.path_params["worker"], secret_in(request), is_pooled=is_pooled)
     if length is None or int(length) > _SMALL_BYTES:
         await hub.call(_authorise, hub.settings, arrival)
     return arrival._replace(body=await bodies.read(request))
@@ -90,4 +98,4 @@ async def _read(request: Request, kind: Kind) -> Arrival:
 
 def _authorise(redis: Connection, settings: HubSettings, arrival: Arrival) -> Token:
     (token,) = access.identify_each(redis, settings, [arrival.secret])
-    return access.as_agent(token, arrival.secret, arrival.worker)
+    return access.as_agent(token, arrival.secret, intake.under_its_worker(arrival, token).worker)

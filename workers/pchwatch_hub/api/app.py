@@ -11,7 +11,7 @@ from starlette.types import ASGIApp
 from pchwatch import __version__
 from pchwatch_hub.api import agents, bodies, description, people
 from pchwatch_hub.api.auth import admit_scrape, authenticate
-from pchwatch_hub.api.console import actions, pages, responses, sessions
+from pchwatch_hub.api.console import actions, pages, pipeline_pages, responses, sessions
 from pchwatch_hub.api.context import Hub, hub_of
 from pchwatch_hub.rules.records import ROLES
 from pchwatch_hub.services import metrics
@@ -20,7 +20,10 @@ from pchwatch_hub.services.problems import Problem, ProblemBody
 from pchwatch_hub.store.connection import ping
 
 router = APIRouter(tags=["service"], default_response_class=PlainTextResponse)
-ROUTERS = (agents.router, router, people.router, pages.router, sessions.router, actions.router)
+ROUTERS = (
+    *(agents.router, router, people.router),
+    *(pages.router, pipeline_pages.router, sessions.router, actions.router),
+)
 
 
 @router.get("/healthz")

@@ -35,7 +35,9 @@ async def read(request: Request, limit: int = wire.MAX_BODY_BYTES) -> bytes:
 
 
 def answer(value: Any, status: int = 200, headers: dict[str, str] | None = None) -> Response:
-    body = b'{"schema":%d,%s' % (wire.SCHEMA, codec.dumps(value, every_field=True)[1:])
+    body = codec.dumps(value, every_field=True)
+    if "schema" not in value._fields:
+        body = b'{"schema":%d,%s' % (wire.SCHEMA, body[1:])
     return Response(body, status, headers, media_type="application/json")
 
 

@@ -23,12 +23,9 @@ def described(
     `names` is a path parameter that a busy route reads itself, sparing FastAPI's validation.
     """
     extra: dict[str, Any] = {"security": [{"token": []}]}
-    if names:
-        extra["parameters"] = [
-            {"name": names, "in": "path", "required": True, "schema": _schema(str)}
-        ]
-    if query:
-        extra["parameters"] = [{"name": n, "in": "query", "schema": _schema(str)} for n in query]
+    in_path = [{"name": names, "in": "path", "required": True}] if names else []
+    if parameters := in_path + [{"name": name, "in": "query"} for name in query]:
+        extra["parameters"] = [{**each, "schema": _schema(str)} for each in parameters]
     if takes:
         extra["requestBody"] = {"required": True, **_content(takes)}
     failure = {"description": "Refused or unavailable", **_content(ProblemBody)}

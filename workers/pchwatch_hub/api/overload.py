@@ -9,7 +9,7 @@ import time
 from pchwatch_hub.api.gatherer import Gatherer
 from pchwatch_hub.api.threads import RedisThreads
 from pchwatch_hub.services.problems import Problem
-from pchwatch_hub.store import inbox, schedule
+from pchwatch_hub.store import inbox, listening, schedule
 from pchwatch_hub.store.connection import Connection
 
 log = logging.getLogger(__name__)
@@ -68,6 +68,7 @@ class Overload:
 
 def _count_and_ask(redis: Connection, refused: int, now: float) -> bool:
     """Whether judging is behind. If it has stopped, Redis is the best place for reports to wait."""
+    listening.note(redis, now)
     if refused:
         inbox.count(redis, "overloaded", refused)
     if inbox.count_waiting_since(redis, now - _UNJUDGED_SECONDS) < _UNJUDGED_WORKERS:

@@ -6,15 +6,17 @@ from typing import NamedTuple
 from fastapi import APIRouter, Request, Response
 
 from pchwatch.protocol import wire
+from pchwatch.protocol.builds import PipelineBuild
 from pchwatch.protocol.views import Command, Fleet, Invalidation, Plan
 from pchwatch_hub.api import bodies, parameters
 from pchwatch_hub.api.auth import OPERATORS, READERS, authenticate
 from pchwatch_hub.api.context import hub_of
 from pchwatch_hub.api.description import described
-from pchwatch_hub.rules.filters import Filter
+from pchwatch_hub.rules.filters import INCIDENT_STATES, AuditFilter, BuildFilter, Filter
 from pchwatch_hub.rules.records import Acknowledgement, AuditEntry
-from pchwatch_hub.services import fleet, incidents, invalidation, messages
+from pchwatch_hub.services import builds, fleet, incidents, invalidation, messages
 from pchwatch_hub.services import worker as one_worker
+from pchwatch_hub.services.builds import BuildPage
 from pchwatch_hub.services.incidents import Acknowledging, IncidentDetail, IncidentPage
 from pchwatch_hub.services.problems import Problem
 from pchwatch_hub.services.worker import WorkerDetail
@@ -46,12 +48,29 @@ async def get_worker(request: Request, worker: str) -> Response:
     return bodies.answer(await hub_of(request).look(one_worker.detail, worker))
 
 
+@router.get("/builds", **described(BuildPage, query=(*BuildFilter._fields, "before")))
+async def get_builds(request: Request) -> Response:
+    """The builds that `pchwatch run` has reported, newest first."""
+    await authenticate(request, *READERS)
+    wanted = parameters.filter_in(request, BuildFilter, "before")
+    before = parameters.time_in(request, "before")
+    return bodies.answer(await hub_of(request).call(builds.page, wanted, before))
+
+
+@router.get("/builds/{build}", **described(PipelineBuild))
+async def get_build(request: Request, build: str) -> Response:
+    """One of them."""
+    await authenticate(request, *READERS)
+    return bodies.answer(await hub_of(request).call(builds.find, build))
+
+
 @router.get("/incidents", **described(IncidentPage, query=(*Filter._fields, "before")))
 async def get_incidents(request: Request) -> Response:
     """Open and past incidents."""
     await authenticate(request, *READERS)
-    wanted = parameters.filter_in(request), parameters.number_in(request, "before")
-    return bodies.answer(await hub_of(request).call(incidents.page, *wanted))
+    wanted = parameters.filter_in(request, Filter, "before", state=INCIDENT_STATES)
+    before = parameters.number_in(request, "before")
+    return bodies.answer(await hub_of(request).call(incidents.page, wanted, before))
 
 
 @router.get("/incidents/{incident}", **described(IncidentDetail))
@@ -98,10 +117,10 @@ async def get_command(request: Request, command: str) -> Response:
     return bodies.answer(found)
 
 
-@router.get("/audit", **described(AuditPage))
+@router.get("/audit", **described(AuditPage, query=AuditFilter._fields))
 async def get_audit(request: Request, before: str | None = None) -> Response:
     """Who asked for what, and what came of it. For admins."""
     await authenticate(request, "admin")
-    before = parameters.audit_position(before)
-    entries, position = await hub_of(request).call(audit.read, _AUDIT_PAGE, before)
+    wanted, before = parameters.audit_filter_in(request), parameters.audit_position(before)
+    entries, position = await hub_of(request).call(audit.read, wanted, _AUDIT_PAGE, before)
     return bodies.answer(AuditPage(tuple(entries), position))

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterable
 
-from pchwatch.model.evidence import Evidence
+from pchwatch.model.evidence import Evidence, Fault
 from pchwatch.model.state import (
     INCIDENT_EXPIRY_SECONDS,
     RECURRENCE_WINDOW_SECONDS,
@@ -46,18 +46,22 @@ class IncidentTracker:
     def observe(
         self, tree: TreeState, evidence: Evidence, judgement: Judgement, at: float, agent: str = ""
     ) -> None:
-        """Take in what the worker itself says of one PCH."""
-        incident = self._open_at(tree.path, evidence.path)
+        """Take in what the worker itself says of one PCH, or of one fault."""
+        incident = self._open_at(tree.path, evidence.path, _fault_in(evidence).name)
         if judgement.verdict == "stale":
             before = incident or self._from_log(tree, evidence)
             self._witness(self._stale(before, tree, evidence, judgement, at), agent)
         elif incident and closes_incident(incident.proven_by, judgement):
             what = "PCH is fresh" if evidence.kind == "pch" else f"{evidence.kind} is right"
-            self._cured(incident, at, f"Closed: the {what} ({judgement.reason})", agent)
+            text = f"the {what}" if incident.files == 1 else "every file is right"
+            self._cured(incident, at, f"Closed: {text} ({judgement.reason})", agent)
+        elif incident and incident.pch != evidence.path:  # the one that is left to cure
+            self._update(incident._replace(pch=evidence.path), at, None)
 
     def adopt(self, theirs: Incident, now: Judgement | None, at: float, agent: str) -> None:
         """Take in an incident of the agent's own ledger. `now` is its PCH, if that is there."""
-        ours, last = self._open_at(theirs.tree, theirs.pch), self._last_at(theirs.tree, theirs.pch)
+        place = (theirs.tree, theirs.pch, theirs.fault)
+        ours, last = self._open_at(*place), self._last_at(*place)
         if theirs.closed_at is not None:
             is_unseen = now is None or now.verdict == "pending"
             if ours and (is_unseen or (now and closes_incident(ours.proven_by, now))):
@@ -145,6 +149,8 @@ class IncidentTracker:
         cause, impact = str(judgement.cause), str(judgement.impact)
         place = (tree.builder, tree.path, evidence.path)
         incident = Incident(0, *place, cause, impact, judgement.evidence, at, kind=evidence.kind)
+        fault = _fault_in(evidence)
+        incident = incident._replace(fault=fault.name, files=fault.files)
         if before is None:
             incident = self._open(incident, f"Opened: {judgement.reason}")
         else:
@@ -168,7 +174,7 @@ class IncidentTracker:
                 text = f"The worker confirms it: {judgement.reason}"
             elif (before.cause, before.impact) != (cause, impact):
                 text = f"Judged again: cause {cause}, impact {impact}"
-            elif not same_pch:
+            elif not same_pch and before.pch == evidence.path:
                 text = f"Another {_FAULTS.get(evidence.kind, 'wrong file')} took its place"
             self._update(incident, at, text)
         self.changed[incident.id] = self._details(incident.id)._replace(evidence=evidence)
@@ -197,12 +203,13 @@ class IncidentTracker:
     def _overruled(self, closed: IncidentSummary) -> bool:
         return bool(closed.agents) and not self._details(closed.incident.id).expired
 
-    def _open_at(self, tree: str, pch: str) -> Incident | None:
-        return next((each for each in self.open if (each.tree, each.pch) == (tree, pch)), None)
+    def _open_at(self, tree: str, pch: str, fault: str) -> Incident | None:
+        found = (each for each in self.open if _is_at(each, tree, pch, fault))
+        return min(found, key=lambda each: each.fault != fault, default=None)
 
-    def _last_at(self, tree: str, pch: str) -> IncidentSummary | None:
+    def _last_at(self, tree: str, pch: str, fault: str = "") -> IncidentSummary | None:
         entries = reversed(self.entries.values())
-        return next((e for e in entries if (e.incident.tree, e.incident.pch) == (tree, pch)), None)
+        return next((each for each in entries if _is_at(each.incident, tree, pch, fault)), None)
 
     def _from_log(self, tree: TreeState, evidence: Evidence) -> Incident | None:
         """The incident that a build log opened before the worker spoke."""
@@ -224,7 +231,8 @@ class IncidentTracker:
 
     def _open(self, incident: Incident, text: str) -> Incident:
         earlier = sum(
-            (each.builder, each.tree, each.pch) == (incident.builder, incident.tree, incident.pch)
+            each.builder == incident.builder
+            and _is_at(each, incident.tree, incident.pch, incident.fault)
             and incident.opened_at - each.opened_at < RECURRENCE_WINDOW_SECONDS
             for each, *_ in self.entries.values()
         )
@@ -253,6 +261,19 @@ class IncidentTracker:
     def _details(self, number: int) -> IncidentRecord:
         known = self.changed.get(number) or self._load(number)
         return known or IncidentRecord(self._worker, self.entries[number].incident)
+
+
+def _fault_in(evidence: Evidence) -> Fault:
+    return evidence.fault or Fault("")
+
+
+def _is_at(incident: Incident, tree: str, path: str, fault: str) -> bool:
+    """One file of several says nothing of an incident, unless it stands for the same fault."""
+    if incident.tree != tree:
+        return False
+    if fault and fault == incident.fault:
+        return True
+    return incident.pch == path and (incident.files == 1 or not fault)
 
 
 def _is_about(build: Build, logged_pch: str, builder: str, pch: str) -> bool:

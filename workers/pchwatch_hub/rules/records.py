@@ -3,11 +3,15 @@
 from collections.abc import Mapping
 from typing import Literal, NamedTuple, get_args
 
-from pchwatch.model.details import Details
+from pchwatch.model.details import Details, RecordedBuild
 from pchwatch.model.evidence import Evidence
-from pchwatch.model.state import Incident, WorkerState
-from pchwatch.protocol.views import LowHits
+from pchwatch.model.state import CacheUse, Incident, WorkerState
+from pchwatch.protocol.builds import PipelineBuild
+from pchwatch.protocol.views import LowHits, RecentHits
 from pchwatch.protocol.wire import Report
+from pchwatch_hub.rules.stores import StoreVisit
+from pchwatch_hub.rules.tallies import Tally
+from pchwatch_hub.rules.totals import Totals
 
 Role = Literal["agent", "operator", "viewer", "admin"]
 ROLES: tuple[Role, ...] = get_args(Role)
@@ -91,6 +95,13 @@ class StoreCured(NamedTuple):
     keys: tuple[str, ...]
 
 
+class CountedBuild(NamedTuple):
+    """A build of `run` that the hub adds to its worker's totals."""
+
+    recorded: RecordedBuild
+    use: CacheUse
+
+
 class InboxItem(NamedTuple):
     """One entry of a worker's inbox. An empty one only has the worker judged again."""
 
@@ -105,6 +116,20 @@ class InboxItem(NamedTuple):
     details: Details | None = None  # that came with the snapshot
     cure: Cure | None = None
     store_cured: StoreCured | None = None
+    counted: CountedBuild | None = None
+    reported_owner: str = ""  # with a counted build; `owner` is the token's
+
+
+class TrendItem(NamedTuple):
+    """What the records of pipelines and stores have yet to count."""
+
+    build: PipelineBuild | None = None
+    owner: str = ""
+    visits: tuple[StoreVisit, ...] = ()
+
+
+class FleetHistory(NamedTuple):
+    days: Mapping[str, Tally] = {}
 
 
 class Event(NamedTuple):
@@ -148,7 +173,9 @@ class WorkerRecord(NamedTuple):
     entries: tuple[IncidentSummary, ...] = ()
     agent: str = ""  # whose state this is
     cures: tuple[Cure, ...] = ()
-    hit_marks: Mapping[str, tuple[int, ...]] = {}  # see rules/hit_rates.py
+    hit_marks: Mapping[str, tuple[int, ...]] = {}  # see rules/hit_rates.py, like the next
+    readings: Mapping[str, tuple[float, ...]] = {}
+    totals: Mapping[str, Totals] = {}  # by builder
 
 
 class Summary(NamedTuple):
@@ -160,6 +187,8 @@ class Summary(NamedTuple):
     bad_pchs: Mapping[str, tuple[str, ...]] = {}  # builder -> hashes that it has proven bad
     accepts_invalidate: bool = False
     low_hits: tuple[LowHits, ...] = ()
+    recent: tuple[RecentHits, ...] = ()
+    cured: tuple[str, ...] = ()  # hashes of the bad files that it has been proven rid of
 
 
 class AuditEntry(NamedTuple):
@@ -172,3 +201,4 @@ class AuditEntry(NamedTuple):
     worker: str | None = None
     command: str | None = None
     plan: str | None = None
+    incidents: tuple[int, ...] = ()

@@ -14,10 +14,12 @@ from pchwatch.model.state import (
 )
 from pchwatch.protocol.limits import within_limits
 from pchwatch.protocol.wire import MAX_PCHS, MAX_TREES, Report
-from pchwatch_hub.rules import hit_rates
-from pchwatch_hub.rules.records import InboxItem, Summary, WorkerRecord
+from pchwatch_hub.rules import hit_rates, totals
+from pchwatch_hub.rules.records import CountedBuild, InboxItem, Summary, WorkerRecord
 from pchwatch_hub.rules.sightings import short
 from pchwatch_hub.rules.suspicion import judge_in_fleet
+
+_TOTALS_SECONDS = 8 * 24 * 3600  # so that a weekly build goes on counting
 
 
 def each_pch(trees: Iterable[TreeState]) -> Iterator[tuple[TreeState, Evidence]]:
@@ -40,6 +42,8 @@ def trees_in(item: InboxItem) -> tuple[TreeState, ...]:
 
 
 def apply(record: WorkerRecord, item: InboxItem, agent_is_up: bool) -> WorkerRecord:
+    if item.counted:
+        return _apply_counted(record, item, item.counted, agent_is_up)
     if item.report:
         record = _apply_report(record, item.report)._replace(agent=item.agent)
     elif item.snapshot:
@@ -53,12 +57,38 @@ def apply(record: WorkerRecord, item: InboxItem, agent_is_up: bool) -> WorkerRec
     state = within_limits(state._replace(bot_owner=owner, blind_spots=0))
     state = state._replace(blind_spots=own_spots or state.blind_spots)
     paths = {tree.path for tree in state.trees}
-    return record._replace(
-        state=state,
-        snapshots={path: at for path, at in record.snapshots.items() if path in paths},
-        updated_at=max(record.updated_at, item.at),
-        hit_marks=hit_rates.moved(record.hit_marks, state),
+    record = record._replace(
+        state=state, snapshots={path: at for path, at in record.snapshots.items() if path in paths}
     )
+    builders = {tree.builder for tree in trees_in(item) if tree.use.compiles}
+    return _with_counts_read(record, builders, item.at)
+
+
+def _apply_counted(
+    record: WorkerRecord, item: InboxItem, build: CountedBuild, agent_is_up: bool
+) -> WorkerRecord:
+    builder, state = build.recorded.builder, record.state
+    owner = item.owner or ("" if agent_is_up else item.reported_owner) or state.bot_owner
+    record = record._replace(
+        state=state._replace(bot_owner=owner),
+        totals=totals.with_build(record.totals, builder, build.use, item.at),
+    )
+    return _with_counts_read(record, {builder}, item.at)
+
+
+def _with_counts_read(record: WorkerRecord, builders: set[str], at: float) -> WorkerRecord:
+    counted = totals.as_trees({e: record.totals[e] for e in builders if e in record.totals})
+    trees = (tree for tree in (*record.state.trees, *counted) if tree.builder in builders)
+    counts = hit_rates.counts_of(record.state.caches, trees)
+    return record._replace(
+        updated_at=max(record.updated_at, at),
+        hit_marks=hit_rates.moved(record.hit_marks, counts),
+        readings=hit_rates.read(record.readings, counts, at),
+    )
+
+
+def builders_of(record: WorkerRecord) -> set[str]:
+    return {tree.builder for tree in record.state.trees} | record.totals.keys()
 
 
 def _without_past_trees(record: WorkerRecord, just_reported: set[str]) -> WorkerState:
@@ -116,10 +146,20 @@ def _apply_snapshot(
     return record._replace(state=state, snapshots=snapshots)
 
 
-def without_old_snapshots(record: WorkerRecord, now: float) -> WorkerRecord:
+def without_the_old(record: WorkerRecord, now: float) -> WorkerRecord:
+    """What only `run` has reported expires, and the marks of a counter go with it."""
     kept = {p: at for p, at in record.snapshots.items() if now - at <= INCIDENT_EXPIRY_SECONDS}
     trees = (t for t in record.state.trees if t.path in kept or t.path not in record.snapshots)
-    return record._replace(state=record.state._replace(trees=tuple(trees)), snapshots=kept)
+    record = record._replace(
+        state=record.state._replace(trees=tuple(trees)),
+        snapshots=kept,
+        totals=totals.without_old(record.totals, now - _TOTALS_SECONDS),
+    )
+    keys = hit_rates.keys_of(record.state.caches, builders_of(record))
+    return record._replace(
+        hit_marks={key: each for key, each in record.hit_marks.items() if key in keys},
+        readings={key: each for key, each in record.readings.items() if key in keys},
+    )
 
 
 def holdings(record: WorkerRecord) -> set[str]:
@@ -130,10 +170,10 @@ def holdings(record: WorkerRecord) -> set[str]:
 
 
 def summarise(record: WorkerRecord, now: float) -> Summary:
-    verdicts: dict[str, Counter[str]] = {tree.builder: Counter() for tree in record.state.trees}
+    verdicts: dict[str, Counter[str]] = {name: Counter() for name in builders_of(record)}
     for tree, evidence in each_pch(record.state.trees):
         verdicts[tree.builder][judge_in_fleet(evidence, record.doubted).verdict] += 1
-    incidents = []
+    incidents, cured = [], set()
     bad: dict[str, tuple[str, ...]] = {}
     for entry in record.entries:
         incident, pch_hash = entry.incident, entry.pch_hash
@@ -142,10 +182,22 @@ def summarise(record: WorkerRecord, now: float) -> Summary:
             incidents.append(incident)
         if is_open and pch_hash and incident.kind == "pch":
             bad[incident.builder] = (*bad.get(incident.builder, ()), short(pch_hash))
+        # One that has expired was last seen longer ago.
+        if pch_hash and not is_open and now - entry.last_seen_at < INCIDENT_EXPIRY_SECONDS:
+            cured.add(short(pch_hash))
     trees = tuple(
         tree._replace(pchs=(), audit=tree.audit._replace(failures=()))
         for tree in record.state.trees
     )
-    state = record.state._replace(trees=trees)
-    low_hits = hit_rates.low(record.hit_marks, record.state)
-    return Summary(state, verdicts, tuple(incidents), bad, record.accepts_invalidate, low_hits)
+    state = record.state._replace(trees=trees + totals.as_trees(record.totals))
+    counts = hit_rates.counts_of(state.caches, state.trees)
+    return Summary(
+        state,
+        dict(sorted(verdicts.items())),
+        tuple(incidents),
+        bad,
+        record.accepts_invalidate,
+        hit_rates.low(record.hit_marks, counts, bool(state.caches)),
+        hit_rates.recent(record.readings),
+        tuple(sorted(cured)),
+    )

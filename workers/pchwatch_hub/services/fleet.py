@@ -1,17 +1,21 @@
 """The state of each worker, as the API and the pages show it."""
 
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from functools import lru_cache
 from typing import NamedTuple, get_args
 
 from pchwatch.model.state import WorkerState, use_of
 from pchwatch.model.verdict import VERDICTS
 from pchwatch.protocol.views import BuilderStatus, Fleet, State, WorkerStatus
+from pchwatch.util.text import naturally
 from pchwatch_hub.rules.records import Summary
-from pchwatch_hub.store import inbox, schedule, workers
+from pchwatch_hub.store import inbox, listening, schedule, workers
 from pchwatch_hub.store.connection import Connection
 
 STATES: tuple[State, ...] = get_args(State)
 _BEHIND_SECONDS = 30
+_naturally = lru_cache(maxsize=20_000)(naturally)
 
 
 class _Signs(NamedTuple):
@@ -20,7 +24,8 @@ class _Signs(NamedTuple):
     heard: Mapping[str, float]
     oldest_items: Mapping[str, float]
     clashing: set[str]
-    silent_after: float
+    silent_before: float
+    overdue_before: float  # later than that only after an outage of the hub's own
     now: float
 
 
@@ -30,7 +35,7 @@ def status(redis: Connection, silent_after: float, now: float) -> Fleet:
     for worker in signs.oldest_items.keys() - summaries.keys():
         summaries[worker] = Summary(WorkerState(worker, ""))
     found = [_status(summary, signs) for summary in summaries.values()]
-    found.sort(key=lambda each: (STATES.index(each.states[0]), each.worker))
+    found.sort(key=lambda each: (STATES.index(each.states[0]), _naturally(each.worker)))
     return Fleet(now, inbox.depth(redis), tuple(found), is_judging(redis, now))
 
 
@@ -49,20 +54,23 @@ def is_judging(redis: Connection, now: float) -> bool:
 
 def _signs(redis: Connection, silent_after: float, now: float) -> _Signs:
     heard, oldest_items = workers.heard(redis), inbox.oldest_items(redis)
-    return _Signs(heard, oldest_items, workers.clashing(redis, now), silent_after, now)
+    limits = listening.silent_before(redis, silent_after, now), now - silent_after
+    return _Signs(heard, oldest_items, workers.clashing(redis, now), *limits, now)
 
 
 def _status(summary: Summary, signs: _Signs) -> WorkerStatus:
     state, now = summary.state, signs.now
-    builders = tuple(_builder_status(summary, builder) for builder in sorted(summary.verdicts))
     still_open = tuple(each for each in summary.incidents if each.closed_at is None)
+    builders = _worst_first(_builder_statuses(summary), {each.builder for each in still_open})
+    heard_at = signs.heard.get(state.worker, now)
     verdicts = {name for counts in summary.verdicts.values() for name in counts}
     caches_down = tuple(each.name or each.kind for each in state.caches if not each.up)
     clash = state.worker in signs.clashing
     troubles: dict[State, object] = {
         "stale": still_open or "stale" in verdicts or any(each.wrong for each in builders),
-        "silent": now - signs.heard.get(state.worker, now) > signs.silent_after,
-        "behind": now - signs.oldest_items.get(state.worker, now) > _BEHIND_SECONDS,
+        "silent": heard_at < signs.silent_before,
+        "behind": now - signs.oldest_items.get(state.worker, now) > _BEHIND_SECONDS
+        or signs.silent_before <= heard_at < signs.overdue_before,
         "suspect": "suspect" in verdicts,
         "unknown": "unknown" in verdicts or state.blind_spots > 0 or clash,
         "cache-down": caches_down,
@@ -86,14 +94,30 @@ def _status(summary: Summary, signs: _Signs) -> WorkerStatus:
     )
 
 
-def _builder_status(summary: Summary, builder: str) -> BuilderStatus:
-    trees = [tree for tree in summary.state.trees if tree.builder == builder]
-    audits = [tree.audit for tree in trees]
-    return BuilderStatus(
-        builder,
-        {verdict: summary.verdicts[builder].get(verdict, 0) for verdict in VERDICTS},
-        sum(each.artefacts for each in audits),
-        sum(each.unverified for each in audits),
-        sum(count for each in audits for count in each.wrong.values()),
-        use_of(trees),
-    )
+def _builder_statuses(summary: Summary) -> Iterator[BuilderStatus]:
+    recent = {each.name: each for each in summary.recent if each.kind == "builder"}
+    trees = defaultdict(list)
+    for tree in summary.state.trees:
+        trees[tree.builder].append(tree)
+    for builder, verdicts in summary.verdicts.items():
+        audits = [tree.audit for tree in trees[builder]]
+        yield BuilderStatus(
+            builder,
+            {verdict: verdicts.get(verdict, 0) for verdict in VERDICTS},
+            sum(each.artefacts for each in audits),
+            sum(each.unverified for each in audits),
+            sum(count for each in audits for count in each.wrong.values()),
+            use_of(trees[builder]),
+            recent.get(builder),
+        )
+
+
+def _worst_first(
+    builders: Iterable[BuilderStatus], with_incidents: Collection[str]
+) -> tuple[BuilderStatus, ...]:
+    def rank(each: BuilderStatus) -> tuple[object, ...]:
+        is_broken = each.builder in with_incidents or each.wrong or each.verdicts["stale"]
+        is_in_doubt = each.verdicts["suspect"] or each.verdicts["unknown"]
+        return not is_broken, not is_in_doubt, _naturally(each.builder)
+
+    return tuple(sorted(builders, key=rank))

@@ -1,8 +1,9 @@
 """Incidents as people see them: one in full, the list of all, and their acknowledgement."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from pchwatch.model.evidence import Difference
+from pchwatch.model.evidence import Difference, Fault
 from pchwatch.model.state import Incident
 from pchwatch.model.verdict import cure, judge
 from pchwatch_hub.rules.filters import Filter
@@ -20,7 +21,7 @@ from pchwatch_hub.rules.records import (
 from pchwatch_hub.rules.worker_state import has_file
 from pchwatch_hub.services.problems import Problem
 from pchwatch_hub.services.spread import Holder, Sharer, spread_of
-from pchwatch_hub.store import audit, connection, inbox, incidents, workers
+from pchwatch_hub.store import audit, connection, inbox, incidents, listening, workers
 from pchwatch_hub.store.connection import Connection
 
 MAX_NOTE = 1000
@@ -47,7 +48,9 @@ class IncidentDetail(NamedTuple):
     is_present: bool = True  # the worker's last report has a file in that place
     last_report: float | None = None
     is_silent: bool = False
-    acknowledgement: Acknowledgement | None = None
+    acknowledgement: Acknowledgement | None = None  # the latest
+    earlier_acknowledgements: tuple[Acknowledgement, ...] = ()
+    fault: Fault | None = None  # of objects and modules, as last seen with a wrong one
 
 
 class ListedIncident(NamedTuple):
@@ -83,13 +86,19 @@ def find(redis: Connection, number: int) -> IncidentRecord:
     return recorded
 
 
+def are_cured(redis: Connection, numbers: Sequence[int]) -> bool:
+    found = [incidents.get(redis, each) for each in numbers]
+    return bool(found) and all(e and e.incident.closed_at and not e.expired for e in found)
+
+
 def detail(redis: Connection, number: int, silent_after: float, now: float) -> IncidentDetail:
     recorded = find(redis, number)
     if (record := workers.record(redis, recorded.worker)) is None:
         raise Problem("not-found", f"the worker of incident {number} has been forgotten")
     incident, heard_at = recorded.incident, workers.heard_at(redis, recorded.worker)
     judgement = judge(recorded.evidence) if recorded.evidence else None
-    by_place = cure(incident.tree, incident.pch, incident.kind) if incident.tree else None
+    place = (incident.tree, incident.pch, incident.kind, incident.files)
+    by_place = cure(*place) if incident.tree else None
     spread = spread_of(redis, recorded)
     return IncidentDetail(
         recorded.worker,
@@ -99,7 +108,7 @@ def detail(redis: Connection, number: int, silent_after: float, now: float) -> I
         judgement.reason if judgement else None,
         tuple(map(masked_mismatch, judgement.mismatches)) if judgement else (),
         judgement.fix if judgement else by_place,
-        record.accepts_invalidate and bool(incident.tree),
+        record.accepts_invalidate and bool(incident.tree) and incident.tree not in record.snapshots,
         recorded.builds,
         tuple(sorted(recorded.timeline, key=lambda event: event.at)),
         spread.holders,
@@ -107,8 +116,10 @@ def detail(redis: Connection, number: int, silent_after: float, now: float) -> I
         spread.sharers,
         has_file(record, incident),
         heard_at,
-        now - (heard_at or now) > silent_after,
+        (heard_at or now) < listening.silent_before(redis, silent_after, now),
         incidents.acknowledgements(redis, [number]).get(number),
+        incidents.earlier_acknowledgements(redis, number),
+        recorded.evidence.fault if recorded.evidence else None,
     )
 
 
@@ -153,8 +164,9 @@ def acknowledge(
         raise Problem("invalid", f"a note takes at most {MAX_NOTE} characters, not {len(note)}")
     if recorded.incident.closed_at is not None:
         raise Problem("conflict", f"incident {number} is closed")
-    said, colon = Acknowledgement(token.name, now, note), ": " * bool(note)
-    entry = AuditEntry(now, token.name, "incident-acknowledged", f"{number}{colon}{note}", worker)
+    said, colon = Acknowledgement(token.name, now, note), ": " if note else ""
+    about = "incident-acknowledged", f"{number}{colon}{note}", worker
+    entry = AuditEntry(now, token.name, *about, incidents=(number,))
     with connection.transaction(redis) as transaction:
         incidents.acknowledge(transaction, number, said)
         audit.write(transaction, entry)

@@ -7,18 +7,22 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from pchwatch.protocol import wire
+from pchwatch.protocol.builds import BuildReceipt
 from pchwatch.protocol.wire import Orders, Receipt
 from pchwatch_hub.rules.records import InboxItem, Token
 from pchwatch_hub.rules.settings import HubSettings
 from pchwatch_hub.services import access, messages
+from pchwatch_hub.services.builds import as_arrived
 from pchwatch_hub.services.problems import Problem
-from pchwatch_hub.store import commands, inbox
+from pchwatch_hub.store import builds, commands, inbox
 from pchwatch_hub.store.connection import Connection
 
-Kind = Literal["reports", "snapshots", "orders"]
+Kind = Literal["reports", "snapshots", "builds", "orders"]
 
 # A field at its default is left out, so these words mean a fault, a cure or a command's result.
 _URGENT = re.compile(rb'"(?:differences|differs|failures|results|incidents|urgent)"')
+# One worker may be a whole pool of runners, each of which sends once or twice.
+_TIMES_THE_RATE: dict[Kind, int] = {"reports": 1, "orders": 4, "snapshots": 50, "builds": 50}
 _OUTCOMES: dict[str, inbox.Outcome] = {
     "invalid": "invalid",
     "newer-schema": "invalid",
@@ -33,6 +37,7 @@ class Arrival(NamedTuple):
     secret: str | None
     body: bytes = b""
     is_urgent: bool = False
+    is_pooled: bool = False  # the worker is only the machine's name, and the token's comes first
 
 
 class Polled(NamedTuple):
@@ -40,12 +45,18 @@ class Polled(NamedTuple):
     found: Orders
 
 
-Answer = Receipt | Polled | Problem
+Answer = Receipt | BuildReceipt | Polled | Problem
 
 
 def is_urgent(body: bytes) -> bool:
     """By a glance at the bytes, since under overload there is no time to decode the rest."""
     return _URGENT.search(body) is not None
+
+
+def under_its_worker(arrival: Arrival, token: Token | None) -> Arrival:
+    if arrival.is_pooled and token and token.role == "agent" and not token.reaches(arrival.worker):
+        return arrival._replace(worker=token.workers[0])
+    return arrival
 
 
 def take(
@@ -57,6 +68,7 @@ def take(
     for kind, serve in (
         ("reports", intake.store_batches),
         ("snapshots", intake.store_snapshots),
+        ("builds", intake.store_builds),
         ("orders", intake.answer_polls),
     ):
         if some := {n: token for n, token in admitted.items() if arrivals[n].kind == kind}:
@@ -80,19 +92,20 @@ class _Intake:
         self.answers: dict[int, Answer] = {}
         self.to_judge: list[str] = []
         self._redis = redis
-        self._arrivals = arrivals
+        self._arrivals = list(arrivals)
 
     def admit(self, settings: HubSettings) -> dict[int, Token]:
         found = access.identify_each(self._redis, settings, [e.secret for e in self._arrivals])
         allowed: dict[int, Token] = {}
         limits = []
         for number, (each, token) in enumerate(zip(self._arrivals, found, strict=True)):
+            self._arrivals[number] = each = under_its_worker(each, token)
             try:
                 allowed[number] = access.as_agent(token, each.secret, each.worker)
             except Problem as problem:
                 self.answers[number] = problem
             else:
-                per_minute = settings.report_rate * (4 if each.kind == "orders" else 1)
+                per_minute = settings.report_rate * _TIMES_THE_RATE[each.kind]
                 limits.append((f"{each.kind}:{each.worker}", per_minute))
         waits = inbox.throttle(self._redis, limits) if limits else []
         for number, (_, per_minute), wait in zip(list(allowed), limits, waits, strict=True):
@@ -105,7 +118,7 @@ class _Intake:
     def store_batches(self, admitted: dict[int, Token]) -> None:
         deliveries = {}
         for number, token in admitted.items():
-            _, worker, _, body, urgent = self._arrivals[number]
+            _, worker, _, body, urgent, _ = self._arrivals[number]
             try:
                 batch = messages.batch_in(body)
                 deliveries[number] = inbox.Delivery(worker, batch, token.owner, urgent)
@@ -137,6 +150,21 @@ class _Intake:
             inbox.mark_urgent(self._redis, worker)
         inbox.count(self._redis, "accepted")
         return Receipt(1)
+
+    def store_builds(self, admitted: dict[int, Token]) -> None:
+        arrived, now = {}, time.time()
+        for number, token in admitted.items():
+            arrival = self._arrivals[number]
+            try:
+                report = messages.build_in(arrival.body)
+                arrived[number] = as_arrived(report, arrival.worker, token, now)
+            except Problem as problem:
+                self.answers[number] = problem
+        taken = builds.accept(self._redis, list(arrived.values()), now)
+        for (number, each), needs_task in zip(arrived.items(), taken, strict=True):
+            self.answers[number] = _backlog() if needs_task is None else BuildReceipt(each.build.id)
+            if needs_task:
+                self.to_judge.append(each.build.worker)
 
     def answer_polls(self, admitted: dict[int, Token]) -> None:
         polls = [self._arrivals[number] for number in admitted]

@@ -16,11 +16,12 @@ from pchwatch_hub.rules.records import (
     WorkerRecord,
 )
 from pchwatch_hub.rules.settings import HubSettings
+from pchwatch_hub.rules.sightings import short
 from pchwatch_hub.rules.worker_state import each_artefact
 from pchwatch_hub.services import incidents
 from pchwatch_hub.services.problems import Problem
 from pchwatch_hub.services.spread import spread_of
-from pchwatch_hub.store import audit, commands, connection, inbox, plans, workers
+from pchwatch_hub.store import audit, commands, connection, inbox, listening, plans, workers
 from pchwatch_hub.store.connection import Connection
 
 Places = set[tuple[str, str]]  # each a tree, and a file in it
@@ -30,6 +31,7 @@ _WHY_LATER = {
     "build": "the file is not in its tree now; it is cured at its next build",
     "store": "it shares the store; its local copy is removed once the store is cured",
 }
+_TOO_LATE = "the repair expired before it could be carried out there"
 
 
 class _Target(NamedTuple):
@@ -40,7 +42,72 @@ class _Target(NamedTuple):
 def invalidate(
     redis: Connection, token: Token, request: Invalidation, settings: HubSettings, now: float
 ) -> Plan:
-    """All the commands are stored, or none. Workers that cannot take part are named."""
+    """All the commands are stored, or none. The same request again joins the repair under way."""
+    if request.dry_run:
+        return _planned(redis, token, request, settings, now).plan
+    with plans.asking(redis, _name_of(request)):
+        planning = _planned(redis, token, request, settings, now)
+        earlier = under_way(redis, request, settings.silent_after, now)
+        if earlier and _covers(earlier, planning.plan):
+            return earlier
+        planning.store()
+    return planning.plan
+
+
+def under_way(
+    redis: Connection, request: Invalidation, silent_after: float, now: float
+) -> Plan | None:
+    plan_id = plans.last_asked(redis, _name_of(request))
+    plan = _progress(redis, plan_id, silent_after, now) if plan_id else None
+    return plan if plan and _workers_to_come(plan) else None
+
+
+def progress(redis: Connection, plan_id: str, silent_after: float, now: float) -> Plan:
+    """The plan with all commands that have come of it, and the workers that still have none."""
+    if (
+        plan := _progress(redis, plan_id, silent_after, now) if plan_id.isalnum() else None
+    ) is None:
+        raise Problem("not-found", f"there is no repair {plan_id[:40]!r}; it may be too old")
+    return plan
+
+
+def _progress(redis: Connection, plan_id: str, silent_after: float, now: float) -> Plan | None:
+    if (plan := plans.get(redis, plan_id)) is None:
+        return None
+    repaired = {each.worker for each in plan.commands if not each.keys}
+    commanded = {each.worker for each in plan.commands}
+    left = [
+        each
+        for each in plan.skipped
+        if each.worker not in (commanded if each.waits_for == "store" else repaired)
+        and not incidents.are_cured(redis, each.incidents)
+    ]
+    if now - plan.created_at > INCIDENT_EXPIRY_SECONDS:
+        left = [e._replace(reason=_TOO_LATE, waits_for=None) if e.waits_for else e for e in left]
+    since = listening.silent_before(redis, silent_after, now)
+    heard, waiting = workers.heard(redis), {e.worker for e in plan.commands if not e.is_finished}
+    silent = sorted(each for each in waiting if heard.get(each, now) < since)
+    return plan._replace(skipped=tuple(left), silent=tuple(silent))
+
+
+def _name_of(request: Invalidation) -> str:
+    return short(ascii(request._replace(dry_run=False)))
+
+
+def _workers_to_come(plan: Plan) -> set[str]:
+    waiting = {each.worker for each in plan.skipped if each.waits_for}
+    return waiting | {each.worker for each in plan.commands if not each.is_finished}
+
+
+def _covers(earlier: Plan, new: Plan) -> bool:
+    """Not if its asker could reach fewer workers, or if one of its commands has failed."""
+    return _workers_to_come(new) <= _workers_to_come(earlier)
+
+
+def _planned(
+    redis: Connection, token: Token, request: Invalidation, settings: HubSettings, now: float
+) -> "_Planning":
+    """Workers that cannot take part are named."""
     planning = _Planning(redis, token, request, settings, now)
     concerned, pch_hash = _concerned(redis, token, request)
     obstacles: dict[str, Problem] = {}
@@ -49,25 +116,11 @@ def invalidate(
             planning.add(_commandable(redis, token, worker), places, pch_hash)
         except Problem as problem:
             obstacles[worker] = problem
-    if len(obstacles) == len(concerned):
+            planning.leave_out(worker, places, str(problem))
+    # Those that only share a store wait for another worker to cure it.
+    if obstacles.keys() >= {worker for worker, places in concerned.items() if places != set()}:
         raise next(iter(obstacles.values()))
-    return planning.finish([Skipped(worker, str(why)) for worker, why in obstacles.items()])
-
-
-def progress(redis: Connection, plan_id: str, silent_after: float, now: float) -> Plan:
-    """The plan with all commands that have come of it, and the workers that still have none."""
-    if (plan := plans.get(redis, plan_id) if plan_id.isalnum() else None) is None:
-        raise Problem("not-found", f"there is no repair {plan_id[:40]!r}; it may be too old")
-    repaired = {each.worker for each in plan.commands if not each.keys}
-    commanded = {each.worker for each in plan.commands}
-    left = (
-        each
-        for each in plan.skipped
-        if each.worker not in (commanded if each.waits_for == "store" else repaired)
-    )
-    heard, waiting = workers.heard(redis), {e.worker for e in plan.commands if not e.is_finished}
-    silent = sorted(each for each in waiting if now - heard.get(each, now) > silent_after)
-    return plan._replace(skipped=tuple(left), silent=tuple(silent))
+    return planning
 
 
 class _Planning:
@@ -83,12 +136,13 @@ class _Planning:
         self._request = request
         self._ttl = settings.command_ttl
         self._now = now
-        since = now - settings.silent_after
+        since = listening.silent_before(redis, settings.silent_after, now)
         self._silent = {worker for worker, at in workers.heard(redis).items() if at < since}
         plan_id = "" if request.dry_run else secrets.token_hex(8)
         self._plan = Plan((), (), plan_id, request.incident, token.name, now)
         self._commands: list[Command] = []
         self._later: list[Skipped] = []
+        self._left_out: list[Skipped] = []
         self._cures: dict[str, Cure] = {}
 
     def add(self, record: WorkerRecord, places: Places | None, pch_hash: str | None) -> None:
@@ -101,7 +155,7 @@ class _Planning:
             raise Problem("conflict", f"the agent of {worker!r} does not watch that tree")
         watched = (tree for tree in record.state.trees if tree.path not in record.snapshots)
         present = [(t, each) for t, each in each_artefact(watched) if (t.path, each.path) in places]
-        attempts = []
+        attempts, own = [], _incidents_at(record, places)
         if present and worker not in self._silent:
             planned = self._commands_for(record, [_Target(t, (e.path,)) for t, e in present])
             names = (cures.name_of(each) for _, each in present)
@@ -110,40 +164,43 @@ class _Planning:
         elif not places:
             self._later.append(Skipped(worker, _WHY_LATER["store"], "store"))
         elif worker in self._silent:
-            self._later.append(Skipped(worker, _WHY_LATER["agent"], "agent"))
+            self._later.append(Skipped(worker, _WHY_LATER["agent"], "agent", own))
         else:
-            self._later.append(Skipped(worker, _WHY_LATER["build"], "build"))
-        own = tuple(i.id for i in _open_incidents(record) if (i.tree, i.pch) in places)
+            self._later.append(Skipped(worker, _WHY_LATER["build"], "build", own))
         times = (self._now + INCIDENT_EXPIRY_SECONDS, self._ttl)
         cure = Cure(plan.id, plan.incident, plan.requested_by, *times, pch_hash, own)
         self._cures[worker] = cure._replace(attempts=tuple(attempts))
 
-    def finish(self, skipped: list[Skipped]) -> Plan:
-        plan = self._plan._replace(
+    def leave_out(self, worker: str, places: Places | None, reason: str) -> None:
+        record = workers.record(self._redis, worker) if places else None
+        own = _incidents_at(record, places) if record and places else ()
+        self._left_out.append(Skipped(worker, reason, None, own))
+
+    @property
+    def plan(self) -> Plan:
+        return self._plan._replace(
             commands=tuple(self._commands),
-            skipped=(*self._later, *skipped),
+            skipped=(*self._later, *self._left_out),
             silent=tuple(sorted(self._silent.intersection(e.worker for e in self._commands))),
         )
-        if not self._request.dry_run:
-            with connection.transaction(self._redis) as transaction:
-                self._store(transaction, plan)
-        return plan
 
-    def _store(self, transaction: Connection, plan: Plan) -> None:
-        plans.create(transaction, plan, self._cures)
-        for command in plan.commands:
-            commands.create(transaction, command)
-        reasons = {each.worker: each.reason for each in self._later}
-        for worker, cure in self._cures.items():
-            note = None
-            if reason := reasons.get(worker):
-                by, detail = plan.requested_by, f"incident {plan.incident}: {reason}"
-                entry = AuditEntry(
-                    self._now, by, "invalidate-planned", detail, worker, plan=plan.id
-                )
-                audit.write(transaction, entry)
-                note = Note(cure.incidents, f"{by} asked for a repair, but {reason}", plan.id)
-            inbox.post_within(transaction, worker, InboxItem(self._now, note=note, cure=cure))
+    def store(self) -> None:
+        plan, reasons = self.plan, {each.worker: each.reason for each in self._later}
+        with connection.transaction(self._redis) as transaction:
+            plans.create(transaction, plan, self._cures)
+            plans.note_asked(transaction, _name_of(self._request), plan.id)
+            for command in plan.commands:
+                commands.create(transaction, command)
+            for worker, cure in self._cures.items():
+                reason = reasons.get(worker)
+                note = self._note_delay(transaction, worker, cure, reason) if reason else None
+                inbox.post_within(transaction, worker, InboxItem(self._now, note=note, cure=cure))
+
+    def _note_delay(self, transaction: Connection, worker: str, cure: Cure, reason: str) -> Note:
+        by, detail = cure.requested_by, f"incident {cure.incident}: {reason}"
+        entry = AuditEntry(self._now, by, "invalidate-planned", detail, worker, plan=cure.plan)
+        audit.write(transaction, entry._replace(incidents=cure.incidents or (cure.incident,)))
+        return Note(cure.incidents, f"{by} asked for a repair, but {reason}", cure.plan)
 
     def _commands_for(self, record: WorkerRecord, targets: list[_Target]) -> list[Command]:
         worker = record.state.worker
@@ -176,6 +233,10 @@ class _Planning:
 
 def _open_incidents(record: WorkerRecord) -> list[Incident]:
     return [entry.incident for entry in record.entries if entry.incident.closed_at is None]
+
+
+def _incidents_at(record: WorkerRecord, places: Places) -> tuple[int, ...]:
+    return tuple(each.id for each in _open_incidents(record) if (each.tree, each.pch) in places)
 
 
 def _concerned(
@@ -243,10 +304,11 @@ def _targets(record: WorkerRecord, request: Invalidation) -> list[_Target]:
         raise Problem("not-found", f"the agent of {worker!r} watches no tree{of_builder}")
     if not request.pchs:
         return [_Target(tree, ()) for tree in trees]
-    targets = [
-        _Target(tree, tuple(sorted(e.path for e in tree.artefacts if e.path in request.pchs)))
-        for tree in trees
-    ]
-    if unknown := set(request.pchs).difference(*(each.pchs for each in targets)):
+    targets, unknown = [], set(request.pchs)
+    for tree in trees:
+        named = [each for each in tree.artefacts if not each.stands_for.isdisjoint(request.pchs)]
+        targets.append(_Target(tree, tuple(sorted(each.path for each in named))))
+        unknown.difference_update(*(each.stands_for for each in named))
+    if unknown:
         raise Problem("not-found", f"the agent of {worker!r} watches no PCH {min(unknown)!r}")
     return [target for target in targets if target.pchs]

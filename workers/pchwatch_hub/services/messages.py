@@ -1,12 +1,13 @@
 """Decode what a stranger has sent, and hold it to the limits."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeVar, cast
 
 from pchwatch.model.details import Details
-from pchwatch.model.state import Incident, TreeState, WorkerState
+from pchwatch.model.state import MAX_STORES, Incident, TreeState, WorkerState
 from pchwatch.protocol import codec, wire
+from pchwatch.protocol.builds import MAX_BUILD_BYTES, NAMES, BuildReport
 from pchwatch.protocol.wire import Batch, Snapshot
 from pchwatch.util.errors import FormatError
 from pchwatch_hub.services.problems import Problem
@@ -15,6 +16,7 @@ T = TypeVar("T")
 
 _ID = re.compile(r"[0-9A-Za-z_-]{1,64}")
 _MAX_SEQUENCE = 10**12  # Redis's Lua writes JSON numbers with 14 digits
+_MAX_FIGURE = 10**10  # so that no sum of builds outgrows what the codec reads
 _MOST_GROWTH = 6  # a byte that was sent raw may be stored as an escape
 
 
@@ -61,6 +63,32 @@ def snapshot_in(body: bytes) -> Snapshot:
     _check_limits(snapshot.state, snapshot.state.trees, len(body))
     _check_details(snapshot.details)
     return snapshot
+
+
+def build_in(body: bytes) -> BuildReport:
+    report = decode(BuildReport, body)
+    build, stores = report.build, report.use.stores
+    if not (_ID.fullmatch(build.id) and build.builder.strip()):
+        raise Problem("invalid", "a build needs a builder, and an id like [0-9a-z]+")
+    names = [report.owner, *(getattr(build, name) for name in NAMES), *(e.store for e in stores)]
+    _at_most(max(map(len, names)), wire.MAX_LABEL, "characters in a name")
+    _at_most(len(stores), MAX_STORES, "stores")
+    _at_most(len(codec.dumps(build)), MAX_BUILD_BYTES, "bytes of a build")
+    # Hits that took longer than their compiles save less than nothing.
+    figures = build._replace(wrong=(), seconds_saved=abs(build.seconds_saved)), report.use
+    if not all(0 <= each <= _MAX_FIGURE for each in _numbers_in(figures)):
+        raise Problem("invalid", f"a build's figures must be from 0 to {_MAX_FIGURE:g}")
+    if build.losses.hits > build.losses.compiles:
+        raise Problem("invalid", "a build cannot have more hits than compiles")
+    return report
+
+
+def _numbers_in(value: Any) -> Iterator[float]:
+    if isinstance(value, tuple | Mapping):
+        for each in value.values() if isinstance(value, Mapping) else value:
+            yield from _numbers_in(each)
+    elif isinstance(value, int | float):
+        yield value
 
 
 def _check_limits(vitals: WorkerState | None, trees: Sequence[TreeState], body_bytes: int) -> None:

@@ -2,7 +2,7 @@
 
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple, get_args
 
 from prometheus_client import generate_latest
@@ -10,9 +10,10 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 
 from pchwatch.protocol.metrics import WorkerView
 from pchwatch.util.text import printable
+from pchwatch_hub.rules.pipelines import Pipeline
 from pchwatch_hub.rules.records import Summary
 from pchwatch_hub.services.exposition import Exposition
-from pchwatch_hub.store import buildbot, inbox, schedule, workers
+from pchwatch_hub.store import buildbot, inbox, schedule, trends, workers
 from pchwatch_hub.store.connection import Connection
 
 
@@ -26,6 +27,7 @@ class _Collected(NamedTuple):
 def scrape(redis: Connection, exposition: Exposition) -> bytes:
     # Summaries last: they are what must be freshest, and the slow part once they are read.
     heard, of_hub = workers.heard(redis), list(_hub_metrics(redis))
+    of_hub += _pipeline_metrics(trends.all_pipelines(redis).values(), time.time())
     clashing = workers.clashing(redis, time.time())
     summaries = workers.summaries(redis)
     own = _Collected([_bad_pch_workers(summaries), _name_clashes(summaries, clashing), *of_hub])
@@ -63,6 +65,26 @@ def _name_clashes(summaries: list[Summary], clashing: set[str]) -> Metric:
     for state in (each.state for each in summaries if each.state.worker in clashing):
         family.add_metric([printable(state.worker), printable(state.bot_owner)], 1)
     return family
+
+
+def _pipeline_metrics(pipelines: Iterable[Pipeline], now: float) -> list[Metric]:
+    rates = GaugeMetricFamily(
+        "pchwatch_pipeline_hit_ratio",
+        "Hits among the compiles of a pipeline's last five builds.",
+        labels=["project", "builder"],
+    )
+    falls = GaugeMetricFamily(
+        "pchwatch_pipeline_fall_timestamp_seconds",
+        "When the hit rate of a pipeline fell, for as long as it stays low.",
+        labels=["project", "builder", "worker", "bot_owner"],
+    )
+    for each in (each for each in pipelines if each.is_established(now)):
+        names = [printable(each.project), printable(each.builder)]
+        if each.hit_rate is not None:
+            rates.add_metric(names, each.hit_rate)
+        if (fall := each.fall) and fall.is_lasting:
+            falls.add_metric([*names, printable(fall.worker), printable(fall.owner)], fall.at)
+    return [rates, falls]
 
 
 def _hub_metrics(redis: Connection) -> Iterator[Metric]:

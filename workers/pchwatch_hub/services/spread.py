@@ -4,7 +4,9 @@ from typing import NamedTuple
 
 from pchwatch.model.state import WorkerState
 from pchwatch.model.verdict import judge
+from pchwatch.util.text import naturally
 from pchwatch_hub.rules.records import IncidentRecord, WorkerRecord
+from pchwatch_hub.rules.sightings import short
 from pchwatch_hub.rules.suspicion import is_bad_anywhere, judge_in_fleet
 from pchwatch_hub.rules.worker_state import each_pch, has_file
 from pchwatch_hub.store import ledger, workers
@@ -54,10 +56,14 @@ def spread_of(redis: Connection, recorded: IncidentRecord) -> Spread:
     if not evidence.cache or recorded.incident.cause in _NOT_FROM_A_CACHE:
         return Spread(evidence.pch_hash, holders)
     known = {recorded.worker, *(each.worker for each in holders if each.verdict != "fresh")}
-    states = [each.state for each in workers.summaries(redis)]
+    summaries = workers.summaries(redis)
+    states = [each.state for each in summaries]
     stores = {store for each in states if each.worker in known for store in _stores_of(each)}
+    known |= {each.state.worker for each in summaries if short(evidence.pch_hash) in each.cured}
     others = (e for e in states if e.worker not in known and not stores.isdisjoint(_stores_of(e)))
-    sharers = sorted(Sharer(each.worker, each.bot_owner) for each in others)
+    sharers = [
+        Sharer(e.worker, e.bot_owner) for e in sorted(others, key=lambda e: naturally(e.worker))
+    ]
     return Spread(evidence.pch_hash, holders, tuple(sorted(stores)), tuple(sharers))
 
 

@@ -142,7 +142,7 @@ def _unlist(transaction: Redis, command_id: str, worker: str) -> None:
 def _audit(transaction: Redis, command: Command, at: float, step: str, detail: str) -> None:
     action = f"invalidate-{step}"
     where = (command.worker, command.id, command.plan or None)
-    entry = AuditEntry(at, command.requested_by, action, detail, *where)
+    entry = AuditEntry(at, command.requested_by, action, detail, *where, command.incidents)
     audit.write(transaction, entry)
 
 

@@ -17,6 +17,16 @@ redis.call('SET', LAST_INCIDENT, string.format('%.0f', id))
 return id
 """)
 
+_MAX_NOTES = 50
+_ACKNOWLEDGE = Script("""
+local before = redis.call('HGET', ACKNOWLEDGED, ARGV[1])
+if before then
+    redis.call('RPUSH', NOTES .. ARGV[1], before)
+    redis.call('LTRIM', NOTES .. ARGV[1], 0 - ARGV[3], -1)
+end
+redis.call('HSET', ACKNOWLEDGED, ARGV[1], ARGV[2])
+""")
+
 
 def get(redis: Redis, number: int) -> IncidentRecord | None:
     stored = redis.get(f"{keys.INCIDENT}{number}")
@@ -32,7 +42,7 @@ def save(transaction: Redis, changed: Mapping[int, IncidentRecord], dropped: Ite
         transaction.set(f"{keys.INCIDENT}{number}", codec.dumps(each))
         transaction.zadd(keys.INDEX, {number: number})
     for number in dropped:
-        transaction.delete(f"{keys.INCIDENT}{number}")
+        transaction.delete(f"{keys.INCIDENT}{number}", f"{keys.NOTES}{number}")
         transaction.zrem(keys.INDEX, number)
         transaction.hdel(keys.ACKNOWLEDGED, number)
 
@@ -56,7 +66,13 @@ def _index_those_of_earlier_releases(redis: Redis) -> None:
 
 
 def acknowledge(transaction: Redis, number: int, said: Acknowledgement) -> None:
-    transaction.hset(keys.ACKNOWLEDGED, number, codec.dumps(said))
+    _ACKNOWLEDGE.queue(transaction, number, codec.dumps(said), _MAX_NOTES)
+
+
+def earlier_acknowledgements(redis: Redis, number: int) -> tuple[Acknowledgement, ...]:
+    """All but the latest, oldest first."""
+    stored = redis.lrange(f"{keys.NOTES}{number}", 0, -1)
+    return tuple(codec.loads(Acknowledgement, each) for each in stored)
 
 
 def acknowledgements(redis: Redis, numbers: Sequence[int]) -> dict[int, Acknowledgement]:

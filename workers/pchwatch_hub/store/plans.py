@@ -1,6 +1,7 @@
 """Each invalidation as a whole: what was asked, and the commands that have come of it."""
 
-from collections.abc import Collection
+import contextlib
+from collections.abc import Collection, Iterator
 
 from pchwatch.protocol import codec
 from pchwatch.protocol.views import Plan
@@ -9,6 +10,7 @@ from pchwatch_hub.store import commands, inbox, keys
 from pchwatch_hub.store.connection import Redis
 
 _KEPT_SECONDS = 10 * 24 * 3600  # longer than a cure stands
+_LOCK_SECONDS = 30
 _OWED = "owed:"  # and a worker that has yet to act on the news of a cured store
 
 
@@ -31,8 +33,24 @@ def get(redis: Redis, plan_id: str) -> Plan | None:
     # A command that ended while they were read may have led to more.
     is_settled = is_over and redis.hgetall(keys.PLAN + plan_id) == fields
     return codec.loads(Plan, fields[b"asked"])._replace(
-        commands=tuple(found), is_settled=is_settled
+        commands=tuple(found), is_settled=is_settled, forgotten=len(ids) - len(found)
     )
+
+
+@contextlib.contextmanager
+def asking(redis: Redis, request: str) -> Iterator[None]:
+    """One at a time, so that a double click finds the plan of its first half."""
+    with redis.lock(f"{keys.LEASE}asking:{request}", _LOCK_SECONDS, 0.02, True, _LOCK_SECONDS):
+        yield
+
+
+def last_asked(redis: Redis, request: str) -> str | None:
+    stored: bytes | None = redis.get(keys.ASKED + request)
+    return stored.decode() if stored else None
+
+
+def note_asked(transaction: Redis, request: str, plan_id: str) -> None:
+    transaction.set(keys.ASKED + request, plan_id, ex=_KEPT_SECONDS)
 
 
 def announce(redis: Redis, transaction: Redis, news: StoreCured, by: str, now: float) -> None:

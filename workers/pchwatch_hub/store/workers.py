@@ -109,9 +109,9 @@ def delete(transaction: Redis, worker: str) -> None:
     transaction.srem(keys.SILENT, worker)
 
 
-def notice_silence(redis: Redis, now: float, silent_after: float) -> list[str]:
+def notice_silence(redis: Redis, now: float, silent_before: float) -> list[str]:
     """Returns the agents that have just fallen silent."""
-    fallen, back = map(names, _MARK_SILENT(redis, now - silent_after))
+    fallen, back = map(names, _MARK_SILENT(redis, silent_before))
     for action, workers in (("agent-silent", fallen), ("agent-back", back)):
         for worker in workers:
             audit.write(redis, AuditEntry(now, "hub", action, worker=worker))

@@ -10,7 +10,7 @@ from kombu.exceptions import KombuError
 from pchwatch_hub.rules.settings import HubSettings
 from pchwatch_hub.store import inbox, schedule
 from pchwatch_hub.store.connection import Connection, StoreError, celery_broker
-from pchwatch_hub.tasks import buildbot, upkeep
+from pchwatch_hub.tasks import buildbot, trends, upkeep
 from pchwatch_hub.tasks.judging import judge_inboxes
 
 log = logging.getLogger(__name__)
@@ -79,9 +79,12 @@ class Tasks:
         for some in (urgent, [each for each in dict.fromkeys(workers) if each not in urgent]):
             if some:
                 self.judge_soon(judge_inboxes(self._redis, self._settings, some, time.time()))
+        trends.count_builds(self._redis, time.time())
 
     def _tidy(self, sent_at: float) -> None:
         self.judge_soon(upkeep.tidy(self._redis, self._settings, time.time(), sent_at))
+        trends.count_builds(self._redis, time.time())
+        trends.forget_old(self._redis, self._settings, time.time())
 
     def _poll_buildbot(self, _sent_at: float) -> None:
         if self._settings.buildbot_url:  # another replica may have been configured otherwise

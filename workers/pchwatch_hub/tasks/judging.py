@@ -4,14 +4,15 @@ import logging
 from collections.abc import Sequence
 from functools import reduce
 
+from pchwatch.model.details import Details
 from pchwatch.model.state import INCIDENT_EXPIRY_SECONDS, WorkerState
 from pchwatch.protocol.wire import Report
-from pchwatch_hub.rules import details, suspicion, worker_state
+from pchwatch_hub.rules import details, stores, suspicion, worker_state
 from pchwatch_hub.rules.incidents import IncidentTracker
-from pchwatch_hub.rules.records import InboxItem, Summary, WorkerRecord
+from pchwatch_hub.rules.records import InboxItem, Summary, TrendItem, WorkerRecord
 from pchwatch_hub.rules.settings import HubSettings
 from pchwatch_hub.rules.sightings import Sighting, Standing, pair_of
-from pchwatch_hub.store import incidents, ledger, plans, workers
+from pchwatch_hub.store import incidents, ledger, plans, trends, workers
 from pchwatch_hub.store.connection import Connection, StoreError
 from pchwatch_hub.store.judging import Overtaken, Waiting, consume_inboxes
 from pchwatch_hub.tasks.ordering import Ordering
@@ -91,7 +92,7 @@ class _Judging:
         self._mark_still_stale()
         for item in items:
             self._record = worker_state.apply(self._record, item, self._agent_is_up)
-        self._record = worker_state.without_old_snapshots(self._record, self._now)
+        self._record = worker_state.without_the_old(self._record, self._now)
         news = [e for item in items for _, e in worker_state.each_pch(worker_state.trees_in(item))]
         held = [evidence for _, evidence in worker_state.each_pch(self._record.state.trees)]
         if self._record.doubted:
@@ -125,6 +126,7 @@ class _Judging:
             ledger.forget(self._transaction, self._worker)
         else:
             self._keep_details()
+            self._pass_on_store_visits()
             record = self._record._replace(
                 asked=self._orders.ask_for_proofs(self._record),
                 cures=self._orders.carry_out_cures(self._record, items, self._agent_is_up),
@@ -204,7 +206,21 @@ class _Judging:
                 self._incidents.observe(tree, evidence, judgement, self._now, self._record.agent)
 
     def _keep_details(self) -> None:
-        sent = (item.report.details if item.report else item.details for item in self._items)
-        if news := list(filter(None, sent)):
+        """The doctor's findings go when their builder does."""
+        news = list(filter(None, map(_details_in, self._items)))
+        gone = worker_state.builders_of(self._before) - worker_state.builders_of(self._record)
+        if news or gone:
             kept = reduce(details.merged, news, workers.details(self._redis, self._worker))
+            kept = details.without_findings_of(kept, gone)
             workers.save_details(self._transaction, self._worker, kept)
+
+    def _pass_on_store_visits(self) -> None:
+        trees = self._before.state.trees, self._record.state.trees
+        if visits := tuple(stores.visits_between(*trees, self._worker, self._now)):
+            trends.post(self._transaction, TrendItem(visits=visits))
+
+
+def _details_in(item: InboxItem) -> Details | None:
+    if item.counted:
+        return Details((item.counted.recorded,))
+    return item.report.details if item.report else item.details

@@ -4,6 +4,7 @@ import secrets
 from collections.abc import Sequence
 
 from pchwatch.model.verdict import is_too_weak
+from pchwatch.protocol import codec
 from pchwatch.protocol.views import Command
 from pchwatch.protocol.wire import CommandResult
 from pchwatch_hub.rules import cures, suspicion, worker_state
@@ -16,7 +17,7 @@ from pchwatch_hub.store.connection import Connection
 _ASK_AGAIN_SECONDS = 3600.0
 _MAX_PROOFS = 50  # asked of one worker at a time
 # Of what one agent says, and every other worker of the plan is then sent.
-_MAX_KEYS = 8
+_MAX_KEYS = codec.MAX_ITEMS
 _MAX_KEY_LENGTH = 128
 
 

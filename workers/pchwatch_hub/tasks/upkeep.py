@@ -4,7 +4,7 @@ import logging
 
 from pchwatch_hub.rules.records import InboxItem
 from pchwatch_hub.rules.settings import HubSettings
-from pchwatch_hub.store import buildbot, commands, inbox, schedule, workers
+from pchwatch_hub.store import buildbot, commands, inbox, listening, schedule, workers
 from pchwatch_hub.store.connection import Connection
 
 log = logging.getLogger(__name__)
@@ -19,7 +19,8 @@ def tidy(redis: Connection, settings: HubSettings, now: float, sent_at: float) -
     A task counts as lost only if it was sent well before this one, which queued behind it. Going
     by the clock instead would double every task of a hub that is merely behind.
     """
-    for worker in workers.notice_silence(redis, now, settings.silent_after):
+    since = listening.silent_before(redis, settings.silent_after, now)
+    for worker in workers.notice_silence(redis, now, since):
         log.warning("the agent of %r has fallen silent", worker)
     commands.expire(redis, now)
     due = [

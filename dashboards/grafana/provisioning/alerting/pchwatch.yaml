@@ -540,3 +540,105 @@ groups:
       service: pchwatch
       severity: warning
     uid: PchwatchCacheThrashing
+- orgId: 1
+  name: pchwatch-pipelines
+  folder: pchwatch
+  interval: 1m
+  rules:
+  - condition: B
+    data:
+    - datasourceUid: ${PCHWATCH_DATASOURCE_UID}
+      model:
+        expr: last_over_time((max by (project, worker, builder, bot_owner) (pchwatch_pipeline_fall_timestamp_seconds))[15m:30s]) > 0
+        instant: true
+        range: false
+        refId: A
+      refId: A
+      relativeTimeRange:
+        from: 600
+        to: 0
+    - datasourceUid: __expr__
+      model:
+        expression: is_number($A) || is_nan($A) || is_inf($A)
+        type: math
+        refId: B
+      refId: B
+    execErrState: KeepLast
+    for: 5m
+    noDataState: OK
+    title: PchwatchPipelineHitRateFell
+    annotations:
+      summary: The hit rate of {{ $labels.builder }}{{ if $labels.project }} in {{ $labels.project }}{{ end }} has fallen
+      description: It has been far below its usual rate for several builds. The pipeline's page gives the commit and the cause.
+      runbook_url: docs/runbooks.md#pchwatchpipelinehitratefell
+      page_url: http://127.0.0.1:9418/pipelines?project={{ if $labels.project }}{{ urlquery $labels.project }}{{ end }}&builder={{ urlquery $labels.builder }}
+    labels:
+      service: pchwatch
+      severity: warning
+    uid: PchwatchPipelineHitRateFell
+  - condition: B
+    data:
+    - datasourceUid: ${PCHWATCH_DATASOURCE_UID}
+      model:
+        expr: |-
+          sum by (store) (max without (job, instance) (increase(pchwatch_store_operations_total{outcome=~"error|timeout"}[30m])))
+          / (sum by (store) (max without (job, instance) (increase(pchwatch_store_operations_total{}[30m]))) > 20) > 0.1
+        instant: true
+        range: false
+        refId: A
+      refId: A
+      relativeTimeRange:
+        from: 600
+        to: 0
+    - datasourceUid: __expr__
+      model:
+        expression: is_number($A) || is_nan($A) || is_inf($A)
+        type: math
+        refId: B
+      refId: B
+    execErrState: KeepLast
+    for: 15m
+    noDataState: OK
+    title: PchwatchStoreFailing
+    annotations:
+      summary: The remote store {{ $labels.store }} is failing
+      description: Over a tenth of its reads and writes in half an hour have failed or timed out.
+      runbook_url: docs/runbooks.md#pchwatchstorefailing
+      page_url: http://127.0.0.1:9418/stores
+    labels:
+      service: pchwatch
+      severity: warning
+    uid: PchwatchStoreFailing
+  - condition: B
+    data:
+    - datasourceUid: ${PCHWATCH_DATASOURCE_UID}
+      model:
+        expr: |-
+          sum by (store) (max without (job, instance) (increase(pchwatch_store_seconds_total{}[30m])))
+          / (sum by (store) (max without (job, instance) (increase(pchwatch_store_operations_total{}[30m]))) > 20) > 0.25
+        instant: true
+        range: false
+        refId: A
+      refId: A
+      relativeTimeRange:
+        from: 600
+        to: 0
+    - datasourceUid: __expr__
+      model:
+        expression: is_number($A) || is_nan($A) || is_inf($A)
+        type: math
+        refId: B
+      refId: B
+    execErrState: KeepLast
+    for: 15m
+    noDataState: OK
+    title: PchwatchStoreSlow
+    annotations:
+      summary: The remote store {{ $labels.store }} is slow
+      description: Its reads and writes have taken over a quarter of a second on average, in half an hour.
+      runbook_url: docs/runbooks.md#pchwatchstoreslow
+      page_url: http://127.0.0.1:9418/stores
+    labels:
+      service: pchwatch
+      severity: warning
+    uid: PchwatchStoreSlow

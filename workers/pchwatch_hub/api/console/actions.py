@@ -8,7 +8,7 @@ from fastapi.responses import HTMLResponse
 from pchwatch.protocol.views import Invalidation
 from pchwatch_hub.api import parameters
 from pchwatch_hub.api.auth import OPERATORS, authenticate
-from pchwatch_hub.api.console import forms, responses
+from pchwatch_hub.api.console import drafts, forms, responses
 from pchwatch_hub.api.context import hub_of
 from pchwatch_hub.rules.records import Token
 from pchwatch_hub.services import incidents, invalidation
@@ -38,11 +38,17 @@ async def acknowledge(request: Request, incident: str) -> Response:
     token, form = await _signed_form(request)
     number, note = parameters.incident_number(incident), form.get("note", "")
     await hub_of(request).call(incidents.acknowledge, token, number, note, time.time())
-    return responses.see(f"/incidents/{number}")
+    response = responses.see(page := f"/incidents/{number}")
+    drafts.keep(response, page, "")
+    return response
 
 
 async def _signed_form(request: Request) -> tuple[Token, dict[str, str]]:
-    return await authenticate(request, *OPERATORS, cookie=True), await forms.read(request)
+    form = await forms.read(request)
+    request.state.note = form.get("note", "")  # for a refusal to keep
+    token = await authenticate(request, *OPERATORS, cookie=True)
+    forms.require_key(request, form)
+    return token, form
 
 
 async def _repair(request: Request, token: Token, wanted: Invalidation) -> Response:

@@ -26,10 +26,12 @@ def require_own_site(request: Request) -> None:
         raise Problem("forbidden", "this form was sent from another site, so nothing was done")
 
 
-async def read(request: Request, needs_key: bool = True) -> dict[str, str]:
+async def read(request: Request) -> dict[str, str]:
     require_own_site(request)
-    form = dict(parse_qsl((await bodies.read(request, _MAX_BYTES)).decode(errors="replace")))
+    return dict(parse_qsl((await bodies.read(request, _MAX_BYTES)).decode(errors="replace")))
+
+
+def require_key(request: Request, form: dict[str, str]) -> None:
     has_key = hmac.compare_digest(form.get("key", "").encode(), key_for(request).encode())
-    if needs_key and not has_key and secret_in(request) is None:
+    if not has_key and secret_in(request) is None:
         raise Problem("forbidden", "this form is not from your present session; send it again")
-    return form

@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import re
+import time
 from typing import Any
 from urllib.parse import quote, unquote, urlencode
 
@@ -11,9 +12,12 @@ from fastapi.responses import HTMLResponse, RedirectResponse
 
 from pchwatch_hub.api import bodies
 from pchwatch_hub.api.auth import SESSION_COOKIE
-from pchwatch_hub.api.console import forms, templates
+from pchwatch_hub.api.console import drafts, forms, templates
+from pchwatch_hub.api.context import hub_of
+from pchwatch_hub.services import fleet
 from pchwatch_hub.services.problems import Problem
 
+_RETRY_SECONDS = 5
 _NOTICE_COOKIE = "pchwatch_notice"
 _OWN_PATH = re.compile(r"/(?!/)[!-\[\]-~]{0,4000}")  # to a browser, a backslash is a slash
 _STYLE_HASH = base64.b64encode(hashlib.sha256(templates.STYLE.encode()).digest()).decode()
@@ -35,11 +39,19 @@ def page(request: Request, template: str, status: int = 200, **values: Any) -> R
         "path": request.scope["path"],
         "notice": notice,
         "is_judging": True,
+        "reload_after": 0,
     }
     response = HTMLResponse(templates.render(template, shared | values), status, _HEADERS)
     if notice:
         response.delete_cookie(_NOTICE_COOKIE)
     return response
+
+
+async def live_page(request: Request, template: str, **values: Any) -> Response:
+    """It says so if what it shows may be old, and then tries again."""
+    is_judging = await hub_of(request).call(fleet.is_judging, time.time())
+    seconds = 0 if is_judging else _RETRY_SECONDS
+    return page(request, template, is_judging=is_judging, reload_after=seconds, **values)
 
 
 def see(path: str, notice: str = "") -> Response:
@@ -71,12 +83,17 @@ def refusal(request: Request, problem: Problem) -> Response:
     wanted = getattr(request.state, "next", path.rpartition("/")[0] or "/" if is_form else path)
     if is_form and is_browser(request):
         again = f"/login?{urlencode({'next': wanted})}" if path == "/login" else wanted
-        return see(again, str(problem))
+        response = see(again, str(problem))
+        if note := getattr(request.state, "note", ""):
+            drafts.keep(response, wanted, note)
+        return response
     if problem.status == 401:
         notice = {"notice": str(problem)} if is_form else {}
         response = page(request, "login.html", 401, next=wanted, **notice)
     else:
-        response = page(request, "problem.html", problem.status, problem=problem, next=wanted)
+        seconds = max(problem.retry_after, _RETRY_SECONDS) if problem.retry_after else 0
+        values = {"problem": problem, "next": wanted, "reload_after": 0 if is_form else seconds}
+        response = page(request, "problem.html", problem.status, **values)
     response.headers.update(bodies.headers_for(problem))
     return response
 

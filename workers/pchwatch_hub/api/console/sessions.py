@@ -32,7 +32,7 @@ async def sign_in_page(request: Request) -> Response:
 @router.post("/login")
 async def sign_in(request: Request) -> Response:
     """Trade a token, in the form field `token`, for a cookie that opens the pages."""
-    hub, form = hub_of(request), await forms.read(request, needs_key=False)
+    hub, form = hub_of(request), await forms.read(request)
     secret = form.get("token", "").strip()
     request.state.next = responses.own_path(form.get("next", "/"))
     token = await hub.call(access.identify, hub.settings, secret)
@@ -43,6 +43,8 @@ async def sign_in(request: Request) -> Response:
     (wait,) = await hub.call(inbox.throttle, [(f"login:{token.name}", _SIGN_INS_A_MINUTE)])
     if wait:
         raise Problem("throttled", "too many sign-ins with this token; wait a minute", wait)
+    if earlier := request.cookies.get(SESSION_COOKIE):
+        await hub.call(tokens.close_session, earlier)
     response = responses.see(request.state.next)
     response.set_cookie(
         SESSION_COOKIE,

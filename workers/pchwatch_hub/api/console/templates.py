@@ -9,11 +9,21 @@ from urllib.parse import quote, urlencode
 import jinja2
 from markupsafe import Markup
 
-from pchwatch.util.text import in_bytes, in_seconds, lines_of_fix, pasteable, plural, printable
+from pchwatch.model.report import mismatch_in_words
+from pchwatch.util.text import (
+    in_bytes,
+    in_seconds,
+    lines_of_fix,
+    naturally,
+    pasteable,
+    plural,
+    printable,
+)
 from pchwatch_hub.api.console import plots
 from pchwatch_hub.rules.filters import owners_of
 from pchwatch_hub.store.commands import outcome
 
+_ORDINARY_FIRST_WORDS = ("a", "an", "it", "its", "no", "nothing", "the", "their", "they", "this")
 STYLE = resources.files("pchwatch_hub").joinpath("templates/style.css").read_text()
 
 
@@ -23,6 +33,10 @@ def render(name: str, values: dict[str, Any]) -> str:
 
 def worker_url(worker: str) -> str:
     return f"/workers/{quote(worker, safe='')}"
+
+
+def _pipeline_url(pipeline: Any) -> str:
+    return _url("/pipelines", project=pipeline.project, builder=pipeline.builder)
 
 
 def _url(path: str, **parameters: object) -> str:
@@ -47,6 +61,20 @@ def _utc(at: float) -> str:
 
 def _sentence(text: str) -> str:
     return f"{text[:1].upper()}{text[1:].removesuffix('.')}."
+
+
+def _full_stop(text: str) -> str:
+    """For a sentence that may begin with the name of a file, whose case must stay."""
+    first = text.partition(" ")[0]
+    return _sentence(text) if first in _ORDINARY_FIRST_WORDS else f"{text.removesuffix('.')}."
+
+
+def _in_milliseconds(seconds: float) -> str:
+    return (
+        f"{1000 * seconds:.{1 if seconds < 0.01 else 0}f} ms"
+        if seconds < 1
+        else in_seconds(seconds)
+    )
 
 
 def _shown(value: Any) -> Any:
@@ -76,5 +104,10 @@ _templates.filters.update(
     owners=owners_of,
     outcome=outcome,
     worker_url=worker_url,
+    pipeline_url=_pipeline_url,
+    naturally=lambda names: sorted(names, key=naturally),
+    full_stop=_full_stop,
+    in_milliseconds=_in_milliseconds,
+    in_words=lambda mismatch: mismatch_in_words(mismatch._asdict()),
 )
 _templates.globals.update(style=Markup(STYLE), url=_url, plots=plots)

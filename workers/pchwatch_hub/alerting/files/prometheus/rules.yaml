@@ -233,3 +233,43 @@ groups:
       summary: '{{ $labels.kind }} {{ $labels.cache }} on {{ $labels.worker }} is thrashing'
       description: It is full, and evicts entries before they are used again.
       runbook_url: docs/runbooks.md#pchwatchcachethrashing
+- name: pchwatch-pipelines
+  interval: 1m
+  rules:
+  - alert: PchwatchPipelineHitRateFell
+    expr: last_over_time((max by (project, worker, builder, bot_owner) (pchwatch_pipeline_fall_timestamp_seconds))[15m:30s]) > 0
+    for: 5m
+    labels:
+      service: pchwatch
+      severity: warning
+    annotations:
+      summary: The hit rate of {{ $labels.builder }}{{ if $labels.project }} in {{ $labels.project }}{{ end }} has fallen
+      description: It has been far below its usual rate for several builds. The pipeline's page gives the commit and the cause.
+      runbook_url: docs/runbooks.md#pchwatchpipelinehitratefell
+      page_url: http://127.0.0.1:9418/pipelines?project={{ if $labels.project }}{{ urlquery $labels.project }}{{ end }}&builder={{ urlquery $labels.builder }}
+  - alert: PchwatchStoreFailing
+    expr: |-
+      sum by (store) (max without (job, instance) (increase(pchwatch_store_operations_total{outcome=~"error|timeout"}[30m])))
+      / (sum by (store) (max without (job, instance) (increase(pchwatch_store_operations_total{}[30m]))) > 20) > 0.1
+    for: 15m
+    labels:
+      service: pchwatch
+      severity: warning
+    annotations:
+      summary: The remote store {{ $labels.store }} is failing
+      description: Over a tenth of its reads and writes in half an hour have failed or timed out.
+      runbook_url: docs/runbooks.md#pchwatchstorefailing
+      page_url: http://127.0.0.1:9418/stores
+  - alert: PchwatchStoreSlow
+    expr: |-
+      sum by (store) (max without (job, instance) (increase(pchwatch_store_seconds_total{}[30m])))
+      / (sum by (store) (max without (job, instance) (increase(pchwatch_store_operations_total{}[30m]))) > 20) > 0.25
+    for: 15m
+    labels:
+      service: pchwatch
+      severity: warning
+    annotations:
+      summary: The remote store {{ $labels.store }} is slow
+      description: Its reads and writes have taken over a quarter of a second on average, in half an hour.
+      runbook_url: docs/runbooks.md#pchwatchstoreslow
+      page_url: http://127.0.0.1:9418/stores
