@@ -2,7 +2,7 @@
 
 It is a hard case: every build gives all 11 PCHs new bytes, and each is reported three times, alone
 (being written, sizes match, deep-checked). Evidence holds one hash for a PCH's 500 inputs.
-BENCH_HUB chooses among the parts: cost, fleet, overload and memory.
+BENCH_HUB chooses among the parts: cost, fleet, pipelines, overload, memory and build_memory.
 """
 
 import asyncio
@@ -11,6 +11,7 @@ import gc
 import io
 import math
 import os
+import re
 import resource
 import signal
 import statistics
@@ -23,6 +24,7 @@ from typing import NamedTuple
 import psutil
 import uvloop
 
+from benchmarks import hub_runners
 from benchmarks.hub_agents import PCHS, STEPS, Agent, exchange, pch, template
 from pchwatch.hub_client.changes import Stream
 from pchwatch.model.evidence import Difference
@@ -37,6 +39,7 @@ PACES = [float(each) for each in os.environ.get("BENCH_PACES", "1.5 2 2.5 3 4 5 
 STEP_SECONDS = 300 / STEPS
 PROBE_SECONDS = 10
 PATIENCE_SECONDS = 30
+BUILDS_A_SECOND, PIPELINES = 20, 200
 
 
 class Measured(NamedTuple):
@@ -129,11 +132,15 @@ async def load(hub: Hub, size: int, seconds: float, pace: float = 1) -> Measured
             break
     cpu = {name: used - cpu_before[name] for name, used in cpu_seconds(hub).items()}
     measured = Measured(time.monotonic() - began, counts.copy(), cpu, delays, scrapes, text)
+    await stop(jobs)
+    return measured
+
+
+async def stop(jobs: list[asyncio.Task]) -> None:
     for job in jobs:
         if not job.cancel():
             job.result()
     await asyncio.gather(*jobs, return_exceptions=True)
-    return measured
 
 
 def show(title: str, measured: Measured) -> None:
@@ -173,6 +180,61 @@ def page_seconds(hub: Hub) -> float:
 def fleet() -> None:
     with running() as hub:
         show(f"{AGENTS} agents", uvloop.run(load(hub, AGENTS, SECONDS)))
+
+
+def pipelines() -> None:
+    """The same fleet, and a pool of throw-away runners. People look at the pages meanwhile."""
+    counts: Counter[str] = Counter()
+    pages: dict[str, list[float]] = {}
+
+    async def look(token: str) -> None:
+        async def get(path: str) -> bytes:
+            return await exchange(hub.port, f"GET {path} HTTP/1.1\r\nAuthorization: Bearer {token}")
+
+        await asyncio.sleep(3 * STEP_SECONDS)
+        one = "project=sample/viewer&builder=job-7"
+        while True:
+            build = re.search(rb'"id":"(\w+)"', await get(f"/api/v1/builds?{one}"))[1].decode()
+            paths = ("/pipelines", f"/pipelines?{one}", f"/builds/{build}", "/stores")
+            for name, path in zip(
+                ("pipelines", "a pipeline", "a build", "stores"), paths, strict=True
+            ):
+                await asyncio.sleep(0.7)
+                began = time.monotonic()
+                assert (await get(path))[9:12] == b"200"
+                pages.setdefault(name, []).append(time.monotonic() - began)
+
+    async def both() -> Measured:
+        enrol(hub, [hub_runners.POOL], counts)
+        runners = hub_runners.jobs(hub.port, BUILDS_A_SECOND, PIPELINES, counts)
+        jobs = [asyncio.create_task(job) for job in (runners, look(hub.admin))]
+        measured = await load(hub, AGENTS, SECONDS)
+        await stop(jobs)
+        return measured
+
+    with running() as hub:
+        show(f"{AGENTS} agents and {BUILDS_A_SECOND} builds a second", uvloop.run(both()))
+    print(f"  the runners        {dict(counts)}")
+    for name, seconds in pages.items():
+        print(f"  page: {name:12} {spread(seconds)}")
+
+
+def build_memory() -> None:
+    """Builds of ten pipelines, each with a new runner, path and branch."""
+
+    async def some_builds() -> None:
+        for _ in range(100):
+            await asyncio.gather(*(hub_runners.one_job(hub.port, n, Counter()) for n in range(10)))
+
+    with running() as hub:
+        enrol(hub, [hub_runners.POOL], Counter())
+        empty, sizes = stored_bytes(hub), []
+        for _ in range(5):
+            uvloop.run(some_builds())
+            hub.settle()
+            sizes.append((stored_bytes(hub) - empty) / 10)
+    steps = ", ".join(f"{size / 1000:.0f}" for size in sizes)
+    print(f"Redis, kB a pipeline, after each 100 of its builds: {steps}")
 
 
 def overload() -> None:
@@ -220,7 +282,9 @@ def main() -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
     gc.set_threshold(50_000)  # the simulated agents share the hub's two cores
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the hub is stopped too
-    parts = {each.__name__: each for each in (cost, fleet, overload, memory)}
+    parts = {
+        each.__name__: each for each in (cost, fleet, pipelines, overload, memory, build_memory)
+    }
     for name in os.environ.get("BENCH_HUB", "").split() or parts:
         parts[name]()
 

@@ -111,14 +111,33 @@ def test_status_shows_a_wrong_object_until_it_is_cured(small):
     assert (status, shown["wrong"], shown["incidents"]) == (0, [], [])
 
 
-def test_many_wrong_objects_are_all_counted_but_are_few_incidents(small):
+def test_many_wrong_objects_are_all_counted_but_are_one_incident(small):
     tree = small()
     for number in range(22):
         tree.write(f"u{number}.cpp", f'#include "limit.h"\nint u{number} = LIMIT;\n')
     assert len(audit(tree.shadowed().root)[1]["wrong"]) == 23
     shown = pchwatch_json("status")[1]
-    assert (len(shown["wrong"]), len(shown["incidents"])) == (23, 20)
+    (incident,) = shown["incidents"]
+    assert (len(shown["wrong"]), incident["files"]) == (23, 23)
+    assert audit(tree.root, "--repair", "--only", incident["pch"])[0] == 0
+    (left,) = pchwatch_json("status")[1]["incidents"]
+    assert left["id"] == incident["id"] and left["pch"] != incident["pch"]
     assert audit(tree.root, "--repair")[0] == 0 == pchwatch("status").returncode
+
+
+def test_faults_beyond_a_trees_limit_share_its_last_incident(small):
+    tree = small()
+    for number in range(22):
+        tree.write(f"stock/h{number}.h", "1\n")
+        tree.write(f"u{number}.cpp", f"int u{number} =\n#include <h{number}.h>\n;\n")
+    assert tree.build()
+    for number in range(22):
+        tree.write(f"override/h{number}.h", "2\n")
+    assert tree.clean().build() and len(audit(tree.root)[1]["wrong"]) == 22
+    assert sorted(each["files"] for each in pchwatch_json("status")[1]["incidents"]) == [
+        *[1] * 19,
+        3,
+    ]
 
 
 @pytest.mark.parametrize(

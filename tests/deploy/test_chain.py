@@ -10,8 +10,10 @@ from pathlib import Path
 import pytest
 import yaml
 
+from pchwatch.model.stores import StoreUse
 from tests.deploy.servers import Prometheus, start_alertmanager
 from tests.hub.browser import phone, sign_in, text_of
+from tests.hub.samples import build, report_of, send
 from tests.support import lab
 from tests.support.processes import PCHWATCH, free_port, pchwatch, wait_for
 
@@ -124,6 +126,11 @@ def test_a_poisoned_cache_pages_its_owner_once_until_it_is_repaired(
         assert pchwatch("run", *state, "--", "ninja", "-C", tree.out).returncode == 0
         counted = f"min(pchwatch_compiles_total{{result='miss'}}) == {misses}"
         wait_for(partial(prometheus.query, counted), "the recorded build", 120)
+    pool, store = hub.agent("pool"), StoreUse("redis://s", 1, 0, {"read hit": 1}, {"read": 0.1})
+    for number, hits in enumerate((100, 100, 10, 10, 10), 1):
+        send(pool, report_of(build(hits), store))
+        counted = f"sum(pchwatch_store_operations_total) == {number}"
+        wait_for(partial(prometheus.query, counted), "the reported build", 120)
 
     # The second half of lab.revert, now that everything is watching.
     assert tree.commit(lab.header(table=12345))
@@ -149,9 +156,8 @@ def test_a_poisoned_cache_pages_its_owner_once_until_it_is_repaired(
     rules = [rule for group in grafana["groups"] for rule in group["rules"]]
     queries = {rule["title"]: rule["data"][0]["model"]["expr"] for rule in rules}
     wait_for(lambda: prometheus.query(queries["PchwatchStalePch"]), "Grafana's query", 120)
-    assert [name for name, query in queries.items() if prometheus.query(query)] == [
-        "PchwatchStalePch"
-    ]
+    firing = {name for name, query in queries.items() if prometheus.query(query)}
+    assert firing - {"PchwatchPipelineHitRateFell"} == {"PchwatchStalePch"}
 
     # Neither a clean builder's empty tree nor a restart of the hub ends the page.
     tree.configure()

@@ -379,3 +379,51 @@ def test_a_full_cache_that_evicts_and_misses_is_thrashing(farm):
 def test_a_full_or_cold_cache_alone_is_not_thrashing(farm, metrics):
     farm.scrape(HUB, metrics)
     farm.expect("PchwatchCacheThrashing", {}, {range(0, 400, 20): QUIET})
+
+
+def test_a_fallen_pipeline_warns_its_owner_once_and_links_to_its_page(farm):
+    pipeline = {**WORKER, "project": "org/a&b", "builder": "linux x64"}
+    for target in (HUB, REPLICA):
+        farm.scrape(target, [("pipeline_fall_timestamp_seconds", pipeline, during(10, 40, 600))])
+    states = {range(10): QUIET, range(10, 15): PENDING, range(15, 40): FIRING}
+    annotations = {
+        "summary": "The hit rate of linux x64 in org/a&b has fallen",
+        "description": "It has been far below its usual rate for several builds. "
+        "The pipeline's page gives the commit and the cause.",
+        "page_url": "http://127.0.0.1:9418/pipelines?project=org%2Fa%26b&builder=linux+x64",
+        "runbook_url": "docs/runbooks.md#pchwatchpipelinehitratefell",
+    }
+    farm.expect("PchwatchPipelineHitRateFell", pipeline, states, annotations)
+    farm.expect("PchwatchPipelineHitRateFell", pipeline, {56: QUIET})
+
+
+def store(ill, reads=10, worker="bot-1"):
+    """While it is ill, each of a minute's reads fails, after a second."""
+    about = {**BUILDER, "worker": worker, "store": "redis://s", "operation": "read"}
+
+    def total(when):
+        return lambda minute: reads * sum(when(each) for each in range(minute))
+
+    return [
+        ("store_operations_total", {**about, "outcome": "hit"}, total(lambda t: not ill(t))),
+        ("store_operations_total", {**about, "outcome": "timeout"}, total(ill)),
+        ("store_seconds_total", about, total(ill)),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("alert", "begins"), [("PchwatchStoreFailing", 44), ("PchwatchStoreSlow", 48)]
+)
+def test_a_store_in_trouble_warns_once_for_all_who_use_it(farm, alert, begins):
+    ill = during(40, 80, True, False)
+    for target in (HUB, REPLICA):
+        farm.scrape(target, [*store(ill), *store(ill, worker="bot-2")])
+    states = {range(begins - 1): QUIET, begins + 1: PENDING, begins + 16: FIRING, 110: QUIET}
+    farm.expect(alert, {"store": "redis://s"}, states)
+
+
+@pytest.mark.parametrize("alert", ["PchwatchStoreFailing", "PchwatchStoreSlow"])
+@pytest.mark.parametrize("metrics", [store(lambda t: t == 40), store(lambda t: True, reads=0.5)])
+def test_a_stores_hiccup_or_a_few_calls_do_not_warn(farm, alert, metrics):
+    farm.scrape(HUB, metrics)
+    farm.expect(alert, {}, {range(0, 90, 3): QUIET})

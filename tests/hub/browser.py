@@ -31,6 +31,7 @@ def phone():
         options.add_argument(flag)
     screen = {"width": WIDTH, "height": 844, "pixelRatio": 2}
     options.add_experimental_option("mobileEmulation", {"deviceMetrics": screen})
+    options.accept_insecure_certs = True  # that of a test's own proxy
     options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
     with webdriver.Chrome(options, Service(tool("chromedriver"))) as browser:
         yield browser

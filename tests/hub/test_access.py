@@ -11,7 +11,7 @@ from pchwatch.protocol import wire
 from pchwatch.protocol.views import Invalidation
 from pchwatch_hub.api import auth
 from pchwatch_hub.store import tokens
-from tests.hub.samples import fresh, stale, state
+from tests.hub.samples import build, fresh, report_of, send, stale, state
 from tests.support.hub import self_signed
 from tests.support.processes import free_port
 
@@ -33,6 +33,12 @@ ROUTES = {
     "GET /workers/{worker}": READ,
     "GET /repairs/{plan}": READ,
     "GET /audit": ADMIN,
+    "GET /pipelines": READ,
+    "GET /builds/{build}": READ,
+    "GET /stores": READ,
+    "GET /api/v1/builds": READ,
+    "GET /api/v1/builds/{build}": READ,
+    "POST /api/v1/workers/{worker}/builds": OWN_AGENT,
     "POST /incidents/{incident}/repair": SUBMIT,
     "POST /incidents/{incident}/acknowledge": SUBMIT,
     "POST /workers/{worker}/repair": SUBMIT,
@@ -71,18 +77,19 @@ def test_every_route_with_every_role(hub):
     tokens.revoke(hub.redis, "revoked")
     plan = hub.request("POST", "/api/v1/invalidations", hub.admin, Invalidation("w1")).json
     names = {"worker": "w1", "incident": hub.first_id, "command": plan["commands"][0]["id"]}
-    names["plan"] = plan["id"]
+    names |= {"plan": plan["id"], "build": send(agent, build())[0]}
     bodies = {
         "acknowledgement": b"{}",
         "reports": agent.batch(),
         "snapshots": wire.Snapshot(1, state(fresh(), tree="/other")),
+        "builds": report_of(build()),
         "orders": wire.Poll(1),
         "invalidations": Invalidation("w1"),
     }
 
     def status(route, token):
         method, path = route.split()
-        body = bodies.get(path.rpartition("/")[2])
+        body = bodies.get(path.rpartition("/")[2]) if method == "POST" else None
         if route == "POST /login":
             token, body = None, f"token={token or ''}".encode()
         return hub.request(method, path.format(**names), token, body).status

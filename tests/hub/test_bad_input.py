@@ -16,6 +16,7 @@ from tests.support.processes import wait_for
 def stored(hub):
     """All that Redis holds of workers."""
     bookkeeping = (keys.RATE, keys.OUTCOMES, keys.LEASE, keys.LAST_TASK, keys.CELERY)
+    bookkeeping += (keys.LISTENING, keys.TREND_TURN)
     names = [n for n in hub.redis.keys() if not n.decode().startswith(bookkeeping)]  # noqa: SIM118
     return {name: hub.redis.dump(name) for name in names}
 

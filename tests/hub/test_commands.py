@@ -77,7 +77,7 @@ def test_a_command_expires_and_the_audit_log_says_why(hub):
     agent.report(state(stale()))
     fetched = ask(hub, worker="w1").json["commands"][0]
     agent.orders()
-    unfetched = ask(hub, worker="w1").json["commands"][0]
+    unfetched = ask(hub, worker="w1", everything=True).json["commands"][0]
 
     def states():
         return [hub.get(f"commands/{each['id']}")["state"] for each in (fetched, unfetched)]

@@ -1,7 +1,9 @@
 """Real agents on real poisoned trees, with a real hub."""
 
 import json
+import os
 import shutil
+import subprocess
 
 import pytest
 
@@ -10,6 +12,7 @@ from tests.support import lab
 from tests.support.misses import ALL, Project
 from tests.support.objects import Small
 from tests.support.processes import PCHWATCH, pchwatch, wait_for
+from tests.support.tools import tool
 
 
 def watch(spawn, hub, token, worker, directory, state_dir, *flags):
@@ -165,3 +168,41 @@ def test_without_an_agent_run_and_the_doctor_fill_the_workers_page(hub, tmp_path
     assert (cause["cause"], cause["header"]) == ("header-changed", "src/include/common.h")
     ids = [each["id"] for each in said["findings"] + said["notes"]]
     assert [each["id"] for each in diagnosis["findings"]] == ids != []
+
+
+@pytest.mark.parametrize("how", ["--incident", "--worker"])
+def test_one_fault_is_one_incident_and_one_repair_cures_all_of_it(hub, spawn, tmp_path, how):
+    (root := tmp_path / "tree").mkdir()
+    rule = "command = ccache gcc -Iover -Istock -MD -MF $out.d -c $in -o $out\n  depfile = $out.d"
+    steps = "".join(f"build f{n}.o: cc f{n}.c\n" for n in range(25))
+    (root / "build.ninja").write_text(f"rule cc\n  {rule}\n  deps = gcc\n{steps}")
+    for number in range(25):  # more than a tree may have incidents
+        header = "other.h" if number == 24 else "word.h"
+        (root / f"f{number}.c").write_text(f"#include <{header}>\nchar w{number}[] = WORD;\n")
+
+    def build_with(directory, word):
+        (root / directory).mkdir(exist_ok=True)
+        for header in ("word.h", "other.h"):
+            (root / directory / header).write_text(f'#define WORD "{word}"\n')
+            os.utime(root / directory / header, (0, 0))
+        for each in root.glob("*.o"):
+            each.unlink()
+        settings = {"CCACHE_SLOPPINESS": "include_file_ctime"}
+        subprocess.run([tool("ninja"), "-C", root], check=True, env=os.environ | settings)
+
+    def still_wrong():
+        return sum(b"old word" in each.read_bytes() for each in root.glob("*.o"))
+
+    (root / "over").mkdir()
+    build_with("stock", "old word")
+    build_with("over", "new word")
+    assert still_wrong() == 25
+    token, env = hub.token("w1", "agent"), {"PCHWATCH_TOKEN": hub.admin}
+    watch(spawn, hub, token, "w1", root, tmp_path / "s", "--allow-remote-invalidate")
+    wait_for(lambda: sorted(each["files"] for each in hub.incidents("w1")) == [1, 24], "both")
+    number = max(hub.incidents("w1"), key=lambda each: each["files"])["id"]
+    assert len(hub.get(f"incidents/{number}")["fault"]["paths"]) == 24
+    which, left = (number, 1) if how == "--incident" else ("w1", 0)
+    done = pchwatch("invalidate", "--hub", hub.url, how, which, "--wait", env=env)
+    assert (done.returncode, still_wrong(), len(hub.incidents("w1"))) == (0, left, left)
+    assert len(hub.incident_ids()) == 2

@@ -194,7 +194,7 @@ def test_the_incident_lists_who_shares_the_store_and_only_the_willing_lose_their
         state(fresh(deep=SAME), caches=SHARING), repaired(agents["w1"].orders()[0], KEYS * 100)
     )
     (order,) = agents["peer"].orders()
-    assert (order["kind"], order["keys"]) == ("drop-copies", list(KEYS * 4))  # it is bounded
+    assert (order["kind"], order["keys"]) == ("drop-copies", list(KEYS))
     assert [agents[name].orders() for name in ("w1", "locked", "apart")] == [[]] * 3
     assert not hub.get(f"plans/{plan['id']}")["is_settled"]
     agents["peer"].report(CommandResult(order["id"]))

@@ -25,21 +25,26 @@ def test_its_printed_commands_work_and_ctrl_c_leaves_nothing(spawn, tmp_path):
     wait_for(lambda: "Ctrl-C" in fleet.output or fleet.popen.poll(), "the fleet", timeout=300)
     env = {"PCHWATCH_TOKEN": re.search(r"PCHWATCH_TOKEN=(\S+)", fleet.output)[1]}
     status, invalidate = (shlex.split(s)[1:] for s in fleet.output.splitlines() if "--hub" in s)
-    assert "5 workers: 3 stale, 1 silent, 1 ok" in pchwatch(*status, env=env).stdout
+    assert "6 workers: 3 stale, 1 silent, 1 ok" in pchwatch(*status, env=env).stdout
     assert pchwatch(*invalidate, env=env).returncode == 0
-    assert "5 workers: 1 stale, 1 silent, 3 ok" in pchwatch(*status, env=env).stdout
+    assert "6 workers: 1 stale, 1 silent, 3 ok" in pchwatch(*status, env=env).stdout
+
+    def get(path):
+        headers = {"Authorization": f"Bearer {env['PCHWATCH_TOKEN']}"}
+        with urlopen(Request(status[-1] + path, headers=headers)) as answer:
+            return answer.read()
 
     def worker(name):
-        headers = {"Authorization": f"Bearer {env['PCHWATCH_TOKEN']}"}
-        with urlopen(Request(f"{status[-1]}/api/v1/workers/{name}", headers=headers)) as answer:
-            return json.load(answer)
+        return json.loads(get(f"/api/v1/workers/{name}"))
 
     assert [each["incident"]["kind"] for each in worker("linux-3")["incidents"]] == ["object"]
     nightly = wait_for(lambda: (found := worker("linux-4"))["diagnoses"] and found, "the doctor")
     assert [each["hits"] for each in nightly["builds"]] == [4, 4, 6, 6, 0]
     assert nightly["builds"][0]["causes"][0]["cause"] == "flags-changed"
     assert "no-depend-mode" in [each["id"] for each in nightly["diagnoses"][0]["findings"]]
-    assert "BUILD_NUMBER" not in json.dumps(nightly), "a flag may hold a secret"
+    assert "-DBUILD_NUMBER=3 was 2" in nightly["builds"][0]["causes"][0]["detail"]
+    pipelines = get("/pipelines").decode()
+    assert "The last 4 weeks" in pipelines and "made up" in pipelines and "rate fell" in pipelines
 
     started = psutil.Process(fleet.popen.pid).children(recursive=True)
     fleet.signal(signal.SIGINT)

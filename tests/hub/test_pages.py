@@ -182,10 +182,8 @@ def test_a_workers_page(hub, browser):
     assert text_of(browser, "#findings pre") == advice.fix
     assert all(each in text_of(browser, "#caches") for each in ("75%", "1.0 GB", "redis://store"))
     newest, _ = texts_of(browser, "#builds li")
-    assert (
-        "25% hits" in newest
-        and "header-changed: 30 compiles, 80 s avoidable\n/b/version.h" in newest
-    )
+    assert "25% hits" in newest
+    assert "/b/version.h changed.\nheader-changed · 30 compiles · 80 s avoidable" in newest
     heights = """return [...document.querySelectorAll('svg')].map(plot => [...plot.children].map(
         bar => Math.round(10 * bar.getBBox().height / plot.clientHeight - .2) / 10))"""
     assert browser.execute_script(heights) == [[1, 0.2], [0, 1]]
@@ -228,7 +226,7 @@ def test_a_silent_agent_with_an_incident_shows_both(hub, browser):
     assert text_of(browser, "#repair button") == "Repair when the agent is back"
     press(browser, "#repair button")
     assert "still to be cured" in text_of(browser, "#outcome")
-    assert texts_of(browser, "meta[http-equiv]") == []
+    assert len(texts_of(browser, "meta[http-equiv=refresh]")) == 1
 
 
 def test_an_incident_whose_tree_is_gone_offers_what_works(hub, browser):

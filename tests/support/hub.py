@@ -161,7 +161,8 @@ class Hub:
 
     def settle(self):
         """Wait until every acknowledged report has been judged."""
-        wait_for(lambda: not self.redis.exists(keys.WAITING), "the reports to be judged")
+        queues = (keys.WAITING, keys.TREND_QUEUE)
+        wait_for(lambda: not self.redis.exists(*queues), "the reports to be judged")
 
     def _spawn(self, name, *command):
         self.processes[name] = Process(command, self.directory / f"{name}.log", self.env)
@@ -222,10 +223,10 @@ def link_settings(url, token, directory, **more):
     return agent_settings.resolve(argparse.Namespace(**given))
 
 
-def self_signed(directory):
+def self_signed(directory, kind="ed25519"):
     """A certificate for 127.0.0.1, and its key."""
     cert, key = directory / "cert.pem", directory / "key.pem"
-    making = [tool("openssl"), "req", "-x509", "-newkey", "ed25519", "-nodes", "-subj", "/CN=hub"]
+    making = [tool("openssl"), "req", "-x509", "-newkey", kind, "-nodes", "-subj", "/CN=hub"]
     making += ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", cert]
     subprocess.run(making, check=True, capture_output=True)
     return cert, key

@@ -21,7 +21,7 @@ spec:
       http:
         # Not /metrics, which names the owners. ingress-nginx refuses a dot in an Exact or Prefix path.
         paths:
-          {{- range $path, $type := dict "/" "Exact" "/api" "Prefix" "/incidents" "Prefix" "/workers" "Prefix" "/repairs" "Prefix" "/audit" "Exact" "/login" "Exact" "/logout" "Exact" "/openapi.json" "ImplementationSpecific" }}
+          {{- range $path, $type := dict "/" "Exact" "/api" "Prefix" "/incidents" "Prefix" "/workers" "Prefix" "/repairs" "Prefix" "/builds" "Prefix" "/pipelines" "Exact" "/stores" "Exact" "/audit" "Exact" "/login" "Exact" "/logout" "Exact" "/openapi.json" "ImplementationSpecific" }}
           - path: {{ $path }}
             pathType: {{ $type }}
             backend:

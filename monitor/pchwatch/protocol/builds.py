@@ -11,6 +11,7 @@ from pchwatch.protocol import wire
 
 NAMES = ("project", "builder", "branch", "commit")  # the fields that are limited like a label
 MAX_BUILD_BYTES = 48 * 1024
+MAX_FIGURE = 10**10  # so that no sum of builds outgrows what the codec reads
 MAX_CAUSES = 10
 _MAX_WRONG = 10
 _MAX_MISMATCHES = 3
@@ -135,7 +136,7 @@ def web_address(url: str) -> str:
 
 
 def fitted(build: PipelineBuild) -> PipelineBuild:
-    """Within the hub's limits. The counts stay whole."""
+    """Within the hub's limits. The counts stay whole, and an avoidable cause is the last to go."""
     names = {name: getattr(build, name)[: wire.MAX_LABEL] for name in NAMES}
     wrong = tuple(
         each._replace(
@@ -145,20 +146,17 @@ def fitted(build: PipelineBuild) -> PipelineBuild:
     )
     causes = tuple(
         each._replace(detail=each.detail[:_MAX_TEXT], fix=whole_fix(each.fix))
-        for each in _telling_most(build.losses.causes)
+        for each in sorted(build.losses.causes, key=lambda each: not each.avoidable)[:MAX_CAUSES]
     )
     stores = tuple(e._replace(store=e.store[: wire.MAX_LABEL]) for e in build.stores[:MAX_STORES])
     notes = build.losses.notes[:MAX_CAUSES]
     while True:
-        losses = build.losses._replace(causes=causes, notes=notes, stores=stores)
+        costliest_first = tuple(sorted(causes, key=lambda each: -each.seconds))
+        losses = build.losses._replace(causes=costliest_first, notes=notes, stores=stores)
         build = build._replace(**names, wrong=wrong, losses=losses, stores=stores)
         if len(wire.encode(build)) <= MAX_BUILD_BYTES or not (wrong or causes or notes or stores):
             return build
-        wrong, causes, notes = wrong[:-1], causes[:-1], notes[:-1]
-        stores = stores if wrong or causes or notes else stores[:-1]
-
-
-def _telling_most(causes: tuple[LostCompiles, ...]) -> list[LostCompiles]:
-    """The costliest first, as given. An avoidable one is the last to be left out."""
-    kept = sorted(causes, key=lambda each: not each.avoidable)[:MAX_CAUSES]
-    return sorted(kept, key=lambda each: -each.seconds)
+        if wrong or notes:
+            wrong, notes = wrong[:-1], notes[:-1]
+        else:
+            causes, stores = causes[:-1], stores if causes else stores[:-1]

@@ -44,7 +44,7 @@ def in_seconds(seconds: float) -> str:
     if minutes < 60:
         return f"{minutes} min {rest} s" if rest else f"{minutes} min"
     hours, minutes = divmod(round(seconds / 60), 60)
-    return f"{hours} h {minutes} min" if minutes and hours < 100 else f"{hours:,} h"
+    return f"{hours} h {minutes} min" if minutes and hours < 10 else f"{seconds / 3600:,.0f} h"
 
 
 def naturally(name: str) -> tuple[str | int, ...]:

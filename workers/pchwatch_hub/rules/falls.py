@@ -29,7 +29,7 @@ class Fall(NamedTuple):
     worker: str
     owner: str
     rate_before: float
-    rate: float  # of the latest low build
+    rate: float
     cause: LostCompiles | None = None  # the costliest of its first build
     later_cause: LostCompiles | None = None  # that of its latest
     builds: int = 1
@@ -82,7 +82,6 @@ def after(trend: Trend, build: PipelineBuild, owner: str) -> Trend:
     first, latest = (own, fall) if trend.good_at < own.at < fall.at else (fall, own)
     return trend._replace(
         fall=first._replace(
-            rate=latest.rate,
             later_cause=latest.later_cause or latest.cause,
             builds=fall.builds + 1,
             is_on_one_branch=fall.is_on_one_branch and build.branch == fall.branch,

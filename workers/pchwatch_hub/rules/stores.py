@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from pchwatch.model.state import TreeState, use_of
 from pchwatch.model.stores import StoreUse, health_of
+from pchwatch.protocol.builds import MAX_FIGURE
 
 MAX_STORES = 200
 HOURS_KEPT = 24
@@ -77,7 +78,8 @@ class Store(NamedTuple):
 
 
 def visit_of(use: StoreUse, user: StoreUser) -> StoreVisit:
-    tally = StoreTally(use.hits, use.misses, sum(use.operations.values()), use.errors, use.seconds)
+    counts = (use.hits, use.misses, sum(use.operations.values()), use.errors, use.seconds)
+    tally = StoreTally._make(min(max(each, 0), MAX_FIGURE) for each in counts)
     if health := health_of(use):
         user = user._replace(health=health.ailment, fix=health.fix)
     elif tally.errors > FAILING_SHARE * tally.operations:

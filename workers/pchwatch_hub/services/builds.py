@@ -15,6 +15,7 @@ from pchwatch_hub.store import builds, trends
 from pchwatch_hub.store.connection import Connection
 
 PAGE = 100
+_SAME_CLOCK_SECONDS = 5  # a smaller difference may be the report's time on its way
 
 
 class BuildPage(NamedTuple):
@@ -26,7 +27,8 @@ class BuildPage(NamedTuple):
 
 def as_arrived(report: BuildReport, worker: str, token: Token, now: float) -> builds.Arrived:
     """The id covers the worker, so that no token can take another's."""
-    age = min(max(report.sent_at - report.build.started_at, 0), DAYS_KEPT * DAY_SECONDS)
+    sent_at = now if abs(now - report.sent_at) < _SAME_CLOCK_SECONDS else report.sent_at
+    age = min(max(sent_at - report.build.started_at, 0), DAYS_KEPT * DAY_SECONDS)
     build = report.build._replace(
         id=short(ascii((worker, report.build.id))),
         project=_as_filters_give_it(report.build.project),

@@ -87,7 +87,9 @@ def _progress(redis: Connection, plan_id: str, silent_after: float, now: float) 
     since = listening.silent_before(redis, silent_after, now)
     heard, waiting = workers.heard(redis), {e.worker for e in plan.commands if not e.is_finished}
     silent = sorted(each for each in waiting if heard.get(each, now) < since)
-    return plan._replace(skipped=tuple(left), silent=tuple(silent))
+    last = {(each.worker, each.tree, each.pchs): each for each in plan.commands}.values()
+    standing = (e for e in plan.commands if e.state != "expired" or e in last)  # or tried again
+    return plan._replace(commands=tuple(standing), skipped=tuple(left), silent=tuple(silent))
 
 
 def _name_of(request: Invalidation) -> str:

@@ -7,7 +7,7 @@ from typing import Any, TypeVar, cast
 from pchwatch.model.details import Details
 from pchwatch.model.state import MAX_STORES, Incident, TreeState, WorkerState
 from pchwatch.protocol import codec, wire
-from pchwatch.protocol.builds import MAX_BUILD_BYTES, NAMES, BuildReport
+from pchwatch.protocol.builds import MAX_BUILD_BYTES, MAX_FIGURE, NAMES, BuildReport
 from pchwatch.protocol.wire import Batch, Snapshot
 from pchwatch.util.errors import FormatError
 from pchwatch_hub.services.problems import Problem
@@ -16,7 +16,6 @@ T = TypeVar("T")
 
 _ID = re.compile(r"[0-9A-Za-z_-]{1,64}")
 _MAX_SEQUENCE = 10**12  # Redis's Lua writes JSON numbers with 14 digits
-_MAX_FIGURE = 10**10  # so that no sum of builds outgrows what the codec reads
 _MOST_GROWTH = 6  # a byte that was sent raw may be stored as an escape
 
 
@@ -76,8 +75,8 @@ def build_in(body: bytes) -> BuildReport:
     _at_most(len(codec.dumps(build)), MAX_BUILD_BYTES, "bytes of a build")
     # Hits that took longer than their compiles save less than nothing.
     figures = build._replace(wrong=(), seconds_saved=abs(build.seconds_saved)), report.use
-    if not all(0 <= each <= _MAX_FIGURE for each in _numbers_in(figures)):
-        raise Problem("invalid", f"a build's figures must be from 0 to {_MAX_FIGURE:g}")
+    if not all(0 <= each <= MAX_FIGURE for each in _numbers_in(figures)):
+        raise Problem("invalid", f"a build's figures must be from 0 to {MAX_FIGURE:g}")
     if build.losses.hits > build.losses.compiles:
         raise Problem("invalid", "a build cannot have more hits than compiles")
     return report

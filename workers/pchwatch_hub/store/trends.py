@@ -4,17 +4,21 @@ Several workers may build one pipeline, so it cannot be written where a worker i
 transaction at a time takes from the queue, and so each build counts once.
 """
 
-from collections.abc import Callable, Collection, Iterable, Mapping
+import logging
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from typing import TypeVar
 
 from redis.exceptions import WatchError
 
 from pchwatch.protocol import codec
+from pchwatch.util.errors import FormatError
 from pchwatch_hub.rules.pipelines import History, Pipeline
 from pchwatch_hub.rules.records import FleetHistory, TrendItem
 from pchwatch_hub.rules.stores import Store
 from pchwatch_hub.store import keys
 from pchwatch_hub.store.connection import Connection, Redis, Script
+
+log = logging.getLogger(__name__)
 
 T = TypeVar("T")
 
@@ -44,7 +48,7 @@ def consume(redis: Redis, count: Callable[[Connection, list[TrendItem]], None]) 
         transaction.watch(keys.TREND_TURN)
         waiting = redis.lrange(keys.TREND_QUEUE, 0, _AT_ONCE - 1)
         transaction.multi()
-        count(transaction, [codec.loads(TrendItem, each) for each in waiting])
+        count(transaction, list(_readable(waiting)))
         transaction.ltrim(keys.TREND_QUEUE, len(waiting), -1)
         transaction.incr(keys.TREND_TURN)
         try:
@@ -52,6 +56,14 @@ def consume(redis: Redis, count: Callable[[Connection, list[TrendItem]], None]) 
         except WatchError:
             return False
     return len(waiting) == _AT_ONCE
+
+
+def _readable(waiting: Iterable[bytes]) -> Iterator[TrendItem]:
+    for raw in waiting:
+        try:
+            yield codec.loads(TrendItem, raw)
+        except FormatError as error:
+            log.error("cannot count a build in its pipeline: %s", error)
 
 
 def depth(redis: Redis) -> int:

@@ -54,9 +54,8 @@ class Ordering:
         commands.end(self._transaction, command, at)
         text = f"The repair that {command.requested_by} asked for: {commands.outcome(command)}"
         self._incidents.note(command.incidents, text, at, command.plan)
-        keys = [
-            key for each in result.repairs if each.outcome != "failed" for key in each.shared_keys
-        ]
+        cured = (each for each in result.repairs if each.outcome != "failed")
+        keys = list(dict.fromkeys(key for each in cured for key in each.shared_keys))
         if keys and command.plan:
             news = StoreCured(
                 command.plan, tuple(key[:_MAX_KEY_LENGTH] for key in keys[:_MAX_KEYS])
