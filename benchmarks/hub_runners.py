@@ -23,7 +23,9 @@ def _templates() -> dict[str, bytes]:
     snapshot = wire.encode(wire.Snapshot(wire.SCHEMA, WorkerState("", "", (tree,))))
     report = [each for each in sample_builds(0) if each.build.avoidable_seconds][-1]
     names = {"id": "@JOB", "builder": "job-@PIPELINE", "commit": "@JOB", "branch": "pr-@JOB"}
-    build = wire.encode(report._replace(build=report.build._replace(**names, started_at=-600)))
+    build = wire.encode(
+        report._replace(sent_at=600, build=report.build._replace(**names, started_at=0))
+    )
     return {"snapshots": snapshot.replace(b"/worker/", b"/@JOB/"), "builds": build}
 
 

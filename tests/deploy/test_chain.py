@@ -15,6 +15,7 @@ from tests.deploy.servers import Prometheus, start_alertmanager
 from tests.hub.browser import phone, sign_in, text_of
 from tests.hub.samples import build, report_of, send
 from tests.support import lab
+from tests.support.hub import ScriptedAgent
 from tests.support.processes import PCHWATCH, free_port, pchwatch, wait_for
 
 ROOT = Path(__file__).parents[2]
@@ -126,7 +127,10 @@ def test_a_poisoned_cache_pages_its_owner_once_until_it_is_repaired(
         assert pchwatch("run", *state, "--", "ninja", "-C", tree.out).returncode == 0
         counted = f"min(pchwatch_compiles_total{{result='miss'}}) == {misses}"
         wait_for(partial(prometheus.query, counted), "the recorded build", 120)
-    pool, store = hub.agent("pool"), StoreUse("redis://s", 1, 0, {"read hit": 1}, {"read": 0.1})
+    pool, store = (
+        ScriptedAgent(hub, "bot-1", hub.admin, False),
+        StoreUse("redis://s", 1, 0, {"read hit": 1}, {"read": 0.1}),
+    )
     for number, hits in enumerate((100, 100, 10, 10, 10), 1):
         send(pool, report_of(build(hits), store))
         counted = f"sum(pchwatch_store_operations_total) == {number}"
