@@ -3,9 +3,9 @@ BIN := .venv/bin
 INSTALL := $(BIN)/pip install -q -c constraints.txt
 export DIR
 
-.PHONY: run test test-long lint fleet bench model chaos fuzz dashboards
+.PHONY: run test test-long test-wine lint fleet bench model chaos fuzz dashboards
 
-# With DIR, watch that tree. Without, show the three questions on a sample tree.
+# With DIR, watch that tree. Without, show on sample trees what pchwatch does.
 run: .venv/agent
 ifdef DIR
 	$(BIN)/pchwatch watch --metrics 127.0.0.1:9417 -- "$$DIR"
@@ -21,6 +21,10 @@ test: .venv/dev
 test-long: .venv/dev
 	scripts/install-tools test
 	$(BIN)/pytest -n 3 --dist worksteal -m long --timeout 3600
+
+test-wine: .venv/dev
+	scripts/install-tools wine
+	$(BIN)/pytest -m wine tests/commands/test_other_systems.py
 
 lint: .venv/dev
 	$(BIN)/ruff check .

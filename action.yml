@@ -23,8 +23,8 @@ inputs:
     description: The job's name at the hub. Give each leg of a matrix its own. By default it is the job's id.
     default: ""
   python:
-    description: A Python of version 3.11 or newer, for pchwatch alone.
-    default: python3
+    description: A Python of version 3.11 or newer, for pchwatch alone. By default it finds one.
+    default: ""
 
 runs:
   using: composite
@@ -32,17 +32,11 @@ runs:
     - name: Install pchwatch
       shell: bash
       env:
-        INPUT_PYTHON: ${{ inputs.python }}
+        PCHWATCH_PYTHON: ${{ inputs.python }}
       run: |
-        home=$RUNNER_TEMP/pchwatch
-        if [[ ! -x $home/bin/pchwatch ]]; then
-          "$INPUT_PYTHON" -m venv "$home"
-          "$home/bin/pip" install --quiet --disable-pip-version-check \
-            --constraint "$GITHUB_ACTION_PATH/constraints.txt" "$GITHUB_ACTION_PATH"
-        fi
         # Only the one command goes on PATH, so that the build keeps its own Python.
-        mkdir -p "$home/path"
-        ln -sf "$home/bin/pchwatch" "$home/path/"
+        home=$RUNNER_TEMP/pchwatch
+        [[ -e $home/path/pchwatch ]] || bash "$GITHUB_ACTION_PATH/scripts/install" "$home/path" "$home"
         echo "$home/path" >>"$GITHUB_PATH"
     - name: Build
       shell: bash
@@ -63,4 +57,4 @@ runs:
             *) echo "pchwatch: the input ${pair%%=*} must be true or false" >&2 && exit 2 ;;
           esac
         done
-        exec pchwatch run "${flags[@]}" -- bash --noprofile --norc -eo pipefail -c "$INPUT_RUN"
+        exec pchwatch run "${flags[@]}" -- "$BASH" --noprofile --norc -eo pipefail -c "$INPUT_RUN"

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from pchwatch.model.misses import Cause, Losses, as_report
+from pchwatch.model.outcome import Outcome
 from pchwatch.model.stores import StoreUse
 from pchwatch.protocol import codec, wire
 from pchwatch.protocol.builds import BuildReport, PipelineBuild, WrongFile
-from pchwatch.workflows.outcome import Outcome
 
 WORKER = "sample-runners"
 _DAY = 24 * 3600

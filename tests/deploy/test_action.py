@@ -6,7 +6,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import pytest
 import yaml
 
 from scripts.sample_tree import SampleTree
@@ -21,7 +20,9 @@ INSTALL, BUILD = ACTION["runs"]["steps"]
 
 def test_actionlint_accepts_it_with_the_manuals_workflow(tmp_path):
     """Actionlint reads only an action's metadata, so its steps become a workflow of their own."""
-    (example,) = re.findall(r"```yaml\n(.*?)```", (ROOT / "docs/ci.md").read_text(), re.S)
+    example, other = re.findall(
+        r"```yaml\n(on.*?)```", (ROOT / "docs/recipes.md").read_text(), re.S
+    )
     inputs = {name: {"type": "string"} for name in ACTION["inputs"]}
     job = {"runs-on": "ubuntu-latest", "steps": ACTION["runs"]["steps"]}
     steps = yaml.dump({"on": {"workflow_call": {"inputs": inputs}}, "jobs": {"steps": job}})
@@ -35,11 +36,11 @@ def test_actionlint_accepts_it_with_the_manuals_workflow(tmp_path):
         done = subprocess.run(linting, cwd=tmp_path, capture_output=True, text=True)
         return done.returncode and done.stdout + done.stderr
 
-    assert complaints(example) == complaints(steps) == 0
+    assert complaints(example) == complaints(other) == complaints(steps) == 0
     assert "missing input" in complaints(example.replace("run: cmake --build build", "deep: true"))
 
 
-def run_step(step, directory, path, **inputs):
+def run_step(step, directory, path, variables=os.environ, **inputs):
     values = {name: each.get("default") for name, each in ACTION["inputs"].items()} | inputs
 
     def filled(text):
@@ -47,7 +48,7 @@ def run_step(step, directory, path, **inputs):
 
     runner = {"RUNNER_TEMP": directory, "GITHUB_ACTION_PATH": ROOT}
     runner |= {name: directory / name for name in ("GITHUB_PATH", "GITHUB_STEP_SUMMARY")}
-    env = {**os.environ, **runner, "PATH": f"{path}:{os.environ['PATH']}"}
+    env = {**variables, **runner, "PATH": f"{path}:{variables['PATH']}"}
     return subprocess.run(
         ["bash", "--noprofile", "--norc", "-eo", "pipefail", "-c", step["run"]],
         cwd=directory / filled(step.get("working-directory", ".")),
@@ -75,8 +76,16 @@ def test_its_build_step_heals_a_poisoned_cache_and_keeps_a_failure(tmp_path):
 
 
 @pytest.mark.long
-def test_its_install_step_puts_pchwatch_and_nothing_else_on_the_path(tmp_path):
-    done = run_step(INSTALL, tmp_path, "/nowhere", python=sys.executable)
+def test_its_install_step_finds_a_python_and_puts_only_pchwatch_on_the_path(tmp_path):
+    for name in ("python", "python3", *(f"python3.{minor}" for minor in range(11, 21))):
+        (tmp_path / name).write_text("#!/bin/sh\nexit 1\n")  # as one that is too old answers
+        (tmp_path / name).chmod(0o755)
+    refused = run_step(INSTALL, tmp_path, tmp_path, python="python3")
+    assert refused.returncode == 2 and "which python3 is not" in refused.stderr
+    (cached := tmp_path / "cache/Python/3.12.0/x64/bin").mkdir(parents=True)
+    (cached / "python3").symlink_to(os.path.realpath(sys.executable))
+    variables = os.environ | {"RUNNER_TOOL_CACHE": tmp_path / "cache"}
+    done = run_step(INSTALL, tmp_path, tmp_path, variables)
     assert done.returncode == 0, done.stderr
     added = Path((tmp_path / "GITHUB_PATH").read_text().strip())
     assert [each.name for each in added.iterdir()] == ["pchwatch"]

@@ -286,3 +286,24 @@ def test_a_build_with_nothing_to_do_keeps_its_verdicts_until_a_header_hides_anot
     hidden(ci, "odd")
     said = pchwatch(*step, cwd=ci.root, env=ci.variables).stderr
     assert "1 unverified" in said and "odd/limit.h is newer" in said, said
+
+
+@pytest.mark.parametrize(("into", "is_kept"), [("last", True), ("first", False)])
+def test_a_header_that_is_installed_later_voids_a_receipt_only_if_it_hides_one(
+    runner, into, is_kept
+):
+    """As in a superbuild, whose prefix is on the search path."""
+    ci = runner()
+    command = f"{ci.ccache} {ci.cc} -Ifirst -Istock -isystem last -MD -c $in -o $out"
+    ci.write(
+        "build.ninja",
+        f"rule cc\n  command = {command}\n  depfile = one.d\n"
+        "rule install\n  command = cp stock/limit.h $out\n"
+        f"build one.o: cc one.c\nbuild {into}/limit.h: install one.o\n",
+    )
+    for job in ("1", "2"):
+        for name in ("one.o", f"{into}/limit.h"):
+            (ci.root / name).unlink(missing_ok=True)
+        step = ("--state-dir", ci.top / job, "--", tool("ninja"), "-C", ci.root)
+        done = pchwatch("run", *step, env=ci.variables)
+    assert ("1 by receipts" in done.stderr) == is_kept, done.stderr

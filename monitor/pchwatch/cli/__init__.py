@@ -7,6 +7,7 @@ _COMMANDS = {
         "run": Subcommand(
             "run a build, heal what the cache got wrong, and record it",
             ("-- ninja -C build", "--strict --summary report.md -- make -j8"),
+            elsewhere="run_unchecked",
         ),
         "watch": Subcommand(
             "watch build trees, export metrics, and repair if asked",
@@ -42,6 +43,7 @@ _COMMANDS = {
         "triage": Subcommand(
             "say from a build log whether to blame the change or the cache",
             ("build.log", "--markdown build.log"),
+            elsewhere="triage",
         ),
     },
     "In your shell:": {"completion": Subcommand("print a completion script", ("bash",))},

@@ -245,7 +245,8 @@ class Book:
             is_exact=is_exact,
         )
         asked = self._asked(subject, since_ns)
-        subject.project.add(Draft(receipt, described, inputs, since_ns, asked))
+        ask = partial(self._inputs.asked_of_the_compiler, described, subject.source)
+        subject.project.add(Draft(receipt, described, inputs, since_ns, asked, lambda: ask().paths))
 
     def _asked(self, subject: Subject, since_ns: float) -> Asked | None:
         if not (logged := subject.call and logged_of(subject.call)):

@@ -43,10 +43,10 @@ class Inputs:
         forced = (path for name in described.forced for path in search.finds(command.cwd, name))
         reached = search.reached_from([*known, *forced])
         if any(self._disk.text(each).is_opaque for each in reached):
-            return self._asked_of_the_compiler(described, source)
+            return self.asked_of_the_compiler(described, source)
         return Read(reached, is_exact=False)
 
-    def _asked_of_the_compiler(self, described: Described, source: str) -> Read:
+    def asked_of_the_compiler(self, described: Described, source: str) -> Read:
         """This takes as long as preprocessing."""
         command = described.command
         try:

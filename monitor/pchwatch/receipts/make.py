@@ -1,6 +1,8 @@
 """Put receipts together into a pack."""
 
+import os
 from collections.abc import Callable, Collection, Mapping, Sequence
+from itertools import chain
 from typing import NamedTuple
 
 from pchwatch.model.receipt import CompileReceipt, Pack, Recipe, Requests
@@ -21,6 +23,7 @@ class Draft(NamedTuple):
     inputs: Collection[str]
     since_ns: float  # when the compile began. Whatever has changed since then voids it
     asked: Asked | None
+    read_now: Callable[[], Collection[str]] | None = None  # asks the preprocessor. Empty: it failed
 
 
 class PackMaker:
@@ -37,6 +40,7 @@ class PackMaker:
         self._moved: set[int] = set()  # the places of those that changed as they were read
         self._recipes: dict[Recipe, int] = {}
         self._surroundings = Surroundings(disk)
+        self._hidden: dict[object, bool] = {}
         self._unsettled: list[Draft] = []
         self._unsettled_files: list[str] = []
         self._settled: list[Draft] = []
@@ -108,7 +112,29 @@ class PackMaker:
             return False
         after = [key for key, at in late.items() if at >= draft.since_ns]
         inputs = [paths[at] for at in places]
-        return not after or not sought(self._disk, described, inputs, after)
+        found = set(sought(self._disk, described, inputs, after)) if after else ()
+        looked_for = [each for each in after if os.path.join(*each) in found]
+        return not looked_for or self._is_hidden(draft, inputs, looked_for)
+
+    def _is_hidden(
+        self, draft: Draft, inputs: Sequence[str], late: Sequence[tuple[str, str]]
+    ) -> bool:
+        """Whether its inputs hide these new files, as when a project installs its own headers.
+
+        Compiles that find the same names from the same directories share one answer.
+        """
+        names = {name for _, name in late}
+        namesakes = {name: [e for e in inputs if e.endswith(f"/{name}")] for name in names}
+        if not (draft.read_now and all(namesakes.values())):
+            return False
+        askers = (e for e in inputs if not names.isdisjoint(self._disk.text(e).names))
+        places = frozenset(map(os.path.dirname, askers))
+        key = (draft.described.recipe, places, frozenset(chain(*namesakes.values(), late)))
+        if key not in self._hidden:
+            read = set(map(self._disk.real, draft.read_now()))
+            new = (self._disk.real(os.path.join(*each)) for each in late)
+            self._hidden[key] = bool(read) and read.isdisjoint(new)
+        return self._hidden[key]
 
 
 def _numbered(asked: Sequence[Asked | None]) -> Requests:

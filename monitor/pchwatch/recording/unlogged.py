@@ -105,7 +105,8 @@ class UnloggedWork:
         if step.troubles or any(self._strays.values()):
             return True
         is_seen = any(each.is_seen and each.cache.name == name for each in step.counted)
-        if is_seen or (caches.kind_of(name).logs and step.tally.compiles.results):
+        would_show = caches.kind_of(name).logs or name not in step.caches_seen
+        if is_seen or (would_show and step.tally.compiles.results):
             return False
         trees = self._hand_written
         return name in step.caches_seen or not trees or any(map(self._has_changed, trees))

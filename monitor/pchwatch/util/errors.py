@@ -30,3 +30,8 @@ def describe(error: BaseException) -> str:
     if isinstance(error, OSError) and error.strerror:
         return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
     return str(error) or type(error).__name__
+
+
+def status_of_not_starting(error: OSError) -> int:
+    """A shell's for a command that is not found, or that cannot be run."""
+    return 127 if isinstance(error, FileNotFoundError) else 126

@@ -13,12 +13,14 @@ from pchwatch.util.console import open_closed_streams
 from pchwatch.util.errors import BAD_INPUT, PchwatchError, describe
 from pchwatch.util.text import printable
 
+_IS_LINUX = sys.platform == "linux"
 _OBJECTS_PER_COLLECTION = 20_000
 
 
 class Subcommand(NamedTuple):
     summary: str
     examples: Sequence[str] = ()  # each the words that follow the subcommand's name
+    elsewhere: str | None = None  # its module on systems other than Linux. None: it refuses there
 
 
 class Program:
@@ -53,7 +55,7 @@ class Program:
         )
         # With none to load, all are listed, for the error.
         for name in loaded or self._commands:
-            summary, examples = self._commands[name]
+            summary, examples, elsewhere = self._commands[name]
             lines = "".join(f"\n  {self._name} {name} {each}".rstrip() for each in examples)
             command = commands.add_parser(
                 name,
@@ -62,7 +64,7 @@ class Program:
                 formatter_class=argparse.RawDescriptionHelpFormatter,
             )
             if loaded:
-                module = import_module(f"{self._package}.{name}")
+                module = import_module(f"{self._package}.{name if _IS_LINUX else elsewhere}")
                 module.configure(command)
                 command.set_defaults(handler=module.run)
         return parser
@@ -79,6 +81,9 @@ class Program:
     def main(self, argv: Sequence[str] | None = None) -> int:
         open_closed_streams()
         words = sys.argv[1:] if argv is None else list(argv)
+        command = self._commands.get(words[0]) if words else None
+        if command and not (_IS_LINUX or command.elsewhere):
+            return self.fail(f"`{words[0]}` works only on Linux")
         # Without this, `check` and a `run` with nothing to do miss their targets for time.
         gc.disable()  # importing makes many objects and no garbage
         args = self.make_parser(load=words[:1]).parse_args(words)

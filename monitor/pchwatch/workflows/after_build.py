@@ -12,6 +12,7 @@ from pchwatch.misses.totals import unlogged_losses
 from pchwatch.model.command import Variables
 from pchwatch.model.evidence import Evidence
 from pchwatch.model.misses import Gains, Losses, Reason, added
+from pchwatch.model.outcome import NOTHING, Outcome
 from pchwatch.model.receipt import Held
 from pchwatch.model.report import in_one_line, report_of
 from pchwatch.model.settings import AgentSettings, RunOptions
@@ -32,12 +33,11 @@ from pchwatch.workflows.healing import Healing
 from pchwatch.workflows.live import Live
 from pchwatch.workflows.live_tree import Judged
 from pchwatch.workflows.lost_faults import LostFaults
-from pchwatch.workflows.outcome import Outcome
 from pchwatch.workflows.remaking import Remaking
 from pchwatch.workflows.session import Session
 from pchwatch.workflows.step_examining import StepExamining
 from pchwatch.workflows.summary import Screened, how_verified, is_in_doubt, summary
-from pchwatch.workflows.tally import NOTHING, gains_of, of_the_gone, verified_in
+from pchwatch.workflows.tally import gains_of, of_the_gone, verified_in
 
 if TYPE_CHECKING:
     from pchwatch.workflows.hub_report import HubReport

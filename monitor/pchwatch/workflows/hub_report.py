@@ -11,12 +11,12 @@ from pchwatch.checks.observation import Observation
 from pchwatch.hub_client.once import send_build, send_once
 from pchwatch.ledger.statedir import agent_reports_from
 from pchwatch.model.details import Details
+from pchwatch.model.outcome import Outcome
 from pchwatch.model.settings import AgentSettings
 from pchwatch.model.state import CacheUse
 from pchwatch.protocol import codec, wire
 from pchwatch.protocol.builds import BuildReport, PipelineBuild, fitted, web_address
 from pchwatch.util.errors import PchwatchError
-from pchwatch.workflows.outcome import Outcome
 from pchwatch.workflows.session import Session
 
 

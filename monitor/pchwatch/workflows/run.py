@@ -1,7 +1,6 @@
 """Run a build step under observation, and again for as long as that sets something right."""
 
 import contextlib
-import json
 import os
 import time
 from collections.abc import Callable
@@ -10,6 +9,7 @@ from functools import cached_property
 from pchwatch.builds.ci import job_in
 from pchwatch.ledger.statedir import open_ledger
 from pchwatch.model.misses import in_one_line
+from pchwatch.model.outcome import Outcome
 from pchwatch.model.settings import AgentSettings, RunOptions
 from pchwatch.model.stores import in_words
 from pchwatch.recording.step import RecordedStep
@@ -19,16 +19,19 @@ from pchwatch.system.environment import laid_over
 from pchwatch.system.passthrough import input_rewinder, run_step
 from pchwatch.system.signals import ToldToEnd
 from pchwatch.util.console import warn
-from pchwatch.util.errors import FOUND, OK, UNCERTAIN, PchwatchError, describe
+from pchwatch.util.errors import (
+    FOUND,
+    OK,
+    UNCERTAIN,
+    PchwatchError,
+    describe,
+    status_of_not_starting,
+)
 from pchwatch.workflows.after_build import AfterBuild
 from pchwatch.workflows.live import Live
-from pchwatch.workflows.markdown import report
-from pchwatch.workflows.outcome import Outcome
 from pchwatch.workflows.remaking import Remaking
+from pchwatch.workflows.report_files import write_reports
 from pchwatch.workflows.session import Session
-
-# A shell's statuses for a command that cannot be run, and for one that is not found.
-_CANNOT_RUN, _NOT_FOUND = 126, 127
 
 
 def run_until_right(
@@ -101,16 +104,7 @@ class _Runs:
             page = after.hub.send_build(outcome, after.root, self._started_at)
         if page:
             warn(f"this build's page: {page}")
-        if summary := self._options.summary:
-            command = os.path.basename(self._command[0])
-            try:
-                with open(summary, "a", encoding="utf-8") as file:
-                    file.write(report(command, status, self._said, outcome.losses, page))
-            except OSError as error:
-                warn(f"no summary was written: {describe(error)}")
-        if self._options.report:
-            with open(self._options.report, "w", encoding="utf-8") as file:
-                print(json.dumps(outcome.as_report()), file=file)
+        write_reports(self._options, self._command, outcome, self._said, page)
 
     @cached_property
     def _session(self) -> Session:
@@ -139,7 +133,7 @@ class _Runs:
             status, cancelled = run_step(self._command, environment, observe)
         except OSError as error:
             self._tell(f"cannot run {self._command[0]}: {error.strerror}")
-            return _NOT_FOUND if isinstance(error, FileNotFoundError) else _CANNOT_RUN
+            return status_of_not_starting(error)
         if cancelled:
             return status
         try:

@@ -7,13 +7,14 @@ from typing import NamedTuple
 
 from pchwatch.caches import registry as caches
 from pchwatch.checks.observation import Observation
+from pchwatch.model.outcome import Verified
 from pchwatch.model.receipt import Way
 from pchwatch.model.verdict import VERDICTS, judge
 from pchwatch.recording.coverage import Uncovered
 from pchwatch.recording.step import RecordedStep
 from pchwatch.recording.trees import Built
 from pchwatch.util.text import in_seconds, plural
-from pchwatch.workflows.tally import OfTheGone, Verified
+from pchwatch.workflows.tally import OfTheGone
 
 _WAYS: dict[Way, str] = {
     "receipt": "by receipts",
@@ -96,8 +97,9 @@ def _without_pchs(step: RecordedStep, built: Built, where: str, has_gaps: bool) 
     is_listed = bool(trees) and all(each.lists_users for each in trees)
     is_known = is_listed or (step.tally.compiles.results and not has_gaps)
     has_had_one = step.tally.has_used_a_pch or any(each.steps for each in trees)
+    has = "they have" if built.roots[1:] else "it has"
     return (
-        f"examined {where}: it has no PCH" if is_known and not has_had_one else f"examined {where}"
+        f"examined {where}: {has} no PCH" if is_known and not has_had_one else f"examined {where}"
     )
 
 

@@ -5,34 +5,13 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from pchwatch.model.misses import Gains
+from pchwatch.model.outcome import Verified
 from pchwatch.model.receipt import Way
 from pchwatch.recording.coverage import Gone
 from pchwatch.recording.step import RecordedStep
 from pchwatch.workflows.examine import Examination
 from pchwatch.workflows.live import Live
 from pchwatch.workflows.live_tree import Judged
-
-
-class Verified(NamedTuple):
-    artefacts: int
-    unverified: int
-    ways: Counter[Way]
-
-    @property
-    def total(self) -> int:
-        return self.ways.total()
-
-    @property
-    def as_reported(self) -> dict[str, int]:
-        ways = self.ways
-        return {
-            "compile": ways["compile"],
-            "receipt": ways["receipt"],
-            "proof": ways["proof"] + ways["text"],
-        }
-
-
-NOTHING = Verified(0, 0, Counter())
 
 
 class OfTheGone(NamedTuple):

@@ -1,17 +1,40 @@
 """What came of a step under `pchwatch run`, over all of its runs."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from pchwatch.model.evidence import Evidence
 from pchwatch.model.misses import Losses, as_report
+from pchwatch.model.receipt import Way
 from pchwatch.model.report import wrong_report_of
 from pchwatch.model.state import MAX_STORES, CacheUse
 from pchwatch.model.stores import sum_of
 from pchwatch.util.console import SCHEMA
-from pchwatch.workflows.tally import NOTHING, Verified
 
 _KILLED = 128  # and the signal's number, as a shell gives it
+
+
+class Verified(NamedTuple):
+    artefacts: int
+    unverified: int
+    ways: Counter[Way]
+
+    @property
+    def total(self) -> int:
+        return self.ways.total()
+
+    @property
+    def as_reported(self) -> dict[str, int]:
+        ways = self.ways
+        return {
+            "compile": ways["compile"],
+            "receipt": ways["receipt"],
+            "proof": ways["proof"] + ways["text"],
+        }
+
+
+NOTHING = Verified(0, 0, Counter())
 
 
 class Outcome(NamedTuple):
