@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support import rows
 from tests.support.lab import Tree
 from tests.support.processes import Process, free_port, wait_for
 from tests.support.sccache import Sccache
@@ -29,6 +30,12 @@ _A_FOLDER = (
 
 
 _OF_A_CI = ("GITHUB_", "CI_", "BUILDKITE_", "JOB_NAME")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in list(rows.repeating(items)):
+        item.add_marker(pytest.mark.long)
 
 
 @pytest.fixture(autouse=True)

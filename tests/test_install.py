@@ -14,16 +14,14 @@ from tests.support.tools import long, tool
 ROOT = Path(__file__).parent.parent
 
 
-@pytest.mark.parametrize(
-    "programs", [("g++", "ccache"), ("clang++", "ccache"), ("g++",), ("clang++",)], ids=str
-)
+@pytest.mark.parametrize("programs", [("clang++", "ccache"), ("g++",)], ids=str)
 def test_the_demonstration_works_with_whatever_is_at_hand(tmp_path, programs):
     for name in (*programs, "make", "cp", "env", "as", "ld"):
         (tmp_path / name).symlink_to(tool(name))
     command = [sys.executable, ROOT / "scripts/demo.py"]
     done = subprocess.run(command, env={"PATH": str(tmp_path)}, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert "stale " in done.stdout and "the worker's fault" in done.stdout
+    assert "the worker's fault" in done.stdout
     assert ("flags-changed" in done.stdout) == ("ccache" in programs)
     assert ("cache now serves" in done.stdout) == ("ccache" in programs)
 

@@ -71,6 +71,16 @@ def test_a_healthy_pch_matches_a_fresh_compile_whether_compiled_or_served(make_t
     assert check("--deep", tree.out)["reason"] == "it matches a fresh compile"
 
 
+@pytest.mark.parametrize("cxx", ["clang++-14", "clang++-15", "clang++-22"])
+def test_a_pch_whose_ast_holds_offsets_in_its_file_is_right_wherever_it_lies(make_tree, cxx):
+    """A statement that shares an operand with another refers to it by such an offset."""
+    tree = make_tree(cxx, ccache=None).create()
+    shared = "inline int f(int x) { return x ?: 1; }\n"
+    tree.write("Calls.td", lab.header() + shared)
+    assert tree.build()
+    assert check("--deep", tree.out)["reason"] == "it matches a fresh compile"
+
+
 @pytest.mark.parametrize("macro", ["__TIME__", "__DATE__", "__TIMESTAMP__"])
 @pytest.mark.parametrize("cxx", ["clang++-14", "clang++-22", "g++"])
 def test_a_pch_that_reads_the_clock_is_never_accused(make_tree, cxx, macro, monkeypatch):

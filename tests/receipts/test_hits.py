@@ -1,5 +1,6 @@
 """Plain `run` holds each hit against the receipts, on a runner that keeps nothing but the cache."""
 
+import json
 import os
 import platform
 import shutil
@@ -307,3 +308,36 @@ def test_a_header_that_is_installed_later_voids_a_receipt_only_if_it_hides_one(
         step = ("--state-dir", ci.top / job, "--", tool("ninja"), "-C", ci.root)
         done = pchwatch("run", *step, env=ci.variables)
     assert ("1 by receipts" in done.stderr) == is_kept, done.stderr
+
+
+@pytest.mark.parametrize(
+    "step", [("ninja", "-j1"), ("sh", "-c", "ninja -j1")], ids=["after", "live"]
+)
+@pytest.mark.parametrize(("other", "proofs"), [("-Iother", 0), ("-Iother -fsigned-char", 1)])
+def test_a_hit_on_the_steps_own_compile_needs_no_proof(runner, step, other, proofs):
+    """As for a library that is built both shared and static. The key overlooks the second flag."""
+    ci = runner()
+    ci.variables["CCACHE_IGNOREOPTIONS"] = "-fsigned-char"
+    command = f"{ci.ccache} {ci.cc} $flags -Istock -MD -c $in -o $out"
+    rules = f"rule cc\n  command = {command}\nbuild a.o: cc one.c\nbuild b.o: cc one.c | a.o\n"
+    ci.write("build.ninja", f"{rules}  flags = {other}\n")
+    pchwatch("run", "-C", ci.root, "--report", ci.top / "report", "--", *step, env=ci.variables)
+    assert ways(json.loads((ci.top / "report").read_text())) == (1, 1 - proofs, proofs)
+
+
+@pytest.mark.parametrize(("line", "receipts"), [("", 1), (".include FILE", 0)])
+def test_a_source_for_the_assembler_has_a_receipt_unless_it_may_read_a_file(runner, line, receipts):
+    ci = runner()
+    ci.write("more.s", "")
+    ci.write("x.S", f'#include <limit.h>\n#define FILE "more.s"\n{line}\n.data\n.long LIMIT\n')
+    step = ("--", ci.ccache, ci.cc, "-Ifirst", "-Istock", "-MD", "-c", "x.S", "-o", "x.o")
+
+    def job(name):
+        files = ("--state-dir", ci.top / name, "--report", ci.top / "report")
+        pchwatch("run", "-C", ci.root, *files, *step, env=ci.variables)
+        return json.loads((ci.top / "report").read_text())
+
+    job("1")
+    assert ways(job("2")) == (0, receipts, 1 - receipts)
+    ci.write("first/limit.h", "#define LIMIT 20\n")
+    assert blamed(job("3")) == [("shadowed-header", "limit.h")]

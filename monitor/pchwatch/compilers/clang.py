@@ -132,14 +132,14 @@ class Clang(Compiler[ClangPch]):
         sandbox.variables["PWD"] = _directory_as_spelled(sandbox.command.cwd, records)
         # A path that the cache rewrites can end up in the AST, and nowhere else.
         launcher, variables = sandbox.path_rewriter(sandbox.scratch) or ((), {})
-        fresh_path, fresh = self._compile(sandbox, "first", variables, launcher)
+        fresh_path, fresh = self._compile(sandbox, "first", records, variables, launcher)
         if fresh.identity != records.identity:
             if sandbox.depends_on_path:
                 raise Inconclusive(f"the {sandbox.command.compiler} on this PATH did not build it")
             change = Difference(sandbox.compiler, "compiler", records.identity, fresh.identity)
             return DeepResult("differs", differences=(change,))
         if launcher and not _is_same(path, records, fresh_path, fresh):
-            plain_path, plain = self._compile(sandbox, "plain", {}, ())
+            plain_path, plain = self._compile(sandbox, "plain", records, {}, ())
             if _is_same(path, records, plain_path, plain) or _unlike(records, fresh):
                 launcher, variables, fresh_path, fresh = (), {}, plain_path, plain
         if why := _unlike(records, fresh):
@@ -148,11 +148,13 @@ class Clang(Compiler[ClangPch]):
         if _ast_hash(path, records) == fresh_ast:
             return DeepResult("same", macros_differ=False)
         again = self._compile(
-            sandbox, "second", {**variables, "TZ": sandbox.TIME_ZONES[1]}, launcher
+            sandbox, "second", records, {**variables, "TZ": sandbox.TIME_ZONES[1]}, launcher
         )
         differences = _macro_differences(sandbox, self.syntax, path, fresh_path)
         if _ast_hash(*again) != fresh_ast and not differences:
             raise Inconclusive("two fresh compiles differ from each other, as with __TIME__")
+        if records.directory_bytes < fresh.directory_bytes and not differences:
+            raise Inconclusive("its directory's path is too short for a fresh compile to match")
         macros_differ = None if differences is None else bool(differences)
         return DeepResult("differs", None, macros_differ, differences or ())
 
@@ -223,10 +225,22 @@ class Clang(Compiler[ClangPch]):
         return DeepResult("differs", None, bool(macros) or None, (*found, *(macros or ())))
 
     def _compile(
-        self, sandbox: Sandbox, name: str, variables: Variables, launcher: Sequence[str]
+        self,
+        sandbox: Sandbox,
+        name: str,
+        like: ClangPch,
+        variables: Variables,
+        launcher: Sequence[str],
     ) -> tuple[str, ClangPch]:
-        path = os.path.join(sandbox.scratch, f"{name}.pch")
-        sandbox.must_run(self.syntax.redirect(sandbox.command, path), variables, launcher)
+        """Up to clang 15 the AST holds offsets in its file, which move with the output's directory.
+
+        So it is written into a directory whose path is spelled just as long.
+        """
+        output = path = os.path.join(sandbox.scratch, f"{name}.pch")
+        if like.directory_bytes:
+            directory, launcher = sandbox.scratch_spelled_in(like.directory_bytes, launcher)
+            output = f"{directory}/{name}.pch"
+        sandbox.must_run(self.syntax.redirect(sandbox.command, output), variables, launcher)
         records = pch.read_file(path)
         if not isinstance(records, ClangPch):
             raise Inconclusive(f"{sandbox.compiler} is not clang")

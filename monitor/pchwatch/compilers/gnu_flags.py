@@ -12,7 +12,7 @@ from pchwatch.compilers.gnu_arguments import sources as sources
 from pchwatch.compilers.gnu_reading import holds_its_path as holds_its_path
 from pchwatch.compilers.gnu_reading import without_own_files as without_own_files
 from pchwatch.compilers.syntax import DEPFILE, Redirected, Sorted
-from pchwatch.model.command import CompileCommand, Listing, Modules, Option
+from pchwatch.model.command import ASSEMBLER_SUFFIXES, CompileCommand, Listing, Modules, Option
 from pchwatch.util.errors import CannotRun
 from pchwatch.util.files import canonical
 from pchwatch.util.masking import masked_flag
@@ -59,9 +59,13 @@ def sorted_options(command: CompileCommand) -> Sorted:
     found.for_the_probe.extend(["-v", "-c", "-x", language(command), os.devnull])
     if holds_its_path(command.flat_arguments):  # as hexadecimal, or it would move with its checkout
         found.compiling.extend(("-o", os.fsencode(e).hex()) for e in outputs(command).values())
-    if any(each.endswith((".s", ".S", ".sx")) for each in sources(command.flat_arguments)):
-        found.gaps.append("a source for the assembler")
+    if language(command).startswith("assembler") and not _is_for_the_assembler(command):
+        found.gaps.append("a source that only -x shows to be for the assembler")
     return found
+
+
+def _is_for_the_assembler(command: CompileCommand) -> bool:
+    return any(each.endswith(ASSEMBLER_SUFFIXES) for each in sources(command.flat_arguments))
 
 
 def depfile(command: CompileCommand) -> str | None:

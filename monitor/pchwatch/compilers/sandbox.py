@@ -1,5 +1,6 @@
 """Run a build's compiler in a scratch directory, past any cache."""
 
+import contextlib
 import os
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -16,6 +17,7 @@ from pchwatch.util.masking import masked_definition, masked_message
 _DEFINITION = re.compile(r"^#define ([^\s(]+)(.*?) ?$", re.M)
 _DEFINED_NAME = re.compile(rb"^[ \t]*#[ \t]*define[ \t]+(\w+)", re.M)
 _MAX_SHOWN = 200
+_LONGEST_NAME = 255
 _NAME_A_FILE_TO_WRITE = (
     *("DEPENDENCIES_OUTPUT", "SUNPRO_DEPENDENCIES", "CC_LOG_DIAGNOSTICS"),
     *("CC_PRINT_HEADERS", "CC_PRINT_OPTIONS", "CC_PRINT_PROC_STAT"),
@@ -91,6 +93,16 @@ class Sandbox:
         if done.status:
             raise Inconclusive(f"the compiler failed: {done.complaint}")
         return done
+
+    def scratch_spelled_in(self, length: int, launcher: Sequence[str]) -> tuple[str, Sequence[str]]:
+        """A path of the scratch directory, that long if it can be, and the launcher for it."""
+        path = "/dev/fd/9"
+        while len(path) < length:
+            link = "d" * min(max(length - len(path) - 1, 1), _LONGEST_NAME)
+            with contextlib.suppress(FileExistsError):
+                os.symlink(".", os.path.join(self.scratch, link))
+            path += f"/{link}"
+        return path, ("/bin/sh", "-c", 'exec "$@" 9<"$0"', self.scratch, *(launcher or self.prefix))
 
     def precompile_nothing(self, language: str, *flags: str) -> str:
         """A PCH of an empty header, which still names its compiler."""

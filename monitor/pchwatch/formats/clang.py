@@ -26,6 +26,7 @@ _NEWEST_PLAUSIBLE_FORMAT = 63
 
 _AST, _CONTROL, _INPUT_FILES, _OPTIONS, _UNHASHED_CONTROL = 8, 15, 16, 17, 19
 _METADATA = 1
+_DIRECTORY = 4  # with a blob. From clang 16 on, that number is a record with none
 _INPUT_FILE, _INPUT_FILE_HASH = 1, 2
 _FILE_RECORD, _HASH_RECORD = FIRST_ABBREVIATION, FIRST_ABBREVIATION + 1
 _HASH_LAYOUT = [(LITERAL, _INPUT_FILE_HASH), (FIXED, 32), (FIXED, 32)]
@@ -59,6 +60,7 @@ class ClangPch(NamedTuple):
     options: bytes  # language, target, search and preprocessor options, undecoded
     ast: Extent
     format: int
+    directory_bytes: int = 0  # of the path into which it was written, where it records that
 
 
 def read(stream: BinaryIO, file_size: int) -> ClangPch:
@@ -69,11 +71,13 @@ def read(stream: BinaryIO, file_size: int) -> ClangPch:
     if control.size > MAX_CONTROL_BYTES:
         raise FormatError(f"its control block exceeds the limit of {MAX_CONTROL_BYTES >> 20} MiB")
     stream.seek(control.start)
-    metadata, branch, options, inputs = None, b"", b"", None
+    metadata, branch, directory, options, inputs = None, b"", b"", b"", None
     for entry in entries(Block(control.id, control.width, stream.read(control.size))):
         if not isinstance(entry, Block):
             if entry[0][0] == _METADATA:
                 metadata, branch = entry[0], entry[1] or b""
+            elif entry[0][0] == _DIRECTORY:
+                directory = entry[1] or b""
         elif entry.id == _OPTIONS:
             options = entry.body
         elif entry.id == _INPUT_FILES:
@@ -85,7 +89,8 @@ def read(stream: BinaryIO, file_size: int) -> ClangPch:
         raise FormatError(f"of an unknown format: version {format_major}, from clang {major}")
     identity = f"clang {major} {branch.decode(errors='replace')}".strip()
     identity += f", format {format_major}"
-    return ClangPch(major, identity, bool(relocatable), inputs, options, blocks[_AST], format_major)
+    about = (major, identity, bool(relocatable), inputs, options)
+    return ClangPch(*about, blocks[_AST], format_major, len(directory))
 
 
 _Record = tuple[Input, _Numbers | None, int, int]  # and the next one's numbers, bits and span

@@ -65,6 +65,11 @@ def may_assemble_files(source: bytes) -> bool:
     return any(each in source for each in (b"incbin", *pieces))
 
 
+def may_name_a_directive(text: bytes) -> bool:
+    """In an input of the assembler's own, where a macro may supply the file's name."""
+    return bool(re.search(rb"(?i)incbin|\.include", text))
+
+
 def uses_time(source: bytes) -> bool:
     return bool(re.search(rb"__(?:DATE|TIME|TIMESTAMP)__", source))
 

@@ -10,6 +10,8 @@ Listing = Literal["all", "user", "none"]  # which of its inputs a compile report
 Option = tuple[str, ...]  # a flag with its value
 Variables = Mapping[str, str | None]  # None takes a variable away
 
+ASSEMBLER_SUFFIXES = (".s", ".S", ".sx")
+
 
 class CompileCommand(NamedTuple):
     text: str  # the whole shell command

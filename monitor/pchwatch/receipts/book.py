@@ -10,6 +10,8 @@ from pchwatch.caches import registry as caches
 from pchwatch.checks.observation import Observation
 from pchwatch.checks.set_ups import SetUp
 from pchwatch.checks.signs import Signs
+from pchwatch.formats.includes import may_name_a_directive
+from pchwatch.model.command import ASSEMBLER_SUFFIXES
 from pchwatch.model.receipt import CompileReceipt, Vouching
 from pchwatch.model.record import Compile
 from pchwatch.receipts.asking import Asking, logged_of
@@ -24,7 +26,7 @@ from pchwatch.receipts.requests import Asked, Askers
 from pchwatch.receipts.subjects import Subject, Subjects
 from pchwatch.system.changes import Changes
 from pchwatch.system.users import host_name
-from pchwatch.util.files import Stamp, hash_words, stamp_or_none
+from pchwatch.util.files import Stamp, hash_words, read_if_present, stamp_or_none
 
 # The hits that were verified while their step ran, by their output and the start of their call.
 Vouched = Mapping[tuple[str, float], Vouching]
@@ -50,6 +52,7 @@ class Book:
         self._subjects = Subjects(tree, self._disk, may_share)
         self._inputs = Inputs(tree.root, self._disk)
         self._bases = Bases(self._disk, pchs, self._subjects, self._inputs)
+        self._added: set[tuple[str, float]] = set()  # compiles, by their output and their start
         self._new_asking = partial(Asking, self._disk.stamp, hash_of)
         self._asking, self._askers = self._new_asking(), Askers(tree.root)
 
@@ -171,6 +174,8 @@ class Book:
                     project.add(Draft(found.receipt, described, inputs, since_ns, asked))
                     return verified
                 differing.append((compared, found))
+        if (twin := project.draft_of(output)) and self._repeats(subject, twin):
+            return Vouching(True, True, seconds=twin.receipt.seconds)
         if not differing:
             return Vouching()
         nearest, found = min(
@@ -187,6 +192,23 @@ class Book:
             entries=tuple(filter(None, entries)),
         )
 
+    def _repeats(self, hit: Subject, twin: Draft) -> bool:
+        """Whether it got what this step has compiled from the same text, as for a second target."""
+        if twin.receipt.bases or not _was_just_preprocessed(hit.call, twin.receipt):
+            return False
+        if not (hit.project and (described := hit.described())):
+            return False
+        ours, theirs = (  # the text shows all that these two do
+            each.recipe._replace(preprocessing="", directories=())
+            for each in (described, twin.described)
+        )
+        if ours != theirs or twin.receipt.source != self._disk.portable(hit.source):
+            return False
+        since_ns = self._start_of(hit)
+        asked = self._asked(hit, since_ns)
+        hit.project.add(Draft(twin.receipt, described, twin.inputs, since_ns, asked))
+        return True
+
     def _add_compiled(
         self, subject: Subject, listed: Sequence[str], verified: Collection[str]
     ) -> None:
@@ -197,7 +219,9 @@ class Book:
         # serves to explain the miss.
         if not call.has_written(built.mtime_ns) and caches.lookup_of(call).is_kept:
             return
-        if not self._has_earned_one(subject, call):
+        key = (subject.outputs[0], call.started_at)
+        if key not in self._added and not self._has_earned_one(subject, call):
+            self._added.add(key)
             self._add(subject, listed, verified, call.own_seconds, self._start_of(subject))
 
     def _has_earned_one(self, subject: Subject, call: Compile) -> bool:
@@ -224,6 +248,9 @@ class Book:
         output, bases = self._digest_of(subject.outputs), self._bases.of(subject, described, listed)
         is_unchanged = all(stamp_or_none(each) == disk.stamp(each) for each in subject.outputs)
         if not (inputs and output and is_unchanged):
+            return
+        texts = (read_if_present(each) or b"" for each in inputs)
+        if subject.source.endswith(ASSEMBLER_SUFFIXES) and any(map(may_name_a_directive, texts)):
             return
         if any(disk.changed_at(each) >= since_ns or not disk.digest(each) for each in bases):
             return

@@ -40,6 +40,7 @@ class PackMaker:
         self._moved: set[int] = set()  # the places of those that changed as they were read
         self._recipes: dict[Recipe, int] = {}
         self._surroundings = Surroundings(disk)
+        self._by_output: dict[str, Draft] = {}
         self._hidden: dict[object, bool] = {}
         self._unsettled: list[Draft] = []
         self._unsettled_files: list[str] = []
@@ -76,8 +77,16 @@ class PackMaker:
             recipe=self._recipes.setdefault(described.recipe, len(self._recipes)),
             inputs=packed(map(self._places.__getitem__, inputs)),
         )
-        self._unsettled.append(draft._replace(receipt=receipt, inputs=()))
+        self._by_output[receipt.output] = draft._replace(receipt=receipt, inputs=())
+        self._unsettled.append(self._by_output[receipt.output])
         return True
+
+    def draft_of(self, output: str) -> Draft | None:
+        """The last that was added for an output with this digest."""
+        if (draft := self._by_output.get(output)) is None:
+            return None
+        paths = list(self._places)
+        return draft._replace(inputs=[paths[at] for at in unpacked(draft.receipt.inputs)])
 
     def settle(self) -> None:
         """Take all that the new receipts still need from the disk. Once for many is cheaper."""

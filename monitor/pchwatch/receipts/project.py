@@ -112,6 +112,14 @@ class Project:
             self._finish_pack()
         return self._maker.add(draft)
 
+    def draft_of(self, output: str) -> Draft | None:
+        """One of this look's own, if the disk is still as it was then."""
+        draft = self._maker.draft_of(output)
+        if draft and self._maker.is_outdated():
+            self._finish_pack()
+            return None
+        return draft
+
     def settle(self) -> None:
         """Before the disk changes again."""
         self._maker.settle()

@@ -21,7 +21,7 @@ from pchwatch.system.users import other_owner
 from pchwatch.util.errors import PchwatchError
 from pchwatch.util.files import unchanged
 from pchwatch.workflows.session import Session
-from pchwatch.workflows.vouching import keep_receipts, with_receipts
+from pchwatch.workflows.vouching import keep_receipts, vouch_for_repeats, with_receipts
 
 _SAVE_SECONDS = 2  # so that an audit that is cut short keeps most of its proofs
 
@@ -167,6 +167,8 @@ class Examination:
         self.progress(f"screening {self.tree.root}")
         receipts = self._book if scope.trusts_receipts and not scope.only else None
         audit = Audit(self.tree, self.pchs.values(), session.ledger.audits, scope, receipts)
+        if receipts and self._assumed:
+            vouch_for_repeats(receipts, audit)
         session.record_screened(audit)
         unsaved: list[Observation] = []
         save_at = time.monotonic() + _SAVE_SECONDS

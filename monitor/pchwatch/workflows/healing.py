@@ -69,7 +69,8 @@ class Healing:
             except (PchwatchError, OSError) as error:
                 self._tell(f"cannot repair {root}: {describe(error)}")
             examination.progress("")
-            done = (e for e in cure.results.values() if e.pch not in examination.pchs)
+            left_out = examination.pchs.keys() | _outdated_by(cure, examination)
+            done = (e for e in cure.results.values() if e.pch not in left_out)
             self._tell_some([f"{each.outcome} {each.pch}: {each.message}" for each in done])
         self._outdate_objects_of_older_compiler(examination)
         self._outdate_undecided_hits(step, examination)
@@ -207,7 +208,7 @@ class Healing:
             self._tell_some(
                 [
                     f"{path} was {words[path]}, and was made again by someone else"
-                    for path in sorted(healed - self._attempted)
+                    for path in sorted(healed - self._attempted - _outdated_by(cure, examination))
                 ]
             )
             self._remaking.expected[examination.tree.root] = examination.tree
@@ -217,6 +218,12 @@ class Healing:
     def _tell_some(self, lines: Sequence[str]) -> None:
         for line in first_few(lines):
             self._tell(line)
+
+
+def _outdated_by(cure: Cure, examination: Examination) -> set[str]:
+    """The wrong objects that the build has to make again anyway, now that their PCH is new."""
+    deferred = {path for path, done in cure.repairs.items() if done.outcome == "deferred"}
+    return deferred if cure.mended & examination.pchs.keys() else set()
 
 
 def _after(cure: Cure, observation: Observation) -> Observation:

@@ -26,6 +26,22 @@ def with_receipts(pch: Observation, book: Book) -> Observation:
     return pch.with_evidence(deep=None) if vouching.has_receipt else pch
 
 
+def vouch_for_repeats(book: Book, audit: Audit) -> None:
+    """A source that is compiled for two targets may hit what the same step has just stored."""
+    screened = audit.screened.values()
+    open_ones = [each.unit for each in screened if not each.standing and each.set_up]
+    sources = {each.source for each in open_ones}
+    compiled = [e.unit for e in screened if e.is_newly_compiled and e.unit.source in sources]
+    for unit, listed in audit.units.listed(compiled) if compiled else ():
+        signs = audit.screened[unit.output]
+        if signs.set_up and book.can_vouch(signs.set_up) and not book.bases_of(signs, listed):
+            book.add_compiled(signs, listed, ())
+    sources = {each.source for each in compiled}
+    if again := [each for each in open_ones if each.source in sources]:
+        found = audit.screen.screen(again)
+        audit.screened |= {each.unit.output: each for each in found if each.vouching.is_verified}
+
+
 def keep_receipts(
     book: Book,
     audit: Audit,
