@@ -12,8 +12,8 @@ from pchwatch.agent.child_messages import Answer, Request
 from pchwatch.builds.activity import running_build
 from pchwatch.builds.audited import with_plain_trees
 from pchwatch.builds.discover import select
-from pchwatch.checks.audit import Scope
 from pchwatch.checks.observation import Observation
+from pchwatch.checks.scope import Scope
 from pchwatch.ledger.statedir import open_ledger
 from pchwatch.model.report import in_one_line, report_of
 from pchwatch.model.verdict import judge, proof_could_object

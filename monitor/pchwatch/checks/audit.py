@@ -11,7 +11,7 @@ import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import takewhile
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 from pchwatch.builds.activity import running_build
 from pchwatch.builds.base import Tree
@@ -19,6 +19,7 @@ from pchwatch.builds.units import Units
 from pchwatch.checks.object_records import observed
 from pchwatch.checks.observation import Observation
 from pchwatch.checks.proof import prove
+from pchwatch.checks.scope import Scope
 from pchwatch.checks.screen import Screen
 from pchwatch.checks.set_ups import SetUps
 from pchwatch.checks.signs import Receipts, Signs
@@ -46,27 +47,6 @@ class Memory(Protocol):
     ) -> Mapping[str, Compile]: ...
 
     def proofs_in(self, root: str) -> Mapping[str, Proof]: ...
-
-
-class Scope(NamedTuple):
-    """What to prove, beyond what the screen flags."""
-
-    everything: bool = False
-    until: float = 0.0  # by time.monotonic: no other proof starts later
-    only: Collection[str] = ()  # these alone, flagged or not
-    trusts_compiles_since: float = math.inf  # what the build itself compiled since needs no proof
-    trusts_proofs_since: float = math.inf
-    suspects_hits_since: float = math.inf  # a step that began then has failed
-    is_for_hits: bool = False  # the budget goes to what came from a cache, in random order
-    is_unbounded: bool = False  # one of those was wrong already, so the budget does not hold
-    spends_if_built_since: float = -math.inf  # and only in a tree with a file as new as this
-    proves_cached_pchs: bool = False  # that nothing else verifies
-    trusts_receipts: bool = True
-    skips_outdated: bool = False  # those of an older compiler, which the build is to make again
-    may_guess: bool = False  # see `Units`
-    jobs: int = 1
-    background: bool = False
-    gives_way: Callable[[], bool] = lambda: False
 
 
 class Audit:

@@ -7,7 +7,7 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from pchwatch.checks.audit import Scope
+from pchwatch.checks.scope import Scope
 from pchwatch.cli import settings, verdicts
 from pchwatch.ledger.statedir import open_ledger
 from pchwatch.model.evidence import Evidence

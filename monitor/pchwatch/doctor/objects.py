@@ -7,7 +7,8 @@ from typing import Literal
 
 from pchwatch.builds.base import Tree
 from pchwatch.caches.base import Cache, Hole, Workload
-from pchwatch.checks.audit import Audit, Scope
+from pchwatch.checks.audit import Audit
+from pchwatch.checks.scope import Scope
 from pchwatch.checks.set_ups import searches_for_modules
 from pchwatch.checks.signs import Signs
 from pchwatch.formats import includes

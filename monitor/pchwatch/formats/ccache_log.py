@@ -9,13 +9,11 @@ to the one file, and their lines are told apart by the process id, which PID nam
 A process writes through a buffer of 4 kB, so another's lines can land inside its own.
 """
 
-import contextlib
 import os
 import re
 from collections.abc import Collection, Iterator, Mapping
 from datetime import datetime
 from functools import lru_cache
-from itertools import pairwise
 
 from pchwatch.formats.ccache_variables import variables_for
 from pchwatch.model.record import Compile, Result
@@ -48,8 +46,6 @@ _ENDINGS = (b"Succeeded getting cached ", b"Failed; falling back", b"Compiler ga
 _OF_A_LOOKUP = re.compile(rb"(?:local|remote)_storage_.*|(?:direct|preprocessed)_cache_miss")
 # No replay is to get these.
 _OF_THE_LOG = ("log_file", "debug", "debug_dir", "debug_level", "stats_log")
-_STORE_FAILED = rb"\] (?:Redis .*failed|Failed to .* storage|Marking remote storage )"
-_SHORTEST_TIME_OUT_SECONDS = 0.1
 _MAX_LINE_BYTES = 8 << 20
 _MAX_TORN = 256
 _MAX_RUNNING = 2000  # a call that was killed never ends
@@ -224,20 +220,6 @@ def retrieved_from(log: bytes, key: str) -> str | None:
     line = rb"\] Retrieved %s from local storage \((.+)\)\n" % re.escape(key.encode())
     found = re.search(line, log)
     return os.fsdecode(found[1]) if found else None
-
-
-def has_timed_out(log: bytes) -> bool:
-    """Whether a remote store kept one call waiting in vain. ccache mostly calls that an error."""
-    if b"] Result: remote_storage_error\n" in log:
-        for before, line in pairwise(re.findall(rb"(?m)^" + _STAMP + rb".*", log)):
-            if re.search(_STORE_FAILED, line):
-                with contextlib.suppress(ValueError):
-                    began, ended = (
-                        datetime.fromisoformat(e[1:27].decode()) for e in (before, line)
-                    )
-                    if (ended - began).total_seconds() >= _SHORTEST_TIME_OUT_SECONDS:
-                        return True
-    return b"] Result: remote_storage_timeout\n" in log
 
 
 @lru_cache(maxsize=8)

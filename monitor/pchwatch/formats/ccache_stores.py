@@ -46,6 +46,14 @@ def uses_in(log: bytes, stores: Sequence[str], result_key: str = "") -> list[Sto
     return found
 
 
+def has_waited_in_vain(log: bytes, stores: Sequence[str]) -> bool:
+    """Whether a store failed only after a wait. ccache mostly calls that an error."""
+    return b"] Result: remote_storage_timeout\n" in log or any(
+        use.ailments and use.seconds >= _SHORTEST_TIME_OUT_SECONDS
+        for use in _operations_in(log, stores, b"")
+    )
+
+
 def _operations_in(log: bytes, stores: Sequence[str], result_key: bytes) -> Iterator[StoreUse]:
     last, (began, before) = "", (b"", b"")
     for at, text in _LINE.findall(log):

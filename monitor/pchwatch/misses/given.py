@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cache, partial
 
 from pchwatch.builds.base import Step, Tree, Unit
-from pchwatch.model.misses import DIGITS, UNKNOWN_HASH, Given
+from pchwatch.model.misses import HASH_DIGITS, UNKNOWN_HASH, Given
 from pchwatch.model.receipt import Held
 from pchwatch.model.record import Origin
 from pchwatch.receipts.asking import BASES, Asking, Logged, stamps_in
@@ -87,7 +87,7 @@ class Gathering:
         if found is None or not os.path.isfile(real):
             return f"{UNKNOWN_HASH} {path}"
         try:
-            item = f"{hash_file(real)[:DIGITS]} {path}"
+            item = f"{hash_file(real)[:HASH_DIGITS]} {path}"
         except OSError:
             return f"{UNKNOWN_HASH} {path}"
         if stamps := stamps_in(tree, real):

@@ -27,7 +27,7 @@ RESULTS = ("hit", "miss", "uncacheable")
 REPORTED_WAYS = ("compile", "receipt", "proof")  # of verifying a file
 NOT_USED = "no compile went through"  # how the detail of that cause begins
 _OTHERS = " (and others like it)"
-DIGITS = 16  # of a hash: enough to tell that a file changed
+HASH_DIGITS = 16  # of a hash: enough to tell that a file changed
 UNKNOWN_HASH = "?"  # of a file that changed after the compile had read it
 
 

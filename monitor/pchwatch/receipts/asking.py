@@ -14,7 +14,7 @@ from pchwatch.caches.lookup import Lookup
 from pchwatch.compilers import registry as compilers
 from pchwatch.formats import stamps
 from pchwatch.model.command import CompileCommand, Modules
-from pchwatch.model.misses import DIGITS, UNKNOWN_HASH, Entry, Given, Toolchain
+from pchwatch.model.misses import HASH_DIGITS, UNKNOWN_HASH, Entry, Given, Toolchain
 from pchwatch.model.record import Compile, Origin
 from pchwatch.util.errors import PchwatchError
 from pchwatch.util.files import Stamp, hash_words, read_at_most
@@ -90,7 +90,7 @@ class Asking:
     def _large_hash(self, path: str) -> str:
         with contextlib.suppress(OSError):
             if found := self._stamp(path):
-                return self._hash_of(path, found)[:DIGITS]
+                return self._hash_of(path, found)[:HASH_DIGITS]
         return UNKNOWN_HASH
 
     def _shared_by(self, logged: Logged, origin: Origin | None, read_by_ns: float) -> _Shared:
@@ -124,7 +124,7 @@ class Asking:
 
 
 def hash_of_flags(flags: Sequence[str]) -> str:
-    return hash_words(map(ascii, flags))[:DIGITS]
+    return hash_words(map(ascii, flags))[:HASH_DIGITS]
 
 
 def stamps_in(tree: Tree, header: str) -> tuple[str, ...]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from pchwatch.builds.base import is_pch_name
 from pchwatch.checks.observation import Observation
-from pchwatch.receipts.disk import DIGITS, Disk, Names
+from pchwatch.receipts.disk import DIGEST_DIGITS, Disk, Names
 from pchwatch.receipts.inputs import Inputs
 from pchwatch.receipts.recipes import Described
 from pchwatch.receipts.subjects import Subject, Subjects
@@ -67,5 +67,7 @@ class Bases:
         paths = sorted({*inputs, *described.programs, *described.files}, key=self._disk.portable)
         words = [f"{self._disk.portable(each)!a} {self._disk.digest(each)}" for each in paths]
         return (
-            _BY_MEANING + hash_words([ascii(described.recipe), *words])[:DIGITS] if inputs else ""
+            _BY_MEANING + hash_words([ascii(described.recipe), *words])[:DIGEST_DIGITS]
+            if inputs
+            else ""
         )

@@ -17,7 +17,7 @@ from pchwatch.model.record import Compile
 from pchwatch.receipts.asking import Asking, logged_of
 from pchwatch.receipts.bases import Bases
 from pchwatch.receipts.compare import SELF_CONTRADICTION, Compared
-from pchwatch.receipts.disk import DIGITS, Disk
+from pchwatch.receipts.disk import DIGEST_DIGITS, Disk
 from pchwatch.receipts.inputs import Inputs
 from pchwatch.receipts.make import Draft
 from pchwatch.receipts.positions import uses_positions
@@ -263,7 +263,7 @@ class Book:
         is_all_in_text = not subject.is_pch and not any(disk.text(each).embeds for each in inputs)
         if call and is_all_in_text and not caches.lookup_of(call).keys_by_positions:
             is_all_in_text = not uses_positions(described.command, map(disk.text, inputs))
-        entry = call.entry[:DIGITS] if call and is_all_in_text else ""
+        entry = call.entry[:DIGEST_DIGITS] if call and is_all_in_text else ""
         receipt = CompileReceipt(output, disk.portable(subject.source), 0, "", digests, entry)
         receipt = receipt._replace(
             seconds=round(seconds, 3),
@@ -287,11 +287,11 @@ class Book:
 
     def _digest_of(self, outputs: Sequence[str]) -> str:
         digests = [self._disk.stamp(each) and self._disk.digest(each) for each in outputs]
-        return hash_words(map(str, digests))[:DIGITS] if all(digests) else ""
+        return hash_words(map(str, digests))[:DIGEST_DIGITS] if all(digests) else ""
 
 
 def _was_just_preprocessed(call: Compile | None, receipt: CompileReceipt) -> bool:
     """Whether the cache found this hit by the very text that the receipt was made for."""
     if call is None or call.result != "hit" or caches.lookup_of(call).is_direct_hit:
         return False
-    return bool(receipt.entry) and call.entry[:DIGITS] == receipt.entry
+    return bool(receipt.entry) and call.entry[:DIGEST_DIGITS] == receipt.entry

@@ -12,7 +12,7 @@ from pchwatch.system.changes import Changes
 from pchwatch.util.files import Stamp, hash_file, read_bytes, stamp_or_none
 from pchwatch.util.memo import Memo
 
-DIGITS = 24  # of a digest that is kept
+DIGEST_DIGITS = 24  # of a digest that is kept
 _LARGE_BYTES = 1 << 20  # for which a remembered hash is quicker than the file
 _ASKS_WHERE_IT_IS = rb"__builtin_(?:LINE|COLUMN|FILE|source_location)"
 
@@ -117,8 +117,8 @@ class Disk:
             if not stat.S_ISREG(status.st_mode):
                 return ""
             if status.st_size > _LARGE_BYTES and (found := self.stamp(path)):
-                return self._hash_of(path, found)[:DIGITS]
-            return hash_file(path, size=status.st_size)[:DIGITS]
+                return self._hash_of(path, found)[:DIGEST_DIGITS]
+            return hash_file(path, size=status.st_size)[:DIGEST_DIGITS]
         except (OSError, ValueError):
             return ""
 

@@ -11,7 +11,7 @@ from itertools import islice
 
 from pchwatch.builds import generators
 from pchwatch.builds.registry import is_generated
-from pchwatch.receipts.disk import DIGITS
+from pchwatch.receipts.disk import DIGEST_DIGITS
 from pchwatch.util.files import hash_words, is_within
 
 _NAMES = 2
@@ -33,7 +33,7 @@ class Naming:
         if (top := self._top_for(source)) not in self._first:
             paths = islice(_sources_below(top), _NAMES)
             self._first[top] = [os.path.relpath(each, top) for each in paths] or [""]
-        return [hash_words([ascii(each), compiler])[:DIGITS] for each in self._first[top]]
+        return [hash_words([ascii(each), compiler])[:DIGEST_DIGITS] for each in self._first[top]]
 
     def _top_for(self, source: str) -> str:
         root, directory = self._root, os.path.dirname(source)

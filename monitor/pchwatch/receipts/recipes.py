@@ -14,7 +14,7 @@ from pchwatch.compilers.syntax import Sorted
 from pchwatch.formats import verbose
 from pchwatch.model.command import CompileCommand
 from pchwatch.model.receipt import Recipe
-from pchwatch.receipts.disk import DIGITS, Disk
+from pchwatch.receipts.disk import DIGEST_DIGITS, Disk
 from pchwatch.system import libraries
 from pchwatch.system.paths import is_system
 from pchwatch.system.process import time_limit
@@ -160,4 +160,4 @@ def _words_of_the_processor(words: list[str]) -> set[int]:
 
 
 def _digest(words: Iterable[str]) -> str:
-    return hash_words(map(ascii, words))[:DIGITS]
+    return hash_words(map(ascii, words))[:DIGEST_DIGITS]

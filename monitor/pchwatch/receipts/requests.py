@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import NamedTuple
 
 from pchwatch.builds.worker import job_of
-from pchwatch.model.misses import DIGITS, UNKNOWN_HASH, Entry, Given, Toolchain, Whose
+from pchwatch.model.misses import HASH_DIGITS, UNKNOWN_HASH, Entry, Given, Toolchain, Whose
 from pchwatch.model.receipt import Asker, CompileReceipt, Pack, Request, Requests
 from pchwatch.protocol import codec
 from pchwatch.receipts.asking import Logged, hash_of_flags
@@ -90,7 +90,7 @@ class PackRequests:
         """The receipt's, as they lie in the tree at `root`."""
         files = self._files[root]
         inputs = list(map(files.items.__getitem__, unpacked(receipt.inputs)))
-        source = self._pack.files.get(receipt.source, UNKNOWN_HASH)[:DIGITS]
+        source = self._pack.files.get(receipt.source, UNKNOWN_HASH)[:HASH_DIGITS]
         return given._replace(
             entry=given.entry._replace(source_hash=source),
             inputs=[each for each in inputs if not each.startswith(source)],
@@ -105,7 +105,7 @@ class PackRequests:
             os.path.normpath(os.path.join(asker.cwd, each))
             for each in (request.source, request.output)
         )
-        digest = self._pack.files.get(receipt.source, UNKNOWN_HASH)[:DIGITS]
+        digest = self._pack.files.get(receipt.source, UNKNOWN_HASH)[:HASH_DIGITS]
         keys = (request.key, request.result_key)
         return Entry(cache, *keys, asker.cwd, source, output, digest, hash_of_flags(asker.flags))
 
@@ -136,7 +136,7 @@ class PackRequests:
     def _files_in(self, root: str) -> _Files:
         places, pack = Places(root), self._pack
         paths = {each: os.path.normpath(places.placed(each)) for each in pack.files}
-        items = [f"{digest[:DIGITS]} {paths[each]}" for each, digest in pack.files.items()]
+        items = [f"{digest[:HASH_DIGITS]} {paths[each]}" for each, digest in pack.files.items()]
         return _Files(items, {paths[each]: found for each, found in pack.stamps.items()})
 
 

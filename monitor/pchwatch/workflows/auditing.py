@@ -7,7 +7,7 @@ from typing import NamedTuple
 from pchwatch.builds.audited import with_plain_trees
 from pchwatch.builds.base import Tree
 from pchwatch.builds.discover import select
-from pchwatch.checks.audit import Scope
+from pchwatch.checks.scope import Scope
 from pchwatch.ledger.ledger import Ledger
 from pchwatch.model.state import RepairOutcome, RepairResult
 from pchwatch.model.verdict import judge

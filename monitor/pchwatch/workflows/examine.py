@@ -7,10 +7,11 @@ from collections.abc import Callable, Iterable
 
 from pchwatch.builds.base import Tree
 from pchwatch.builds.discover import reopen
-from pchwatch.checks.audit import Audit, Scope
+from pchwatch.checks.audit import Audit
 from pchwatch.checks.observation import Observation
 from pchwatch.checks.pch_records import collect
 from pchwatch.checks.proof import prove
+from pchwatch.checks.scope import Scope
 from pchwatch.model.evidence import Evidence
 from pchwatch.model.record import Origin
 from pchwatch.model.verdict import judge, rests_on_content

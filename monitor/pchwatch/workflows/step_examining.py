@@ -5,8 +5,8 @@ import time
 from collections.abc import Callable, Sequence
 
 from pchwatch.builds.audited import with_plain_trees
-from pchwatch.checks.audit import Scope
 from pchwatch.checks.observation import Observation
+from pchwatch.checks.scope import Scope
 from pchwatch.model.receipt import Vouching
 from pchwatch.model.settings import RunOptions
 from pchwatch.model.verdict import is_unsettled, judge, proof_could_object

@@ -4,7 +4,7 @@ import math
 import time
 
 from pchwatch.caches.ccache.asked import Asked
-from pchwatch.formats import ccache_log
+from pchwatch.formats import ccache_stores
 from pchwatch.util.masking import store_names
 
 _FROZEN_SECONDS = 300  # for which a store that timed out is not tried again
@@ -14,7 +14,7 @@ _timed_out_at: dict[tuple[str, ...], float] = {}  # by time.monotonic
 
 def note_log(asked: Asked, logged: bytes) -> None:
     """Of one call of ours."""
-    if (stores := _stores_of(asked)) and ccache_log.has_timed_out(logged):
+    if (stores := _stores_of(asked)) and ccache_stores.has_waited_in_vain(logged, stores):
         _timed_out_at[stores] = time.monotonic()
 
 
