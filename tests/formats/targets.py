@@ -126,6 +126,7 @@ def _sccache_log(data):
 
 
 def _includes(data):
+    includes.probes_unseen_names(data)
     assert len(includes.named_in(data)) + len(includes.entered_in(data)) <= len(data)
     assert len(includes.embedded_in(data)) + len(includes.assembled_in(data)) <= len(data)
 

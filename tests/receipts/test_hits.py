@@ -278,6 +278,71 @@ def test_a_header_that_was_only_asked_for_and_is_gone_needs_no_budget(runner):
     assert ci.output() == "10 3"
 
 
+@pytest.mark.parametrize(
+    "asking",
+    [
+        '#define NAME "flag.h"\n#if __has_include(NAME)',
+        '#define HAVE(x) __has_include(x)\n#if HAVE("flag.h")',
+        '#if __has_include( \\\n"flag.h")',
+    ],
+    ids=["macro", "wrapper", "two-lines"],
+)
+def test_a_header_that_is_asked_for_through_a_macro_is_noticed_with_no_budget(runner, asking):
+    ci = runner()
+    ci.write("two.c", f"int two(void) {{\n{asking}\nreturn 3;\n#endif\nreturn 2; }}\n")
+    ci.job()
+    assert ways(ci.job("--audit", "0")) == (0, 2, 1) and "afresh" not in ci.log, ci.log
+    ci.write("flag.h", "")
+    assert ci.job("--audit", "0")["status"] == 0 and ci.output() == "10 3", ci.log
+
+
+@pytest.mark.parametrize(
+    ("name", "miss"), [("NAME", ""), ("NAME", "CCACHE_RECACHE=1"), ('"flag.h"', "CCACHE_RECACHE=1")]
+)
+def test_an_object_follows_a_header_that_its_pch_only_asks_for(runner, name, miss):
+    """In depend mode, the key leaves out a .gch that GCC finds by itself."""
+    ci = runner()
+    ci.variables["CCACHE_DEPEND"] = "1"
+    asking = f'#define NAME "flag.h"\n#if __has_include({name})\n'
+    ci.write("pre.h", asking + "#define TWO 3\n#else\n#define TWO 2\n#endif\n")
+    ci.write("two.c", '#include "pre.h"\nint two(void) { return TWO; }\n')
+    compile_ = f"{miss} {ci.ccache} {ci.cc} -MD -x c-header -c pre.h -o pre.h.gch"
+    ci.write("step", f'{compile_} && "$@"\n')
+    for right in ("10 2", "10 2", "10 3"):
+        if right == "10 3":
+            ci.write("flag.h", "")
+        (ci.root / "pre.h.gch").unlink(missing_ok=True)
+        status = ci.job("--audit", "0", "--", "sh", "step")["status"]
+        assert (status, ci.output()) == (0, right), ci.log
+
+
+def test_a_pch_with_no_receipt_that_asks_through_a_macro_is_not_proven_by_its_records(runner):
+    ci = runner()
+    ci.write("pre.h", '#define NAME "flag.h"\n#if __has_include(NAME)\n#define FLAG\n#endif\n')
+    ci.write("step", f'{ci.ccache} {ci.cc} -MD -x c-header -c pre.h -o pre.h.gch && "$@"\n')
+    ci.build("sh", "step")
+    (ci.root / "pre.h.gch").unlink()
+    ci.write("flag.h", "")
+    report = ci.job("--audit", "0", "--", "sh", "step")
+    assert [each["kind"] for each in report["wrong"]] == ["pch"], ci.log
+
+
+def test_a_pch_that_was_wrong_when_the_build_got_it_stays_so(runner):
+    """The step takes away the header that shows it."""
+    ci = runner()
+    ci.variables["CCACHE_DEPEND"] = "1"
+    ci.write("pre.h", "#include <limit.h>\n")
+    ci.write("one.c", '#include "pre.h"\nint one(void) { return LIMIT; }\n')
+    compile_ = f"{ci.ccache} {ci.cc} -Ifirst -Istock -MD -x c-header -c pre.h -o pre.h.gch"
+    ci.write("step", f'{compile_} && "$@"\n')
+    ci.job("--", "sh", "step")
+    hide = "echo '#define LIMIT 20' > first/limit.h; rm -f pre.h.gch *.o"
+    ci.write("step", f'{hide}; {compile_} && "$@" && rm first/limit.h\n')
+    for runs in (2, 1):  # a right PCH is not accused for that header either
+        report = ci.job("--", "sh", "step")
+        assert (report["status"], report["runs"], ci.output()) == (0, runs, "20 2"), ci.log
+
+
 def test_a_build_with_nothing_to_do_keeps_its_verdicts_until_a_header_hides_another(runner):
     ci = runner(flags="--include-directory=odd")
     ci.job()

@@ -14,6 +14,7 @@ from pchwatch.checks.search import Search
 from pchwatch.compilers import pch as pch_file
 from pchwatch.compilers import registry as compilers
 from pchwatch.compilers.base import Compiler, Records, UnreadablePch
+from pchwatch.formats.includes import probes_unseen_names
 from pchwatch.model.command import CompileCommand
 from pchwatch.model.evidence import Difference, Evidence
 from pchwatch.model.record import Origin
@@ -170,9 +171,12 @@ class _Gatherer:
         if not paths or (is_guess and comparison.differences):
             why = "its inputs cannot be listed: compile it with -MD"
             return observation.with_evidence(error=why)
+        # Its records do not say what a search under a name that a macro gives has found.
+        own = (each for each in comparison.inputs if cache and stamps.get(each))
+        asking = sum(self.files.digest(e, probes_unseen_names) for e in own if not is_system(e))
         observation = observation._replace(inputs=comparison.inputs).with_evidence(
             recorded=comparison.strength,
-            unlisted_count=comparison.unlisted_count,
+            unlisted_count=comparison.unlisted_count + asking,
             once_only_differs=comparison.once_only_differs,
             rejection_is_error=compiler.rejection_is_error(command),
         )

@@ -13,6 +13,13 @@ _NAMING = {
 }
 # Not the "#include this file" of a comment: a macro ends the line, or has arguments.
 _COMPUTING = re.compile(rb"include[ \t]{1,64}(?:\\|/\*|\w{1,256}[ \t]{0,64}(?:[(\\/\r\n]|\Z))")
+_ASKING = re.compile(rb"(?i)has_(?:include(?:_next)?[ \t]{0,64}\((?![ \t]{0,64}[<\"])|embed\b)")
+_CONDITION_OR_MACRO = re.compile(rb"(?m)^[ \t]{0,64}#[ \t]{0,64}(?:if|elif|define)\b(?:\\\r?\n|.)*")
+# Such as FMT_HAS_INCLUDE, whose uses are seen like those of __has_include itself.
+_OWN_SPELLING = re.compile(
+    rb"(?i)[ \t#]*define[ \t]+\w*has_include(?:_next)?\( ?(?:(\w+)|\.\.\.) ?\)"
+    rb"[\s\\(]*(?:\w*has_include(?:_next)? ?\( ?(?:\1|__VA_ARGS__) ?\)|\w*)[\s)]*(?:/[/*].*)?"
+)
 _LONGEST = 4300  # of a match
 _EMBEDDED = rb"""#[ \t]{0,32}embed[ \t]{0,32}[<"]([^>"\n\0]{1,4096})[>"]"""
 _BETWEEN_LITERALS = rb'(?<!\\)"\s{1,256}"'
@@ -52,6 +59,14 @@ def _include_of(spelled: bytes) -> Include:
     opening = spelled.lstrip(b"_nextNEXT \t(")
     is_probe = b"(" in spelled[: -len(opening)]
     return Include(os.fsdecode(opening[1:]), opening[:1] == b'"', spelled[:1] == b"_", is_probe)
+
+
+def probes_unseen_names(source: bytes) -> bool:
+    """Whether it asks if a file exists, under a name that `named_in` does not give."""
+    if not any(word in source for word in (b"_has_include", b"HAS_INCLUDE", b"__has_embed")):
+        return False
+    lines = _CONDITION_OR_MACRO.findall(source) if _ASKING.search(source) else ()
+    return any(_ASKING.search(line) and not _OWN_SPELLING.fullmatch(line) for line in lines)
 
 
 def embedded_in(source: bytes) -> list[str]:

@@ -79,7 +79,7 @@ class Evidence(NamedTuple):
     rebuild: str | None = None  # why the next build will make it again
     recorded: Strength | None = None  # what the PCH itself holds about its inputs
     input_count: int = 0
-    unlisted_count: int = 0  # files that a GCC PCH read, but that could not be compared
+    unlisted_count: int = 0  # files that a PCH read, but that its own records cannot vouch for
     differences: tuple[Difference, ...] = ()
     once_only_differs: bool = False  # a header that differs has `#pragma once` (GCC)
     rejection_is_error: bool = False  # a PCH that the compiler refuses fails the build

@@ -38,6 +38,7 @@ class CompileReceipt(NamedTuple):
     made_at: float = 0.0
     made_on: str = ""  # the machine
     is_exact: bool = False  # if not, `inputs` may also hold files that it did not read
+    probes_unseen: bool = False  # for headers that no table can list. Only its text can verify it
 
 
 class Asker(NamedTuple):

@@ -64,10 +64,16 @@ class Bases:
         if not (pch and subject and described):
             return ""
         inputs = self._inputs.of(described, subject.source, pch.inputs).paths
-        paths = sorted({*inputs, *described.programs, *described.files}, key=self._disk.portable)
-        words = [f"{self._disk.portable(each)!a} {self._disk.digest(each)}" for each in paths]
-        return (
-            _BY_MEANING + hash_words([ascii(described.recipe), *words])[:DIGEST_DIGITS]
-            if inputs
-            else ""
+        disk = self._disk
+        if not inputs or any(disk.text(each).probes_unseen for each in inputs):
+            return ""
+        paths = sorted({*inputs, *described.programs, *described.files}, key=disk.portable)
+        words = [f"{disk.portable(each)!a} {disk.digest(each)}" for each in paths]
+        answers = sorted(  # a header that is only asked for is no input
+            ascii((disk.portable(place), name))
+            for each in inputs
+            for name in disk.text(each).probed
+            for place in (os.path.dirname(each), *described.directories)
+            if disk.holds(place, name)
         )
+        return _BY_MEANING + hash_words([ascii(described.recipe), *words, *answers])[:DIGEST_DIGITS]

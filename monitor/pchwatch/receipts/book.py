@@ -260,9 +260,10 @@ class Book:
             for each in bases
         }
         # A PCH also holds macros, and no preprocessed text shows an embedded file.
-        is_all_in_text = not subject.is_pch and not any(disk.text(each).embeds for each in inputs)
+        read = list(map(disk.text, inputs))
+        is_all_in_text = not subject.is_pch and not any(each.embeds for each in read)
         if call and is_all_in_text and not caches.lookup_of(call).keys_by_positions:
-            is_all_in_text = not uses_positions(described.command, map(disk.text, inputs))
+            is_all_in_text = not uses_positions(described.command, read)
         entry = call.entry[:DIGEST_DIGITS] if call and is_all_in_text else ""
         receipt = CompileReceipt(output, disk.portable(subject.source), 0, "", digests, entry)
         receipt = receipt._replace(
@@ -270,6 +271,7 @@ class Book:
             made_at=round(time.time()),
             made_on=host_name(),
             is_exact=is_exact,
+            probes_unseen=any(each.probes_unseen for each in read),
         )
         asked = self._asked(subject, since_ns)
         ask = partial(self._inputs.asked_of_the_compiler, described, subject.source)

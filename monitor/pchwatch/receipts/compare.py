@@ -76,7 +76,7 @@ class PackComparison:
         )
         return Compared(
             (*others, *text),
-            bool(text) or is_told_otherwise,
+            bool(text) or is_told_otherwise or receipt.probes_unseen,
             bool(others) or (then.flags, then.files) != (recipe.flags, recipe.files),
         )
 
@@ -84,6 +84,8 @@ class PackComparison:
         self, receipt: CompileReceipt, is_same_base: Callable[[str, str], bool]
     ) -> bool:
         """A quick look, which gives up if any header of the pack has come or gone."""
+        if receipt.probes_unseen:
+            return False
         self._look()
         recipe, placed = self.pack.recipes[receipt.recipe], self._disk.placed
         if self._changed:

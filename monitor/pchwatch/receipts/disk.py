@@ -27,6 +27,8 @@ class Text(NamedTuple):
     assembles: bool = False
     asks_where_it_is: bool = False  # in a way that the preprocessor leaves to the compiler
     asks_for_its_function: bool = False
+    probed: frozenset[str] = frozenset()  # the names of which it asks whether they exist
+    probes_unseen: bool = False  # it may ask that of any other
 
 
 class _Listing(NamedTuple):
@@ -138,6 +140,8 @@ class Disk:
             includes.may_assemble_files(data),
             b"__builtin_" in data and bool(re.search(_ASKS_WHERE_IT_IS, data)),
             b"__PRETTY_FUNCTION__" in data,
+            frozenset(each.name for each in named if each.is_probe),
+            includes.probes_unseen_names(data),
         )
 
     def _listing(self, directory: str) -> _Listing:

@@ -51,12 +51,15 @@ class Subjects:
         if len(sources) != 1:
             return None
         source = canonical(os.path.join(command.cwd, sources[0]))
+        call = pch.origin.compile if pch.origin else None
+        # As for an object: where an old log's words were joined wrongly, no receipt matches.
+        observed = command._replace(is_observed=True) if call else command
         return Subject(
             [pch.path],
             source,
             self._project(command, source),
-            lambda: self.describe(pch.path, lambda: command),
-            pch.origin.compile if pch.origin else None,
+            lambda: self.describe(pch.path, lambda: observed),
+            call,
             lambda: pch.origin,
             is_pch=True,
         )

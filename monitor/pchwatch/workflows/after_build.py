@@ -150,6 +150,9 @@ class AfterBuild:
         pchs: Sequence[Observation],
     ) -> list[Judged]:
         """Returns the hits whose files are gone, and that have to be compiled again."""
+        unprovable = _no_longer_provable(live, examinations)
+        for each in examinations:
+            each.verified -= unprovable.keys()
         audits = [each.audit for each in examinations if each.audit]
         trees = with_plain_trees((each.tree for each in examinations), built.roots)
         work = UnloggedWork(step, trees, audits)
@@ -158,7 +161,6 @@ class AfterBuild:
         self._has_gaps |= is_in_doubt(left_out, gone := of_the_gone(left_out.gone, live))
         self.verified = verified_in(examinations, gone, live)
         self.wrong |= {e.path: e for each in live.judged.values() for e in each.wrong if each.way}
-        self.wrong |= {evidence.path: evidence for each in gone.wrong for evidence in each.wrong}
         self.wrong |= {evidence.path: evidence for each in examinations for evidence in each.wrong}
         gains = gains_of(step, examinations, live, self.verified)
         self.seconds_saved += gains.seconds_saved
@@ -177,7 +179,9 @@ class AfterBuild:
         for each in examinations:
             for line in first_few(list(_findings_on_objects(each))):
                 self._tell(line)
-        return gone.wrong + (gone.undecided if self._may_repair else [])
+        lost = [*gone.wrong, *unprovable.values()]
+        self.wrong |= {evidence.path: evidence for each in lost for evidence in each.wrong}
+        return lost + (gone.undecided if self._may_repair else [])
 
     def _account(
         self,
@@ -236,6 +240,14 @@ def _screened(examinations: Sequence[Examination]) -> Screened:
     total = sum(len(set(each.artefacts) - pchs) for each in examinations)
     verified = sum(len(each.verified - pchs) for each in examinations)
     return Screened(total, verified, sum(len(each.unverified - pchs) for each in examinations))
+
+
+def _no_longer_provable(live: Live, examinations: Sequence[Examination]) -> dict[str, Judged]:
+    """A hit that was wrong when the build got it stays so, whatever has changed since."""
+    examined = {path for each in examinations for path in each.artefacts}
+    accused = {evidence.path for each in examinations for evidence in each.wrong}
+    uncured = ((path, e) for path, e in live.last_of_each().items() if e.wrong and not e.way)
+    return {path: each for path, each in uncured if path in examined and path not in accused}
 
 
 def _receipts_of_hits(audits: Sequence[Audit], work: UnloggedWork) -> dict[str, Held]:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable
 
 from pchwatch.builds.base import Tree
 from pchwatch.builds.discover import reopen
-from pchwatch.checks.audit import Audit
+from pchwatch.checks.audit import Audit, was_compiled
 from pchwatch.checks.observation import Observation
 from pchwatch.checks.pch_records import collect
 from pchwatch.checks.proof import prove
@@ -57,7 +57,8 @@ class Examination:
         self._proven: list[Observation] = []  # since then
         self._chosen = None if pchs is None else list(pchs)
         self._wants_proof = wants_proof
-        self._assumed, self._vouched = assumed, vouched
+        self._assumed, self._vouched = assumed, vouched or {}
+        self._step_began = math.inf
 
     @property
     def observations(self) -> list[Observation]:
@@ -94,15 +95,18 @@ class Examination:
         """Also those whose difference a running build has kept from being judged."""
         return [e for e in self.observations if self.needs_cure(e) or may_be_wrong(e)]
 
-    def look_at_pchs(self, trusts_before: float = -math.inf) -> "Examination":
-        """One that is older than `trusts_before` needs no receipt if it is proven."""
+    def look_at_pchs(self, step_began: float = 0.0) -> "Examination":
+        """One that is older than the step that has just run needs no receipt if it is proven."""
+        self._step_began = min(self._step_began, step_began or math.inf)
         tree, self.pchs = self.tree, {}
         chosen = tree.steps if self._chosen is None else self._chosen
         present = [pch for pch in chosen if pch in tree.steps]
         self._began_ns, self._proven, self._book = time.time_ns(), [], self._new_book()
         for each in collect(tree, present, self.session.ledger, assumed=self._assumed):
-            is_old = (each.evidence.written_at or math.inf) < trusts_before
-            if not (is_old and rests_on_content(each.evidence)):
+            is_old = (each.evidence.written_at or math.inf) < step_began
+            if self._has_only_lost_inputs(each):
+                each = each.with_evidence(differences=(), pch_hash=None, inputs_hash=None)
+            elif not (is_old and rests_on_content(each.evidence)):
                 each = with_receipts(each, self._book)
             is_open = each.evidence.deep is None or each.evidence.unlisted_count
             if is_open and self._wants_proof(each):
@@ -158,6 +162,14 @@ class Examination:
             self.evidence = {path: each for path, each in found if path not in paths}
             self.evidence |= {each.path: each for each in audit.evidence() if each.path in paths}
             self.verified |= audit.verified() & paths
+
+    def _has_only_lost_inputs(self, pch: Observation) -> bool:
+        """Whether it was right when the step got it, and the step has deleted inputs since."""
+        call = pch.origin.compile if pch.origin else None
+        is_new = (pch.evidence.written_at or 0) >= self._step_began
+        was_right = was_compiled(pch) or (call and (pch.path, call.started_at) in self._vouched)
+        fields = {each.field for each in pch.evidence.differences}
+        return bool(is_new and was_right) and fields == {"missing"}
 
     def _new_book(self) -> Book:
         hash_of, may_share = self.session.ledger.hash_of, self.session.shares_receipts

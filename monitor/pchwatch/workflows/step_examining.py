@@ -48,7 +48,7 @@ class StepExamining:
         examinations = self._recorded(step, built, live)
         try:
             for each in examinations:
-                each.look_at_pchs(trusts_before=self._since)
+                each.look_at_pchs(step_began=self._since)
             self._set_budget(step, examinations, live.allowance, passed)
             for each in examinations:
                 self._audit(step, each, live.allowance, passed)
