@@ -35,7 +35,8 @@ def command_of(
     if command is None or origin is None:
         return command
     command = command._replace(inherited=inherited_from(origin))
-    if origin.compile and command is not planned and not toolchain.identify(command).cache:
+    may_be_bare = command is not planned and not command.cache
+    if origin.compile and may_be_bare and not toolchain.identify(command).cache:
         # The cache posed as the compiler, on a PATH that we did not get to see.
         call = origin.compile._replace(words=[origin.compile.cache, *origin.compile.words])
         named = as_recorded(call, None)
@@ -138,7 +139,7 @@ def as_recorded(call: Compile, planned: CompileCommand | None) -> CompileCommand
     if any(MASK in word for word in words):
         return None
     given = planned.environment if planned else {}
-    if planned and toolchain.identify(planned).wrappers:  # they may have changed these
+    if planned and given and toolchain.identify(planned).wrappers:  # they may have changed these
         given = {name: given[name] for name in given.keys() - caches.kept_variables(given)}
     prefix = ["env", *map("=".join, given.items())] if given else []
     directory = shlex.quote(call.variables.get("PWD", call.cwd))

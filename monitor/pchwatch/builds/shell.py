@@ -5,6 +5,7 @@ import os
 import re
 import shlex
 from collections.abc import Iterator, Mapping, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from pchwatch.caches.registry import CACHES
@@ -34,6 +35,12 @@ class _Word(NamedTuple):
 
 def parse(text: str, cwd: str) -> CompileCommand | None:
     """The compiler call in a command, or None if it has none that can be recognised."""
+    has_response_file = "@" in text  # which may have changed since
+    return _parse.__wrapped__(text, cwd) if has_response_file else _parse(text, cwd)
+
+
+@lru_cache(maxsize=32)  # each stage of judging a compile asks for its command
+def _parse(text: str, cwd: str) -> CompileCommand | None:
     fallback = None
     for words in _calls(text):
         if words[0].value == "cd" and len(words) == 2:
@@ -98,15 +105,20 @@ def _calls(text: str) -> Iterator[list[_Word]]:
         elif _SPECIAL.isdisjoint(raw):
             words.append(_Word(raw, *match.span(), False))
         else:
-            exposed = re.sub(_QUOTED, lambda part: re.sub(r"\\.", "", part[1] or ""), raw)
-            try:
-                value = " ".join(shlex.split(raw))
-            except ValueError:
-                value = raw
-            runs_code = "$(" in exposed or "`" in exposed
-            words.append(_Word(value, *match.span(), runs_code or "$" in exposed, runs_code))
+            value, expands, runs_code = _unquoted(raw)
+            words.append(_Word(value, *match.span(), expands, runs_code))
     if words:
         yield words
+
+
+@lru_cache(maxsize=1024)  # most commands of a build share these words
+def _unquoted(raw: str) -> tuple[str, bool, bool]:
+    """Its value, whether the shell expands it, and whether that runs a program."""
+    exposed = re.sub(_QUOTED, lambda part: re.sub(r"\\.", "", part[1] or ""), raw)
+    runs_code = "$(" in exposed or "`" in exposed
+    with contextlib.suppress(ValueError):
+        raw = " ".join(shlex.split(raw))
+    return raw, runs_code or "$" in exposed, runs_code
 
 
 def _call(text: str, cwd: str, words: list[_Word]) -> CompileCommand | None:

@@ -37,6 +37,7 @@ class Askers:
     def __init__(self, root: str) -> None:
         self._root = root
         self._known: dict[object, tuple[Asker, Toolchain]] = {}  # which keeps its id taken
+        self._flags = Memo(_shared_flag)
 
     def asked(self, logged: Logged, given: Given) -> Asked:
         call, entry, tools = logged.call, given.entry, given.toolchain
@@ -53,7 +54,7 @@ class Askers:
                 cwd=entry.cwd,
                 cache=entry.cache,
                 stores=stores,
-                flags=tuple(map(_shared_flag, given.flags)),
+                flags=tuple(map(self._flags.__getitem__, given.flags)),
                 toolchain=tools._replace(keyed=keyed),
             )
             self._known[key] = asker, tools

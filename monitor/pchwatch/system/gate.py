@@ -11,6 +11,7 @@ import fcntl
 import os
 import re
 import signal
+import time
 from collections.abc import Callable, Iterable
 from typing import Protocol
 
@@ -23,6 +24,7 @@ _DETACH, _GET_EVENT_MESSAGE, _SEIZE, _INTERRUPT = 17, 0x4201, 0x4206, 0x4207
 _STOP_AT_EXEC_AND_EXIT = 0x10 | 0x40
 _AT_EXIT = 6  # the event of a stop
 _ANY_CHILD = 0x40000000
+_LOOKS_FOR_A_SLEEPER, _NAP_SECONDS = 3, 0.0001
 
 
 class Content(Protocol):
@@ -168,9 +170,14 @@ def _give_up(lease: int) -> None:
 
 def _waiting_for_a_lease(top: int) -> Iterable[int]:
     """The kernel's own list takes it some 15 ms to make, so it is the last resort."""
-    found = []
-    for pid in descendants.below(top):
-        with contextlib.suppress(OSError):
-            if read_bytes(f"/proc/{pid}/wchan").startswith(b"__break_lease"):
-                found.append(pid)
-    return found or map(int, re.findall(rb"BREAKER +\w+ +(\d+)", read_bytes("/proc/locks")))
+    for _ in range(_LOOKS_FOR_A_SLEEPER):
+        if found := list(filter(_is_waiting_for_a_lease, descendants.below(top))):
+            return found
+        time.sleep(_NAP_SECONDS)  # it wakes us before it goes to sleep, perhaps on its own core
+    return map(int, re.findall(rb"BREAKER +\w+ +(\d+)", read_bytes("/proc/locks")))
+
+
+def _is_waiting_for_a_lease(pid: int) -> bool:
+    with contextlib.suppress(OSError):
+        return read_bytes(f"/proc/{pid}/wchan").startswith(b"__break_lease")
+    return False
