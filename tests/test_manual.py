@@ -19,6 +19,7 @@ PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob
 
 def timeless(text):
     text = re.sub(r"/\S*pchwatch-demo-\w+", "", text)
+    text = re.sub(r"(?<=job linux on )\S+", "HOST", text)
     return re.sub(r"\d{4}-\d\d-\d\d \d\d:\d\d|\d+\.\d s", "TIME", text)
 
 

@@ -97,7 +97,8 @@ def test_a_warm_cache_gives_the_same_hits_and_the_step_the_same_environment(tmp_
     job.step = ["env", "-0"]
     bare, wrapped = (set(each.stdout.split("\0")) for each in (job.build(), job.run()))
     added = sorted(each.partition("=")[0] for each in bare ^ wrapped)
-    assert added == ["CCACHE_DEBUG", "CCACHE_DEBUGDIR", "CCACHE_DEBUGLEVEL", "CCACHE_STATSLOG"]
+    of_ccache = ["CCACHE_DEBUG", "CCACHE_DEBUGDIR", "CCACHE_DEBUGLEVEL", "CCACHE_STATSLOG"]
+    assert added == [*of_ccache, "SCCACHE_CONF", "_PCHWATCH_REPLACED"]
 
 
 @pytest.mark.parametrize("generator", ["qmake", "premake"])

@@ -68,7 +68,7 @@ def test_a_silent_fault_is_proven_whether_or_not_the_builds_were_seen(
     witness.wait_for_metric("incidents_open", 1, impact="breaks")
     latecomer = watch(tree.root, "--state-dir", tmp_path / "other", *ONLY_EVENTS)
     latecomer.wait_for_verdict("stale")
-    assert latecomer.metric("deep_checks_total") == 1
+    latecomer.wait_for_metric("deep_checks_total", 1)
 
 
 def test_without_deep_checks_history_makes_a_suspect_across_a_restart(make_tree, watch):

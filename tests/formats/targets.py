@@ -161,7 +161,7 @@ def _receipts(data):
 
 
 def _explain(old):
-    lookup = Ccache.logs.lookup_of(Compile("ccache", "4.7", 0, 0, "/", (), True, *[""] * 6, {}, {}))
+    lookup = Ccache.lookup_of(Compile("ccache", "4.7", 0, 0, "/", (), True, *[""] * 6, {}, {}))
     shelved = [Shelved(old.entry, True, True, True, True, lambda _: old)]
     past = LedgerPast(Ledger(None), 0, {})
     assert all(Explanation([Looked(lookup, False, 1, _GIVEN, lambda: shelved)], past).reasons())

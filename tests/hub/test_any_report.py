@@ -78,7 +78,8 @@ def test_random_builds(hub):
     for number in range(200):
         report = anything(BuildReport, rng, figures)._replace(schema=1)
         build = report.build._replace(id=str(number), project=rng.choice(["", "\udcff"]))
-        answer = agent.post(report._replace(build=build), "builds")
+        sent_at = build.started_at + rng.choice([0, 20 * 86400])  # an older pipeline would expire
+        answer = agent.post(report._replace(build=build, sent_at=sent_at), "builds")
         assert answer.status in (200, 400)
         pages |= {f"/builds/{answer.json['id']}"} if answer.status == 200 else set()
     hub.settle()

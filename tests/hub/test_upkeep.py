@@ -80,7 +80,7 @@ def test_old_data_expires_down_to_nothing(make_hub):
     run_tasks(hub, 40)
     assert hub.get("fleet")["workers"] == []
     lasting = {"tokens", "audit", "outcomes", "last-task", "last-incident", "celery", "rate"}
-    assert kinds_of_key(hub) <= lasting
+    assert kinds_of_key(hub) <= {*lasting, "listening"}
 
 
 def test_two_tasks_for_one_inbox_judge_it_once(make_hub, monkeypatch):

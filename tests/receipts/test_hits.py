@@ -343,6 +343,18 @@ def test_a_pch_that_was_wrong_when_the_build_got_it_stays_so(runner):
         assert (report["status"], report["runs"], ci.output()) == (0, runs, "20 2"), ci.log
 
 
+def test_each_source_that_names_a_header_by_a_macro_has_its_own_inputs(runner):
+    """With no depfile, the preprocessor is asked. The sources share all their flags."""
+    ci = runner(depend="")
+    for name, header in (("one", "limit.h"), ("two", "own.h")):
+        asking = f"#define NAME <{header}>\n#include NAME\n"
+        ci.write(f"{name}.c", f"{asking}int {name}(void) {{ return LIMIT; }}\n")
+    ci.write("stock/own.h", "#define LIMIT 2\n")
+    ci.job()
+    ci.write("first/own.h", "#define LIMIT 3\n")
+    assert ci.job("--audit", "0")["status"] == 0 and ci.output() == "10 3", ci.log
+
+
 def test_a_build_with_nothing_to_do_keeps_its_verdicts_until_a_header_hides_another(runner):
     ci = runner(flags="--include-directory=odd")
     ci.job()

@@ -7,6 +7,12 @@
 In debug mode each call writes a log of its own. Otherwise every process of a parallel build appends
 to the one file, and their lines are told apart by the process id, which PID namespaces can repeat.
 A process writes through a buffer of 4 kB, so another's lines can land inside its own.
+
+A debug log is written as its call ends, under `debug_dir` and the output's whole path, and not at
+all for a call with no output. A call that is handed over to the compiler has no last line. One that
+fails by ccache's own error logs its lookups as results, and no outcome. 4.7 logs `max_size` in
+bytes, although it reads a bare number as gigabytes. With `stats = false`, 4.14 logs no `Result:`
+lines, and under `recache` it names the key only as it stores.
 """
 
 import os

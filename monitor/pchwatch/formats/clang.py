@@ -1,4 +1,9 @@
-"""What a clang PCH recorded of its inputs. docs/formats.md gives the layout."""
+"""What a clang PCH recorded of its inputs. docs/formats.md gives the limits.
+
+The control block (15) holds the input files (16) and the options (17), which newer versions write
+without the search path. The AST is block 8. An input with no hash has all ones there in clang 14,
+and zero in clang 22. The paths of a relocatable PCH start at its build's `-isysroot`.
+"""
 
 import os
 from functools import lru_cache

@@ -1,4 +1,23 @@
-"""The ledger's file: its schema, and what happens when the disk fails it."""
+"""The ledger's file: its schema, and what happens when the disk fails it. Hashes are XXH3-128.
+
+files         the hash of each PCH and input, with its size, times and inode
+pairs         which PCH bytes went with which input hashes, and what a proof found
+pchs          each PCH's last verdict
+incidents     open and closed ones; `spoiled` has the objects and modules of each open one
+history       changes of verdict and of generated headers, repairs and incidents
+builds        each recorded build's variables and compiles, compressed
+origins       how each PCH on disk was made
+doubts        the repairs that were not proven to have cured the cache
+steps         when each recorded step wrote in a tree, and which of its compiles hit
+proofs        the last proof of each object and module; `failures` has the evidence of the wrong
+audits        the counts of each tree's last audit
+entries       each result that a cache was given; `shared` has what one build's have in common
+losses        each recorded build's hits, and the causes of its misses
+cache_users   each tree's builder, and how to reach the caches that it used
+cache_counts  each sccache server's totals after the last build
+withheld      a 32-bit digest of each harmless-looking value that a secret variable held
+counters      the totals that become metrics
+"""
 
 import functools
 import os

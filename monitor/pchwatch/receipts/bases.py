@@ -63,7 +63,7 @@ class Bases:
         described = subject and subject.described()
         if not (pch and subject and described):
             return ""
-        inputs = self._inputs.of(described, subject.source, pch.inputs).paths
+        inputs = self._inputs.of(subject, described, pch.inputs).paths
         disk = self._disk
         if not inputs or any(disk.text(each).probes_unseen for each in inputs):
             return ""

@@ -127,7 +127,8 @@ class Book:
             subject = subject._replace(call=subject.call._replace(entry=""))
         elif signs and subject.call is None:  # as after a repair, whose file no logged call made
             subject = subject._replace(
-                described=lambda: self._subjects.describe(proven.path, lambda: proven.command)
+                described=lambda: self._subjects.describe(proven.path, lambda: proven.command),
+                command=lambda: proven.command,
             )
         seconds = (signs and signs.vouching.seconds) or proven.cpu_seconds
         self._add(subject, proven.listed if signs else proven.inputs, verified, seconds, since_ns)
@@ -244,7 +245,7 @@ class Book:
         disk, call = self._disk, subject.call
         if subject.project is None or (described := subject.described()) is None:
             return
-        inputs, is_exact = self._inputs.of(described, subject.source, listed)
+        inputs, is_exact = self._inputs.of(subject, described, listed)
         output, bases = self._digest_of(subject.outputs), self._bases.of(subject, described, listed)
         is_unchanged = all(stamp_or_none(each) == disk.stamp(each) for each in subject.outputs)
         if not (inputs and output and is_unchanged):
@@ -274,7 +275,7 @@ class Book:
             probes_unseen=any(each.probes_unseen for each in read),
         )
         asked = self._asked(subject, since_ns)
-        ask = partial(self._inputs.asked_of_the_compiler, described, subject.source)
+        ask = partial(self._inputs.asked_of_the_compiler, subject)
         subject.project.add(Draft(receipt, described, inputs, since_ns, asked, lambda: ask().paths))
 
     def _asked(self, subject: Subject, since_ns: float) -> Asked | None:

@@ -8,10 +8,12 @@ import os
 from collections.abc import Iterable, Sequence, Set
 from typing import NamedTuple
 
+from pchwatch.builds.shell import expanded
 from pchwatch.checks.scratch import open_sandbox
 from pchwatch.compilers import registry as compilers
 from pchwatch.receipts.disk import Disk, News
 from pchwatch.receipts.recipes import Described
+from pchwatch.receipts.subjects import Subject
 from pchwatch.util.errors import PchwatchError
 
 _BASES = (".gch", ".pch", ".pcm", ".gcm", ".modmap")
@@ -27,9 +29,9 @@ class Inputs:
         self._root, self._disk, self._news = root, disk, News(disk)
         self._searches: dict[tuple[str, ...], _Search] = {}
 
-    def of(self, described: Described, source: str, listed: Sequence[str]) -> Read:
+    def of(self, subject: Subject, described: Described, listed: Sequence[str]) -> Read:
         """`listed` is what the compiler said, if that is still known."""
-        command = described.command
+        command, source = described.command, subject.source
         syntax = compilers.by_command(command).syntax
         paths = (os.path.join(command.cwd, each) for each in listed if not each.endswith(_BASES))
         known = {source, *(each for each in paths if not each.endswith("/mapper"))}
@@ -43,18 +45,21 @@ class Inputs:
         forced = (path for name in described.forced for path in search.finds(command.cwd, name))
         reached = search.reached_from([*known, *forced])
         if any(self._disk.text(each).is_opaque for each in reached):
-            return self.asked_of_the_compiler(described, source)
+            return self.asked_of_the_compiler(subject)
         return Read(reached, is_exact=False)
 
-    def asked_of_the_compiler(self, described: Described, source: str) -> Read:
+    def asked_of_the_compiler(self, subject: Subject) -> Read:
         """This takes as long as preprocessing."""
-        command = described.command
+        if (command := subject.command()) is None:
+            return Read()
         try:
+            command = expanded(command, self._root)
             with open_sandbox(self._root, command, is_proof=True) as sandbox:
-                read = {source, *sandbox.files_read(compilers.by_command(command).syntax)}
+                read = set(sandbox.files_read(compilers.by_command(command).syntax))
         except (PchwatchError, OSError):
             return Read()
-        return Read() if any(self._disk.text(each).embeds for each in read) else Read(read)
+        embeds = any(self._disk.text(each).embeds for each in read)
+        return Read() if embeds else Read({subject.source, *read})
 
 
 class _Search:

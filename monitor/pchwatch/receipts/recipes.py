@@ -29,7 +29,7 @@ class Described(NamedTuple):
     """A recipe, with its paths as they are on this machine."""
 
     recipe: Recipe
-    command: CompileCommand
+    command: CompileCommand  # of any one of the compiles that differ only in their own files
     programs: tuple[str, ...]
     files: tuple[str, ...]
     directories: tuple[str, ...]

@@ -28,6 +28,7 @@ class Subject(NamedTuple):
     source: str
     project: Project | None
     described: Callable[[], Described | None]  # it asks the compiler, so only where it is needed
+    command: Callable[[], CompileCommand | None]  # its own, which that of `described` need not be
     call: Compile | None
     origin: Callable[[], Origin | None]
     modules: Sequence[str] = ()
@@ -59,6 +60,7 @@ class Subjects:
             source,
             self._project(command, source),
             lambda: self.describe(pch.path, lambda: observed),
+            lambda: observed,
             call,
             lambda: pch.origin,
             is_pch=True,
@@ -76,12 +78,13 @@ class Subjects:
             is_shared = words and not any(each.startswith("@") for each in words)
             about = (call.cwd, words) if call and is_shared else (unit.output, call and call.key)
             key = (set_up, made and made.build, about)
-            return self.describe(key, lambda: set_up.units.command(unit))
+            return self.describe(key, command)
 
+        command = partial(set_up.units.command, unit)
         project = self.project_of_units(set_up)
         origin = partial(set_up.units.origin, unit, with_compile=False)
-        imported = signs.modules.imported
-        return Subject(signs.artefacts, unit.source, project, described, call, origin, imported)
+        outputs, imported = signs.artefacts, signs.modules.imported
+        return Subject(outputs, unit.source, project, described, command, call, origin, imported)
 
     def describe(
         self, key: Hashable, command_of: Callable[[], CompileCommand | None]
