@@ -11,7 +11,7 @@ from tests.support.checks import fingerprint
 from tests.support.gate import Gate
 from tests.support.objects import PRINT_LIMIT, accused, audit
 from tests.support.processes import PCHWATCH, pchwatch
-from tests.support.tools import tool
+from tests.support.tools import long, tool
 
 CAUSES = {
     "shadow": "shadowed-header",
@@ -26,8 +26,8 @@ SET_UPS = [("clang++", "Ninja"), ("g++", "Unix Makefiles")]
 # CMake builds modules with Ninja alone, and ccache 4.14 sees those and #embed.
 CASES = [
     *((name, *each, "ccache") for name in CAUSES for each in SET_UPS[: 2 - (name == "module")]),
-    ("shadow", "g++", "Ninja", "ccache-4.14"),
-    ("incbin", "clang++", "Unix Makefiles", "ccache-4.14"),
+    long("shadow", "g++", "Ninja", "ccache-4.14"),
+    long("incbin", "clang++", "Unix Makefiles", "ccache-4.14"),
 ]
 
 
@@ -144,7 +144,7 @@ def test_a_header_that_was_only_asked_for_is_gone(small, system):
 
 
 @pytest.mark.parametrize("ccache", ["ccache", "ccache-4.9", "ccache-4.14"])
-@pytest.mark.parametrize("mode", ["CCACHE_DEPEND=1", "CCACHE_NODEPEND=1"])
+@pytest.mark.parametrize("mode", ["CCACHE_DEPEND=1", long("CCACHE_NODEPEND=1")])
 def test_a_header_that_comes_and_goes_as_branches_are_switched(small, ccache, mode):
     """The cache knows the right result already, but tries a later entry first."""
     tree = small()

@@ -12,11 +12,11 @@ from tests.support.tools import long
     ("scenario", "cxx", "generator", "flags"),
     [
         ("shadow", "clang++", "Ninja", ()),
-        ("shadow", "g++", "Unix Makefiles", ()),
-        ("has_include", "g++", "Ninja", ()),
+        long("shadow", "g++", "Unix Makefiles", ()),
+        long("has_include", "g++", "Ninja", ()),
         long("has_include", "clang++", "Unix Makefiles", ()),
         ("module", "clang++", "Ninja", ()),
-        ("wrapper", "g++", "Ninja", ()),
+        long("wrapper", "g++", "Ninja", ()),
         long("wrapper", "clang++", "Unix Makefiles", ("--audit", "600")),
     ],
 )

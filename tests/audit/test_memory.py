@@ -11,6 +11,7 @@ import pytest
 from tests.support import objects
 from tests.support.objects import accused, audit
 from tests.support.processes import pchwatch, pchwatch_json
+from tests.support.tools import long
 from tests.support.users import give_to_nobody
 
 
@@ -141,7 +142,7 @@ def test_faults_beyond_a_trees_limit_share_its_last_incident(small):
 
 
 @pytest.mark.parametrize(
-    "column", ["proofs.proof", "failures.evidence", "steps.results", "steps.origin"]
+    "column", [long("proofs.proof"), "failures.evidence", long("steps.results"), "steps.origin"]
 )
 def test_a_damaged_ledger_hides_no_wrong_object(small, tmp_path, column):
     tree = small().shadowed()

@@ -9,7 +9,7 @@ from tests.support.checks import fingerprint
 from tests.support.gate import hold_build
 from tests.support.objects import PRINT_LIMIT, accused, audit
 from tests.support.processes import pchwatch
-from tests.support.tools import tool
+from tests.support.tools import long, tool
 
 OBJECTS = {"more": ["obj/main.o", "obj/part.o"]}
 BOTH = (
@@ -48,7 +48,7 @@ def test_flags_under_which_bytes_do_not_repeat(small, cxx, flags):
     assert_all_verified(small(cxx, flags).warm(**OBJECTS))
 
 
-@pytest.mark.parametrize("cxx", ["g++", "g++-16", "clang++-19", "clang++-23"])
+@pytest.mark.parametrize("cxx", ["g++", long("g++-16"), long("clang++-19"), "clang++-23"])
 @pytest.mark.parametrize("depend", ["-MD", "-MMD"])
 def test_the_standard_headers_give_the_screen_nothing_to_compile(small, cxx, depend):
     """Else the first `run` on a warm cache would compile the whole project."""

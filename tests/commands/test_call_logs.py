@@ -12,7 +12,7 @@ from pchwatch.recording import call_logs
 from pchwatch.recording.step import RecordedStep
 from tests.support.ci import Job
 from tests.support.processes import PCHWATCH, pchwatch, wait_for
-from tests.support.tools import tool
+from tests.support.tools import long, tool
 from tests.support.users import NOBODY, give_to_nobody
 
 EACH_CCACHE = pytest.mark.parametrize("ccache", ["ccache", "ccache-4.14"])
@@ -183,7 +183,8 @@ def test_other_settings_fail_nothing_and_leave_nothing(tmp_path, ccache, variabl
 
 
 @pytest.mark.parametrize(
-    ("ccache", "place"), [("ccache", "Makefile"), ("ccache", "script"), ("ccache-4.14", "script")]
+    ("ccache", "place"),
+    [("ccache", "Makefile"), long("ccache", "script"), ("ccache-4.14", "script")],
 )
 def test_a_repair_under_run_has_the_attributes_that_the_record_lacks(tmp_path, ccache, place):
     setting = f"export CCACHE_REMOTE_STORAGE=file:{tmp_path}/store|layout=flat"
@@ -280,11 +281,11 @@ def test_what_a_manifest_lists_can_be_proven_with_no_log(tmp_path):
 @pytest.mark.parametrize(
     "part",
     [
-        "recording.call_logs.CallLogs.keep_room",
+        long("recording.call_logs.CallLogs.keep_room"),
         "recording.step.RecordedStep.close",
         "misses.accounting.account",
         "workflows.after_build.summary",
-        "model.misses.in_one_line",
+        long("model.misses.in_one_line"),
     ],
 )
 def test_a_fault_of_ours_fails_only_a_strict_step(tmp_path, part):

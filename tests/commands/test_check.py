@@ -39,7 +39,7 @@ def test_a_healthy_tree_is_fresh_until_its_header_is_regenerated(make_tree, cxx,
     [
         (lab.revert, "poisoned-cache", "size"),
         (lab.latent, "poisoned-cache", "size"),
-        (lab.old_mtime, "mtime", "mtime"),
+        long(lab.old_mtime, "mtime", "mtime"),
     ],
     ids=["revert", "latent", "old-mtime"],
 )

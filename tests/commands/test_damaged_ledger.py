@@ -15,6 +15,7 @@ from tests.support import lab
 from tests.support.agent import status
 from tests.support.checks import check
 from tests.support.processes import pchwatch
+from tests.support.tools import long
 from tests.test_ledger import GREW, observation
 
 
@@ -49,7 +50,10 @@ DAMAGES = {
 }
 
 
-@pytest.mark.parametrize("damage", DAMAGES)
+ALIKE = ("pages", "table", "hashes", "other JSON", "pipe")  # each meets the code that another does
+
+
+@pytest.mark.parametrize("damage", [long(each) if each in ALIKE else each for each in DAMAGES])
 def test_a_stale_pch_is_still_found_and_healed(make_tree, tmp_path, damage):
     tree = make_tree("g++")
     lab.healthy(tree)

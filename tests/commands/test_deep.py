@@ -29,7 +29,7 @@ def flip_and_revert(tree, first, second):
 
 @pytest.mark.parametrize("generator", ["Ninja", long("Unix Makefiles")])
 @pytest.mark.parametrize(
-    "cxx", ["clang++-14", long("clang++-19"), long("clang++-22"), "clang++-23"]
+    "cxx", [long("clang++-14"), long("clang++-19"), long("clang++-22"), "clang++-23"]
 )
 def test_a_same_size_revert_is_found_and_its_macro_named(make_tree, cxx, generator):
     tree = make_tree(cxx, generator)
@@ -53,13 +53,13 @@ def test_a_macro_that_only_the_pch_has_is_found(make_tree):
 @pytest.mark.parametrize(
     "options",
     [
-        {"ccache": None},
+        long({"ccache": None}),
         {"ccache": None, "flags": ""},
         {"flags": "-g -O2 -fpch-validate-input-files-content"},
         {"ccache": "ccache-4.14", "settings": ("CCACHE_DEPEND=1",)},
         {"settings": ("CCACHE_BASEDIR=/",)},
-        {"cxx": "g++", "settings": ("CCACHE_BASEDIR=/",), "flags": "-g -O2 -DNDEBUG -Werror"},
-        {"cxx": "g++-16", "ccache": None},
+        long({"cxx": "g++", "settings": ("CCACHE_BASEDIR=/",), "flags": "-g -O2 -DNDEBUG -Werror"}),
+        long({"cxx": "g++-16", "ccache": None}),
     ],
     ids=str,
 )

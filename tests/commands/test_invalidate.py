@@ -34,7 +34,7 @@ def leftovers(tree):
 @pytest.mark.parametrize(
     ("scenario", "flags", "present", "other"),
     [
-        (lab.revert, [], A, LONGER),
+        long(lab.revert, [], A, LONGER),
         (lab.silent_clang, ["--all"], A, TOP),
         (lab.silent_gcc, [], TOP, A),
     ],
@@ -189,6 +189,7 @@ def test_a_failed_or_interrupted_repair_leaves_the_tree_as_it_was(gated, spawn):
         assert is_as_before() and not gate.is_alive(compiler)
 
 
+@pytest.mark.long
 def test_a_build_that_starts_during_a_repair_wins(gated, spawn):
     tree, gate, is_as_before = gated
     gate.set("hang")
@@ -202,6 +203,7 @@ def test_a_build_that_starts_during_a_repair_wins(gated, spawn):
     assert is_as_before()
 
 
+@pytest.mark.long
 def test_after_a_killed_repair_the_next_one_finds_the_old_pch_and_cures_it(gated, spawn):
     tree, gate, _ = gated
     gate.set("hang")

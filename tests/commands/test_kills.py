@@ -12,6 +12,7 @@ from tests.support.checks import check
 from tests.support.gate import Gate
 from tests.support.plain import MakeTree
 from tests.support.processes import PCHWATCH, pchwatch, wait_for
+from tests.support.tools import long
 
 A, TOP = lab.header(), lab.header(limit="TOP")
 
@@ -49,7 +50,7 @@ def poison(tree, number):
     return str(number)
 
 
-_SET_UPS = [("Unix Makefiles", ""), ("Ninja", "-frecord-gcc-switches")]
+_SET_UPS = [("Unix Makefiles", ""), long("Ninja", "-frecord-gcc-switches")]
 STRIDES = [9, pytest.param(1, marks=pytest.mark.long)]
 
 
@@ -78,7 +79,9 @@ def test_after_a_kill_at_any_step_the_next_command_cures_the_cache(
 
 @pytest.mark.parametrize("stride", STRIDES)
 @pytest.mark.parametrize(
-    ("cxx", "generator"), [("g++", "Unix Makefiles"), ("clang++", "Ninja")], ids=["gcc", "clang"]
+    ("cxx", "generator"),
+    [("g++", "Unix Makefiles"), long("clang++", "Ninja")],
+    ids=["gcc", "clang"],
 )
 def test_a_build_at_any_step_of_a_repair_passes_and_nothing_stale_outlasts_both(
     make_tree, tmp_path, cxx, generator, stride

@@ -10,7 +10,7 @@ from tests.support.checks import check, fingerprint
 from tests.support.ci import Job
 from tests.support.plain import MakeTree, MesonTree
 from tests.support.processes import pchwatch, pchwatch_json
-from tests.support.tools import tool
+from tests.support.tools import long, tool
 
 LOOKS = (["check"], ["check", "--deep"], ["doctor"], ["invalidate", "--all", "--dry-run"])
 
@@ -32,9 +32,9 @@ def look_at(tree):
     "line",
     [
         "N := $(shell echo >>ran)",
-        "N != touch ran",
-        "FLAGS += $(shell echo >>ran; echo -DN)",
-        "FLAGS += `echo >>ran; echo -DN`",
+        long("N != touch ran"),
+        long("FLAGS += $(shell echo >>ran; echo -DN)"),
+        long("FLAGS += `echo >>ran; echo -DN`"),
         "FLAGS += $$(echo >>ran; echo -DN)",
         "$(file >>ran,x)",
         "include more.mk",
@@ -137,7 +137,9 @@ def test_the_right_cache_under_another_key_is_no_cure(make_tree, monkeypatch, di
     assert invalidate(tree.out)[:2] == (3, "unverified")
 
 
-@pytest.mark.parametrize("setting", ["CCACHE_NOSTATS=1", "CCACHE_STATSLOG=/dev/null", "LC_CTYPE=C"])
+@pytest.mark.parametrize(
+    "setting", ["CCACHE_NOSTATS=1", long("CCACHE_STATSLOG=/dev/null"), "LC_CTYPE=C"]
+)
 def test_a_cure_is_proven_without_statistics_or_a_locale(make_tree, monkeypatch, setting):
     for name in ("LANG", "LC_ALL", "LC_CTYPE"):
         monkeypatch.delenv(name, raising=False)
@@ -173,6 +175,7 @@ def test_a_pch_that_a_script_makes_is_rebuilt_but_not_called_cured(tmp_path):
     assert (tmp_path / "p.h.gch").stat().st_mtime_ns > before
 
 
+@pytest.mark.long
 def test_invalidate_deep_finds_and_cures_a_silent_fault(make_tree):
     tree = make_tree()
     lab.silent_clang(tree)

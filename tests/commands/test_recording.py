@@ -17,7 +17,7 @@ from tests.support.agent import status
 from tests.support.checks import check
 from tests.support.ci import Job
 from tests.support.processes import PCHWATCH, free_port, pchwatch, pchwatch_json, wait_for
-from tests.support.tools import tool
+from tests.support.tools import long, tool
 from tests.support.users import NOBODY
 
 
@@ -41,10 +41,10 @@ def last_compiles():
 @pytest.mark.parametrize(
     "how",
     [
-        {"system": "preset"},
-        {"system": "cmake-make", "launcher": "linter", "cxx": "clang++"},
-        {"system": "ninja", "launcher": "ctest", "ccache": "ccache-4.14"},
-        {"system": "ninja", "launcher": "nice", "place": "command", "cxx": "clang++"},
+        long({"system": "preset"}),
+        long({"system": "cmake-make", "launcher": "linter", "cxx": "clang++"}),
+        long({"system": "ninja", "launcher": "ctest", "ccache": "ccache-4.14"}),
+        long({"system": "ninja", "launcher": "nice", "place": "command", "cxx": "clang++"}),
         {"system": "ninja", "launcher": "symlink", "locale": None},
         {"system": "meson", "launcher": "wrapper", "place": "file", "ccache": "ccache-4.9"},
         {"system": "make", "cxx": "clang++", "settings": {"CCACHE_NAMESPACE": "one"}},
@@ -75,7 +75,7 @@ def test_a_locale_that_only_a_wrapper_script_sets_is_seen_in_its_build_tool(tmp_
     assert is_cured(job, right)
 
 
-@pytest.mark.parametrize("system", ["ninja", "make", "script"])
+@pytest.mark.parametrize("system", [long("ninja"), "make", "script"])
 def test_later_commands_need_none_of_the_steps_variables(tmp_path, system):
     job = Job(tmp_path, system, locale="en_US.UTF-8", settings={"CCACHE_NAMESPACE": "one"})
     right = job.poison()
@@ -89,7 +89,7 @@ def test_later_commands_need_none_of_the_steps_variables(tmp_path, system):
     assert is_cured(job, right)
 
 
-@pytest.mark.parametrize("locale", [None, "C", "en_US.UTF-8"])
+@pytest.mark.parametrize("locale", [None, "C", long("en_US.UTF-8")])
 def test_a_warm_cache_gives_the_same_hits_and_the_step_the_same_environment(tmp_path, locale):
     job = Job(tmp_path, locale=locale).create().configure()
     assert job.build().returncode == 0
@@ -276,7 +276,7 @@ def test_an_unverified_repair_leaves_the_incident_open_until_the_cache_is_cured(
     "how",
     [
         {},  # its sloppiness is set only in the step
-        {"launcher": "symlink"},
+        long({"launcher": "symlink"}),
         {"launcher": "wrapper", "place": "command"},
         {"system": "make"},
     ],

@@ -24,7 +24,7 @@ def run(tree, *flags, **options):
 
 
 @pytest.mark.parametrize("generator", ["Ninja", long("Unix Makefiles")])
-@pytest.mark.parametrize(("scenario", "right"), [(lab.revert, "10"), (lab.silent_gcc, "20")])
+@pytest.mark.parametrize(("scenario", "right"), [long(lab.revert, "10"), (lab.silent_gcc, "20")])
 def test_a_poisoned_build_ends_green_with_the_right_program(make_tree, generator, scenario, right):
     tree = make_tree(generator=generator)
     scenario(tree)
@@ -51,6 +51,7 @@ def test_the_llvm_incident_is_named_and_healed(make_tree):
     assert tree.build() and "no work to do" in tree.log
 
 
+@pytest.mark.long
 def test_each_build_of_a_silent_revert_is_right_when_all_run_under_it(make_tree):
     tree = make_tree().create()
     for text, right, expected_runs in [(A, "10", 1), (TOP, "20", 1), (A, "10", 2)]:

@@ -8,7 +8,7 @@ import pytest
 from pchwatch.system.paths import is_system
 from tests.support.checks import check, fingerprint
 from tests.support.ci import Job
-from tests.support.tools import tool
+from tests.support.tools import long, tool
 
 both = pytest.mark.parametrize("cxx", ["g++", "clang++"])
 PRINT = 'extern "C" int printf(const char *, ...);\n'
@@ -31,11 +31,11 @@ PROBE = '#if __has_include("site.h")\n%s\n#else\n#include <limit.h>\n#endif'
 @pytest.mark.parametrize(
     ("header", "new", "cause"),
     [
-        ("#include <limit.h>", "override/limit.h", "shadowed-header"),
-        ('#include "limit.h"', "pch/limit.h", "shadowed-header"),
+        long("#include <limit.h>", "override/limit.h", "shadowed-header"),
+        long('#include "limit.h"', "pch/limit.h", "shadowed-header"),
         ("#define NAME <limit.h>\n#include NAME", "override/limit.h", "shadowed-header"),
         (PROBE % '#include "site.h"', "stock/site.h", "new-header"),
-        (PROBE % "#define LIMIT TOP", "stock/site.h", "new-header"),
+        long(PROBE % "#define LIMIT TOP", "stock/site.h", "new-header"),
         ("#include <limit.h>\n#include <cerrno>", "override/errno.h", "shadowed-header"),
     ],
     ids=[
@@ -66,7 +66,7 @@ def test_a_header_that_would_be_found_now(tmp_path, cxx, header, new, cause):
     [
         ("#include <limit.h>", {"pch/limit.h": ""}),
         ("#include <limit.h>", {"override/limit.h": "#include_next <limit.h>\n"}),
-        ("#include <limit.h>", {"override/limit.h": "#define LIMIT LOW\n"}),
+        long("#include <limit.h>", {"override/limit.h": "#define LIMIT LOW\n"}),
         (
             '#include "../stock/limit.h"\n#if 0\n#include <limit.h>\n#endif',
             {"override/limit.h": ""},
@@ -75,7 +75,7 @@ def test_a_header_that_would_be_found_now(tmp_path, cxx, header, new, cause):
             '#include <limit.h>\n#if __has_include("site.h")\n#define SITE\n#endif',
             {"stock/site.h": ""},
         ),
-        (
+        long(
             '#include <limit.h>\n#if 0 && __has_include("site.h")\n#include "site.h"\n#endif',
             {"stock/site.h": ""},
         ),

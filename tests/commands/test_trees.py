@@ -10,7 +10,7 @@ from tests.support import lab
 from tests.support.checks import check, named, outcome
 from tests.support.plain import MakeTree, MesonTree, ResponseFileTree
 from tests.support.processes import pchwatch, pchwatch_json
-from tests.support.tools import tool
+from tests.support.tools import long, tool
 
 A, LONGER, TOP = lab.header(), lab.header(table=12345), lab.header(limit="TOP")
 
@@ -40,9 +40,9 @@ def goes_stale_and_is_cured(tree, is_clang=False):
     ("compiler", "pch"),
     [
         ("g++", "pch.h.gch"),
-        ("gcc", "pch.h.gch"),
+        long("gcc", "pch.h.gch"),
         ("g++", "pch.h.gch/release"),
-        ("clang++", "out/pch.h.gch"),
+        long("clang++", "out/pch.h.gch"),
         ("clang", "pch.h.pch"),
     ],
 )
@@ -75,6 +75,7 @@ def test_ccache_with_key_value_arguments(tmp_path):
     assert "replace depend_mode=false with depend_mode=true" in pchwatch("doctor", tree.out).stdout
 
 
+@pytest.mark.long
 def test_ccache_by_symlink(make_tree, tmp_path, monkeypatch):
     (tmp_path / "bin").mkdir()
     (tmp_path / "bin/clang++").symlink_to(tool("ccache"))
@@ -85,6 +86,7 @@ def test_ccache_by_symlink(make_tree, tmp_path, monkeypatch):
     assert "no-depend-mode" in pchwatch("doctor", tree.out).stdout
 
 
+@pytest.mark.long
 def test_sccache_is_mended_but_not_called_cured(make_tree, sccache):
     tree = sccache.use_in(make_tree("g++"))
     lab.healthy(tree)

@@ -237,6 +237,7 @@ def test_a_failed_repair_backs_off_and_a_stopped_one_is_undone(make_tree, watch,
     assert [each["id"] for each in status()["incidents"]] == [1]
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("cxx", "generator"),
     [

@@ -184,6 +184,7 @@ def test_a_poisoned_cache_pages_its_owner_once_until_it_is_repaired(
     assert [r["name"] for g in groups for r in g["rules"] if r["health"] == "err"] == []
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("pace", PACES)
 def test_the_shipped_rules_fire_against_a_lone_agent(make_tree, spawn, inbox, tmp_path, pace):
     tree = make_tree(name="x86")

@@ -14,6 +14,7 @@ from pchwatch_hub.store import tokens
 from tests.hub.samples import build, fresh, report_of, send, stale, state
 from tests.support.hub import self_signed
 from tests.support.processes import free_port
+from tests.support.tools import long
 
 CALLERS = "none unknown revoked agent other-agent viewer operator other-operator admin".split()  # noqa: SIM905
 OPEN = (200,) * 9
@@ -240,7 +241,7 @@ def test_a_client_elsewhere_is_not_local_whatever_host_it_asks_for(peer, is_loca
     assert auth._is_local(Request(scope)) == is_local
 
 
-@pytest.mark.parametrize("host", ["\u00e9..b", "a..b", "a" * 70, "\udcff", "::g"])
+@pytest.mark.parametrize("host", ["\u00e9..b", long("a..b"), long("a" * 70), "\udcff", "::g"])
 def test_a_malformed_host_to_listen_on_is_one_line(hub, host):
     done = hub.console("serve", "--listen", f"{host}:1")
     assert (done.returncode, done.stderr.count("\n")) == (2, 1), done.stderr

@@ -14,6 +14,7 @@ from pchwatch_hub.store import keys, tokens
 from tests.hub.browser import assert_well_made, press, sign_in, text_of, texts_of, type_in, visit
 from tests.hub.samples import PCH, SAME, fresh, stale, state
 from tests.support.processes import wait_for
+from tests.support.tools import long
 
 
 def outcome(browser):
@@ -62,8 +63,8 @@ def test_an_operator_repairs_and_acknowledges_and_an_admin_reads_of_it(hub, brow
     [
         ({"repairs": (RepairResult(PCH, "failed", "no room"),)}, "did not succeed"),
         ({"repairs": (RepairResult(PCH, "unverified", "why"),)}, "not every cure is proven"),
-        ({"repairs": (RepairResult(PCH, "repaired", "but it stays open"),)}, "did not succeed"),
-        ({"refusal": "not now"}, "did not succeed"),
+        long({"repairs": (RepairResult(PCH, "repaired", "but it stays open"),)}, "did not succeed"),
+        long({"refusal": "not now"}, "did not succeed"),
     ],
 )
 def test_a_repair_from_a_workers_page_claims_no_more_than_is_proven(hub, browser, result, said):

@@ -12,7 +12,7 @@ from tests.support import lab
 from tests.support.misses import ALL, Project
 from tests.support.objects import Small
 from tests.support.processes import PCHWATCH, pchwatch, wait_for
-from tests.support.tools import tool
+from tests.support.tools import long, tool
 
 
 def watch(spawn, hub, token, worker, directory, state_dir, *flags):
@@ -24,6 +24,7 @@ def pchs(hub, worker, verdict):
     return hub.metric("pchwatch_pchs", worker=worker, verdict=verdict)
 
 
+@pytest.mark.long
 def test_a_revert_shows_at_the_hub_and_a_remote_invalidate_cures_it(
     hub, spawn, make_tree, tmp_path
 ):
@@ -110,6 +111,7 @@ def test_run_reports_without_an_agent(hub, make_tree):
     assert (hub.status_of("w1")["health"], hub.status_of("w1")["last_report"]) == ("ok", None)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("how", ["--incident", "--worker"])
 def test_a_wrong_object_is_an_incident_that_a_remote_repair_cures(hub, spawn, tmp_path, how):
     tree, token = Small(tmp_path / "tree").shadowed(), hub.token("w1", "agent")
@@ -170,7 +172,7 @@ def test_without_an_agent_run_and_the_doctor_fill_the_workers_page(hub, tmp_path
     assert [each["id"] for each in diagnosis["findings"]] == ids != []
 
 
-@pytest.mark.parametrize("how", ["--incident", "--worker"])
+@pytest.mark.parametrize("how", ["--incident", long("--worker")])
 def test_one_fault_is_one_incident_and_one_repair_cures_all_of_it(hub, spawn, tmp_path, how):
     (root := tmp_path / "tree").mkdir()
     rule = "command = ccache gcc -Iover -Istock -MD -MF $out.d -c $in -o $out\n  depfile = $out.d"

@@ -155,7 +155,7 @@ def test_another_project_with_the_same_file_names_is_new(project):
 
 
 @EACH_CCACHE
-@pytest.mark.parametrize("flags", ["", "-g"])
+@pytest.mark.parametrize("flags", [long(""), "-g"])
 def test_the_fix_for_a_checkout_that_moves(project, ccache, flags):
     tree = project(ccache)
     tree.flags(flags)
@@ -175,7 +175,7 @@ def test_the_fix_for_a_checkout_that_moves(project, ccache, flags):
 
 
 @EACH_CCACHE
-@pytest.mark.parametrize("is_script", [True, False])
+@pytest.mark.parametrize("is_script", [True, long(False)])
 def test_the_fix_for_a_reinstalled_compiler(project, ccache, is_script):
     tree = project(ccache)
     if not is_script:
@@ -230,9 +230,9 @@ def test_the_fix_for_a_cache_that_is_too_small(project, ccache):
 @pytest.mark.parametrize(
     ("line", "old", "new"),
     [
-        ('constexpr const char *made = "%s";', "2026-01-31 12:00:00", "2026-02-01 08:30:00"),
+        long('constexpr const char *made = "%s";', "2026-01-31 12:00:00", "2026-02-01 08:30:00"),
         ('constexpr const char *version = "1.2-3-g%s";', "ab12cd3", "77fe001"),
-        ("constexpr int build_number = %s;", "41", "42"),
+        long("constexpr int build_number = %s;", "41", "42"),
     ],
 )
 def test_a_stamp_in_a_generated_header(project, line, old, new):
@@ -283,7 +283,7 @@ def test_the_time_of_the_compile(project, ccache):
 @EACH_CCACHE
 @pytest.mark.parametrize(
     ("variable", "name"),
-    [("LC_ALL", "LC_ALL"), ("CCACHE_NAMESPACE", "namespace"), ("CCACHE_DIR", "cache_dir")],
+    [("LC_ALL", "LC_ALL"), long("CCACHE_NAMESPACE", "namespace"), ("CCACHE_DIR", "cache_dir")],
 )
 def test_a_setting_that_differs_between_builds(project, ccache, variable, name):
     tree = project(ccache)
@@ -345,7 +345,7 @@ def test_a_failed_compile_and_its_second_try(project):
 
 
 @EACH_CCACHE
-@pytest.mark.parametrize("cxx", ["g++", "clang++-19"])
+@pytest.mark.parametrize("cxx", [long("g++"), "clang++-19"])
 def test_a_pch_is_followed_back_to_its_header(project, ccache, cxx):
     tree = project(ccache, cxx=cxx, **PCH_SETTINGS)
     flags = '"SHELL:-Xclang -fno-pch-timestamp"' * ("clang" in cxx)

@@ -10,6 +10,7 @@ from tests.support.agent import Watch
 from tests.support.misses import ALL, PARTS, counts, misses, only
 from tests.support.objects import Small
 from tests.support.processes import PCHWATCH, pchwatch, pchwatch_json, wait_for
+from tests.support.tools import long
 
 
 def test_an_earlier_build_of_a_tree_that_is_gone(project):
@@ -77,7 +78,7 @@ def test_bad_arguments(project):
 
 @pytest.mark.parametrize(
     "damage",
-    ["shared SET packed = x'00'", "entries SET entry = '[1]'", "entries SET inputs = 'text'"],
+    ["shared SET packed = x'00'", "entries SET entry = '[1]'", long("entries SET inputs = 'text'")],
 )
 def test_a_damaged_ledger_fails_no_build(project, tmp_path, damage):
     tree, state = project(), ("--state-dir", tmp_path / "kept")

@@ -86,7 +86,7 @@ def edited_system_header(ci):
     [
         ("", {}, hidden),
         ("--include-directory=odd", {}, lambda ci: hidden(ci, "odd")),
-        ("--sysroot=/ -I=$(CURDIR)/odd", {}, lambda ci: hidden(ci, "odd")),
+        long("--sysroot=/ -I=$(CURDIR)/odd", {}, lambda ci: hidden(ci, "odd")),
         long("-iprefix $(CURDIR)/ -iwithprefixbefore odd", {}, lambda ci: hidden(ci, "odd")),
         ("", {"CPATH": ":"}, lambda ci: hidden(ci, ".")),
         ("", {"CCACHE_SLOPPINESS": f"{lab.SLOPPINESS},system_headers"}, edited_system_header),
@@ -282,8 +282,8 @@ def test_a_header_that_was_only_asked_for_and_is_gone_needs_no_budget(runner):
     "asking",
     [
         '#define NAME "flag.h"\n#if __has_include(NAME)',
-        '#define HAVE(x) __has_include(x)\n#if HAVE("flag.h")',
-        '#if __has_include( \\\n"flag.h")',
+        long('#define HAVE(x) __has_include(x)\n#if HAVE("flag.h")'),
+        long('#if __has_include( \\\n"flag.h")'),
     ],
     ids=["macro", "wrapper", "two-lines"],
 )

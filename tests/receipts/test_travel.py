@@ -27,7 +27,7 @@ def sharing(ci, store):
 @pytest.mark.parametrize(
     ("store", "ccache"),
     [
-        ("file", "ccache-4.14"),
+        long("file", "ccache-4.14"),
         ("redis", "ccache"),
         ("http", "ccache"),
         long("file", "ccache"),

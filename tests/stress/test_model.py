@@ -6,7 +6,7 @@ from tests.support.tools import long, tool
 
 
 # The last two serve a .gch with other declarations and the same macros.
-@pytest.mark.parametrize("seed", [0, long(1), long(2), long(3), 257, 432])
+@pytest.mark.parametrize("seed", [long(0), long(1), long(2), long(3), 257, 432])
 def test_no_verdict_contradicts_the_truth(seed):
     for name in ("clang++", "g++", "ccache", "cmake", "ninja", "make"):
         tool(name)
@@ -15,12 +15,14 @@ def test_no_verdict_contradicts_the_truth(seed):
     assert all(each.pages for each in observations if each.result != "right")
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("seed", [0, long(1), 2, long(3), long(4), long(5)])
 def test_no_wrong_program_passes_run_and_no_repair_makes_one(seed):
     events = ci_model.run_history(seed)
     assert events and [each for each in events if each.violation] == []
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("seed", [0, long(1)])
 def test_an_audit_finds_each_wrong_object_and_accuses_no_right_one(seed):
     steps = object_model.run_history(seed)

@@ -30,6 +30,7 @@ def assert_reported(buildbot, build):
     wait_for(lambda: all(build["buildid"] in buildbot.messages(name) for name in FILTERS))
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("generator", ["Ninja", "Unix Makefiles"])
 def test_a_poisoned_cache_is_not_blamed_on_the_change(buildbot, make_tree, generator):
     tree = make_tree(generator=generator)
