@@ -355,6 +355,17 @@ def test_each_source_that_names_a_header_by_a_macro_has_its_own_inputs(runner):
     assert ci.job("--audit", "0")["status"] == 0 and ci.output() == "10 3", ci.log
 
 
+@pytest.mark.parametrize(
+    ("flags", "header"), [("-DNEW=0", "stdc-predef.h"), ("'-DNEW=__has_include(<f.h>)'", "f.h")]
+)
+def test_a_header_that_no_source_names_is_noticed_with_no_budget(runner, flags, header):
+    ci = runner(flags=flags)
+    ci.write("two.c", "int two(void) {\n#if NEW || SET\nreturn 3;\n#endif\nreturn 2; }\n")
+    ci.job()
+    ci.write(f"first/{header}", "#define SET 1\n")
+    assert ci.job("--audit", "0")["status"] == 0 and ci.output() == "10 3", ci.log
+
+
 def test_a_build_with_nothing_to_do_keeps_its_verdicts_until_a_header_hides_another(runner):
     ci = runner(flags="--include-directory=odd")
     ci.job()

@@ -12,8 +12,14 @@ _NAMING = {
     b"INCLUDE": re.compile(rb"INCLUDE" + _NAMED),
 }
 # Not the "#include this file" of a comment: a macro ends the line, or has arguments.
-_COMPUTING = re.compile(rb"include[ \t]{1,64}(?:\\|/\*|\w{1,256}[ \t]{0,64}(?:[(\\/\r\n]|\Z))")
-_ASKING = re.compile(rb"(?i)has_(?:include(?:_next)?[ \t]{0,64}\((?![ \t]{0,64}[<\"])|embed\b)")
+_COMPUTING = re.compile(
+    rb"include(?:_next)?(?:[ \t]{0,64}/\*|[ \t]{1,64}\w{1,256}[ \t]{0,64}(?:[(/\r\n]|\Z))"
+)
+_BEFORE_A_DIRECTIVE = (b"#", b"%:", b"*/")
+_ASKING = re.compile(
+    rb'(?i)has_(?:include(?:_next)?[ \t]{0,64}\((?![ \t]{0,64}[<"])|embed\b)'
+    rb"|define[ \t]{1,64}\w{1,256}(?<!has_include)[ \t]{1,64}__has_include(?:_next)?\b(?![ \t]*\()"
+)
 _CONDITION_OR_MACRO = re.compile(rb"(?m)^[ \t]{0,64}#[ \t]{0,64}(?:if|elif|define)\b(?:\\\r?\n|.)*")
 # Such as FMT_HAS_INCLUDE, whose uses are seen like those of __has_include itself.
 _OWN_SPELLING = re.compile(
@@ -40,7 +46,7 @@ COMPUTED = Include("", True, False, False)  # a macro names it, so it may be any
 def named_in(source: bytes) -> list[Include]:
     """With COMPUTED last, if it is among them."""
     named: list[Include] = []
-    is_computed = False
+    is_computed, source = False, source.replace(b"\\\r\n", b"").replace(b"\\\n", b"")
     for word, pattern in _NAMING.items():
         # Most of a file lies behind its last #include, and `find` is faster than a pattern.
         if (start := source.find(word)) >= 0:
@@ -50,7 +56,7 @@ def named_in(source: bytes) -> list[Include]:
             if word == b"include" and len(found) < source.count(word, start, end):
                 places = (each.start() for each in _COMPUTING.finditer(source, start, end))
                 before = (source[max(0, at - 32) : at].rstrip(b" \t") for at in places)
-                is_computed = any(each.endswith(b"#") for each in before)
+                is_computed = any(each.endswith(_BEFORE_A_DIRECTIVE) for each in before)
     return [*named, COMPUTED] if is_computed else named
 
 

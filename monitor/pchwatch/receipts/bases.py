@@ -65,7 +65,7 @@ class Bases:
             return ""
         inputs = self._inputs.of(subject, described, pch.inputs).paths
         disk = self._disk
-        if not inputs or any(disk.text(each).probes_unseen for each in inputs):
+        if not inputs or described.probes_unseen or any(disk.text(e).probes_unseen for e in inputs):
             return ""
         paths = sorted({*inputs, *described.programs, *described.files}, key=disk.portable)
         words = [f"{disk.portable(each)!a} {disk.digest(each)}" for each in paths]

@@ -272,7 +272,7 @@ class Book:
             made_at=round(time.time()),
             made_on=host_name(),
             is_exact=is_exact,
-            probes_unseen=any(each.probes_unseen for each in read),
+            probes_unseen=described.probes_unseen or any(each.probes_unseen for each in read),
         )
         asked = self._asked(subject, since_ns)
         ask = partial(self._inputs.asked_of_the_compiler, subject)

@@ -22,6 +22,7 @@ from pchwatch.util.errors import CannotRun, PchwatchError
 from pchwatch.util.files import hash_words
 
 _ANSWER_SECONDS = 30
+_IMPLIED = "stdc-predef.h"  # GCC includes it with no flag
 _OF_THE_TERMINAL = r"-f(?:no-)?(?:color-diagnostics|diagnostics-.*|message-length=.*)"
 
 
@@ -34,6 +35,11 @@ class Described(NamedTuple):
     files: tuple[str, ...]
     directories: tuple[str, ...]
     forced: tuple[str, ...]  # headers that its flags include, as they spell them
+
+    @property
+    def probes_unseen(self) -> bool:
+        """Whether a macro among its flags may ask if a header exists."""
+        return any("__has_include" in each for each in self.command.flat_arguments)
 
 
 class _Asked(NamedTuple):
@@ -87,7 +93,7 @@ class Recipes:
             tuple(map(portable, directories)),
         )
         programs, files = tuple(asked.programs), tuple(flags.files)
-        return Described(recipe, command, programs, files, directories, tuple(flags.forced))
+        return Described(recipe, command, programs, files, directories, (*flags.forced, _IMPLIED))
 
     def _ask(self, command: CompileCommand, flags: Sorted) -> _Asked | None:
         """One answer serves all directories, unless it may hold only where it was asked."""
