@@ -12,11 +12,14 @@ UNSEEN = [
     "#define MY_HAS_INCLUDE(x) __has_include(OTHER)",
     "#if FMT_HAS_INCLUDE(CONFIG)",
     "#define HAS __has_include",
+    "\ufeff#if __has_include(CONFIG)",
+    '#define CONFIG "../site/config.h"',
     '#if __has_embed("data.bin")',
 ]
 SEEN = [
     '#if __has_include(<a.h>) || __has_include( "b.h")',
     "#if defined(__has_include)",
+    '#define DATA "../data"\n#include "../a.h"',
     "// Use __has_include(x) where it exists.",
     "#  define FMT_HAS_INCLUDE(x) __has_include(x)\r",
     "#define GTEST_HAS_INCLUDE(...) \\\n  __has_include(__VA_ARGS__)  // since C++17",
@@ -37,6 +40,7 @@ def test_a_probe_is_unseen_unless_its_name_is_spelled_out(text):
         ("#include \\\n <v.h>", "v.h"),
         ("#inc\\\r\nlude <v.h>", "v.h"),
         ("#/*a*/include/*b*/<v.h>", COMPUTED.name),
+        ('#include "a>b.h"', "a>b.h"),
         ("%:include NAME", COMPUTED.name),
         ("# include_next NAME // why", COMPUTED.name),
         ("// Do not #include this file.", None),

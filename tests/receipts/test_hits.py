@@ -356,14 +356,27 @@ def test_each_source_that_names_a_header_by_a_macro_has_its_own_inputs(runner):
 
 
 @pytest.mark.parametrize(
-    ("flags", "header"), [("-DNEW=0", "stdc-predef.h"), ("'-DNEW=__has_include(<f.h>)'", "f.h")]
+    ("flags", "header"),
+    [
+        ("", "stdc-predef.h"),
+        ("'-DNEW=__has_include(<f.h>)'", "f.h"),
+        long("-includelimit.h", "limit.h"),
+    ],
 )
 def test_a_header_that_no_source_names_is_noticed_with_no_budget(runner, flags, header):
     ci = runner(flags=flags)
     ci.write("two.c", "int two(void) {\n#if NEW || SET\nreturn 3;\n#endif\nreturn 2; }\n")
     ci.job()
-    ci.write(f"first/{header}", "#define SET 1\n")
+    ci.write(f"first/{header}", "#define SET 1\n#define LIMIT 10\n")
     assert ci.job("--audit", "0")["status"] == 0 and ci.output() == "10 3", ci.log
+
+
+def test_a_new_source_date_epoch_reaches_the_program_though_the_cache_overlooks_it(runner):
+    ci = runner()
+    ci.write("two.c", "#include <stdlib.h>\nint two(void) { return atoi(__TIME__ + 6); }\n")
+    for epoch in ("2", "3"):
+        status = ci.job("--audit", "0", SOURCE_DATE_EPOCH=epoch)["status"]
+        assert (status, ci.output()) == (0, f"10 {epoch}"), ci.log
 
 
 def test_a_build_with_nothing_to_do_keeps_its_verdicts_until_a_header_hides_another(runner):

@@ -16,7 +16,7 @@ from pchwatch.formats import includes
 from pchwatch.model.command import CompileCommand
 from pchwatch.model.evidence import MAX_DIFFERENCES, DeepResult, Difference, Evidence
 from pchwatch.system.paths import is_system
-from pchwatch.util.errors import RECORD_IT, CannotRun, describe
+from pchwatch.util.errors import RECORD_IT, CannotRun, Inconclusive, describe
 from pchwatch.util.files import Snapshot, Stamp, hash_file, read_if_present
 
 
@@ -65,6 +65,9 @@ class ObjectComparison:
         recompile = Recompile(sandbox, self._set_up.compiler, module)
         comparison = recompile.compare(cache.path_rewriter(sandbox.scratch, guess))
         self.observation = self.observation._replace(listed=comparison.read)
+        differs_in_time = comparison.uses_time and not comparison.differing
+        if differs_in_time and signs.is_contradicted and command.variables.get("SOURCE_DATE_EPOCH"):
+            raise Inconclusive("it holds another time than SOURCE_DATE_EPOCH gives")
         self._conclude(sandbox, comparison, built, bool(guess))
         if self.observation.is_wrong and not module:
             review = afterwards.Review(signs, origin, sandbox, cache)

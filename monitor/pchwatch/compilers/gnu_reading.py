@@ -11,7 +11,7 @@ from pchwatch.model.command import Option
 _NAMES_ITS_OWN_FILE = frozenset(("-o", "-MF", "-MT", "-MQ"))
 _NAMES_A_DATA_FILE = frozenset(("--coverage", "-coverage", "-fprofile-arcs", "-fprofile-generate"))
 _PLAIN_DIRECTORY = r"-(?:I|isystem|iquote|idirafter)(?![=$-])(.*)"
-_FORCED = r"--?(?:include|imacros)(?:=(.*))?"
+_FORCED = r"--?(?:include|imacros)(?!-)=?(.*)"
 _OF_THE_PREPROCESSOR = ("-D", "-U")
 # These have no bearing on the search path, or on which programs run.
 _NOT_FOR_THE_PROBE = (

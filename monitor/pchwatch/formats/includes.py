@@ -5,7 +5,9 @@ import re
 from functools import lru_cache
 from typing import NamedTuple
 
-_NAMED = rb"""((?:_next|_NEXT)?[ \t]{0,64}\(?[ \t]{0,64}[<"][^>"\n\0]{1,4096})[>"]"""
+_NAMED = (
+    rb"""((?:_next|_NEXT)?[ \t]{0,64}\(?[ \t]{0,64}(?:<[^>\n\0]{1,4096}|"[^"\n\0]{1,4096}))[>"]"""
+)
 # The capitals are for a project's own spelling of __has_include, such as FMT_HAS_INCLUDE.
 _NAMING = {
     b"include": re.compile(rb"include" + _NAMED),
@@ -20,12 +22,13 @@ _ASKING = re.compile(
     rb'(?i)has_(?:include(?:_next)?[ \t]{0,64}\((?![ \t]{0,64}[<"])|embed\b)'
     rb"|define[ \t]{1,64}\w{1,256}(?<!has_include)[ \t]{1,64}__has_include(?:_next)?\b(?![ \t]*\()"
 )
-_CONDITION_OR_MACRO = re.compile(rb"(?m)^[ \t]{0,64}#[ \t]{0,64}(?:if|elif|define)\b(?:\\\r?\n|.)*")
+_CONDITION_OR_MACRO = re.compile(rb"(?:#|%:)[ \t]{0,64}(?:if|elif|define)\b(?:\\\r?\n|.)*")
 # Such as FMT_HAS_INCLUDE, whose uses are seen like those of __has_include itself.
 _OWN_SPELLING = re.compile(
-    rb"(?i)[ \t#]*define[ \t]+\w*has_include(?:_next)?\( ?(?:(\w+)|\.\.\.) ?\)"
+    rb"(?i)[ \t#%:]*define[ \t]+\w*has_include(?:_next)?\( ?(?:(\w+)|\.\.\.) ?\)"
     rb"[\s\\(]*(?:\w*has_include(?:_next)? ?\( ?(?:\1|__VA_ARGS__) ?\)|\w*)[\s)]*(?:/[/*].*)?"
 )
+_CLIMBING = rb"\.\./[\w./+-]{0,256}\.(?:h|hh|hpp|hxx|inc|def|c|cc|cpp)\b"
 _LONGEST = 4300  # of a match
 _EMBEDDED = rb"""#[ \t]{0,32}embed[ \t]{0,32}[<"]([^>"\n\0]{1,4096})[>"]"""
 _BETWEEN_LITERALS = rb'(?<!\\)"\s{1,256}"'
@@ -68,11 +71,19 @@ def _include_of(spelled: bytes) -> Include:
 
 
 def probes_unseen_names(source: bytes) -> bool:
-    """Whether it asks if a file exists, under a name that `named_in` does not give."""
+    """Whether it may look for a file under a name that neither `named_in` nor its inputs give."""
+    if b"../" in source and re.search(rb"define[ \t][^\n]{0,256}" + _CLIMBING, source):
+        return True
     if not any(word in source for word in (b"_has_include", b"HAS_INCLUDE", b"__has_embed")):
         return False
     lines = _CONDITION_OR_MACRO.findall(source) if _ASKING.search(source) else ()
     return any(_ASKING.search(line) and not _OWN_SPELLING.fullmatch(line) for line in lines)
+
+
+def is_probing_flag(flag: str) -> bool:
+    """As `probes_unseen_names`, for a macro that a flag defines."""
+    is_climbing = flag.startswith("-D") and re.search(_CLIMBING, os.fsencode(flag))
+    return bool(is_climbing) or "__has_include" in flag
 
 
 def embedded_in(source: bytes) -> list[str]:
@@ -92,7 +103,7 @@ def may_name_a_directive(text: bytes) -> bool:
 
 
 def uses_time(source: bytes) -> bool:
-    return bool(re.search(rb"__(?:DATE|TIME|TIMESTAMP)__", source))
+    return any(each in source for each in (b"__DATE__", b"__TIME__", b"__TIMESTAMP__"))
 
 
 def assembled_in(preprocessed: bytes) -> list[str]:

@@ -39,6 +39,7 @@ class CompileReceipt(NamedTuple):
     made_on: str = ""  # the machine
     is_exact: bool = False  # if not, `inputs` may also hold files that it did not read
     probes_unseen: bool = False  # for headers that no table can list. Only its text can verify it
+    epoch: str = ""  # a digest of SOURCE_DATE_EPOCH, if an input names __DATE__ or the like
 
 
 class Asker(NamedTuple):

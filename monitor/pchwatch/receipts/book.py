@@ -273,6 +273,7 @@ class Book:
             made_on=host_name(),
             is_exact=is_exact,
             probes_unseen=described.probes_unseen or any(each.probes_unseen for each in read),
+            epoch=described.epoch if any(each.uses_time for each in read) else "",
         )
         asked = self._asked(subject, since_ns)
         ask = partial(self._inputs.asked_of_the_compiler, subject)

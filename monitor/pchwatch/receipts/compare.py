@@ -74,6 +74,7 @@ class PackComparison:
             recipe.preprocessing,
             recipe.directories,
         )
+        is_told_otherwise |= bool(receipt.epoch) and receipt.epoch != now.epoch
         return Compared(
             (*others, *text),
             bool(text) or is_told_otherwise or receipt.probes_unseen,

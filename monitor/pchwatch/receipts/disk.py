@@ -29,6 +29,7 @@ class Text(NamedTuple):
     asks_for_its_function: bool = False
     probed: frozenset[str] = frozenset()  # the names of which it asks whether they exist
     probes_unseen: bool = False  # it may ask that of any other
+    uses_time: bool = False
 
 
 class _Listing(NamedTuple):
@@ -142,6 +143,7 @@ class Disk:
             b"__PRETTY_FUNCTION__" in data,
             frozenset(each.name for each in named if each.is_probe),
             includes.probes_unseen_names(data),
+            includes.uses_time(data),
         )
 
     def _listing(self, directory: str) -> _Listing:

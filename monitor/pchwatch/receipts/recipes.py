@@ -12,6 +12,7 @@ from pchwatch.checks.scratch import open_sandbox
 from pchwatch.compilers import registry as compilers
 from pchwatch.compilers.syntax import Sorted
 from pchwatch.formats import verbose
+from pchwatch.formats.includes import is_probing_flag
 from pchwatch.model.command import CompileCommand
 from pchwatch.model.receipt import Recipe
 from pchwatch.receipts.disk import DIGEST_DIGITS, Disk
@@ -38,8 +39,13 @@ class Described(NamedTuple):
 
     @property
     def probes_unseen(self) -> bool:
-        """Whether a macro among its flags may ask if a header exists."""
-        return any("__has_include" in each for each in self.command.flat_arguments)
+        """Whether a macro among its flags may make it look for a header that no table lists."""
+        return any(map(is_probing_flag, self.command.flat_arguments))
+
+    @property
+    def epoch(self) -> str:
+        """A digest of what the compiler takes for the present time."""
+        return _digest([self.command.variables.get("SOURCE_DATE_EPOCH") or ""])
 
 
 class _Asked(NamedTuple):
