@@ -40,7 +40,7 @@ from pchwatch.model import owners
 from pchwatch.model.misses import Entry, Given, Toolchain, Whose
 from pchwatch.model.receipt import Asker, CompileReceipt, Pack, Recipe, Request, Requests
 from pchwatch.model.record import Compile
-from pchwatch.protocol import codec, wire
+from pchwatch.protocol import builds, codec, wire
 from pchwatch.receipts import shelf
 from pchwatch.receipts.compare import SELF_CONTRADICTION, PackComparison
 from pchwatch.receipts.disk import Disk
@@ -205,6 +205,13 @@ def _report(data):
     assert codec.loads(wire.Batch, codec.dumps(batch)) == batch
 
 
+def _build_report(data):
+    report = codec.loads(builds.BuildReport, data, bounded=True)
+    assert codec.loads(builds.BuildReport, codec.dumps(report)) == report
+    assert builds.web_address(report.build.url).partition(":")[0].lower() in ("", "http", "https")
+    builds.fitted(report.build)
+
+
 # name: the parser, and a valid input to start from
 TARGETS = {
     "clang": (_clang, (Path(__file__).parents[1] / "data/clang-22-control-block.bin").read_bytes()),
@@ -222,6 +229,11 @@ TARGETS = {
         _build_log,
         b"FAILED: a.o\nfatal error: file '/a.inc' has been modified since the precompiled header "
         b"'/a.pch' was built: size changed (was 1, now 2)\na.c:1:1: error: oops\n",
+    ),
+    "build_report": (
+        _build_report,
+        b'{"schema":1,"sent_at":1.5,"build":{"id":"1","project":"p","builder":"b","url":"https://u:p@ci/1",'
+        b'"losses":{"compiles":2,"causes":[{"id":"evicted","count":1,"seconds":1}]}}}',
     ),
     "report": (
         _report,
