@@ -379,6 +379,15 @@ def test_a_new_source_date_epoch_reaches_the_program_though_the_cache_overlooks_
         assert (status, ci.output()) == (0, f"10 {epoch}"), ci.log
 
 
+def test_the_hit_that_proves_a_cure_is_not_taken_for_one_of_the_steps(runner):
+    """An object that no compile has made, as in Kbuild, has the cache's totals looked at."""
+    ci = runner()
+    ci.write("step", '"$@" && ld -r one.o two.o -o built-in.o\n')
+    ci.job("--", "sh", "step")
+    hidden(ci)
+    assert ci.job("--strict", "--", "sh", "step")["status"] == 0 and "no log" not in ci.log, ci.log
+
+
 def test_a_build_with_nothing_to_do_keeps_its_verdicts_until_a_header_hides_another(runner):
     ci = runner(flags="--include-directory=odd")
     ci.job()

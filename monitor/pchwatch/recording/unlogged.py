@@ -29,8 +29,14 @@ class Use(NamedTuple):
 
 
 class UnloggedWork:
-    def __init__(self, step: RecordedStep, trees: Sequence[Tree], audits: Sequence[Audit]) -> None:
-        """`trees` are all that the step has built, whether or not they have anything to audit."""
+    def __init__(
+        self, step: RecordedStep, trees: Sequence[Tree], audits: Sequence[Audit], ours: Counter[str]
+    ) -> None:
+        """`trees` are all that the step has built, whether or not they have anything to audit.
+
+        `ours` are the hits, by cache, with which repairs proved their cures while it ran.
+        """
+        self._ours = ours
         self._step, self._audits = step, audits
         self._hand_written = [each for each in trees if not each.lists_users]
         generated = [each.root for each in trees if each.lists_users]
@@ -92,6 +98,7 @@ class UnloggedWork:
             if cache.name == name and after:
                 counts, logged = after.since(before), self._step.tally.results_by_cache
                 hits, misses, unknown = (logged[name, after.name, each] for each in _LOOKED_UP)
+                hits += self._ours[name]
                 hits, misses = max(0, counts.hits - hits), max(0, counts.misses - misses)
                 beyond = max(0, hits + misses - unknown)
                 return counts._replace(hits=min(hits, beyond), misses=beyond - min(hits, beyond))

@@ -155,7 +155,7 @@ class AfterBuild:
             each.verified -= unprovable.keys()
         audits = [each.audit for each in examinations if each.audit]
         trees = with_plain_trees((each.tree for each in examinations), built.roots)
-        work = UnloggedWork(step, trees, audits)
+        work = UnloggedWork(step, trees, audits, live.cures_by_cache())
         proven = {p for each in examinations for p in set(each.artefacts) - each.unverified}
         left_out = uncovered(step, audits, work, proven)
         self._has_gaps |= is_in_doubt(left_out, gone := of_the_gone(left_out.gone, live))

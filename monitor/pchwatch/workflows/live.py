@@ -5,6 +5,7 @@ A wrong object is replaced before the build has seen it, so that needs no second
 
 import os
 import time
+from collections import Counter
 from collections.abc import Callable, Sequence
 
 from pchwatch.builds.discover import root_around
@@ -46,6 +47,10 @@ class Live:
     def last_of_each(self) -> dict[str, Judged]:
         """By output."""
         return {path: each for (path, _), each in self.judged.items()}
+
+    def cures_by_cache(self) -> Counter[str]:
+        done = (each.repair for each in self.judged.values() if each.repair)
+        return Counter(e.before.evidence.cache or "" for e in done if e.outcome == "repaired")
 
     def take(self, ended: Sequence[Ended]) -> None:
         """No fault of ours may fail the build. What is not judged here counts as unverified."""
