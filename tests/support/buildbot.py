@@ -10,6 +10,7 @@ Each build is started by a change, so it has a blame list. Three reporters recor
 they would send: "unfiltered", "wrapped" (BlameFilter) and "function" (is_message_needed).
 """
 
+import http.client
 import json
 import sys
 import urllib.parse
@@ -131,8 +132,14 @@ class Buildbot:
         return (self.master_dir / "twistd.log").read_text(errors="replace")
 
     def get(self, path):
-        with urllib.request.urlopen(f"{self.url}api/v2/{path}", timeout=30) as response:
-            answer = json.load(response)
+        def whole_answer():
+            try:
+                with urllib.request.urlopen(f"{self.url}api/v2/{path}", timeout=30) as response:
+                    return json.load(response)
+            except http.client.HTTPException:  # a busy Buildbot 4.3 loses a part of some answers
+                return None
+
+        answer = wait_for(whole_answer, f"Buildbot's answer for {path}")
         return next(value for name, value in answer.items() if name != "meta")
 
     def submit(self, *commands, builder=BUILDERS[0], comments="An innocent change"):

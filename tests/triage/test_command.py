@@ -143,6 +143,22 @@ def test_a_download_that_breaks_off_gives_no_verdict(serve):
     assert (done.returncode, done.stdout) == (2, "") and "cut short" in done.stderr
 
 
+def test_a_master_that_loses_a_part_of_an_answer_is_asked_again(serve):
+    body = b'{"builders": [{"builderid": 1, "name": "x86"}]}'
+    length = {"Content_Length": str(len(body))}
+    answers = [
+        lambda handler: reply(handler, **length),
+        lambda handler: handler.wfile.write(body),
+        lambda handler: None,
+        lambda handler: reply(handler, body, **length),
+    ]
+    master = Master(serve(lambda handler: answers.pop(0)(handler)))
+    assert master.one("builders/1")["name"] == "x86"
+
+    with pytest.raises(FetchError, match="cut short"):
+        Master(serve(lambda handler: reply(handler, **length))).one("builders/1")
+
+
 def test_a_password_in_a_url_is_refused_and_not_shown(serve):
     done = pchwatch("triage", serve(reply).replace("//", "//me:hunter2@"))
     assert done.returncode == 2 and "password" in done.stderr and "hunter2" not in done.stderr

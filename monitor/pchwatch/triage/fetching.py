@@ -28,6 +28,10 @@ class TooLarge(FetchError):
     """The answer is past the limit, so asking again will not help."""
 
 
+class BrokenAnswer(FetchError):
+    """A part of the answer is missing, so asking again may help."""
+
+
 def origin(url: str) -> tuple[str, str, int]:
     """Scheme, host and port. The errors leave the URL out, since it may hold a password."""
     try:
@@ -80,7 +84,9 @@ def fetch(url: str, *, max_bytes: int, timeout: float, deadline: float) -> Itera
     except urllib.error.URLError as error:
         reason = describe(error.reason) if isinstance(error.reason, OSError) else error.reason
         raise FetchError(f"{url}: {reason}") from None
-    except http.client.IncompleteRead:
-        raise FetchError(f"{url}: the answer was cut short") from None
+    except (http.client.IncompleteRead, ConnectionResetError):
+        raise BrokenAnswer(f"{url}: the answer was cut short") from None
+    except http.client.BadStatusLine:
+        raise BrokenAnswer(f"{url}: the server gave no HTTP answer") from None
     except (OSError, ValueError, http.client.HTTPException) as error:
         raise FetchError(f"{url}: {describe(error)}") from None

@@ -1,5 +1,6 @@
 """A read-only client for one Buildbot master's REST API. Every failure is a FetchError."""
 
+import contextlib
 import json
 import re
 import sys
@@ -9,7 +10,7 @@ from typing import Any
 from urllib.parse import urlencode
 
 from pchwatch.triage.builds import Record, content_chunks, triage_steps
-from pchwatch.triage.fetching import FetchError, TooLarge, fetch, origin
+from pchwatch.triage.fetching import BrokenAnswer, FetchError, TooLarge, fetch, origin
 from pchwatch.triage.reading import triage
 from pchwatch.triage.report import Report
 
@@ -17,6 +18,7 @@ MAX_LOG_BYTES = 4 * 1024**3
 LOG_DEADLINE_SECONDS = 900
 _MAX_JSON_BYTES = 8 * 1024**2
 _MAX_PAGES = 1000
+_RETRIES = 3
 _LINES_PER_READ = 20_000
 
 _BUILD_URL = re.compile(
@@ -152,6 +154,13 @@ class Master:
         )
 
     def _get(self, path: str, query: dict[str, Any]) -> bytes:
+        # Buildbot 4.3 writes to its socket from two threads, and a busy master loses some bytes.
+        for _ in range(_RETRIES):
+            with contextlib.suppress(BrokenAnswer):
+                return self._get_once(path, query)
+        return self._get_once(path, query)
+
+    def _get_once(self, path: str, query: dict[str, Any]) -> bytes:
         time.sleep(max(0, self._next_request - time.monotonic()))
         self._next_request = time.monotonic() + self._min_interval
         url = f"{self._api}{path}?{urlencode(query, doseq=True)}".removesuffix("?")
