@@ -22,10 +22,13 @@ CAUSES = {
     "wrapper": "toolchain-change",
     "module": "stale-module",
 }
-SET_UPS = [("clang++", "Ninja"), ("g++", "Unix Makefiles")]
+CLANG, GCC = ("clang++", "Ninja"), ("g++", "Unix Makefiles")
 # CMake builds modules with Ninja alone, and ccache 4.14 sees those and #embed.
 CASES = [
-    *((name, *each, "ccache") for name in CAUSES for each in SET_UPS[: 2 - (name == "module")]),
+    *((name, *CLANG, "ccache") for name in ("module", "embed", "has_include", "shadow_pch")),
+    *((name, *GCC, "ccache") for name in ("incbin", "shadow", "wrapper")),
+    *(long(name, *CLANG, "ccache") for name in ("incbin", "shadow", "wrapper")),
+    *(long(name, *GCC, "ccache") for name in ("embed", "has_include", "shadow_pch")),
     long("shadow", "g++", "Ninja", "ccache-4.14"),
     long("incbin", "clang++", "Unix Makefiles", "ccache-4.14"),
 ]
@@ -129,6 +132,7 @@ def test_the_screen_alone_follows_the_search(small, cxx, case):
 
 
 @pytest.mark.parametrize("system", ["ninja", "make"])
+@pytest.mark.alike
 def test_a_header_that_was_only_asked_for_is_gone(small, system):
     """Clang lists it, so each build compiles again, and gets the same object from the cache."""
     tree = small(cxx="clang++-19", system=system, depend="-MD -MP")
@@ -185,6 +189,7 @@ def test_c_and_assembler(small):
 
 
 @pytest.mark.parametrize("flags", ["", "/Z7"])
+@pytest.mark.alike
 def test_clang_cl(small, flags):
     tree = small("clang-cl-19", flags)
     tree.write("main.cpp", '#include "limit.h"\nint limit() { return LIMIT; }\n')
@@ -227,6 +232,7 @@ def test_sccache(small, sccache):
 
 
 @pytest.mark.parametrize("cxx", ["clang++-19", "g++-16"])
+@pytest.mark.alike
 def test_a_wrong_module_is_named_and_not_what_imports_it(make_tree, cxx):
     tree = make_tree(cxx, ccache="ccache" if "clang" in cxx else None)
     objects.module_healthy(tree)

@@ -20,6 +20,7 @@ from tests.support.tools import long
         long("wrapper", "clang++", "Unix Makefiles", ("--audit", "600")),
     ],
 )
+@pytest.mark.alike
 def test_run_heals_a_clean_build(make_tree, scenario, cxx, generator, flags):
     tree = make_tree(cxx, generator)
     getattr(objects, scenario)(tree)
@@ -31,6 +32,7 @@ def test_run_heals_a_clean_build(make_tree, scenario, cxx, generator, flags):
 
 
 @pytest.mark.parametrize("launcher", [None, ""])
+@pytest.mark.alike
 def test_run_heals_a_build_that_had_nothing_to_do(small, launcher):
     tree = small(launcher=launcher)
     assert tree.run() and "2 verified" in tree.log
@@ -44,6 +46,7 @@ def test_run_heals_a_build_that_had_nothing_to_do(small, launcher):
 
 @pytest.mark.parametrize("ccache", ["ccache", "ccache-4.14"])
 @pytest.mark.parametrize("depend", ["-MD", "-MMD -MP", ""])
+@pytest.mark.alike
 def test_run_heals_a_hand_written_makefile(small, ccache, depend):
     tree, more = small(system="make", depend=depend), ["MORE='-DNOTE=\"a b\"'"]
     tree.launcher = tree.ccache(ccache)

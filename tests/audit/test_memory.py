@@ -144,6 +144,7 @@ def test_faults_beyond_a_trees_limit_share_its_last_incident(small):
 @pytest.mark.parametrize(
     "column", [long("proofs.proof"), "failures.evidence", long("steps.results"), "steps.origin"]
 )
+@pytest.mark.alike
 def test_a_damaged_ledger_hides_no_wrong_object(small, tmp_path, column):
     tree = small().shadowed()
     assert not tree.clean().run("--no-repair")

@@ -73,6 +73,7 @@ def test_a_profile_that_is_named_after_the_object(small):
 
 
 @pytest.mark.parametrize("cxx", ["g++", "clang++"])
+@pytest.mark.alike
 def test_the_time_in_a_string(small, cxx):
     tree = small(cxx, "-Werror")
     tree.write("part.cpp", 'const char *built = __DATE__ " " __TIME__, *saved = __TIMESTAMP__;\n')
@@ -96,6 +97,7 @@ def test_code_that_depends_on_the_time_is_unknown(small, cxx):
 
 @pytest.mark.parametrize("ccache", ["ccache", "ccache-4.14"])
 @pytest.mark.parametrize("place", ["command", "step", "recorded step"])
+@pytest.mark.alike
 def test_objects_that_base_dir_shares_between_checkouts(make_tree, tmp_path, ccache, place):
     shared = {"CCACHE_BASEDIR": str(tmp_path), "CCACHE_NOHASHDIR": "1"}
     for name in ("first", "second"):
@@ -200,6 +202,7 @@ def test_a_makefile_that_was_given_a_variable(small):
 
 
 @pytest.mark.parametrize(("cxx", "generator"), [("clang++", "Unix Makefiles"), ("g++", "Ninja")])
+@pytest.mark.alike
 def test_a_healthy_tree_with_a_pch(make_tree, cxx, generator):
     tree = make_tree(cxx, generator)
     lab.healthy(tree)

@@ -27,6 +27,7 @@ def on_worker(tmp_path, name, store):
         *[long("ccache", "file"), long("ccache-4.9", "http"), long("ccache-4.14", "http")],
     ],
 )
+@pytest.mark.alike
 def test_a_cure_reaches_a_new_worker(small, tmp_path, http_store, ccache, kind):
     attribute = " @update-mtime=true" if ccache == "ccache-4.14" else "|update-mtime=true"
     store = http_store if kind == "http" else f"file://{tmp_path}/store{attribute}"

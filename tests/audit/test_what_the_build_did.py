@@ -33,6 +33,7 @@ def with_objcopy(small, system, ccache="ccache"):
 
 
 @pytest.mark.parametrize(("system", "ccache"), [("make", "ccache"), ("ninja", "ccache-4.14")])
+@pytest.mark.alike
 def test_an_object_that_its_rule_changes_is_verified_by_the_caches_copy(
     small, system, ccache, monkeypatch
 ):
@@ -45,6 +46,7 @@ def test_an_object_that_its_rule_changes_is_verified_by_the_caches_copy(
 
 
 @pytest.mark.parametrize("system", ["ninja", "make"])
+@pytest.mark.alike
 def test_if_that_copy_is_wrong_the_build_makes_the_object_again(small, system, monkeypatch):
     if not (is_held := system == "make"):  # a held one is replaced before its rule goes on
         monkeypatch.setenv("CCACHE_STATSLOG", os.devnull)

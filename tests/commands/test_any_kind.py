@@ -44,6 +44,7 @@ def make_read_only(tree):
     (tree.root / "ccache/ccache.conf").write_text("read_only = true\n")
 
 
+@pytest.mark.alike
 def test_told_not_to_repair_run_fails_and_names_a_fix_that_works(tree):
     done = run(tree, "--no-repair")
     assert (done.returncode, tree.output()) == (1, "10"), done.stderr
@@ -52,6 +53,7 @@ def test_told_not_to_repair_run_fails_and_names_a_fix_that_works(tree):
     assert tree.configure().build() and tree.output() == "20"
 
 
+@pytest.mark.alike
 def test_a_read_only_cache_is_not_called_cured_but_run_gives_the_right_program(tree, cure):
     make_read_only(tree)
     status, outcome, message = first_repair(*cure)
@@ -62,6 +64,7 @@ def test_a_read_only_cache_is_not_called_cured_but_run_gives_the_right_program(t
     assert (done.returncode, tree.output(), "read-only" in done.stderr) == (0, "20", True)
 
 
+@pytest.mark.alike
 def test_nothing_is_cured_during_a_build_but_a_cure_waits_if_asked(kind, tree, cure, spawn):
     build = hold_build(spawn, tree.out)
     before = fingerprint(tree.root)
@@ -76,6 +79,7 @@ def test_nothing_is_cured_during_a_build_but_a_cure_waits_if_asked(kind, tree, c
     assert tree.build() and tree.output() == "20"
 
 
+@pytest.mark.alike
 def test_an_agent_cures_when_the_build_has_ended(tree, watch, spawn):
     build = hold_build(spawn, tree.out)
     agent = watch(tree.out, "--repair", "--rescan", "0.1")
@@ -89,6 +93,7 @@ def test_an_agent_cures_when_the_build_has_ended(tree, watch, spawn):
     assert tree.configure().build() and tree.output() == "20"
 
 
+@pytest.mark.alike
 def test_an_agent_backs_off_after_a_cure_that_failed(tree, watch):
     make_read_only(tree)
     agent = watch(tree.out, "--repair", "--rescan", "0.1")

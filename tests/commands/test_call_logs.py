@@ -186,6 +186,7 @@ def test_other_settings_fail_nothing_and_leave_nothing(tmp_path, ccache, variabl
     ("ccache", "place"),
     [("ccache", "Makefile"), long("ccache", "script"), ("ccache-4.14", "script")],
 )
+@pytest.mark.alike
 def test_a_repair_under_run_has_the_attributes_that_the_record_lacks(tmp_path, ccache, place):
     setting = f"export CCACHE_REMOTE_STORAGE=file:{tmp_path}/store|layout=flat"
     waiting = "_ := $(shell sleep 0.3)"  # two hits are over sooner than any real build

@@ -19,6 +19,7 @@ everywhere = pytest.mark.parametrize("generator", GENERATORS)
 
 @everywhere
 @pytest.mark.parametrize("cxx", [*CLANGS, "g++"])
+@pytest.mark.alike
 def test_a_healthy_tree_is_fresh_until_its_header_is_regenerated(make_tree, cxx, generator):
     tree = make_tree(cxx, generator)
     lab.healthy(tree)
@@ -62,6 +63,7 @@ def test_a_stale_clang_pch_is_found_with_no_history(
 
 @everywhere
 @pytest.mark.parametrize("cxx", ["g++", "g++-16"])
+@pytest.mark.alike
 def test_a_stale_gch_is_found_with_no_history(make_tree, cxx, generator):
     tree = make_tree(cxx, generator)
     lab.silent_gcc(tree)
@@ -82,6 +84,7 @@ def test_check_writes_nothing_and_leaves_a_torn_deps_log_as_it_is(make_tree, tmp
 
 
 @pytest.mark.parametrize("ninja", ["ninja", "ninja-1.13"])
+@pytest.mark.alike
 def test_a_stale_pch_that_ninja_will_rebuild_anyway_is_pending(make_tree, ninja, monkeypatch):
     monkeypatch.setenv("PATH", f"{os.path.dirname(tool(ninja))}:{os.environ['PATH']}")
     tree = make_tree()
@@ -120,6 +123,7 @@ def test_several_trees_and_a_reused_pch_are_each_listed_once(make_tree, tmp_path
 
 @everywhere
 @pytest.mark.parametrize("scenario", [lab.old_mtime, lab.silent_gcc])
+@pytest.mark.alike
 def test_paths_with_spaces_accents_and_symlinks(make_tree, tmp_path, generator, scenario):
     (tmp_path / "r\u00e9el dir").mkdir()
     (tmp_path / "li\u00f1k here").symlink_to("r\u00e9el dir")

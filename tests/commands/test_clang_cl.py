@@ -48,6 +48,7 @@ def tree(request, tmp_path):
 only_ninja = pytest.mark.parametrize("tree", ["Ninja"], indirect=True)
 
 
+@pytest.mark.alike
 def test_a_silent_edit_is_found_by_looking_and_cured_for_good(tree):
     assert check("--deep", tree.out)["reason"] == "it matches a fresh compile"
     assert tree.commit(TOP) and tree.output() == "10", "the fault happened"

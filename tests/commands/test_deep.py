@@ -63,6 +63,7 @@ def test_a_macro_that_only_the_pch_has_is_found(make_tree):
     ],
     ids=str,
 )
+@pytest.mark.alike
 def test_a_healthy_pch_matches_a_fresh_compile_whether_compiled_or_served(make_tree, options):
     tree = make_tree(**options)
     lab.healthy(tree)
@@ -83,6 +84,7 @@ def test_a_pch_whose_ast_holds_offsets_in_its_file_is_right_wherever_it_lies(mak
 
 @pytest.mark.parametrize("macro", ["__TIME__", "__DATE__", "__TIMESTAMP__"])
 @pytest.mark.parametrize("cxx", ["clang++-14", "clang++-22", "g++"])
+@pytest.mark.alike
 def test_a_pch_that_reads_the_clock_is_never_accused(make_tree, cxx, macro, monkeypatch):
     tree = make_tree(cxx, ccache=None).create()
     tree.write("Calls.td", lab.header() + f"static const char built[] = {macro};\n")

@@ -191,6 +191,7 @@ def test_missing_edge_in_a_makefile(tmp_path):
         ("clang++", "Ninja", "-DGET_TABLE", "undeclared"),
     ],
 )
+@pytest.mark.alike
 def test_flag_mismatch(make_tree, cxx, generator, flag, fault):
     tree = make_tree(cxx, generator, ccache=None, flags="").create()
     if "TABLE" in flag:

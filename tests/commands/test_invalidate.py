@@ -127,6 +127,7 @@ def test_another_cache_mends_the_tree_and_says_no_more(cache_in_environment, tmp
 @pytest.mark.parametrize(
     ("ccache", "read_only"), [("ccache", "|read-only"), ("ccache-4.14", " read-only")]
 )
+@pytest.mark.alike
 def test_a_remote_store_is_cured_too_unless_it_is_read_only(make_tree, tmp_path, ccache, read_only):
     tree = make_tree(ccache=ccache)
     settings = tree.root / "ccache/ccache.conf"
@@ -174,6 +175,7 @@ def gated(make_tree, tmp_path, request):
     return tree, gate, is_as_before
 
 
+@pytest.mark.alike
 def test_a_failed_or_interrupted_repair_leaves_the_tree_as_it_was(gated, spawn):
     tree, gate, is_as_before = gated
     gate.set("fail")

@@ -102,6 +102,7 @@ def test_a_build_at_any_step_of_a_repair_passes_and_nothing_stale_outlasts_both(
 
 @pytest.mark.parametrize("ccache", ["ccache", "ccache-4.14"])
 @pytest.mark.parametrize("flags", ["-g -gsplit-dwarf", "--coverage", "-frecord-gcc-switches"])
+@pytest.mark.alike
 def test_the_builds_own_entry_is_cured_where_the_outputs_path_matters(make_tree, ccache, flags):
     tree = make_tree("g++", ccache=ccache, flags=flags)
     tree.options = ("-DCMAKE_EXE_LINKER_FLAGS=--coverage",)

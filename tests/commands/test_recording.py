@@ -76,6 +76,7 @@ def test_a_locale_that_only_a_wrapper_script_sets_is_seen_in_its_build_tool(tmp_
 
 
 @pytest.mark.parametrize("system", [long("ninja"), "make", "script"])
+@pytest.mark.alike
 def test_later_commands_need_none_of_the_steps_variables(tmp_path, system):
     job = Job(tmp_path, system, locale="en_US.UTF-8", settings={"CCACHE_NAMESPACE": "one"})
     right = job.poison()
@@ -90,6 +91,7 @@ def test_later_commands_need_none_of_the_steps_variables(tmp_path, system):
 
 
 @pytest.mark.parametrize("locale", [None, "C", long("en_US.UTF-8")])
+@pytest.mark.alike
 def test_a_warm_cache_gives_the_same_hits_and_the_step_the_same_environment(tmp_path, locale):
     job = Job(tmp_path, locale=locale).create().configure()
     assert job.build().returncode == 0
@@ -366,6 +368,7 @@ def test_what_a_step_compiled_with_an_earlier_steps_pch_is_rebuilt(tmp_path):
 
 
 @pytest.mark.parametrize("default", ["g++", "clang++"])
+@pytest.mark.alike
 def test_another_checkouts_pch_is_not_rebuilt_by_a_guess_at_makes_variables(tmp_path, default):
     first = Job(tmp_path, "make", cxx="clang++", ccache="ccache-4.14").create().configure()
     first.build()

@@ -139,6 +139,7 @@ def test_streams_and_status_are_the_commands_own(tmp_path):
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGHUP])
+@pytest.mark.alike
 def test_a_signal_reaches_the_build_and_nothing_is_repaired_after_it(make_tree, spawn, number):
     tree = make_tree("g++")
     lab.silent_gcc(tree)

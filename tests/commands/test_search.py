@@ -124,6 +124,7 @@ def test_a_pch_of_another_checkout(tmp_path):
 @both
 @pytest.mark.parametrize("ccache", ["ccache", "ccache-4.14"])
 @pytest.mark.parametrize("mode", [{}, {"CCACHE_DEPEND": "1"}], ids=str)
+@pytest.mark.alike
 def test_base_dir_makes_nothing_stale(tmp_path, cxx, ccache, mode):
     settings = {"CCACHE_BASEDIR": str(tmp_path), **mode}
     job = built(tmp_path, "#include <limit.h>", cxx=cxx, ccache=ccache, settings=settings)

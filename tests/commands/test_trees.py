@@ -46,6 +46,7 @@ def goes_stale_and_is_cured(tree, is_clang=False):
         ("clang", "pch.h.pch"),
     ],
 )
+@pytest.mark.alike
 def test_hand_written_makefiles(tmp_path, compiler, pch):
     goes_stale_and_is_cured(MakeTree(tmp_path / "tree", compiler, pch), "clang" in compiler)
 
@@ -59,6 +60,7 @@ def test_a_hand_written_makefile_is_pending_after_an_edit(tmp_path):
 
 
 @pytest.mark.parametrize("ninja", ["ninja", "ninja-1.13"])
+@pytest.mark.alike
 def test_a_response_file(tmp_path, ninja, monkeypatch):
     monkeypatch.setenv("PATH", f"{os.path.dirname(tool(ninja))}:{os.environ['PATH']}")
     goes_stale_and_is_cured(ResponseFileTree(tmp_path / "tree", ninja))

@@ -41,6 +41,7 @@ def drop_results_from(store):
         long("ccache-4.14", "Unix Makefiles", "the ledger"),
     ],
 )
+@pytest.mark.alike
 def test_one_event_after_another(project, redis_store, ccache, generator, keeps):
     tree = project(ccache, generator)
     tree.keeps_its_ledger = keeps == "the ledger"

@@ -80,6 +80,7 @@ def test_bad_arguments(project):
     "damage",
     ["shared SET packed = x'00'", "entries SET entry = '[1]'", long("entries SET inputs = 'text'")],
 )
+@pytest.mark.alike
 def test_a_damaged_ledger_fails_no_build(project, tmp_path, damage):
     tree, state = project(), ("--state-dir", tmp_path / "kept")
     tree.configure()

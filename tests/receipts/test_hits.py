@@ -19,6 +19,7 @@ from tests.support.tools import long, tool
     ("cc", "ccache", "depend"),
     [("gcc", "ccache", "-MD"), ("clang", "ccache-4.14", "-MMD"), ("gcc", "ccache-4.14", "")],
 )
+@pytest.mark.alike
 def test_the_second_job_is_verified_with_no_compile(runner, cc, ccache, depend):
     ci = runner(cc, ccache=ccache, depend=depend)
     assert ways(ci.job()) == (3, 0, 0), ci.log

@@ -36,6 +36,7 @@ def hide(ci):
 @pytest.mark.parametrize(
     ("cc", "ccache"), [("gcc", "ccache"), ("clang", "ccache-4.14"), long("gcc", "ccache-4.9")]
 )
+@pytest.mark.alike
 def test_a_tree_that_is_deleted_has_its_hits_verified_and_cured(runner, cc, ccache):
     ci = throwing_away(runner(cc, ccache=ccache))
     assert ways(ci.job(*STEP)) == (3, 0, 0), ci.log

@@ -25,6 +25,7 @@ def counted(report):
 
 
 @EACH_SCCACHE
+@pytest.mark.alike
 def test_the_server_stays_for_its_counters_and_for_the_next_step(runner, version):
     ci = runner(sccache=version)
     ci.keeps_its_server = True

@@ -7,6 +7,7 @@ from tests.support.tools import long, tool
 
 # The last two serve a .gch with other declarations and the same macros.
 @pytest.mark.parametrize("seed", [long(0), long(1), long(2), long(3), 257, 432])
+@pytest.mark.alike
 def test_no_verdict_contradicts_the_truth(seed):
     for name in ("clang++", "g++", "ccache", "cmake", "ninja", "make"):
         tool(name)

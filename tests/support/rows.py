@@ -2,7 +2,8 @@
 
 A test with several `parametrize` marks has a row for every combination, and most of those show
 the same thing. Each value of each mark runs at least once. A mark that only varies a tool's
-version or the generator takes turns among the rows that run anyway, and among the tests.
+version or the generator takes turns among the rows that run anyway, and among the tests. Of
+a test that is marked `alike`, whose rows all show one kind in other set-ups, one row runs.
 """
 
 import zlib
@@ -17,7 +18,8 @@ def repeating(items):
         if hasattr(item, "callspec") and not item.get_closest_marker("long"):
             tests[item.nodeid.partition("[")[0]].append(item)
     for name, rows in tests.items():
-        chosen = _covering(rows, zlib.crc32(name.encode()) % len(rows))
+        first = zlib.crc32(name.encode()) % len(rows)
+        chosen = [rows[first]] if rows[0].get_closest_marker("alike") else _covering(rows, first)
         yield from (row for row in rows if row not in chosen)
 
 

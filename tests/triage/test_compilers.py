@@ -202,6 +202,7 @@ def test_a_command_that_fails_in_silence_stands_beside_a_stale_pch(make_tree, ge
 
 
 @pytest.mark.parametrize("cxx", ["g++", "g++-16"])
+@pytest.mark.alike
 def test_gccs_header_that_clashes_with_itself_behind_a_stale_pch(make_tree, cxx):
     tree = make_tree(cxx).create()
     tree.write("main.cpp", '#include "Calls.inc"\nint main() {}\n')
