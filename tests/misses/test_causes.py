@@ -187,7 +187,8 @@ def test_the_fix_for_a_reinstalled_compiler(project, ccache, is_script):
         reinstall(tree, mtime) if is_script else os.utime(tree.cxx, (mtime, mtime))
         return tree.build()
 
-    build(1000)
+    build(1000.25)
+    assert "in that second" in only(build(1000.5), "compiler-changed", ALL, True)["detail"]
     tree.apply(only(build(2000), "compiler-changed", ALL, True))
     assert "compiler_check" in only(build(3000), "settings-changed", ALL, False)["detail"]
     assert build(4000)["hits"] == ALL

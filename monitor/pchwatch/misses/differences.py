@@ -65,8 +65,9 @@ class Differences:
             fix = _SAME_COMPILER if self._is_elsewhere else None
             fix = fix and f"{fix}\n{self._fix_for_its_time()}".strip()
             yield Reason("compiler-changed", detail, bool(fix), fix, detail)
-        elif old.mtime != new.mtime and self._lookup.keys_by_compiler_time():
-            times = f"its time {wording.when(new.mtime)} was {wording.when(old.mtime)}"
+        elif _is_another_time(old.mtime, new.mtime) and self._lookup.keys_by_compiler_time():
+            now, then = wording.when(new.mtime), wording.when(old.mtime)
+            times = f"its time {now} was {'another in that second' if now == then else then}"
             detail = f"the same compiler {new.compiler} was installed again: {times}"
             yield Reason("compiler-changed", detail, True, self._fix_for_its_time(), new.compiler)
 
@@ -263,3 +264,8 @@ def _short_name(path: str, sources: str, cwd: str) -> str:
 
 def _by_path(inputs: set[str]) -> dict[str, str]:
     return {path: value for value, _, path in (each.partition(" ") for each in inputs)}
+
+
+def _is_another_time(one: float, other: float) -> bool:
+    """ccache's key holds fractions of a second, but what ledger 4 recorded does not."""
+    return min(one, other) not in (max(one, other), int(max(one, other)))

@@ -120,7 +120,7 @@ class Asking:
         if not program or not found or found.ctime_ns > read_by_ns:
             return Toolchain(command.compiler)
         content = self._large_hash(os.path.realpath(program))
-        return Toolchain(program, content, found.mtime_ns // 10**9, toolchain.is_script(program))
+        return Toolchain(program, content, found.mtime_ns / 1e9, toolchain.is_script(program))
 
 
 def hash_of_flags(flags: Sequence[str]) -> str:
