@@ -139,6 +139,7 @@ def test_without_a_celery_worker_the_backlog_is_bounded_and_nothing_is_called_ok
         batch = agent.batch(state(*(fresh(f"{round_}" * 500, path=f"/{n}") for n in range(200))))
         statuses.append(agent.post(batch._replace(sent_at=batch.sent_at + 60)).status)
     assert statuses == sorted(statuses) and set(statuses) == {200, 429}
+    assert agent.post(wire.Snapshot(1, state(fresh())), "snapshots").status == 429
     waiting = hub.redis.lrange(keys.INBOX + "w1", 0, -1)
     assert sum(map(len, waiting)) < inbox.MAX_BACKLOG_BYTES + wire.MAX_BODY_BYTES
     assert hub.metric("pchwatch_queue_depth") == len(waiting)

@@ -1,6 +1,7 @@
 """Several processes, and what goes first when there is too much to do."""
 
 import argparse
+import asyncio
 import json
 import signal
 import socket
@@ -12,8 +13,12 @@ import pytest
 
 from pchwatch.hub_client.uplink import Uplink
 from pchwatch.protocol import wire
+from pchwatch_hub.api.dispatcher import Dispatcher
+from pchwatch_hub.api.gatherer import Gatherer
 from pchwatch_hub.api.server import MAX_HEAD_BYTES
+from pchwatch_hub.api.threads import RedisThreads
 from pchwatch_hub.cli import settings as hub_settings
+from pchwatch_hub.services.intake import Arrival
 from pchwatch_hub.store import keys
 from pchwatch_hub.tasks.app import JUDGE, Tasks
 from pchwatch_hub.tasks.judging import judge_inboxes
@@ -186,6 +191,26 @@ def test_bad_news_does_not_wait_while_routine_reports_gather(make_hub, tmp_path)
         while not all(each.done() for each in routine):  # one that came late is still gathering
             sick.post(sick.batch(state(stale())))
         assert {each.result().status for each in routine} == {200}
+
+
+def test_what_run_sends_is_served_ahead_of_a_backlog_of_routine_reports(hub):
+    settings = hub_settings.resolve(argparse.Namespace(redis=hub.redis_url))
+    arrivals = [Arrival("reports", "w1", None)] * 1000
+    arrivals += [Arrival(kind, "w2", None) for kind in ("snapshots", "builds")]
+
+    async def order_of_answers():
+        tasks = Dispatcher(Tasks(hub.redis, settings))
+        gatherer, kinds = Gatherer(RedisThreads(hub.redis, 1), settings, tasks), []
+
+        async def ask(arrival):
+            await gatherer.submit(arrival)
+            kinds.append(arrival.kind)
+
+        gatherer.start()
+        await asyncio.gather(*map(ask, arrivals))
+        return kinds
+
+    assert asyncio.run(order_of_answers())[:2] == ["snapshots", "builds"]
 
 
 def test_a_scrape_and_a_page_do_not_wait_for_reports_that_are_stuck(make_hub, tmp_path):

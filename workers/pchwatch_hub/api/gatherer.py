@@ -1,4 +1,7 @@
-"""Serve together the agents' requests that have come meanwhile. Bad news goes first."""
+"""Serve together the agents' requests that have come meanwhile.
+
+Bad news goes first. Next is what `run` sends, since it waits only briefly and has no spool.
+"""
 
 import asyncio
 import contextlib
@@ -33,6 +36,7 @@ class Gatherer:
         self._settings = settings
         self._tasks = tasks
         self._urgent: deque[_Queued] = deque()
+        self._of_runs: deque[_Queued] = deque()
         self._routine: deque[_Queued] = deque()
         self._has_work = asyncio.Event()
         self._cannot_wait = asyncio.Event()
@@ -43,7 +47,8 @@ class Gatherer:
 
     def submit(self, arrival: Arrival) -> "asyncio.Future[Answer]":
         queued = _Queued(arrival, time.monotonic(), asyncio.get_running_loop().create_future())
-        (self._urgent if arrival.is_urgent else self._routine).append(queued)
+        ordinary = self._of_runs if arrival.kind in ("snapshots", "builds") else self._routine
+        (self._urgent if arrival.is_urgent else ordinary).append(queued)
         self._has_work.set()
         if arrival.is_urgent or len(self._routine) >= _AT_ONCE:
             self._cannot_wait.set()
@@ -71,15 +76,18 @@ class Gatherer:
     def _next_group(self) -> list[_Queued]:
         group: list[_Queued] = []
         size = 0
-        while (queue := self._urgent or self._routine) and size < MAX_BODY_BYTES:
+        while (queue := self._first_queue()) and size < MAX_BODY_BYTES:
             group.append(queue.popleft())
             size += max(len(group[-1].arrival.body), MAX_BODY_BYTES // _AT_ONCE)
-        if not (self._urgent or self._routine):
+        if not self._first_queue():
             self._has_work.clear()
             self._cannot_wait.clear()
         else:
             self._cannot_wait.set()
         return group
+
+    def _first_queue(self) -> deque[_Queued]:
+        return self._urgent or self._of_runs or self._routine
 
     async def _answers(self, group: list[_Queued]) -> list[Answer]:
         arrivals = [each.arrival for each in group]

@@ -131,25 +131,20 @@ class _Intake:
                 self.to_judge.append(delivery.worker)
 
     def store_snapshots(self, admitted: dict[int, Token]) -> None:
+        deliveries, now = {}, time.time()
         for number, token in admitted.items():
+            _, worker, _, body, urgent, _ = self._arrivals[number]
             try:
-                self.answers[number] = self._store_snapshot(self._arrivals[number], token)
+                sent = messages.snapshot_in(body)
+                item = InboxItem(now, snapshot=sent.state, owner=token.owner, details=sent.details)
+                deliveries[number] = inbox.SnapshotDelivery(worker, item, urgent)
             except Problem as problem:
                 self.answers[number] = problem
-
-    def _store_snapshot(self, arrival: Arrival, token: Token) -> Receipt:
-        worker, snapshot = arrival.worker, messages.snapshot_in(arrival.body)
-        if inbox.is_full(self._redis, worker):
-            raise _backlog()
-        item = InboxItem(
-            time.time(), snapshot=snapshot.state, owner=token.owner, details=snapshot.details
-        )
-        if inbox.post(self._redis, worker, item):
-            self.to_judge.append(worker)
-        if arrival.is_urgent:
-            inbox.mark_urgent(self._redis, worker)
-        inbox.count(self._redis, "accepted")
-        return Receipt(1)
+        taken = inbox.accept_snapshots(self._redis, list(deliveries.values()))
+        for (number, delivery), needs_task in zip(deliveries.items(), taken, strict=True):
+            self.answers[number] = _backlog() if needs_task is None else Receipt(1)
+            if needs_task:
+                self.to_judge.append(delivery.worker)
 
     def store_builds(self, admitted: dict[int, Token]) -> None:
         arrived, now = {}, time.time()

@@ -97,6 +97,18 @@ return {accepted, duplicates, complete and 0 or 1, rival and 1 or 0, wake and 1 
 """
 )
 
+_ACCEPT_SNAPSHOT = Script(
+    POST_LUA
+    + """
+local worker, item, now, limit, urgent = unpack(ARGV)
+local backlog = redis.call('HGET', LINK .. worker, 'backlog')
+if tonumber(backlog or 0) > tonumber(limit) then return false end
+if urgent == '1' then redis.call('SADD', URGENT, worker) end
+redis.call('HINCRBY', OUTCOMES, 'accepted', 1)
+return post(worker, item, now) and 1 or 0
+"""
+)
+
 _CONSUME = Script("""
 local now, left = ARGV[1], {}
 for index = 2, #ARGV, 3 do
@@ -158,6 +170,12 @@ class Delivery(NamedTuple):
     is_urgent: bool
 
 
+class SnapshotDelivery(NamedTuple):
+    worker: str
+    item: InboxItem
+    is_urgent: bool
+
+
 class Acceptance(NamedTuple):
     receipt: Receipt
     needs_task: bool
@@ -182,8 +200,13 @@ def _acceptance(accepted: int, duplicates: int, resync: int, rival: int, wake: i
     return Acceptance(Receipt(accepted, duplicates, bool(resync), bool(rival)), bool(wake))
 
 
-def mark_urgent(redis: Redis, worker: str) -> None:
-    redis.sadd(keys.URGENT, worker)
+def accept_snapshots(redis: Redis, deliveries: Sequence[SnapshotDelivery]) -> list[bool | None]:
+    """Whether each one's worker needs a judging task. None: too much of its waits already."""
+    calls = [
+        (worker, codec.dumps(item), item.at, MAX_BACKLOG_BYTES, int(is_urgent))
+        for worker, item, is_urgent in deliveries
+    ]
+    return [None if each is None else bool(each) for each in _ACCEPT_SNAPSHOT.many(redis, calls)]
 
 
 def claim_urgent(redis: Redis, most: int) -> list[str]:
@@ -194,10 +217,6 @@ def claim_urgent(redis: Redis, most: int) -> list[str]:
 def count_waiting_since(redis: Redis, at: float) -> int:
     """Workers whose task was sent before then."""
     return int(redis.zcount(keys.WAITING, "(0", at))
-
-
-def is_full(redis: Redis, worker: str) -> bool:
-    return int(redis.hget(keys.LINK + worker, "backlog") or 0) > MAX_BACKLOG_BYTES
 
 
 def post(redis: Redis, worker: str, item: InboxItem) -> bool:
