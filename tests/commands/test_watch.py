@@ -116,10 +116,10 @@ def test_with_no_deep_checks_only_a_receipt_makes_a_pch_of_sizes_fresh(make_tree
     agent = watch(tree.out, *NO_DEEP)
     agent.wait_for_verdict("unknown")
     assert "deep checks are turned off" in status()["pchs"][0]["reason"]
-    agent.process.stop()
     prover = watch(tree.out, "--state-dir", tmp_path / "other")
     prover.wait_for_metric("deep_checks_total", 1, outcome="same")
-    agent = watch(tree.out, *NO_DEEP)
+    prover.process.stop()
+    assert tree.build("clean") and tree.build()  # the same bytes, for which it had found none
     agent.wait_for_verdict("fresh")
     assert agent.metric("deep_checks_total") == 0 and "receipt" in status()["pchs"][0]["reason"]
 

@@ -34,6 +34,11 @@ def pair_of(observation: Observation) -> Pair:
     return observation.evidence.pch_hash, observation.evidence.inputs_hash
 
 
+def _state_of(observation: Observation) -> int:
+    """Not its content alone, since a build may have been rewriting the files when we asked."""
+    return hash((pair_of(observation), *observation.stamps.values()))
+
+
 class PchProofs:
     def __init__(
         self,
@@ -49,7 +54,7 @@ class PchProofs:
         self._runner = runner
         self._may_share = may_share
         self._on_result = on_result
-        self._has_receipt: dict[Pair, bool] = {}  # of those that no receipt has verified
+        self._has_receipt: dict[int, bool] = {}  # for each state in which receipts were asked
         self._failed: set[Pair] = set()  # by a fault of our own
 
     def next(self, observations: Iterable[Observation]) -> tuple[float, Callable[[], None]] | None:
@@ -78,8 +83,8 @@ class PchProofs:
         return partial(self._runner.start, partial(work, pch), partial(take, pch))
 
     def _awaits_receipts(self, pch: Observation) -> bool:
-        is_new = bool(pch.evidence.cache) and pair_of(pch) not in self._has_receipt
-        return is_new and is_unverified(without_plan(pch.evidence))
+        is_open = bool(pch.evidence.cache) and is_unverified(without_plan(pch.evidence))
+        return is_open and _state_of(pch) not in self._has_receipt
 
     def _urgency(self, pch: Observation) -> _Urgency:
         evidence = without_plan(pch.evidence)
@@ -96,7 +101,7 @@ class PchProofs:
             return _Urgency.UNSETTLED
         if not (self._budget.share and is_unverified(evidence)):
             return _Urgency.NONE
-        is_flagged = self._has_receipt.get(pair_of(pch)) or _an_input_changed_later(pch)
+        is_flagged = self._has_receipt.get(_state_of(pch)) or _an_input_changed_later(pch)
         return _Urgency.FLAGGED if is_flagged else _Urgency.UNVERIFIED
 
     def _book_of(self, pch: Observation) -> Book:
@@ -109,7 +114,7 @@ class PchProofs:
     def _take_vouching(self, pch: Observation, vouched: Observation | None) -> None:
         if len(self._has_receipt) > _MAX_REMEMBERED:
             self._has_receipt.clear()
-        self._has_receipt[pair_of(pch)] = bool(vouched and vouched.vouching.has_receipt)
+        self._has_receipt[_state_of(pch)] = bool(vouched and vouched.vouching.has_receipt)
         if vouched and vouched.vouching.is_verified:
             self._on_result(vouched)
 
