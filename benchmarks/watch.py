@@ -10,7 +10,7 @@ import threading
 import time
 from pathlib import Path
 
-from benchmarks.common import eleven_pchs, new_directory, poisoned, report
+from benchmarks.common import eleven_pchs, give_receipts, new_directory, poisoned, report
 from tests.support.agent import Watch
 from tests.support.hub import Hub
 from tests.support.processes import Process, wait_for
@@ -74,6 +74,7 @@ def clean_build(tree):
 
 def through_a_build():
     tree = eleven_pchs()
+    give_receipts(tree.out)
     with spawner() as (spawn, state):
         agent = Watch(spawn, tree.root / "build", "--state-dir", state, "--deep-budget", 0)
         files = [
@@ -83,6 +84,7 @@ def through_a_build():
         ask = ["watchman", "--no-spawn", "--no-local", files[0]]
         wait_for(lambda: subprocess.run([*ask, "version"], capture_output=True).returncode == 0)
         subprocess.run([*ask, "watch", tree.root], check=True, capture_output=True)
+        agent.wait_for_verdict("fresh", 11)
         start = cpu_seconds(agent.process) + cpu_of_children(agent.process), cpu_seconds(watchman)
         clean_build(tree)
         agent.wait_for_verdict("fresh", 11)
@@ -117,8 +119,15 @@ def through_a_build():
     assert tree.configure().build()
 
 
-def deep_check_cost():
+def without_receipts():
+    """So that each PCH needs its deep check."""
     tree = eleven_pchs()
+    shutil.rmtree(tree.root / "ccache/pchwatch-receipts", ignore_errors=True)
+    return tree
+
+
+def deep_check_cost():
+    tree = without_receipts()
     with spawner() as (spawn, state):
         agent = Watch(spawn, tree.out, "--state-dir", state, "--deep-budget", "0.001")
         agent.wait_for_metric("deep_checks_total", 1, outcome="same")
@@ -128,7 +137,7 @@ def deep_check_cost():
 
 def memory_with_everything_on(what, *flags):
     """Through the same build, and until every PCH has had its deep check."""
-    tree = eleven_pchs()
+    tree = without_receipts()
     with spawner() as (spawn, state):
         flags = ("--state-dir", state, "--repair", "--deep-budget", 100, *flags)
         agent = Watch(spawn, tree.root / "build", *flags)
