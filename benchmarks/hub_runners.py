@@ -8,12 +8,12 @@ from collections import Counter
 from functools import cache
 
 from benchmarks.hub_agents import PCHS, TREE, exchange, pch
+from pchwatch.hub_client.once import ANSWER_SECONDS
 from pchwatch.model.state import AuditState, TreeState, WorkerState
 from pchwatch.protocol import wire
 from scripts.sample_builds import sample_builds
 
 POOL = "pool"
-_SECONDS_TO_ANSWER = 2.0  # after which `run` gives up
 
 
 @cache
@@ -39,7 +39,7 @@ async def one_job(port: int, pipeline: int, counts: Counter[str]) -> None:
         head += f"\r\nContent-Length: {len(body)}\r\nAuthorization: Bearer {POOL}"
         began = time.monotonic()
         status = (await exchange(port, head, body))[9:12].decode()
-        if status != "200" or time.monotonic() - began > _SECONDS_TO_ANSWER:
+        if status != "200" or time.monotonic() - began > ANSWER_SECONDS:
             counts[f"{leaf} {'late' if status == '200' else status}"] += 1
     counts["builds taken"] += status == "200"
 

@@ -16,7 +16,7 @@ from pchwatch.util.errors import PchwatchError
 
 T = TypeVar("T")
 
-_SECONDS = 2.0
+ANSWER_SECONDS = 5.0  # a large hub answers slowly while it is scraped
 
 
 def send_once(settings: AgentSettings, state: WorkerState, details: Details | None = None) -> None:
@@ -51,16 +51,16 @@ def _call_briefly(client: Client, route: str, answer: type[T], body: bytes) -> T
 
     def send() -> None:
         try:
-            outcome.append(client.call(route, answer, body, _SECONDS))
+            outcome.append(client.call(route, answer, body, ANSWER_SECONDS))
         except PchwatchError as error:
             outcome.append(error)
 
     # A socket's time-out covers neither DNS nor an answer that trickles in.
     thread = threading.Thread(target=send, daemon=True)
     thread.start()
-    thread.join(_SECONDS)
+    thread.join(ANSWER_SECONDS)
     if not outcome:
-        raise PchwatchError(f"the hub at {client.url} did not answer in {_SECONDS:g} s")
+        raise PchwatchError(f"the hub at {client.url} did not answer in {ANSWER_SECONDS:g} s")
     if isinstance(outcome[0], PchwatchError):
         raise outcome[0]
     return outcome[0]
