@@ -89,7 +89,7 @@ async def _submit(request: Request, kind: Kind) -> Response:
 async def _read(request: Request, kind: Kind) -> Arrival:
     """A small body is read before the token is checked, which then happens for many at once."""
     hub, length = hub_of(request), request.headers.get("Content-Length")
-    is_pooled = kind in ("snapshots", "builds") and bool(request.query_params.get(wire.POOLED))
+    is_pooled = kind in intake.KINDS_OF_RUN and bool(request.query_params.get(wire.POOLED))
     arrival = Arrival(kind, request.path_params["worker"], secret_in(request), is_pooled=is_pooled)
     if length is None or int(length) > _SMALL_BYTES:
         await hub.call(_authorise, hub.settings, arrival)

@@ -47,7 +47,7 @@ class Gatherer:
 
     def submit(self, arrival: Arrival) -> "asyncio.Future[Answer]":
         queued = _Queued(arrival, time.monotonic(), asyncio.get_running_loop().create_future())
-        ordinary = self._of_runs if arrival.kind in ("snapshots", "builds") else self._routine
+        ordinary = self._of_runs if arrival.kind in intake.KINDS_OF_RUN else self._routine
         (self._urgent if arrival.is_urgent else ordinary).append(queued)
         self._has_work.set()
         if arrival.is_urgent or len(self._routine) >= _AT_ONCE:

@@ -18,6 +18,7 @@ from pchwatch_hub.store import builds, commands, inbox
 from pchwatch_hub.store.connection import Connection
 
 Kind = Literal["reports", "snapshots", "builds", "orders"]
+KINDS_OF_RUN: tuple[Kind, ...] = ("snapshots", "builds")
 
 # A field at its default is left out, so these words mean a fault, a cure or a command's result.
 _URGENT = re.compile(rb'"(?:differences|differs|failures|results|incidents|urgent)"')
@@ -142,9 +143,7 @@ class _Intake:
                 self.answers[number] = problem
         taken = inbox.accept_snapshots(self._redis, list(deliveries.values()))
         for (number, delivery), needs_task in zip(deliveries.items(), taken, strict=True):
-            self.answers[number] = _backlog() if needs_task is None else Receipt(1)
-            if needs_task:
-                self.to_judge.append(delivery.worker)
+            self._answer(number, delivery.worker, Receipt(1), needs_task)
 
     def store_builds(self, admitted: dict[int, Token]) -> None:
         arrived, now = {}, time.time()
@@ -157,9 +156,12 @@ class _Intake:
                 self.answers[number] = problem
         taken = builds.accept(self._redis, list(arrived.values()), now)
         for (number, each), needs_task in zip(arrived.items(), taken, strict=True):
-            self.answers[number] = _backlog() if needs_task is None else BuildReceipt(each.build.id)
-            if needs_task:
-                self.to_judge.append(each.build.worker)
+            self._answer(number, each.build.worker, BuildReceipt(each.build.id), needs_task)
+
+    def _answer(self, number: int, worker: str, receipt: Answer, needs_task: bool | None) -> None:
+        self.answers[number] = _backlog() if needs_task is None else receipt
+        if needs_task:
+            self.to_judge.append(worker)
 
     def answer_polls(self, admitted: dict[int, Token]) -> None:
         polls = [self._arrivals[number] for number in admitted]

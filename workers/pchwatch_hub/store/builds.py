@@ -19,11 +19,10 @@ _DIGITS = 8  # of the hashes of a branch and a worker, which follow a build's id
 
 _ACCEPT = Script(
     inbox.POST_LUA
+    + inbox.IS_FULL_LUA
     + """
 local worker, now, limit, most, id, build, at, entry, key, pipeline, trend, item = unpack(ARGV)
-if tonumber(redis.call('HGET', LINK .. worker, 'backlog') or 0) > tonumber(limit) then
-    return false
-end
+if is_full(worker, limit) then return false end
 if not redis.call('SET', BUILD .. id, build, 'NX') then
     redis.call('HINCRBY', OUTCOMES, 'duplicate', 1)
     return 0

@@ -30,6 +30,12 @@ local function post(worker, item, now)
 end
 """
 
+IS_FULL_LUA = """
+local function is_full(worker, limit)
+    return tonumber(redis.call('HGET', LINK .. worker, 'backlog') or 0) > tonumber(limit)
+end
+"""
+
 _POST = Script(POST_LUA + "return post(ARGV[1], ARGV[2], ARGV[3])")
 
 # `streams` holds the recent streams, the current one last: an id, the highest number accepted,
@@ -99,10 +105,10 @@ return {accepted, duplicates, complete and 0 or 1, rival and 1 or 0, wake and 1 
 
 _ACCEPT_SNAPSHOT = Script(
     POST_LUA
+    + IS_FULL_LUA
     + """
 local worker, item, now, limit, urgent = unpack(ARGV)
-local backlog = redis.call('HGET', LINK .. worker, 'backlog')
-if tonumber(backlog or 0) > tonumber(limit) then return false end
+if is_full(worker, limit) then return false end
 if urgent == '1' then redis.call('SADD', URGENT, worker) end
 redis.call('HINCRBY', OUTCOMES, 'accepted', 1)
 return post(worker, item, now) and 1 or 0
